@@ -1,0 +1,48 @@
+// A list of byte strings that lie in shared buffers, so slicing and reordering copy no data.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "buffer.h"
+
+namespace feedline {
+
+// Where a string was read, for error messages.
+struct Origin {
+  const std::string* path = nullptr;  // lives as long as the process; null if unknown
+  uint64_t record = 0;
+};
+
+struct ByteString {
+  View bytes;
+  Buffer::Header* owner = nullptr;
+  Origin origin;
+};
+
+class ByteStrings {
+ public:
+  size_t size() const { return items_.size(); }
+  size_t total_bytes() const { return total_bytes_; }
+  const ByteString& operator[](size_t index) const { return items_[index]; }
+  auto begin() const { return items_.begin(); }
+  auto end() const { return items_.end(); }
+
+  void reserve(size_t count) { items_.reserve(count); }
+
+  // Keeps the string's buffer alive.
+  void push_back(const ByteString& item) {
+    if (owners_.empty() || owners_.back().header() != item.owner) {
+      owners_.push_back(Buffer::share(item.owner));
+    }
+    items_.push_back(item);
+    total_bytes_ += item.bytes.size;
+  }
+
+ private:
+  std::vector<ByteString> items_;
+  std::vector<Buffer> owners_;
+  size_t total_bytes_ = 0;
+};
+
+}  // namespace feedline

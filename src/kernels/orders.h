@@ -1,0 +1,26 @@
+// The orders in which a shuffle buffer and a round robin give out their items.
+#pragma once
+
+#include "bytes.h"
+
+namespace feedline {
+
+// Step t of a full buffer chooses slot random_below(key, t, size), which is then refilled.
+// Writes slots[chosen] for `count` steps from `step` on.
+void choose_slots(uint64_t key, uint64_t step, const int64_t* slots, size_t size, int64_t* chosen,
+                  size_t count);
+
+// The same once the input has ended: the last slot moves into the chosen one, and size shrinks.
+void drain_slots(uint64_t key, uint64_t step, int64_t* slots, size_t size, int64_t* chosen,
+                 size_t count);
+
+// Writes the index of the input that each slot of a full buffer holds after `steps` steps, by
+// walking the random numbers back until each slot has been seen.
+void find_held_inputs(uint64_t key, uint64_t steps, int64_t* held, size_t size);
+
+// `parts` lists lie one after another, from `starts`. Writes the indices of `count` items taken
+// from them in turns of `turn_length`; the first turn is `used` items shorter.
+void weave(const int64_t* starts, size_t parts, size_t turn_length, size_t used, int64_t* order,
+           size_t count);
+
+}  // namespace feedline

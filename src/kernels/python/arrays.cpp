@@ -1,0 +1,130 @@
+// Gathers and joins of NumPy arrays. Unlike NumPy's own, they fill recycled memory, and release
+// the GIL only when that pays.
+#include <algorithm>
+
+#include "../rows.h"
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+// A contiguous array of at least one axis.
+struct Table {
+  explicit Table(nb::handle handle) : array(as_array(handle)) {
+    if (!PyArray_Check(handle.ptr()) || !PyArray_IS_C_CONTIGUOUS(array) || !PyArray_NDIM(array) ||
+        (PyDataType_REFCHK(PyArray_DESCR(array)) && !holds_objects())) {
+      throw nb::type_error("expected a contiguous array with a leading axis");
+    }
+    data = data_of(handle);
+    rows = PyArray_DIM(array, 0);
+    row_bytes = PyArray_ITEMSIZE(array);
+    for (int axis = 1; axis < PyArray_NDIM(array); ++axis) row_bytes *= PyArray_DIM(array, axis);
+  }
+
+  bool holds_objects() const { return PyArray_TYPE(array) == NPY_OBJECT; }
+
+  bool has_rows_like(const Table& other) const {
+    return PyArray_EquivTypes(PyArray_DESCR(array), PyArray_DESCR(other.array)) &&
+           std::equal(PyArray_DIMS(array) + 1, PyArray_DIMS(array) + PyArray_NDIM(array),
+                      PyArray_DIMS(other.array) + 1,
+                      PyArray_DIMS(other.array) + PyArray_NDIM(other.array));
+  }
+
+  nb::object new_rows(size_t count) const {
+    Shape shape(PyArray_DIMS(array), PyArray_DIMS(array) + PyArray_NDIM(array));
+    shape[0] = count;
+    return new_array(PyArray_DESCR(array), shape);
+  }
+
+  bool worth_releasing(size_t count) const {
+    return !holds_objects() && count * row_bytes >= kBytesWorthReleasing;
+  }
+
+  // After a bytewise copy of objects, each has one more owner.
+  void add_references() const {
+    if (holds_objects()) PyArray_INCREF(array);
+  }
+
+  PyArrayObject* array;
+  uint8_t* data;
+  size_t rows, row_bytes;
+};
+
+nb::object take(nb::handle array, nb::handle index_array) {
+  const Table table(array);
+  const Indices indices(index_array, table.rows);
+  nb::object taken = table.new_rows(indices.size);
+  {
+    const ReleaseGil released(table.worth_releasing(indices.size));
+    gather_rows(table.data, table.row_bytes, indices.data, indices.size, data_of(taken));
+  }
+  Table(taken).add_references();
+  return taken;
+}
+
+nb::object exchange(nb::handle array, nb::handle place_array, nb::handle incoming_array) {
+  const Table table(array), incoming(incoming_array);
+  const Indices places(place_array, table.rows);
+  if (!table.has_rows_like(incoming) || incoming.rows != places.size ||
+      !PyArray_ISWRITEABLE(table.array)) {
+    throw nb::value_error("the incoming rows do not fit the table");
+  }
+  nb::object outgoing = table.new_rows(places.size);
+  incoming.add_references();
+  const ReleaseGil released(table.worth_releasing(places.size));
+  exchange_rows(table.data, table.row_bytes, places.data, places.size, incoming.data,
+                data_of(outgoing));
+  return outgoing;
+}
+
+nb::object concatenate(nb::list arrays) {
+  std::vector<Table> parts;
+  size_t rows = 0;
+  for (nb::handle array : arrays) {
+    rows += parts.emplace_back(array).rows;
+    if (!parts.back().has_rows_like(parts.front())) throw nb::value_error("the rows differ");
+  }
+  nb::object joined = parts.at(0).new_rows(rows);
+  {
+    const ReleaseGil released(parts[0].worth_releasing(rows));
+    uint8_t* to = data_of(joined);
+    for (const Table& part : parts) {
+      copy_bytes(to, part.data, part.rows * part.row_bytes);
+      to += part.rows * part.row_bytes;
+    }
+  }
+  Table(joined).add_references();
+  return joined;
+}
+
+nb::object sparse_parts(nb::handle split_array) {
+  const Indices splits(split_array);
+  if (!splits.size || splits.data[0] < 0 ||
+      !std::is_sorted(splits.data, splits.data + splits.size)) {
+    throw nb::value_error("splits must not fall");
+  }
+  const size_t rows = splits.size - 1;
+  const npy_intp count = splits.data[rows] - splits.data[0];
+  nb::object indices = new_array(builtin_dtype(NPY_INT64), {count, 2}), shape = new_indices(2);
+  int64_t longest = 0;
+  {
+    const ReleaseGil released(16 * static_cast<size_t>(count) >= kBytesWorthReleasing);
+    write_sparse_indices(splits.data, rows, data_of<int64_t>(indices));
+    for (size_t i = 0; i < rows; ++i)
+      longest = std::max(longest, splits.data[i + 1] - splits.data[i]);
+  }
+  data_of<int64_t>(shape)[0] = rows;
+  data_of<int64_t>(shape)[1] = longest;
+  return nb::make_tuple(indices, shape);
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& module) {
+  module.def("take_rows", take);
+  module.def("exchange_rows", exchange);
+  module.def("concatenate_rows", concatenate);
+  module.def("sparse_indices_and_shape", sparse_parts);
+}
+
+}  // namespace feedline::python

@@ -1,0 +1,241 @@
+// Parsing Examples into NumPy values, and serializing them.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+#include "../byte_strings.h"
+#include "../example_encoder.h"
+#include "../example_parser.h"
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+// Name, key, kind, layout, shape and filler.
+using Request = std::tuple<nb::object, nb::bytes, Kind, Layout, Shape, std::optional<nb::bytes>>;
+
+std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& requests) {
+  std::vector<FeatureRequest> converted;
+  for (const auto& [name, key, kind, layout, shape, filler] : requests) {
+    size_t width = 1;
+    for (const npy_intp length : shape) width = checked_product(width, length);
+    converted.push_back({to_string(key), kind, layout, width,
+                         filler ? std::optional(to_string(*filler)) : std::nullopt});
+  }
+  return converted;
+}
+
+PyArray_Descr* dtype_of(Kind kind) {
+  return builtin_dtype(kind == Kind::kFloat ? NPY_FLOAT32 : NPY_INT64);
+}
+
+nb::object describe(const ParseFailure& failure) {
+  return nb::make_tuple(failure.row, failure.fault, failure.request, failure.found_kind,
+                        failure.found_count);
+}
+
+// The records of a ByteStrings or of a tuple of bytes. Both are immutable.
+std::vector<View> views_of(nb::handle records) {
+  std::vector<View> views;
+  views.reserve(nb::len(records));
+  if (nb::isinstance<ByteStrings>(records)) {
+    for (const ByteString& item : nb::cast<const ByteStrings&>(records))
+      views.push_back(item.bytes);
+    return views;
+  }
+  for (nb::handle record : nb::cast<nb::tuple>(records)) {
+    if (!PyBytes_Check(record.ptr())) throw nb::type_error("a record must be bytes");
+    views.push_back(view_of_bytes(record));
+  }
+  return views;
+}
+
+class Parser {
+ public:
+  explicit Parser(const std::vector<Request>& requests) : parser_(to_kernel_requests(requests)) {
+    for (const Request& request : requests) {
+      names_.push_back(std::get<0>(request));
+      shapes_.push_back(std::get<4>(request));
+      blank_result_[names_.back()] = nb::none();
+    }
+  }
+
+  nb::list parse_batches(nb::tuple inputs) const {
+    std::vector<std::vector<View>> records;
+    size_t work = 0;
+    for (nb::handle input : inputs) {
+      for (const View record : records.emplace_back(views_of(input))) work += record.size + 64;
+    }
+    std::vector<ParsedBatch> batches(records.size());
+    {
+      const ReleaseGil released(work >= kBytesWorthReleasing);
+      for (size_t i = 0; i < batches.size(); ++i) {
+        parser_.parse(records[i].data(), records[i].size(), batches[i]);
+      }
+    }
+    nb::list results;
+    BytesMaker maker;
+    for (ParsedBatch& batch : batches) {
+      nb::list failures;
+      for (const ParseFailure& failure : batch.failures) failures.append(describe(failure));
+      const auto column = [&](size_t index) { return batch_value(batch, index, maker); };
+      results.append(nb::make_tuple(make_dict(column), failures));
+    }
+    maker.finish();
+    return results;
+  }
+
+  nb::object parse_single(nb::bytes record) {
+    // Taken out while in use, because another thread may call as soon as Python code runs.
+    std::unique_ptr<ParsedBatch> batch = std::move(spare_batch_);
+    if (!batch) batch = std::make_unique<ParsedBatch>();
+    const View view = view_of_bytes(record);
+    parser_.parse(&view, 1, *batch);
+    BytesMaker maker;
+    const auto value = [&](size_t index) { return single_value(*batch, index, maker); };
+    nb::object result = batch->failures.empty() ? make_dict(value) : describe(batch->failures[0]);
+    maker.finish();
+    spare_batch_ = std::move(batch);
+    return result;
+  }
+
+ private:
+  template <typename Value>
+  nb::object make_dict(Value&& value) const {
+    nb::object dict = checked(PyDict_Copy(blank_result_.ptr()));
+    for (size_t index = 0; index < names_.size(); ++index) {
+      if (PyDict_SetItem(dict.ptr(), names_[index].ptr(), value(index).ptr())) {
+        throw nb::python_error();
+      }
+    }
+    return dict;
+  }
+
+  // `leading` axes, then the feature's own.
+  Shape shape_of(size_t index, std::initializer_list<size_t> leading) const {
+    Shape shape(leading.begin(), leading.end());
+    shape.insert(shape.end(), shapes_[index].begin(), shapes_[index].end());
+    return shape;
+  }
+
+  size_t steps_in(size_t index, size_t count) const {
+    return count / std::max<size_t>(parser_.requests()[index].width, 1);
+  }
+
+  nb::object to_array(ParsedColumn& column, size_t index, const Shape& shape,
+                      BytesMaker& maker) const {
+    const Kind kind = parser_.requests()[index].kind;
+    if (kind == Kind::kBytes) return maker.make_array(column.values.data<View>(), shape);
+    return wrap_buffer(std::move(column.values), dtype_of(kind), shape);
+  }
+
+  nb::object batch_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {
+    ParsedColumn& column = batch.columns[index];
+    const Layout layout = parser_.requests()[index].layout;
+    if (layout == Layout::kFixed)
+      return to_array(column, index, shape_of(index, {batch.rows}), maker);
+    if (layout == Layout::kPadded) {
+      const Shape shape = shape_of(index, {batch.rows, steps_in(index, column.longest)});
+      return to_array(column, index, shape, maker);
+    }
+    int64_t* splits = column.splits.data<int64_t>();
+    if (parser_.requests()[index].width > 1) {
+      for (size_t row = 0; row <= batch.rows; ++row) splits[row] = steps_in(index, splits[row]);
+    }
+    return nb::make_tuple(
+        to_array(column, index, shape_of(index, {steps_in(index, column.count)}), maker),
+        wrap_buffer(std::move(column.splits), builtin_dtype(NPY_INT64),
+                    {static_cast<npy_intp>(batch.rows + 1)}));
+  }
+
+  nb::object single_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {
+    ParsedColumn& column = batch.columns[index];
+    const FeatureRequest& request = parser_.requests()[index];
+    if (request.layout != Layout::kFixed) {
+      return to_array(column, index, shape_of(index, {steps_in(index, column.count)}), maker);
+    }
+    if (!shapes_[index].empty()) return to_array(column, index, shapes_[index], maker);
+    if (request.kind == Kind::kBytes) return maker.make(*column.values.data<View>());
+    if (request.kind == Kind::kFloat) {
+      return new_scalar<PyFloatScalarObject>(PyFloatArrType_Type, *column.values.data<float>());
+    }
+    return new_scalar<PyLongScalarObject>(PyLongArrType_Type, *column.values.data<int64_t>());
+  }
+
+  ExampleParser parser_;
+  std::vector<nb::object> names_;
+  std::vector<Shape> shapes_;
+  nb::dict blank_result_;
+  std::unique_ptr<ParsedBatch> spare_batch_;
+};
+
+// `values` is None, a tuple of bytes, or a contiguous float32 or int64 array.
+FeatureEncoder encoder_for(nb::handle values, std::deque<std::vector<View>>& strings) {
+  if (values.is_none()) return {Kind::kNone, nullptr, 0};
+  if (!PyArray_Check(values.ptr())) {
+    const std::vector<View>& views = strings.emplace_back(views_of(values));
+    return {Kind::kBytes, views.data(), views.size()};
+  }
+  PyArrayObject* array = as_array(values);
+  for (const Kind kind : {Kind::kFloat, Kind::kInt64}) {
+    if (PyArray_ISCARRAY_RO(array) && PyArray_EquivTypes(PyArray_DESCR(array), dtype_of(kind))) {
+      return {kind, PyArray_DATA(array), static_cast<size_t>(PyArray_SIZE(array))};
+    }
+  }
+  throw nb::type_error("expected a contiguous float32 or int64 array");
+}
+
+nb::object encode_feature(nb::handle values) {
+  std::deque<std::vector<View>> strings;
+  const FeatureEncoder encoder = encoder_for(values, strings);
+  nb::object encoded = checked(PyBytes_FromStringAndSize(nullptr, encoder.size()));
+  encoder.write(reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(encoded.ptr())));
+  return encoded;
+}
+
+// Keeps the GIL, so that no array changes between being measured and being written.
+nb::object encode_example(nb::list features) {
+  std::deque<std::vector<View>> strings;
+  std::vector<ExampleEntry> entries;
+  for (nb::handle feature : features) {
+    const auto pair = nb::cast<nb::tuple>(feature);
+    entries.push_back({view_of_bytes(nb::cast<nb::bytes>(pair[0])), encoder_for(pair[1], strings)});
+  }
+  nb::object encoded = checked(PyBytes_FromStringAndSize(nullptr, example_size(entries)));
+  write_example(entries, reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(encoded.ptr())));
+  return encoded;
+}
+
+}  // namespace
+
+void bind_examples(nb::module_& module) {
+  nb::enum_<Kind>(module, "Kind")
+      .value("NONE", Kind::kNone)
+      .value("BYTES", Kind::kBytes)
+      .value("FLOAT", Kind::kFloat)
+      .value("INT64", Kind::kInt64);
+  nb::enum_<Layout>(module, "Layout")
+      .value("FIXED", Layout::kFixed)
+      .value("LIST", Layout::kList)
+      .value("PADDED", Layout::kPadded);
+  nb::enum_<ParseFault>(module, "ParseFault")
+      .value("NOT_AN_EXAMPLE", ParseFault::kNotAnExample)
+      .value("MALFORMED_FEATURE", ParseFault::kMalformedFeature)
+      .value("MISSING", ParseFault::kMissing)
+      .value("WRONG_KIND", ParseFault::kWrongKind)
+      .value("WRONG_COUNT", ParseFault::kWrongCount);
+  nb::class_<Parser>(module, "ExampleParser")
+      .def(nb::init<const std::vector<Request>&>())
+      .def("parse_batches", &Parser::parse_batches)
+      .def("parse_single", &Parser::parse_single);
+  module.def("encode_feature", encode_feature);
+  module.def("encode_example", encode_example);
+}
+
+}  // namespace feedline::python

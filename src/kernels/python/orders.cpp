@@ -1,0 +1,58 @@
+// Random numbers, and the orders of shuffles and round robins.
+#include "../orders.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "../random.h"
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+constexpr size_t kStepsWorthReleasing = 1 << 14;
+
+nb::object choose(uint64_t key, uint64_t step, nb::handle slot_array, size_t count) {
+  const Indices slots(slot_array);
+  if (!slots.size) throw nb::value_error("there are no slots");
+  nb::object chosen = new_indices(count);
+  const ReleaseGil released(count >= kStepsWorthReleasing);
+  choose_slots(key, step, slots.data, slots.size, data_of<int64_t>(chosen), count);
+  return chosen;
+}
+
+nb::object drain(uint64_t key, uint64_t step, nb::handle slot_array, size_t count) {
+  const Indices slots(slot_array);
+  if (count > slots.size) throw nb::value_error("there are too few slots");
+  nb::object chosen = new_indices(count);
+  const ReleaseGil released(count >= kStepsWorthReleasing);
+  drain_slots(key, step, slots.data, slots.size, data_of<int64_t>(chosen), count);
+  return chosen;
+}
+
+nb::object held_inputs(uint64_t key, uint64_t steps, size_t size) {
+  nb::object held = new_indices(size);
+  const ReleaseGil released(size >= kStepsWorthReleasing);
+  find_held_inputs(key, steps, data_of<int64_t>(held), size);
+  return held;
+}
+
+nb::object weave_order(const std::vector<int64_t>& counts, size_t turn_length, size_t used) {
+  std::vector<int64_t> starts;
+  size_t total = 0;
+  for (const int64_t count : counts) starts.push_back(std::exchange(total, total + count));
+  nb::object order = new_indices(total);
+  weave(starts.data(), starts.size(), turn_length, used, data_of<int64_t>(order), total);
+  return order;
+}
+
+}  // namespace
+
+void bind_orders(nb::module_& module) {
+  module.def("random_at", [](uint64_t key, uint64_t position) { return random_at(key, position); });
+  module.def("choose_slots", choose);
+  module.def("drain_slots", drain);
+  module.def("held_inputs", held_inputs);
+  module.def("weave_order", weave_order);
+}
+
+}  // namespace feedline::python

@@ -1,0 +1,97 @@
+// ByteStrings and StringSlots.
+#include <nanobind/stl/vector.h>
+
+#include "../string_slots.h"
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+ByteStrings slice(const ByteStrings& strings, size_t start, size_t stop) {
+  if (start > stop || stop > strings.size()) throw nb::index_error("the slice is out of range");
+  ByteStrings part;
+  part.reserve(stop - start);
+  for (size_t i = start; i < stop; ++i) part.push_back(strings[i]);
+  return part;
+}
+
+ByteStrings take(const ByteStrings& strings, nb::handle index_array) {
+  const Indices indices(index_array, strings.size());
+  ByteStrings taken;
+  taken.reserve(indices.size);
+  for (size_t i = 0; i < indices.size; ++i) taken.push_back(strings[indices.data[i]]);
+  return taken;
+}
+
+ByteStrings join(const std::vector<const ByteStrings*>& parts) {
+  size_t count = 0;
+  for (const ByteStrings* part : parts) count += part->size();
+  ByteStrings joined;
+  joined.reserve(count);
+  for (const ByteStrings* part : parts) {
+    for (const ByteString& item : *part) joined.push_back(item);
+  }
+  return joined;
+}
+
+ByteStrings blank() {
+  ByteStrings strings;
+  strings.push_back({});
+  return strings;
+}
+
+nb::object to_array(const ByteStrings& strings) {
+  std::vector<View> views;
+  views.reserve(strings.size());
+  for (const ByteString& item : strings) views.push_back(item.bytes);
+  BytesMaker maker;
+  nb::object array = maker.make_array(views.data(), {static_cast<npy_intp>(views.size())});
+  maker.finish();
+  return array;
+}
+
+nb::object origin(const ByteStrings& strings, size_t index) {
+  if (index >= strings.size()) throw nb::index_error("the index is out of range");
+  const Origin& origin = strings[index].origin;
+  if (!origin.path) return nb::none();
+  return nb::make_tuple(nb::bytes(origin.path->data(), origin.path->size()), origin.record);
+}
+
+void append(StringSlots& slots, const ByteStrings& incoming) {
+  const ReleaseGil released(incoming.total_bytes() >= kBytesWorthReleasing);
+  slots.append(incoming);
+}
+
+ByteStrings exchange(StringSlots& slots, nb::handle place_array, const ByteStrings& incoming) {
+  const Indices places(place_array, slots.size());
+  if (places.size != incoming.size()) throw nb::value_error("each string needs one place");
+  // A few large strings move by reference, which is no work.
+  const ReleaseGil released(incoming.total_bytes() >= kBytesWorthReleasing && places.size > 128);
+  return slots.exchange(places.data, incoming);
+}
+
+ByteStrings remove(StringSlots& slots, nb::handle place_array) {
+  const Indices places(place_array, slots.size());
+  return slots.remove(places.data, places.size);
+}
+
+}  // namespace
+
+void bind_strings(nb::module_& module) {
+  nb::class_<ByteStrings>(module, "ByteStrings")
+      .def("__len__", &ByteStrings::size)
+      .def_prop_ro("nbytes", &ByteStrings::total_bytes)
+      .def("slice", slice)
+      .def("take", take)
+      .def_static("join", join)
+      .def_static("blank", blank)
+      .def("to_array", to_array)
+      .def("origin", origin);
+  nb::class_<StringSlots>(module, "StringSlots")
+      .def(nb::init<>())
+      .def("append", append)
+      .def("exchange", exchange)
+      .def("remove", remove);
+}
+
+}  // namespace feedline::python

@@ -1,0 +1,89 @@
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+void release_buffer(PyObject* capsule) {
+  Buffer::adopt(static_cast<Buffer::Header*>(PyCapsule_GetPointer(capsule, nullptr)));
+}
+
+nb::object array_over(void* data, PyArray_Descr* dtype, const Shape& shape) {
+  Py_INCREF(dtype);
+  return checked(PyArray_NewFromDescr(&PyArray_Type, dtype, shape.size(), shape.data(), nullptr,
+                                      data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+}  // namespace
+
+Indices::Indices(nb::handle array) {
+  PyArrayObject* numbers = as_array(array);
+  if (!PyArray_Check(array.ptr()) || PyArray_NDIM(numbers) != 1 || !PyArray_ISSIGNED(numbers) ||
+      PyArray_ITEMSIZE(numbers) != 8 || !PyArray_ISCARRAY(numbers)) {
+    throw nb::type_error("expected a writable, contiguous vector of int64");
+  }
+  data = data_of<int64_t>(array);
+  size = PyArray_DIM(numbers, 0);
+}
+
+Indices::Indices(nb::handle array, size_t bound) : Indices(array) {
+  bool outside = false;
+  for (size_t i = 0; i < size; ++i) outside |= static_cast<uint64_t>(data[i]) >= bound;
+  if (outside) throw nb::index_error("an index is out of range");
+}
+
+nb::object wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape) {
+  nb::object array = array_over(buffer.data(), dtype, shape);
+  nb::object owner = checked(PyCapsule_New(buffer.header(), nullptr, release_buffer));
+  buffer.release();
+  if (PyArray_SetBaseObject(as_array(array), owner.release().ptr())) throw nb::python_error();
+  return array;
+}
+
+bool is_buffer_owner(PyObject* base) {
+  return PyCapsule_CheckExact(base) && PyCapsule_GetDestructor(base) == release_buffer;
+}
+
+nb::object new_array(PyArray_Descr* dtype, const Shape& shape) {
+  size_t size = PyDataType_ELSIZE(dtype);
+  for (const npy_intp length : shape) size = checked_product(size, length);
+  if (size <= 32 << 10 || PyDataType_REFCHK(dtype)) return array_over(nullptr, dtype, shape);
+  return wrap_buffer(Buffer(size), dtype, shape);
+}
+
+nb::object new_indices(size_t count) {
+  return new_array(builtin_dtype(NPY_INT64), {static_cast<npy_intp>(count)});
+}
+
+PyArray_Descr* builtin_dtype(int type_number) {
+  PyArray_Descr* dtype = PyArray_DescrFromType(type_number);
+  Py_DECREF(dtype);
+  return dtype;
+}
+
+nb::object BytesMaker::make(View bytes) {
+  const bool later = bytes.size >= 2048;
+  const char* now = later ? nullptr : reinterpret_cast<const char*>(bytes.data);
+  nb::object made = checked(PyBytes_FromStringAndSize(now, bytes.size));
+  if (later) {
+    copies_.push_back({PyBytes_AS_STRING(made.ptr()), bytes});
+    bytes_ += bytes.size;
+  }
+  return made;
+}
+
+nb::object BytesMaker::make_array(const View* strings, const Shape& shape) {
+  nb::object array = new_array(builtin_dtype(NPY_OBJECT), shape);
+  PyObject** items = data_of<PyObject*>(array);
+  const npy_intp count = PyArray_SIZE(as_array(array));
+  for (npy_intp i = 0; i < count; ++i) Py_XSETREF(items[i], make(strings[i]).release().ptr());
+  return array;
+}
+
+void BytesMaker::finish() {
+  const ReleaseGil released(bytes_ >= kBytesWorthReleasing);
+  for (const Copy& copy : copies_) std::memcpy(copy.to, copy.from.data, copy.from.size);
+  copies_.clear();
+  bytes_ = 0;
+}
+
+}  // namespace feedline::python

@@ -1,0 +1,141 @@
+// What all bindings share: the GIL, and arrays to and from NumPy.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL feedline_numpy_api
+#ifndef FEEDLINE_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "../buffer.h"
+
+namespace feedline::python {
+
+namespace nb = nanobind;
+
+void bind_arrays(nb::module_& module);
+void bind_elements(nb::module_& module);
+void bind_examples(nb::module_& module);
+void bind_orders(nb::module_& module);
+void bind_records(nb::module_& module);
+void bind_strings(nb::module_& module);
+
+// Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
+// aborts the process from C++. This leaves such a thread asleep instead.
+template <typename Call>
+auto or_sleep_forever(Call&& call) noexcept {
+  try {
+    return call();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+// Taking the GIL back can cost 5 ms, so less work than this keeps it.
+constexpr size_t kBytesWorthReleasing = 128 << 10;
+
+class ReleaseGil {
+ public:
+  explicit ReleaseGil(bool release = true) : state_(release ? PyEval_SaveThread() : nullptr) {}
+  ReleaseGil(const ReleaseGil&) = delete;
+  ~ReleaseGil() {
+    if (state_) or_sleep_forever([&] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+// Owns the result of a C API call, and throws if the call failed.
+inline nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+inline PyArrayObject* as_array(nb::handle array) {
+  return reinterpret_cast<PyArrayObject*>(array.ptr());
+}
+
+template <typename T = uint8_t>
+T* data_of(nb::handle array) {
+  return static_cast<T*>(PyArray_DATA(as_array(array)));
+}
+
+inline View view_of_bytes(nb::handle bytes) {
+  return {reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(bytes.ptr())),
+          static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+// The bytes of any contiguous buffer, for as long as this lives.
+class BorrowedBytes {
+ public:
+  explicit BorrowedBytes(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_SIMPLE)) throw nb::python_error();
+  }
+  BorrowedBytes(const BorrowedBytes&) = delete;
+  ~BorrowedBytes() { PyBuffer_Release(&buffer_); }
+
+  View view() const {
+    return {static_cast<const uint8_t*>(buffer_.buf), static_cast<size_t>(buffer_.len)};
+  }
+
+ private:
+  Py_buffer buffer_;
+};
+
+// A contiguous one-dimensional int64 array that the caller keeps alive.
+struct Indices {
+  explicit Indices(nb::handle array);
+  // Also checks that each lies in [0, bound).
+  Indices(nb::handle array, size_t bound);
+
+  int64_t* data;
+  size_t size;
+};
+
+using Shape = std::vector<npy_intp>;
+
+// An array that owns `buffer`, and gives it back to the pool when it dies.
+nb::object wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape);
+// Whether `base` is what wrap_buffer() gives an array as its base.
+bool is_buffer_owner(PyObject* base);
+// An uninitialised array; from the pool if it is large. An object array holds nulls.
+nb::object new_array(PyArray_Descr* dtype, const Shape& shape);
+nb::object new_indices(size_t count);
+
+template <typename Scalar, typename Value>
+nb::object new_scalar(PyTypeObject& type, Value value) {
+  nb::object scalar = checked(type.tp_alloc(&type, 0));
+  reinterpret_cast<Scalar*>(scalar.ptr())->obval = value;
+  return scalar;
+}
+
+// Borrowed, and never freed.
+PyArray_Descr* builtin_dtype(int type_number);
+
+// Makes bytes objects. Large ones are filled together at the end, without the GIL.
+class BytesMaker {
+ public:
+  nb::object make(View bytes);
+  nb::object make_array(const View* strings, const Shape& shape);
+  // Must be called before the results reach Python.
+  void finish();
+
+ private:
+  struct Copy {
+    char* to;
+    View from;
+  };
+  std::vector<Copy> copies_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace feedline::python

@@ -1,0 +1,60 @@
+#include "rows.h"
+
+#include <algorithm>
+#include <type_traits>
+
+namespace feedline {
+namespace {
+
+constexpr size_t kPrefetchRows = 12;
+constexpr size_t kPrefetchBytes = 512;  // the hardware follows a longer row by itself
+
+// Calls copy(size) with a compile-time size where it can, so that memcpy becomes one move.
+template <typename Copy>
+void with_row_size(size_t row_bytes, Copy&& copy) {
+  if (row_bytes == 8) return copy(std::integral_constant<size_t, 8>());
+  if (row_bytes == 4) return copy(std::integral_constant<size_t, 4>());
+  if (row_bytes) copy(row_bytes);
+}
+
+FEEDLINE_INLINE void prefetch_row(const uint8_t* row, size_t size) {
+  size = std::min(size, kPrefetchBytes);
+  prefetch(row, size);
+  __builtin_prefetch(row + size - 1);
+}
+
+}  // namespace
+
+void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices, size_t count,
+                 uint8_t* to) {
+  with_row_size(row_bytes, [&](auto size) {
+    for (size_t i = 0; i < count; ++i) {
+      if (i + kPrefetchRows < count) prefetch_row(table + indices[i + kPrefetchRows] * size, size);
+      std::memcpy(to + i * size, table + indices[i] * size, size);
+    }
+  });
+}
+
+void exchange_rows(uint8_t* table, size_t row_bytes, const int64_t* places, size_t count,
+                   const uint8_t* incoming, uint8_t* outgoing) {
+  with_row_size(row_bytes, [&](auto size) {
+    for (size_t i = 0; i < count; ++i) {
+      if (i + kPrefetchRows < count) prefetch_row(table + places[i + kPrefetchRows] * size, size);
+      uint8_t* row = table + places[i] * size;
+      std::memcpy(outgoing + i * size, row, size);
+      std::memcpy(row, incoming + i * size, size);
+    }
+  });
+}
+
+void write_sparse_indices(const int64_t* splits, size_t rows, int64_t* to) {
+  for (size_t row = 0; row < rows; ++row) {
+    const int64_t length = splits[row + 1] - splits[row];
+    for (int64_t position = 0; position < length; ++position) {
+      *to++ = row;
+      *to++ = position;
+    }
+  }
+}
+
+}  // namespace feedline

@@ -1,0 +1,18 @@
+// Copies of equal-sized rows, by index.
+#pragma once
+
+#include "bytes.h"
+
+namespace feedline {
+
+void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices, size_t count,
+                 uint8_t* to);
+
+// For each i in turn, moves row places[i] of `table` to `outgoing` and puts incoming's row i there.
+void exchange_rows(uint8_t* table, size_t row_bytes, const int64_t* places, size_t count,
+                   const uint8_t* incoming, uint8_t* outgoing);
+
+// Writes a (row, position in the row) pair for each value that rows + 1 rising splits cover.
+void write_sparse_indices(const int64_t* splits, size_t rows, int64_t* to);
+
+}  // namespace feedline
