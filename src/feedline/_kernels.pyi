@@ -1,0 +1,161 @@
+"""The C++ kernels. Each releases the GIL when it has enough work for that to pay."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Indices: TypeAlias = NDArray[np.int64]
+_Bytes: TypeAlias = bytes | bytearray | memoryview
+
+def instruction_sets() -> list[str]:
+    """The instruction sets that this CPU runs. The last is the fastest, and the default."""
+
+def use_instruction_set(name: str, /) -> None:
+    """Switches every kernel, so that tests can compare the paths."""
+
+# Contiguous arrays, by their leading axis.
+
+def take_rows(table: _Array, indices: _Indices, /) -> _Array: ...
+def concatenate_rows(tables: list[_Array], /) -> _Array: ...
+def exchange_rows(table: _Array, places: _Indices, incoming: _Array, /) -> _Array:
+    """For each i in turn, gives out row `places[i]` and puts `incoming[i]` there."""
+
+def sparse_indices_and_shape(splits: _Indices, /) -> tuple[_Indices, _Indices]:
+    """The indices and the dense shape of the rows that `splits` delimits."""
+
+# Elements.
+
+class Adopter:
+    def __init__(
+        self, list_to_array: Callable[[list[Any]], _Array], composites: tuple[type, ...], /
+    ) -> None: ...
+    def adopt_last(self, results: list[Any], /) -> None:
+        """Makes the last item an element that nobody else can change.
+
+        Python numbers and lists become NumPy's. What is read-only, or referred to from anywhere
+        but `results`, is copied.
+        """
+
+def stack_values(values: list[Any], /) -> _Array | None:
+    """Stacks numbers or contiguous arrays of one dtype and shape; None for anything else."""
+
+def stack_dict_values(dicts: list[Any], /) -> list[_Array | None] | None:
+    """`stack_values` for each key; None unless the dicts have the same keys in the same order."""
+
+def has_same_items(first: object, second: dict[Any, Any], /) -> bool:
+    """Whether `first` is a dict of the very same objects, in the same order."""
+
+# Byte strings.
+
+class ByteStrings:
+    """An immutable list of byte strings in shared buffers."""
+
+    def __len__(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def slice(self, start: int, stop: int, /) -> ByteStrings: ...
+    def take(self, indices: _Indices, /) -> ByteStrings: ...
+    @staticmethod
+    def join(parts: Sequence[ByteStrings], /) -> ByteStrings: ...
+    @staticmethod
+    def blank() -> ByteStrings:
+        """One empty string."""
+    def to_array(self) -> NDArray[np.object_]: ...
+    def origin(self, index: int, /) -> tuple[bytes, int] | None:
+        """The path and the record number that the string was read from."""
+
+class StringSlots:
+    """Holds strings for long without pinning the buffers they came in. For one thread at a time."""
+
+    def append(self, incoming: ByteStrings, /) -> None: ...
+    def exchange(self, places: _Indices, incoming: ByteStrings, /) -> ByteStrings: ...
+    def remove(self, places: _Indices, /) -> ByteStrings: ...
+
+# Orders; see src/kernels/orders.h.
+
+def random_at(key: int, position: int, /) -> int: ...
+def choose_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
+def drain_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
+def held_inputs(key: int, steps: int, size: int, /) -> _Indices: ...
+def weave_order(counts: Sequence[int], turn_length: int, used: int, /) -> _Indices: ...
+
+# TFRecords.
+
+def crc32c(data: _Bytes, /) -> int: ...
+def frame_record(payload: _Bytes, /) -> bytes: ...
+def starts_with_record(head: bytes, /) -> bool: ...
+
+class RecordFault(enum.Enum):
+    PAYLOAD_CHECKSUM = 0
+    OVER_LIMIT = 1
+    LENGTH_CHECKSUM = 2
+    CUT_HEADER = 3
+    CUT_RECORD = 4
+
+# Fault, offset, record number and claimed length.
+_Damage: TypeAlias = tuple[RecordFault, int, int, int]
+
+class _Stream(Protocol):
+    def read(self, size: int, /) -> _Bytes: ...
+
+class RecordReader:
+    """Reads the first `size` bytes of a file descriptor, or a stream. For one thread at a time."""
+
+    def __init__(
+        self, source: int | _Stream, size: int, path: bytes, read_bytes: int, limit: int, /
+    ) -> None: ...
+    def start_at(self, offset: int, record: int, /) -> bool: ...
+    def scan(
+        self, count: int, positions: _Indices | None, max_bytes: int
+    ) -> tuple[ByteStrings, int, dict[int, _Damage]]:
+        """Passes up to `count` records, and keeps those at `positions` (all, if None).
+
+        Returns the kept records, how many were passed, and the damage among the kept by index.
+        """
+    @property
+    def offset(self) -> int: ...
+    @property
+    def record(self) -> int: ...
+    @property
+    def fatal_damage(self) -> _Damage | None: ...
+
+# Examples.
+
+class Kind(enum.Enum):
+    NONE = 0
+    BYTES = 1
+    FLOAT = 2
+    INT64 = 3
+
+class Layout(enum.Enum):
+    FIXED = 0
+    LIST = 1
+    PADDED = 2
+
+class ParseFault(enum.Enum):
+    NOT_AN_EXAMPLE = 0
+    MALFORMED_FEATURE = 1
+    MISSING = 2
+    WRONG_KIND = 3
+    WRONG_COUNT = 4
+
+# Name, key, kind, layout, shape, and the default or padding as a serialized Feature.
+_Request: TypeAlias = tuple[str, bytes, Kind, Layout, tuple[int, ...], bytes | None]
+# Row, fault, the request's index, and the kind and count found.
+_ParseFailure: TypeAlias = tuple[int, ParseFault, int, Kind, int]
+_Values: TypeAlias = tuple[bytes, ...] | _Array | None
+
+class ExampleParser:
+    def __init__(self, requests: Sequence[_Request], /) -> None: ...
+    def parse_batches(
+        self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], /
+    ) -> list[tuple[dict[str, Any], list[_ParseFailure]]]:
+        """An array for each name; `(values, splits)` for the list layout."""
+    def parse_single(self, record: bytes, /) -> dict[str, Any] | _ParseFailure: ...
+
+def encode_feature(values: _Values, /) -> bytes: ...
+def encode_example(features: list[tuple[bytes, _Values]], /) -> bytes: ...

@@ -1,0 +1,123 @@
+"""Blocks: the runs of elements that cursors move."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.engine.columns import Column, Objects
+from feedline.spec.dtypes import Indices
+from feedline.spec.nest import Structure
+
+Failures: TypeAlias = Mapping[int, Exception]
+
+NO_FAILURES: Failures = MappingProxyType({})
+# Sources stop filling a block at about this size.
+BLOCK_BYTES = 4 << 20
+
+
+class Block:
+    """Elements stored by column. Whoever reads a block from a cursor owns it.
+
+    Attributes:
+        columns: One for each leaf.
+        structure: The nest around the leaves, or None if the one column holds whole elements.
+        failures: The error at each failed position. The row there is filler, so that one bad
+            record does not force its neighbours out of their columns.
+    """
+
+    __slots__ = ("_size", "columns", "failures", "structure")
+
+    def __init__(
+        self,
+        columns: list[Column],
+        size: int,
+        structure: Structure | None = None,
+        failures: Failures = NO_FAILURES,
+    ) -> None:
+        self.columns = columns
+        self.structure = structure
+        self.failures = failures
+        self._size = size
+
+    @staticmethod
+    def of(elements: list[Any], failures: Failures = NO_FAILURES) -> Block:
+        return Block([Objects(elements)], len(elements), None, failures)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def nbytes(self) -> int:
+        return sum([column.nbytes() for column in self.columns])
+
+    def sole_column(self) -> Column | None:
+        """The column, if an element is not a nest of several."""
+        return self.columns[0] if self.structure is None else None
+
+    def elements(self) -> list[Any]:
+        """The elements as a user gets them, with filler at the failed positions."""
+        if self.structure is None:
+            return self.columns[0].rows()
+        rows = zip(*[column.rows() for column in self.columns], strict=True)
+        return list(map(self.structure.unflatten, rows))
+
+    def stack(self, start: int, stop: int) -> Any:
+        """These elements as one batch."""
+        if self.structure is None:
+            return self.columns[0].stack(start, stop)
+        return self.structure.unflatten([column.stack(start, stop) for column in self.columns])
+
+    def slice(self, start: int, stop: int) -> Block:
+        if stop - start == self._size:
+            return self
+        failures = self.failures and {
+            at - start: error for at, error in self.failures.items() if start <= at < stop
+        }
+        columns = [column.slice(start, stop) for column in self.columns]
+        return Block(columns, stop - start, self.structure, failures)
+
+    def take(self, indices: Indices) -> Block:
+        failures = self.failures and {
+            at: self.failures[index]
+            for at, index in enumerate(indices.tolist())
+            if index in self.failures
+        }
+        columns = [column.take(indices) for column in self.columns]
+        return Block(columns, len(indices), self.structure, failures)
+
+    def joins(self, other: Block) -> bool:
+        """Whether the two store their elements the same way."""
+        return (self.structure is other.structure or self.structure == other.structure) and all(
+            mine.joins(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True)
+        )
+
+    def as_objects(self) -> Block:
+        return Block.of(self.elements(), self.failures)
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """One block of them all: by column if they are alike, else as a list."""
+    if len(blocks) == 1:
+        return blocks[0]
+    model = next((block for block in blocks if len(block.failures) < len(block)), blocks[0])
+    parts = []
+    for block in blocks:
+        if block is model or model.joins(block):
+            parts.append(block)
+        elif len(block.failures) == len(block):
+            parts.append(model.take(np.zeros(len(block), np.int64)))  # any filler will do
+        else:
+            parts = [block.as_objects() for block in blocks]
+            break
+    failures: dict[int, Exception] = {}
+    size = 0
+    for block in blocks:
+        if block.failures:
+            failures.update((size + at, error) for at, error in block.failures.items())
+        size += len(block)
+    by_leaf = zip(*[part.columns for part in parts], strict=True)
+    columns = [leaf[0].concatenate(leaf[1:]) for leaf in by_leaf]
+    return Block(columns, size, parts[0].structure, failures)

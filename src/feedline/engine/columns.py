@@ -1,0 +1,241 @@
+"""Columns: one leaf of a run of elements, stored together."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings
+from feedline.spec.arrays import object_array
+from feedline.spec.dtypes import Array, Indices
+from feedline.spec.lists import ListStyle
+from feedline.spec.sizes import OBJECT_BYTES, size_of
+from feedline.spec.stack import stack
+
+
+class Column(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def nbytes(self) -> int:
+        """About how much memory the rows take."""
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> Column: ...
+
+    @abstractmethod
+    def take(self, indices: Indices) -> Column: ...
+
+    def joins(self, other: Column) -> bool:
+        """Whether `other` can be concatenated to this."""
+        return type(other) is type(self)
+
+    @abstractmethod
+    def concatenate(self, others: Sequence[Self]) -> Column: ...
+
+    @abstractmethod
+    def rows(self) -> list[Any]:
+        """The leaves, as a user gets them."""
+
+    @abstractmethod
+    def stack(self, start: int, stop: int) -> Any:
+        """These rows as one leaf of a batch."""
+
+    @abstractmethod
+    def pack(self) -> Array | ByteStrings:
+        """The rows in a form that slots can hold, and that pins no other rows' memory."""
+
+    @abstractmethod
+    def unpack(self, packed: Any) -> Column:
+        """The column, of this one's kind, that `pack` turned into `packed`."""
+
+
+class Dense(Column):
+    """A contiguous array whose first axis runs over the rows."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def nbytes(self) -> int:
+        return size_of(self.array)
+
+    def slice(self, start: int, stop: int) -> Dense:
+        return Dense(self.array[start:stop])
+
+    def take(self, indices: Indices) -> Dense:
+        return Dense(_kernels.take_rows(self.array, indices))
+
+    def joins(self, other: Column) -> bool:
+        return type(other) is Dense and _have_like_rows(self.array, other.array)
+
+    def concatenate(self, others: Sequence[Dense]) -> Dense:
+        return Dense(_kernels.concatenate_rows([self.array, *[other.array for other in others]]))
+
+    def rows(self) -> list[Any]:
+        return list(self.array)
+
+    def stack(self, start: int, stop: int) -> Any:
+        return self.array if stop - start == len(self.array) else self.array[start:stop]
+
+    def pack(self) -> Array:
+        return self.array
+
+    def unpack(self, packed: Array) -> Dense:
+        return Dense(packed)
+
+
+class Objects(Column):
+    """A list of anything: the fallback."""
+
+    __slots__ = ("items",)
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def nbytes(self) -> int:
+        return size_of(self.items[0]) * len(self.items) if self.items else 0
+
+    def slice(self, start: int, stop: int) -> Self:
+        return type(self)(self.items[start:stop])
+
+    def take(self, indices: Indices) -> Self:
+        return type(self)([self.items[index] for index in indices.tolist()])
+
+    def concatenate(self, others: Sequence[Objects]) -> Self:
+        return type(self)(list(itertools.chain(self.items, *[other.items for other in others])))
+
+    def rows(self) -> list[Any]:
+        return self.items
+
+    def stack(self, start: int, stop: int) -> Any:
+        return stack(self.slice(start, stop).rows())
+
+    def pack(self) -> Array:
+        return object_array(self.items)
+
+    def unpack(self, packed: Array) -> Self:
+        return type(self)(packed.tolist())
+
+
+class Strings(Column):
+    """Byte strings that become Python objects only if a user asks for them."""
+
+    __slots__ = ("strings",)
+
+    def __init__(self, strings: ByteStrings) -> None:
+        self.strings = strings
+
+    def nbytes(self) -> int:
+        return self.strings.nbytes + OBJECT_BYTES * len(self.strings)
+
+    def slice(self, start: int, stop: int) -> Strings:
+        return Strings(self.strings.slice(start, stop))
+
+    def take(self, indices: Indices) -> Strings:
+        return Strings(self.strings.take(indices))
+
+    def concatenate(self, others: Sequence[Strings]) -> Strings:
+        return Strings(ByteStrings.join([self.strings, *[other.strings for other in others]]))
+
+    def rows(self) -> list[Any]:
+        rows: list[bytes] = self.strings.to_array().tolist()
+        return rows
+
+    def stack(self, start: int, stop: int) -> Any:
+        return self.strings.slice(start, stop).to_array()
+
+    def pack(self) -> ByteStrings:
+        return self.strings
+
+    def unpack(self, packed: ByteStrings) -> Strings:
+        return Strings(packed)
+
+
+class StringBatches(Objects):
+    """A `ByteStrings` for each row, so that records reach a parser after `batch` uncopied."""
+
+    __slots__ = ()
+
+    def nbytes(self) -> int:
+        return sum(Strings(batch).nbytes() for batch in self.items)
+
+    def rows(self) -> list[Any]:
+        return [batch.to_array() for batch in self.items]
+
+
+class Lists(Column):
+    """Rows of different lengths: row i is `values[splits[i]:splits[i + 1]]`."""
+
+    __slots__ = ("splits", "style", "values")
+
+    def __init__(self, values: Array, splits: Indices, style: ListStyle) -> None:
+        self.values = values
+        self.splits = splits
+        self.style = style
+
+    def nbytes(self) -> int:
+        return size_of(self.values) + self.splits.nbytes
+
+    def slice(self, start: int, stop: int) -> Lists:
+        if stop - start == len(self.splits) - 1:
+            return self
+        splits = self.splits[start : stop + 1]
+        return Lists(self.values[splits[0] : splits[-1]], splits - splits[0], self.style)
+
+    def take(self, indices: Indices) -> Lists:
+        starts = self.splits[indices]
+        lengths = self.splits[indices + 1] - starts
+        splits = _splits_of(lengths)
+        sources = np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])
+        return Lists(_kernels.take_rows(self.values, sources), splits, self.style)
+
+    def joins(self, other: Column) -> bool:
+        return (
+            type(other) is Lists
+            and self.style == other.style
+            and _have_like_rows(self.values, other.values)
+        )
+
+    def concatenate(self, others: Sequence[Lists]) -> Lists:
+        splits, total = [self.splits], len(self.values)
+        for other in others:
+            splits.append(other.splits[1:] + total)
+            total += len(other.values)
+        values = _kernels.concatenate_rows([self.values, *[other.values for other in others]])
+        return Lists(values, _kernels.concatenate_rows(splits), self.style)
+
+    def rows(self) -> list[Any]:
+        return [self.style.single(row) for row in self._copy_rows()]
+
+    def stack(self, start: int, stop: int) -> Any:
+        part = self.slice(start, stop)
+        return self.style.batch(part.values, part.splits)
+
+    def pack(self) -> Array:
+        return object_array(self._copy_rows())
+
+    def unpack(self, packed: Array) -> Lists:
+        rows = packed.tolist()
+        values = _kernels.concatenate_rows([self.values[:0], *rows])
+        return Lists(values, _splits_of([len(row) for row in rows]), self.style)
+
+    def _copy_rows(self) -> list[Array]:
+        bounds = itertools.pairwise(self.splits.tolist())
+        return [self.values[start:stop].copy() for start, stop in bounds]
+
+
+def _have_like_rows(first: Array, second: Array) -> bool:
+    return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
+
+
+def _splits_of(lengths: Indices | list[int]) -> Indices:
+    splits = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=splits[1:])
+    return splits

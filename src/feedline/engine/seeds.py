@@ -1,0 +1,40 @@
+"""Seeds, epochs, and the keys that counter-based randomness starts from."""
+
+import os
+from typing import NamedTuple
+
+from feedline import _kernels
+
+
+class Draw(NamedTuple):
+    """What fixes one random operator's order in one iteration."""
+
+    seed: int
+    epoch: int
+
+
+class Seed:
+    """A random operator's seed and epoch counter, shared by the datasets derived from it."""
+
+    def __init__(self, given: int | None) -> None:
+        self.given = given
+        # 48 bits survive any JSON reader.
+        self._value = int.from_bytes(os.urandom(6)) if given is None else given
+        self._next_epoch = 0
+
+    def draw(self, epoch: int | None) -> Draw:
+        """The draw for `epoch`, or for the next one if that is None."""
+        if epoch is None:
+            epoch = self._next_epoch
+            self._next_epoch = epoch + 1
+        return Draw(self._value, epoch)
+
+    def continue_after(self, draw: Draw) -> None:
+        self._value, self._next_epoch = draw.seed, draw.epoch + 1
+
+
+def derive_key(key: int, *numbers: int) -> int:
+    """A key that is unrelated to those for other numbers. Saved states depend on it."""
+    for number in numbers:
+        key = _kernels.random_at(key, number % (1 << 64))
+    return key

@@ -1,0 +1,95 @@
+"""States: a position as JSON data, with what is needed to refuse it in another pipeline."""
+
+import json
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from feedline import _kernels
+from feedline.engine.marks import Mark
+from feedline.engine.plan import Plan
+from feedline.engine.seeds import Draw
+from feedline.errors import StateError
+
+VERSION = 1
+
+
+class Outline:
+    """What fixes a plan's order, as it is now: making one looks at the plan's files."""
+
+    def __init__(self, plan: Plan) -> None:
+        orderings = [(node, node.ordering()) for node in plan.walk()]
+        self._nodes = [node for node, ordering in orderings if ordering is not None]
+        self.stages = [{"op": node.op, **o} for node, o in orderings if o is not None]
+
+    def digest(self) -> int:
+        return _checksum(self.stages)
+
+    def require_same(self, saved: list[dict[str, Any]]) -> None:
+        if [stage["op"] for stage in saved] != [stage["op"] for stage in self.stages]:
+            raise StateError(
+                f"cannot resume: the state was saved from {_chain(saved)}, but this pipeline is "
+                f"{_chain(self.stages)} (one-to-one operators such as map do not count). Build "
+                "the same pipeline, or start without the state."
+            )
+        stages = zip(self._nodes, saved, self.stages, strict=True)
+        for number, (node, then, now) in enumerate(stages, start=1):
+            if then != now:
+                raise StateError(
+                    f"cannot resume: stage {number} ({node.label}) "
+                    f"{node.explain_change(then, now)}, or start without the state."
+                )
+
+
+def encode_state(outline: Outline, draws: list[Draw], position: Mark) -> dict[str, Any]:
+    state = {
+        "version": VERSION,
+        "pipeline": outline.stages,
+        "seeds": [draw._asdict() for draw in draws],
+        "position": position,
+    }
+    # Through text, so that the caller's copy shares nothing with the cursors.
+    return {**json.loads(json.dumps(state)), "checksum": _checksum(state)}
+
+
+def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
+    """The draws and the position of a state that is whole and belongs to this pipeline."""
+    if not isinstance(state, Mapping) or not {"version", "checksum"} <= state.keys():
+        hint = " Parse it with json.loads first." if isinstance(state, str | bytes) else ""
+        raise StateError(
+            f"cannot resume: this {type(state).__name__} is not a state that an iterator's "
+            f"state_dict() returned.{hint}"
+        )
+    damaged = StateError(
+        "cannot resume: the state was edited or damaged after state_dict() returned it. Store it "
+        "unchanged, for example as JSON."
+    )
+    try:
+        # Checkpoint libraries may hand back NumPy's integers, or their own mappings.
+        state = json.loads(json.dumps(state, default=_to_plain))
+    except (TypeError, ValueError, RecursionError):
+        raise damaged from None
+    if state["version"] != VERSION:
+        raise StateError(
+            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
+            f"reads version {VERSION}. Upgrade feedline."
+        )
+    if state.pop("checksum") != _checksum(state):
+        raise damaged
+    outline.require_same(state["pipeline"])
+    return [Draw(**draw) for draw in state["seeds"]], state["position"]
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else operator.index(value)
+
+
+def _checksum(data: Any) -> int:
+    # 31 bits survive libraries that store integers as int32.
+    return _kernels.crc32c(json.dumps(data, sort_keys=True).encode()) >> 1
+
+
+def _chain(stages: list[dict[str, Any]]) -> str:
+    return " -> ".join(stage["op"] for stage in stages)

@@ -1,0 +1,229 @@
+"""One iteration over a plan: its cursors, and where its consumer stands."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+from feedline.engine.block import Block
+from feedline.engine.marks import START, Mark, advanced
+from feedline.engine.pace import Pace
+from feedline.engine.plan import Cursor, Plan, Run, Status
+from feedline.engine.seeds import Draw
+from feedline.engine.state import Outline, decode_state, encode_state
+from feedline.engine.workers import Scope, Stopped
+
+# A read that is stuck in a user's function cleans up by itself when it returns.
+_LOCK_SECONDS = 2.0
+
+_End: TypeAlias = Callable[[], Exception]
+_CLOSED = partial(ValueError, "the iterator is closed; reset() or load_state_dict() opens it again")
+_FORKED = partial(
+    RuntimeError,
+    "this iterator was running when the process forked, and cannot go on in the child; make a new "
+    "one there, and give it this one's state_dict() to continue from the same place",
+)
+
+
+@dataclass(slots=True)
+class _Delivery:
+    """A block on its way to the consumer, between the marks before and after it."""
+
+    before: Mark
+    after: Mark
+    elements: list[Any] = field(default_factory=list)
+    # The failed positions and their errors, the next one last.
+    failures: list[tuple[int, Exception]] = field(default_factory=list)
+    # How many positions have been raised or moved to `Stream.ready`.
+    released: int = 0
+
+
+class _Session:
+    """An open tree of cursors."""
+
+    def __init__(self, plan: Plan, draws: list[Draw], status: Status, mark: Mark) -> None:
+        self.scope = Scope()
+        self.pace = Pace()
+        self._status = status
+        self._run = Run(dict(zip(plan.seeds(), draws, strict=True)), self.scope, status)
+        self._plan, self._mark = plan, mark
+        self._cursor: Cursor | None = None
+
+    def cursor(self) -> Cursor:
+        if self._cursor is None:
+            self._status.restoring = True
+            try:
+                self._cursor = self._run.open(self._plan, self._mark)
+            finally:
+                self._status.restoring = False
+        return self._cursor
+
+    def read_elements(self, n: int) -> Block | None:
+        block = self.cursor().read(n)
+        return block and block.as_objects()
+
+    def close(self) -> None:
+        self.scope.stop()
+        if self._cursor:
+            self._cursor.close()
+        self.scope.join()
+
+
+class Stream:
+    """The work behind an iterator.
+
+    The position never depends on the cursors: if a read raises, they are dropped, and the next read
+    opens new ones from it. `state` takes no lock, so a signal handler can call it at any moment.
+
+    Attributes:
+        ready: The next elements, in reverse. The consumer pops them, and calls `advance` if none.
+    """
+
+    _session: _Session | None = None
+
+    def __init__(self, plan: Plan, epoch: int | None) -> None:
+        self.ready: list[Any] = []
+        self.status = Status()
+        self._plan = plan
+        self._lock = threading.RLock()
+        self._outline = Outline(plan)
+        self._draws = [seed.draw(epoch) for seed in plan.seeds()]
+        self._delivery = _Delivery(START, START)
+        # What `advance` raises instead of reading, once the stream is over.
+        self._end: _End | None = None
+        _streams.add(self)
+
+    def advance(self) -> Any:
+        """Refills `ready` and returns the next element, or raises its failure."""
+        with self._lock:
+            while not self.ready:
+                delivery = self._delivery
+                start, failures = delivery.released, delivery.failures
+                if failures and failures[-1][0] == start:
+                    delivery.released = start + 1
+                    raise failures.pop()[1]
+                if start == len(delivery.elements):
+                    self._fetch()
+                    continue
+                stop = failures[-1][0] if failures else len(delivery.elements)
+                run = delivery.elements[start:stop][::-1]
+                delivery.elements[start:stop] = [None] * len(run)  # the consumer decides their life
+                # No call stands between these two, so no signal handler runs between them.
+                delivery.released = stop
+                self.ready += run
+            return self.ready.pop()
+
+    def state(self) -> dict[str, Any]:
+        return encode_state(self._outline, self._draws, self._position())
+
+    def load(self, state: Any) -> None:
+        outline = Outline(self._plan)
+        draws, position = decode_state(state, outline)
+        status = Status(errors_ignored=self.status.errors_ignored)
+        session = _Session(self._plan, draws, status, position)
+        try:
+            session.cursor()
+        except BaseException:
+            session.close()
+            raise
+        with self._lock:
+            self._move_to(position, end=None)
+            self._outline, self._draws, self._session = outline, draws, session
+            self.status = status
+        for seed, draw in zip(self._plan.seeds(), draws, strict=True):
+            seed.continue_after(draw)
+
+    def reset(self) -> None:
+        outline = Outline(self._plan)
+        with self._lock:
+            self._move_to(START, end=None)
+            self._outline = outline
+
+    def close(self) -> None:
+        self._end = self._end or _CLOSED
+        if session := self._session:
+            session.scope.stop()  # makes a read in another thread let go of the lock
+        if self._lock.acquire(timeout=_LOCK_SECONDS):
+            try:
+                self._move_to(self._position(), self._end)
+            finally:
+                self._lock.release()
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self._close_session()
+
+    def _position(self) -> Mark:
+        delivery = self._delivery
+        given = delivery.released - len(self.ready)
+        if given == len(delivery.elements):
+            return delivery.after
+        return advanced(delivery.before, given)
+
+    def _fetch(self) -> None:
+        if self._end:
+            raise self._end()
+        position = self._delivery.after
+        session = self._session or _Session(self._plan, self._draws, self.status, position)
+        self._session = session
+        try:
+            block, _ = session.pace.read(session.read_elements, sys.maxsize)
+            session.scope.check()
+            if block:
+                failures = sorted(block.failures.items(), reverse=True)
+                self._delivery = _Delivery(
+                    position, session.cursor().mark(), block.elements(), failures
+                )
+                return
+            self._end = StopIteration
+        except Stopped:
+            pass
+        except BaseException:
+            self._close_session()
+            raise
+        self._close_session()
+
+    def _move_to(self, position: Mark, end: _End | None) -> None:
+        delivery = _Delivery(position, position)
+        self._delivery, self._end = delivery, end
+        del self.ready[:]
+        self._close_session()
+
+    def _close_session(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def _abandon_after_fork(self) -> None:
+        """The child has none of the threads, and their locks may be held for ever."""
+        self._lock = threading.RLock()
+        if self._session:
+            self._session = None
+            self._move_to(self._position(), _FORKED)
+
+
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    sessions = [session for stream in list(_streams) if (session := stream._session)]
+    for session in sessions:
+        session.scope.stop()
+    for session in sessions:
+        session.scope.join()
+
+
+def _abandon_all() -> None:
+    for stream in list(_streams):
+        stream._abandon_after_fork()
+
+
+os.register_at_fork(after_in_child=_abandon_all)

@@ -1,0 +1,147 @@
+"""One-to-one operators: each output is made from one input, in this thread or in a pool."""
+
+from abc import abstractmethod
+from collections import deque
+from concurrent.futures import Future
+from dataclasses import dataclass
+from time import perf_counter
+from typing import ClassVar, NamedTuple
+
+from feedline.engine.block import Block, concatenate
+from feedline.engine.lookahead import Lookahead
+from feedline.engine.marks import Mark
+from feedline.engine.pace import Pace
+from feedline.engine.plan import Cursor, Picked, Plan, Run
+from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES, Pool, Scope, usable_cores
+from feedline.spec.dtypes import Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Transform(Plan):
+    """Adds nothing to a state, and does no work for what is skipped."""
+
+    source: Plan
+    workers: int | None  # None works in the consumer's thread, and never ahead
+    # Whether the work is so cheap for one element that a whole request should be one task.
+    vectorized: ClassVar[bool] = False
+
+    @abstractmethod
+    def apply(self, block: Block, scope: Scope) -> Block:
+        """The outputs for `block`. Failed positions stay failed."""
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        source = run.open(self.source, mark)
+        if self.workers is None:
+            return _SerialCursor(self, source, run.scope)
+        return _ParallelCursor(self, source, Scope(run.scope), self.workers)
+
+    def ordering(self) -> None:
+        return None
+
+
+@dataclass
+class _SerialCursor(Cursor):
+    plan: Transform
+    source: Cursor
+    scope: Scope
+
+    def read(self, n: int) -> Block | None:
+        block = self.source.read(n)
+        return block and self.plan.apply(block, self.scope)
+
+    def skip(self, n: int) -> int:
+        return self.source.skip(n)
+
+    def pick(self, positions: Indices) -> Picked:
+        block, passed = self.source.pick(positions)
+        return block and self.plan.apply(block, self.scope), passed
+
+    def mark(self) -> Mark:
+        return self.source.mark()
+
+    def close(self) -> None:
+        self.source.close()
+
+
+class _Task(NamedTuple):
+    result: Future[tuple[Block, float]]
+    mark_after: Mark
+    nbytes: int
+
+
+class _ParallelCursor(Lookahead):
+    """Reads its source in the consumer's thread, and hands the blocks to a pool."""
+
+    def __init__(self, plan: Transform, source: Cursor, scope: Scope, workers: int) -> None:
+        super().__init__(source)
+        self._plan = plan
+        self._scope = scope
+        self._workers = usable_cores() if workers == AUTOTUNE else workers
+        # A count that the user chose is honoured, however large the elements are.
+        self._fewest_tasks = 2 if workers == AUTOTUNE else workers
+        self._pool = Pool(scope, self._workers, plan.op)
+        self._pace = Pace()
+        self._tasks: deque[_Task] = deque()
+        self._smallest_task = 1
+        self._output_row_bytes = 0
+        self._source_ended = False
+        self._source_error: Exception | None = None
+
+    def close(self) -> None:
+        self._scope.stop()
+        super().close()
+
+    def _is_ahead(self) -> bool:
+        return bool(self._tasks or self._source_error)
+
+    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
+        if self._plan.vectorized:
+            self._smallest_task = max(self._smallest_task, n)
+        # A result that is ready waits for two reads at most: enough to refill the window over time.
+        submitted = 0
+        while n and self._has_room() and (submitted < 2 or not self._tasks[0].result.done()):
+            self._submit_next()
+            submitted += 1
+        if not self._tasks:
+            if self._source_error:
+                raise self._source_error
+            return None
+        task = self._tasks.popleft()
+        block, seconds = task.result.result()
+        nbytes = block.nbytes()
+        self._pace.record(len(block), max(nbytes, task.nbytes), seconds)
+        self._output_row_bytes = nbytes // len(block)
+        return block, task.mark_after
+
+    def _has_room(self) -> bool:
+        count = len(self._tasks)
+        if self._source_ended or count > 2 * self._workers:
+            return False
+        return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < BUFFER_BYTES
+
+    def _submit_next(self) -> None:
+        smallest = self._smallest_task
+        try:
+            block = self._source.read(max(smallest, self._pace.size // smallest * smallest))
+        except Exception as error:
+            block, self._source_error = None, error  # raised after the results before it
+        if block is None:
+            self._source_ended = True
+            return
+        nbytes = max(block.nbytes(), self._output_row_bytes * len(block))
+        self._tasks.append(_Task(self._submit(block), self._source.mark(), nbytes))
+
+    def _submit(self, block: Block) -> Future[tuple[Block, float]]:
+        plan, scope = self._plan, self._scope
+
+        def work() -> tuple[Block, float]:
+            start = perf_counter()
+            return plan.apply(block, scope), perf_counter() - start
+
+        return self._pool.submit(work)
+
+    def _finish(self, block: Block) -> Block:
+        share = -(-len(block) // self._workers)
+        starts = range(0, len(block), share)
+        results = [self._submit(block.slice(at, min(at + share, len(block)))) for at in starts]
+        return concatenate([result.result()[0] for result in results])

@@ -1,0 +1,53 @@
+"""The errors that feedline raises."""
+
+
+class FeedlineError(Exception):
+    """The base of feedline's own errors."""
+
+
+class DataLossError(FeedlineError):
+    """A file is damaged, cut short, or not of the expected kind.
+
+    Attributes:
+        path: The file.
+        offset: Where the record starts, in uncompressed bytes.
+        record: The record's number in the file, from 0.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        path: str | None = None,
+        offset: int | None = None,
+        record: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.path = path
+        self.offset = offset
+        self.record = record
+
+
+class ParseError(FeedlineError, ValueError):
+    """A record does not hold what was asked for.
+
+    Attributes:
+        feature: The feature's name, or None if the record is no Example.
+        path: The record's file, where that is known.
+        record: The record's number in that file, from 0.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        feature: str | None = None,
+        path: str | None = None,
+        record: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.feature = feature
+        self.path = path
+        self.record = record
+
+
+class StateError(FeedlineError):
+    """A state cannot be loaded into this pipeline."""

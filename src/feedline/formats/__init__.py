@@ -1,0 +1,1 @@
+"""Byte formats, and the opening of files. Nothing here knows about pipelines."""

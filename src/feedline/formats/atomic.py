@@ -1,0 +1,54 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import os
+import stat
+
+from feedline.formats.paths import check_regular
+
+
+class AtomicFile:
+    """Written under a hidden name beside `path`, and renamed to it by `commit`.
+
+    It buffers nothing, so a forked child has nothing to flush into it.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = os.path.realpath(path)  # a link is written through, not replaced
+        folder, name = os.path.split(self._path)
+        self._aside = os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
+        try:
+            existing = os.stat(self._path)
+            check_regular(path, existing)
+        except FileNotFoundError:
+            existing = None
+        try:
+            self._file = open(self._aside, "xb", buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        if existing:
+            with contextlib.suppress(OSError):  # some file systems have no modes
+                os.chmod(self._aside, stat.S_IMODE(existing.st_mode))
+
+    def write(self, data: bytes | bytearray) -> None:
+        with memoryview(data) as view:
+            done = 0
+            while done < len(view):
+                done += self._file.write(view[done:])
+
+    def commit(self) -> None:
+        os.fsync(self._file.fileno())
+        self._file.close()
+        os.replace(self._aside, self._path)
+        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+            folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    def discard(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._aside)

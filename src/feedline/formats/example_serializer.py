@@ -1,0 +1,84 @@
+"""Dicts as serialized Examples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.spec.arrays import to_array
+from feedline.spec.dtypes import Array
+
+_STRINGS = (bytes, str, bytearray, memoryview)
+
+
+def serialize_example(features: Mapping[str, Any]) -> bytes:
+    """Serializes a dict as a `tf.train.Example`, with its keys sorted.
+
+    A value is a scalar, a list or an array of any shape, which is flattened. Integers and bools
+    are stored as int64, floats as float32, and `bytes` and `str` (in UTF-8) as bytes. `None` and
+    an empty list, which have no type, are stored as a feature of no kind: it parses as missing.
+
+    Raises:
+        TypeError, ValueError: An Example cannot hold a value. The message names its key.
+    """
+    if not isinstance(features, Mapping):
+        raise TypeError(f"serialize_example takes a dict, not {type(features).__name__}")
+    entries = []
+    for key, value in features.items():
+        if not isinstance(key, str):
+            raise TypeError(f"a feature's name must be a str, not {key!r}")
+        entries.append((key.encode(), to_feature_values(value, key)))
+    entries.sort(key=lambda entry: entry[0])
+    return _kernels.encode_example(entries)
+
+
+def to_feature_values(value: Any, name: str) -> tuple[bytes, ...] | Array | None:
+    """`value` as the encoder takes it. `name` is for errors."""
+    if isinstance(value, _STRINGS):
+        return (_to_bytes(value, name),)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], _STRINGS):
+        return tuple(_to_bytes(item, name) for item in value)
+    if value is None or (isinstance(value, list | tuple) and not value):
+        return None
+    try:
+        array = to_array(value)
+    except ValueError:
+        raise ValueError(
+            f"feature {name!r} must be all strings, or numbers that fit int64 or float32, in rows "
+            "of equal length"
+        ) from None
+    kind = array.dtype.kind
+    if kind == "O":
+        return tuple(_to_bytes(item, name) for item in array.flat)
+    if kind == "u" and array.itemsize == 8 and array.size and array.max() >= 1 << 63:
+        raise ValueError(f"feature {name!r} holds {array.max()}, which does not fit int64")
+    if kind in "biu":
+        return np.require(array, np.int64, ["C", "A"])
+    if kind == "f" or array.dtype.name == "bfloat16":
+        return _to_float32(array, value, name)
+    raise TypeError(f"feature {name!r} is of the dtype {array.dtype}, which an Example cannot hold")
+
+
+def _to_float32(array: Array, value: Any, name: str) -> Array:
+    if array.itemsize <= 4:
+        return np.require(array, np.float32, ["C", "A"])
+    # NumPy makes floats of a list of integers when one of them is too large.
+    if isinstance(value, list | tuple) and all(type(item) is int for item in value):
+        raise ValueError(f"feature {name!r} holds {max(value)}, which does not fit int64")
+    try:
+        with np.errstate(over="raise"):
+            return array.astype(np.float32, order="C")
+    except FloatingPointError:
+        raise ValueError(f"feature {name!r} holds a number too large for float32") from None
+
+
+def _to_bytes(item: Any, name: str) -> bytes:
+    if isinstance(item, _STRINGS):
+        return item.encode() if isinstance(item, str) else bytes(item)
+    if isinstance(item, int) and not -(1 << 63) <= item < 1 << 63:
+        raise ValueError(f"feature {name!r} holds {item}, which does not fit int64")
+    raise TypeError(
+        f"feature {name!r} holds a value of type {type(item).__name__}; a feature must be all "
+        "strings or all numbers"
+    )

@@ -1,0 +1,39 @@
+"""Says what a file that failed to open seems to be."""
+
+import codecs
+
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
+    b"/annex/objects/": "a git-annex pointer; fetch the data with `git annex get`",
+    b"PK\x03\x04": "a zip archive; unpack it first",
+    b"BZh": "bzip2 data; decompress it first",
+    b"\xfd7zXZ\x00": "xz data; decompress it first",
+    b"\x28\xb5\x2f\xfd": "Zstandard data; decompress it first",
+    b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli or ArrayRecord file",
+    b"PAR1": "a Parquet file",
+    b"ARROW1": "an Arrow file",
+    b"\x93NUMPY": "a NumPy .npy file",
+    b"\x89HDF": "an HDF5 file",
+    b"\x89PNG": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+}
+
+HEAD_BYTES = 512
+
+
+def describe_contents(head: bytes) -> str | None:
+    """What a file that starts with `head` looks like, as in "it looks like ..."."""
+    for signature, description in _SIGNATURES.items():
+        if head.startswith(signature):
+            return description
+    if head[257:262] == b"ustar":
+        return "a tar archive; unpack it first"
+    if len(head) >= 12 and not any(head):
+        return "zeros, as an unfinished download or copy leaves"
+    try:
+        text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
+    except UnicodeDecodeError:
+        return None
+    if len(text) >= 2 and "".join(text.split()).isprintable():
+        return f"text, starting {text[:40]!r}"
+    return None

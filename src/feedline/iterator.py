@@ -1,0 +1,73 @@
+"""The iterator over a dataset."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from feedline.engine.stream import Stream
+
+
+class Iterator:
+    """One epoch of a dataset. `iter(dataset)` and `dataset.iterator()` make one.
+
+    An element that failed is raised by `next()`, and a later `next()` goes on after it. An I/O
+    failure, `MemoryError` or `KeyboardInterrupt` leaves the position where it was.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._pop_ready = stream.ready.pop
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self._pop_ready()
+        except IndexError:
+            pass
+        return self._stream.advance()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the consumer stands, as JSON data whose size does not depend on any buffer's.
+
+        It never waits for the workers, and may be called from a signal handler.
+        """
+        return self._stream.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes to where an iterator of the same pipeline stood, in this process or an earlier one.
+
+        The state's epoch, and its seeds where none were given, become the dataset's: the next
+        `iter(dataset)` is the epoch after it.
+
+        Raises:
+            StateError: The pipeline or its files have changed, or the state is damaged. The
+                iterator then stays as it was.
+        """
+        self._stream.load(state)
+
+    def reset(self) -> None:
+        """Starts the same epoch again."""
+        self._stream.reset()
+
+    def close(self) -> None:
+        """Ends the threads and closes the files, as dropping the iterator does.
+
+        `state_dict` still works afterwards. `next()` raises `ValueError` until `reset` or
+        `load_state_dict` is called.
+        """
+        self._stream.close()
+
+    @property
+    def errors_ignored(self) -> int:
+        """How many errors `ignore_errors` has dropped for this iterator, read-ahead included."""
+        return self._stream.status.errors_ignored
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an iterator cannot be pickled or copied; save its state_dict() instead")

@@ -1,0 +1,1 @@
+"""Operators: a plan node and its cursor for each."""

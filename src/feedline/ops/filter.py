@@ -1,0 +1,113 @@
+"""Operators that drop elements by their content: `filter` and `ignore_errors`."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.block import Block
+from feedline.engine.calls import call_on_each
+from feedline.engine.marks import START, Mark
+from feedline.engine.plan import Cursor, Plan, ReadingCursor, Run
+from feedline.spec.dtypes import Indices
+
+_logger = logging.getLogger("feedline")
+_ERRORS_LOGGED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class _Sieve(Plan):
+    source: Plan
+
+    @abstractmethod
+    def choose(self, block: Block, run: Run) -> Indices | None:
+        """The positions to keep, or None for all. It may mark more of them as failed."""
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _SieveCursor(self, run, mark)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(_Sieve):
+    op = "filter"
+
+    predicate: Callable[..., Any]
+
+    def choose(self, block: Block, run: Run) -> Indices:
+        verdicts, failures = call_on_each(self.predicate, block, run.scope, self.label, adopt=False)
+        if not set(map(type, verdicts)) <= {bool, np.bool_}:
+            for at, verdict in enumerate(verdicts):
+                if at not in failures and (problem := _not_a_bool(verdict)):
+                    failures[at] = self.sign(ValueError(problem))
+                verdicts[at] = at in failures or bool(verdict)
+        block.failures = failures
+        return np.flatnonzero(np.fromiter(verdicts, bool, len(verdicts)))
+
+
+@dataclass(frozen=True, eq=False)
+class IgnoreErrors(_Sieve):
+    op = "ignore_errors"
+
+    log_all: bool
+
+    def choose(self, block: Block, run: Run) -> Indices | None:
+        if not block.failures:
+            return None
+        for at in () if run.status.restoring else sorted(block.failures):
+            run.status.errors_ignored += 1
+            self._log(block.failures[at], run.status.errors_ignored)
+        return np.delete(np.arange(len(block)), list(block.failures))
+
+    def _log(self, error: Exception, count: int) -> None:
+        if self.log_all or count <= _ERRORS_LOGGED:
+            last = count == _ERRORS_LOGGED and not self.log_all
+            more = " (further errors are only counted, in Iterator.errors_ignored)" if last else ""
+            _logger.warning("%s dropped %s: %s%s", self.label, type(error).__name__, error, more)
+        elif str(count).rstrip("0") == "1":
+            _logger.warning("%s: %d errors have been dropped so far", self.label, count)
+
+
+class _SieveCursor(ReadingCursor):
+    def __init__(self, plan: _Sieve, run: Run, mark: Mark) -> None:
+        super().__init__()
+        self._plan = plan
+        self._run = run
+        self._source = run.open(plan.source, mark.get("source", START))
+        # The inputs up to the last one kept, and those dropped since. Only the first of the two is
+        # the same for all block sizes.
+        self._seen: int = mark.get("seen", 0)
+        self._dropped: int = mark.get("dropped", 0)
+
+    def read(self, n: int) -> Block | None:
+        while block := self._source.read(n):
+            kept = self._plan.choose(block, self._run)
+            if kept is not None and not len(kept):
+                self._dropped += len(block)
+                self._run.scope.check()
+                continue
+            through = len(block) if kept is None else int(kept[-1]) + 1
+            self._seen += self._dropped + through
+            self._dropped = len(block) - through
+            return block if kept is None or len(kept) == len(block) else block.take(kept)
+        return None
+
+    def mark(self) -> Mark:
+        return {"source": self._source.mark(), "seen": self._seen, "dropped": self._dropped}
+
+    def close(self) -> None:
+        self._source.close()
+
+
+def _not_a_bool(verdict: Any) -> str | None:
+    shape = getattr(verdict, "shape", None)
+    dtype = str(getattr(verdict, "dtype", "")).removeprefix("torch.")
+    if isinstance(verdict, bool) or (shape == () and dtype == "bool"):
+        return None
+    found = type(verdict).__name__ if shape is None else f"{dtype} of the shape {tuple(shape)}"
+    return f"the predicate must return one bool, not {found}"

@@ -1,0 +1,1 @@
+"""Sources: the plan nodes that pipelines start from."""

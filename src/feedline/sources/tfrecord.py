@@ -1,0 +1,88 @@
+"""The records of TFRecord files, one file after another."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.block import BLOCK_BYTES, Block
+from feedline.engine.columns import Strings
+from feedline.engine.marks import Mark
+from feedline.engine.plan import Cursor, Picked, Run
+from feedline.formats.paths import as_path
+from feedline.formats.tfrecord_reader import ReadOptions, RecordFile
+from feedline.sources.files import FileSource
+from feedline.spec.dtypes import Indices
+
+_NO_POSITIONS = np.empty(0, np.int64)
+_LARGEST_COUNT = 1 << 62
+
+
+@dataclass(frozen=True, eq=False)
+class RecordFiles(FileSource):
+    op = "TFRecordDataset"
+
+    options: ReadOptions
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _RecordCursor(self, run, mark)
+
+
+@dataclass(frozen=True)
+class RecordFileAt:
+    """The function from a path to its records, for `interleave`."""
+
+    options: ReadOptions
+    name: str | None
+
+    def __call__(self, *element: Any) -> RecordFiles:
+        path = as_path(element[0] if len(element) == 1 else element)
+        return RecordFiles((path,), self.options, name=self.name)
+
+
+class _RecordCursor(Cursor):
+    def __init__(self, plan: RecordFiles, run: Run, mark: Mark) -> None:
+        self._plan = plan
+        self._scope = run.scope
+        self._number: int = mark.get("file", 0)
+        self._file: RecordFile | None = None
+        if mark.get("offset"):
+            path = plan.paths[self._number]
+            self._file = RecordFile(path, plan.options, mark["offset"], mark["record"])
+
+    def read(self, n: int) -> Block | None:
+        return self._scan(n, None)[0]
+
+    def skip(self, n: int) -> int:
+        passed = 0
+        while passed < n and (count := self._scan(n - passed, _NO_POSITIONS)[1]):
+            passed += count
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        return self._scan(int(positions[-1]) + 1, positions)
+
+    def mark(self) -> Mark:
+        if not self._file:
+            return {"file": self._number}
+        return {"file": self._number, "offset": self._file.offset, "record": self._file.record}
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _scan(self, count: int, positions: Indices | None) -> Picked:
+        plan = self._plan
+        while self._number < len(plan.paths):
+            self._scope.check()
+            file = self._file = self._file or RecordFile(plan.paths[self._number], plan.options)
+            records, passed, errors = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
+            if file.ended:
+                file.close()
+                self._file = None
+                self._number += 1
+            if passed:
+                failures = {at: plan.sign(error) for at, error in errors.items()}
+                block = Block([Strings(records)], len(records), None, failures)
+                return block or None, passed
+        return None, 0

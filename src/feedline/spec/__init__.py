@@ -1,0 +1,1 @@
+"""Dtypes, nests, and the values that elements are made of."""

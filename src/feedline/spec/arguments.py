@@ -1,0 +1,42 @@
+"""Checks of the arguments that public functions share."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@contextlib.contextmanager
+def checking(label: str) -> Iterator[None]:
+    """Puts `label` before the message of an argument error that is raised inside."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (f"{label}: {error}",)
+        raise
+
+
+def integer(value: Any, what: str, minimum: int | None = None) -> int:
+    """`value` as a Python int. `what` names the argument in errors."""
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be an integer, not {value!r}")
+    number = operator.index(value)
+    if minimum is not None and number < minimum:
+        raise ValueError(f"{what} must be at least {minimum}, not {number}")
+    return number
+
+
+def flag(value: Any, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_) and value not in (0, 1):
+        raise TypeError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def function(value: _Function, what: str) -> _Function:
+    if not callable(value):
+        raise TypeError(f"{what} must be a function, not {value!r}")
+    return value

@@ -1,0 +1,55 @@
+"""Lists as arrays."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.spec.dtypes import Array
+
+_NO_OPAQUE_OBJECTS = (numbers.Number, np.generic, np.ndarray, list, tuple, dict, bytes, str)
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    """A vector of exactly these objects, whatever they are."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def to_array(value: Any) -> Array:
+    """`value` as an array, in which strings are objects.
+
+    NumPy's own string dtypes drop trailing zero bytes, and turn numbers beside strings into text.
+    """
+    if isinstance(value, list | tuple):
+        return list_to_array(value)
+    array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
+    return array.astype(object) if array.dtype.kind in "SUT" else array
+
+
+def list_to_array(items: Sequence[Any]) -> Array:
+    first: Any = items
+    for _ in range(64):
+        if isinstance(first, list | tuple) and first:
+            first = first[0]
+    try:
+        array = np.array(items, dtype=object if isinstance(first, bytes | str) else None)
+        if array.dtype.kind in "SUT":
+            array = np.array(items, dtype=object)
+    except ValueError:
+        raise ValueError(_not_an_array("its items differ in shape")) from None
+    if array.dtype == object:
+        types = set(map(type, array.flat))
+        if not all(issubclass(kind, bytes | str) for kind in types) and any(
+            issubclass(kind, _NO_OPAQUE_OBJECTS) for kind in types
+        ):
+            names = ", ".join(sorted(kind.__name__ for kind in types))
+            raise ValueError(_not_an_array(f"no dtype holds its items ({names})"))
+    return array
+
+
+def _not_an_array(reason: str) -> str:
+    return (
+        f"a list stands for one array, and this one cannot be an array: {reason}. Use a tuple for "
+        "several values, or a RaggedTensor for rows of different lengths"
+    )

@@ -1,0 +1,113 @@
+"""Stacking elements into a batch."""
+
+import copy
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.spec.arrays import object_array
+from feedline.spec.dtypes import Array
+from feedline.spec.nest import describe_path
+from feedline.spec.values import RaggedTensor, SparseTensor
+
+_Path = tuple[Any, ...]
+
+
+def stack(elements: list[Any], path: _Path = ()) -> Any:
+    """One element whose leaves have a new first axis. Raises ValueError if they do not match."""
+    first = elements[0]
+    if type(first) is dict and (stacked := _kernels.stack_dict_values(elements)) is not None:
+        return {
+            key: _stack_item(elements, key, path) if array is None else array
+            for key, array in zip(first, stacked, strict=True)
+        }
+    if (array := _kernels.stack_values(elements)) is not None:
+        return array
+    if len(set(map(type, elements))) > 1:
+        _require_same(elements, _kind_of, "kind", path)
+    kind = _kind_of(first)
+    if kind == "dict":
+        _require_same(elements, frozenset, "keys", path)
+        batch = copy.copy(first)
+        for key in first:
+            batch[key] = _stack_item(elements, key, path)
+        return batch
+    if kind == "tuple":
+        _require_same(elements, len, "length", path)
+        items = [_stack_item(elements, index, path) for index in range(len(first))]
+        return first._make(items) if hasattr(first, "_fields") else tuple(items)
+    if kind == "array":
+        _require_same(elements, np.shape, "shape", path)
+        _require_same(elements, _content_of, "type", path)
+        return np.stack(elements)
+    if kind == "SparseTensor":
+        return _stack_sparse(elements, path)
+    if kind == "RaggedTensor":
+        lengths = [len(element) for element in elements]
+        splits = np.cumsum([0, *lengths], dtype=first.row_splits.dtype)
+        return RaggedTensor(_join_rows(elements, path), splits)
+    return None if all(element is None for element in elements) else object_array(elements)
+
+
+def _stack_item(nests: list[Any], key: Any, path: _Path) -> Any:
+    return stack([nest[key] for nest in nests], (*path, key))
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, bytes | str):
+        return "string"
+    if isinstance(value, np.ndarray | np.generic):
+        return "array"
+    if isinstance(value, SparseTensor | RaggedTensor):
+        return type(value).__name__
+    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        return "tuple"
+    return "dict" if isinstance(value, dict) else "object"
+
+
+def _content_of(array: Array) -> str:
+    """NumPy promotes within these groups; across them it would turn numbers into text."""
+    kind = array.dtype.kind
+    return "numbers" if kind in "biufc" else "strings" if kind in "OSUT" else str(array.dtype)
+
+
+def _stack_sparse(parts: list[SparseTensor], path: _Path) -> SparseTensor:
+    _require_same(parts, lambda part: len(part.dense_shape), "rank", path)
+    rows = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
+    return SparseTensor(
+        np.column_stack([rows, np.concatenate([part.indices for part in parts])]),
+        _join_rows([part.values for part in parts], path),
+        [len(parts), *np.max([part.dense_shape for part in parts], axis=0)],
+    )
+
+
+def _join_rows(parts: list[Any], path: _Path) -> Array | RaggedTensor:
+    _require_same(parts, _kind_of, "ragged rank", path)
+    if not isinstance(parts[0], RaggedTensor):
+        # An empty list has no dtype of its own, and must not turn integers into floats.
+        parts = [part for part in parts if len(part)] or parts[:1]
+        _require_same(parts, lambda part: part.shape[1:], "inner shape", path)
+        _require_same(parts, _content_of, "type", path)
+        return np.concatenate(parts)
+    lengths = np.concatenate([[0], *(part.row_lengths() for part in parts)])
+    splits = np.cumsum(lengths, dtype=parts[0].row_splits.dtype)
+    return RaggedTensor(_join_rows([part.values for part in parts], path), splits)
+
+
+def _require_same(
+    values: list[Any], aspect: Callable[[Any], Hashable], what: str, path: _Path
+) -> None:
+    expected = aspect(values[0])
+    for index, value in enumerate(values):
+        if (found := aspect(value)) != expected:
+            raise ValueError(
+                f"cannot stack {describe_path(path)}: its {what} is {_show(expected)} in the "
+                f"batch's element 0 but {_show(found)} in element {index}. Make them alike with "
+                "map() first; a FixedLenSequenceFeature is padded when parsed after batch()"
+            )
+
+
+def _show(aspect: Hashable) -> str:
+    return str(sorted(aspect, key=str) if isinstance(aspect, frozenset) else aspect)
