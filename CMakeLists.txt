@@ -11,6 +11,6 @@ file(GLOB sources CONFIGURE_DEPENDS src/kernels/*.cpp src/kernels/python/*.cpp)
 # NOMINSIZE keeps -O3; nanobind would optimise for size. LTO inlines across the kernels' files.
 nanobind_add_module(_kernels NOMINSIZE LTO NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_kernels SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
-target_compile_options(_kernels PRIVATE -Wall -Wextra)
+target_compile_options(_kernels PRIVATE -Wall -Wextra $<$<PLATFORM_ID:Linux>:-fno-plt>)
 
 install(TARGETS _kernels LIBRARY DESTINATION feedline)

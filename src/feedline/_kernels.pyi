@@ -46,8 +46,11 @@ def stack_values(values: list[Any], /) -> _Array | None:
 def stack_dict_values(dicts: list[Any], /) -> list[_Array | None] | None:
     """`stack_values` for each key; None unless the dicts have the same keys in the same order."""
 
-def has_same_items(first: object, second: dict[Any, Any], /) -> bool:
-    """Whether `first` is a dict of the very same objects, in the same order."""
+def estimate_bytes(element: object, /) -> int:
+    """About how much memory an element takes."""
+
+def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
+    """Whether `mapping` is a dict of these very objects: key, value, key, value, and so on."""
 
 # Byte strings.
 
@@ -81,6 +84,7 @@ def random_at(key: int, position: int, /) -> int: ...
 def choose_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
 def drain_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
 def held_inputs(key: int, steps: int, size: int, /) -> _Indices: ...
+def oldest_held_input(key: int, steps: int, size: int, /) -> int: ...
 def weave_order(counts: Sequence[int], turn_length: int, used: int, /) -> _Indices: ...
 
 # TFRecords.

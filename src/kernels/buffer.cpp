@@ -120,10 +120,4 @@ void Buffer::recycle(Header* header) {
   }
 }
 
-size_t checked_product(size_t a, size_t b) {
-  size_t product;
-  if (__builtin_mul_overflow(a, b, &product)) throw std::bad_alloc();
-  return product;
-}
-
 }  // namespace feedline

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <new>
 #include <utility>
 
 #include "bytes.h"
@@ -68,6 +69,10 @@ class Buffer {
 };
 
 // The product, for an allocation. Throws std::bad_alloc if it overflows.
-size_t checked_product(size_t a, size_t b);
+inline size_t checked_product(size_t a, size_t b) {
+  size_t product;
+  if (__builtin_mul_overflow(a, b, &product)) throw std::bad_alloc();
+  return product;
+}
 
 }  // namespace feedline

@@ -7,6 +7,9 @@
 namespace feedline {
 namespace {
 
+// A Feature is said to lie here once its value is in its column.
+const uint8_t kDecoded = 0;
+
 View view_of(const std::string& text) {
   return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
 }
@@ -41,20 +44,14 @@ FEEDLINE_INLINE bool decode_single_float(View feature, uint8_t* to) {
   return true;
 }
 
-// No branch depends on the length, up to eight bytes. The load ends where the Feature ends, and
-// may start up to three bytes before it: find_features leaves at least that many.
-FEEDLINE_INLINE bool decode_single_int(View feature, int64_t* to) {
+// May read up to three bytes before the Feature: find_entry leaves at least that many.
+FEEDLINE_INLINE bool decode_single_int(View feature, uint64_t* to) {
   const size_t size = feature.size - 4;
   if (size - 1 >= kMaxVarintBytes ||
       load<uint32_t>(feature.data) != packed_prefix(Kind::kInt64, size)) {
     return false;
   }
-  if (FEEDLINE_LIKELY(size <= 8)) {
-    const unsigned unused_bits = 64 - 8 * size;
-    const uint64_t word = load<uint64_t>(feature.end() - 8) >> unused_bits;
-    *to = join_septets(word);
-    return (word & kTopBits) == (kTopBits >> 8) >> unused_bits;
-  }
+  if (FEEDLINE_LIKELY(size <= 8)) return read_short_varint(feature.end(), size, *to);
   const uint64_t word = load<uint64_t>(feature.data + 4);
   const uint64_t ninth = feature.data[12], last = feature.end()[-1];
   *to = join_septets(word) | (ninth & 0x7f) << 56 | (size == 10 ? last << 63 : 0);
@@ -77,6 +74,7 @@ void pad(uint8_t* to, size_t count, const uint8_t* value, size_t size) {
 
 ExampleParser::ExampleParser(std::vector<FeatureRequest> requests)
     : requests_(std::move(requests)), keys_(distinct_keys(requests_)) {
+  std::vector<size_t> uses(keys_.size());
   for (uint32_t index = 0; index < requests_.size(); ++index) {
     const FeatureRequest& request = requests_[index];
     check_filler(request);
@@ -85,37 +83,90 @@ ExampleParser::ExampleParser(std::vector<FeatureRequest> requests)
                    : single && request.kind == Kind::kInt64 ? single_ints_
                                                             : others_;
     routes.push_back({index, static_cast<uint32_t>(keys_.find(view_of(request.key)))});
+    ++uses[routes.back().key];
+  }
+  patterns_.resize(keys_.size() + 1);
+  for (const auto* routes : {&single_floats_, &single_ints_}) {
+    for (const Route route : *routes) {
+      if (uses[route.key] > 1) continue;
+      patterns_[route.key] = {requests_[route.request].key, requests_[route.request].kind};
+      patterned_.push_back(route);
+    }
   }
 }
 
-// Notes where each key's last Feature lies. One with no kind hides no earlier one.
-bool ExampleParser::find_features(View record, ParsedBatch& batch) const {
-  View* const features = batch.features.data();
-  std::fill_n(features, keys_.size(), View{});
-  return wire::for_each_field(record, [&](const wire::Field& example_field) {
-    if (example_field.tag != kFirstField) return true;
-    const uint8_t *at = example_field.value.data, *end = example_field.value.end();
-    while (at < end) {
-      // The usual entry: a key, then a Feature, each under 128 bytes.
-      if (FEEDLINE_LIKELY(end - at >= 8)) {
-        const size_t entry_size = at[1], key_size = at[3], feature_size = entry_size - key_size - 4;
-        if (FEEDLINE_LIKELY(
-                (load<uint32_t>(at) & 0x80ff80ff) == 0x000a000a &&
-                entry_size + 2 <= static_cast<size_t>(end - at) && key_size + 5 <= entry_size &&
-                load<uint16_t>(at + 4 + key_size) == (kSecondField | feature_size << 8) &&
-                kind_of_tag(at[6 + key_size]) != Kind::kNone)) {
-          features[keys_.find({at + 4, key_size})] = {at + 6 + key_size, feature_size};
-          at += 2 + entry_size;
-          continue;
-        }
-      }
-      wire::Field field;
-      const uint8_t* next = at;
-      if (!wire::read_field(next, end, field)) return false;
-      if (field.tag == kFirstField && !find_irregular_entry(field.value, batch)) return false;
-      at = next;
+// Notes where the next entry's Feature lies, and moves past it. Sets `number` to its key's if it is
+// spelled in the usual way: a key, then a Feature, together under 128 bytes.
+FEEDLINE_INLINE bool ExampleParser::find_entry(const uint8_t*& at, const uint8_t* end,
+                                               ParsedBatch& batch, size_t& number) const {
+  if (FEEDLINE_LIKELY(end - at >= 8)) {
+    const size_t entry_size = at[1], key_size = at[3], feature_size = entry_size - key_size - 4;
+    if (FEEDLINE_LIKELY((load<uint32_t>(at) & 0x80ff80ff) == 0x000a000a &&
+                        entry_size + 2 <= static_cast<size_t>(end - at) &&
+                        key_size + 5 <= entry_size &&
+                        load<uint16_t>(at + 4 + key_size) == (kSecondField | feature_size << 8) &&
+                        kind_of_tag(at[6 + key_size]) != Kind::kNone)) {
+      number = keys_.find({at + 4, key_size});
+      batch.keys[number].feature = {at + 6 + key_size, feature_size};
+      at += 2 + entry_size;
+      return true;
     }
-    return true;
+  }
+  wire::Field field;
+  const uint8_t* next = at;
+  if (!wire::read_field(next, end, field)) return false;
+  at = next;
+  return field.tag != kFirstField || find_irregular_entry(field.value, batch);
+}
+
+bool ExampleParser::find_entries(View entries, ParsedBatch& batch) const {
+  size_t number;
+  for (const uint8_t* at = entries.data; at < entries.end();) {
+    if (!find_entry(at, entries.end(), batch, number)) return false;
+  }
+  return true;
+}
+
+#if defined(__x86_64__)
+// The same, but expects the keys in the last record's order, and decodes single numbers on the way.
+FEEDLINE_AVX2 bool ExampleParser::decode_entries(View entries, size_t row, ptrdiff_t ahead,
+                                                 ParsedBatch& batch) const {
+  const uint8_t *at = entries.data, *end = entries.end();
+  KeyState* const keys = batch.keys.data();
+  KeyState* previous = keys + keys_.size();
+  while (at < end) {
+    // One line at a time, since a burst of prefetches stalls.
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(at) + ahead));
+    KeyState* expected = previous->successor;
+    if (FEEDLINE_LIKELY(static_cast<size_t>(end - at) >= NumberPattern::kBytes &&
+                        expected->pattern->decode(at, end, expected->column, row))) {
+      expected->feature = {&kDecoded, 0};
+      previous = expected;
+      continue;
+    }
+    size_t number = keys_.size();
+    if (!find_entry(at, end, batch, number)) return false;
+    if (keys[number].column) previous = previous->successor = keys + number;
+  }
+  return true;
+}
+#endif
+
+// Notes where each key's last Feature lies. One with no kind hides no earlier one.
+bool ExampleParser::find_features(View record, [[maybe_unused]] size_t row, View upcoming,
+                                  ParsedBatch& batch) const {
+  for (KeyState& key : batch.keys) key.feature = {};
+  return wire::for_each_field(record, [&](const wire::Field& field) {
+    if (field.tag != kFirstField) return true;
+#if defined(__x86_64__)
+    if (batch.uses_patterns) {
+      const uintptr_t here = reinterpret_cast<uintptr_t>(record.data);
+      return decode_entries(field.value, row, reinterpret_cast<uintptr_t>(upcoming.data) - here,
+                            batch);
+    }
+#endif
+    prefetch(upcoming.data, std::min<size_t>(upcoming.size, 1024));
+    return find_entries(field.value, batch);
   });
 }
 
@@ -146,7 +197,7 @@ bool ExampleParser::find_irregular_entry(View entry, ParsedBatch& batch) const {
   }
   const bool has_no_kind = wire::for_each_field(
       feature, [](const wire::Field& field) { return kind_of_tag(field.tag) == Kind::kNone; });
-  if (!has_no_kind) batch.features[number] = feature;
+  if (!has_no_kind) batch.keys[number].feature = feature;
   return true;
 }
 
@@ -160,7 +211,7 @@ bool ExampleParser::parse_feature(Route route, size_t row, ParsedBatch& batch) c
     return false;
   };
 
-  View feature = batch.features[route.key];
+  View feature = batch.keys[route.key].feature;
   if (!feature.data) {
     if (!fixed) return true;
     if (!request.filler) return fail(ParseFault::kMissing);
@@ -180,21 +231,23 @@ bool ExampleParser::parse_feature(Route route, size_t row, ParsedBatch& batch) c
   return true;
 }
 
-bool ExampleParser::parse_row(View record, size_t row, ParsedBatch& batch) const {
-  if (!find_features(record, batch)) {
+bool ExampleParser::parse_row(View record, size_t row, View upcoming, ParsedBatch& batch) const {
+  if (!find_features(record, row, upcoming, batch)) {
     batch.failures.push_back({row, ParseFault::kNotAnExample, 0, Kind::kNone, 0});
     return false;
   }
-  const View* const features = batch.features.data();
+  const KeyState* const keys = batch.keys.data();
   const ParsedColumn* const columns = batch.columns.data();
   for (const Route route : single_floats_) {
-    uint8_t* to = columns[route.request].values.data() + 4 * row;
-    if (FEEDLINE_LIKELY(decode_single_float(features[route.key], to))) continue;
+    const View& feature = keys[route.key].feature;
+    if (FEEDLINE_LIKELY(feature.data == &kDecoded)) continue;
+    if (decode_single_float(feature, columns[route.request].values.data() + 4 * row)) continue;
     if (!parse_feature(route, row, batch)) return false;
   }
   for (const Route route : single_ints_) {
-    int64_t* to = columns[route.request].values.data<int64_t>() + row;
-    if (FEEDLINE_LIKELY(decode_single_int(features[route.key], to))) continue;
+    const View& feature = keys[route.key].feature;
+    if (FEEDLINE_LIKELY(feature.data == &kDecoded)) continue;
+    if (decode_single_int(feature, columns[route.request].values.data<uint64_t>() + row)) continue;
     if (!parse_feature(route, row, batch)) return false;
   }
   for (const Route route : others_) {
@@ -248,27 +301,39 @@ void ExampleParser::decode_lists(size_t index, ParsedBatch& batch) const {
   }
 }
 
-void ExampleParser::parse(const View* records, size_t rows, ParsedBatch& batch) const {
-  batch.rows = rows;
+void ExampleParser::prepare(size_t rows, ParsedBatch& batch) const {
+  const bool same_rows = std::exchange(batch.rows, rows) == rows;
   batch.columns.resize(requests_.size());
   batch.failures.clear();
   batch.scratch.clear();
-  batch.features.resize(keys_.size() + 1);  // the last takes every key that nobody asked for
   for (size_t index = 0; index < requests_.size(); ++index) {
     const FeatureRequest& request = requests_[index];
     ParsedColumn& column = batch.columns[index];
     if (request.layout == Layout::kFixed) {
+      if (same_rows && column.values.header()) continue;
       column.count = checked_product(rows, request.width);
       column.values.reserve(checked_product(column.count, value_size(request.kind)));
     } else {
       column.pending.assign(rows, {});
     }
   }
-  for (size_t row = 0; row < rows; ++row) {
-    if (row + 2 < rows) {
-      prefetch(records[row + 2].data, std::min<size_t>(records[row + 2].size, 1024));
+  if (batch.keys.empty()) {
+    batch.keys.resize(patterns_.size());
+    for (size_t number = 0; number < patterns_.size(); ++number) {
+      batch.keys[number] = {{}, &patterns_[number], nullptr, &batch.keys.back()};
     }
-    if (!parse_row(records[row], row, batch)) clear_row(row, batch);
+  }
+  for (const Route route : patterned_) {
+    batch.keys[route.key].column = batch.columns[route.request].values.data();
+  }
+  batch.uses_patterns = active_isa() != Isa::kPortable && patterned_.size() >= 4;
+}
+
+void ExampleParser::parse(const View* records, size_t rows, ParsedBatch& batch) const {
+  prepare(rows, batch);
+  for (size_t row = 0; row < rows; ++row) {
+    const View upcoming = records[std::min(row + 3, rows - 1)];
+    if (!parse_row(records[row], row, upcoming, batch)) clear_row(row, batch);
   }
   for (const Route route : others_) {
     if (requests_[route.request].layout != Layout::kFixed) decode_lists(route.request, batch);

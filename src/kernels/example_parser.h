@@ -8,6 +8,7 @@
 #include "buffer.h"
 #include "feature.h"
 #include "key_table.h"
+#include "number_pattern.h"
 
 namespace feedline {
 
@@ -44,13 +45,22 @@ struct ParsedColumn {
   std::vector<FeatureValues> pending;  // each row's list, found but not yet decoded
 };
 
-// A failed row holds zeros or nothing. A batch can be used again, and keeps its memory.
+// What is known about one key while a batch is parsed.
+struct KeyState {
+  View feature;  // in the current record
+  const NumberPattern* pattern;
+  uint8_t* column;      // where the pattern's values go; null if the key has none
+  KeyState* successor;  // the key with a pattern that came next the last time
+};
+
+// A failed row holds zeros or nothing. The same parser can use a batch again, and its memory.
 struct ParsedBatch {
   size_t rows = 0;
   std::vector<ParsedColumn> columns;
   std::vector<ParseFailure> failures;
   Scratch scratch;
-  std::vector<View> features;  // of the current record, by key number
+  std::vector<KeyState> keys;  // by number; the last stands for every key that nobody asked for
+  bool uses_patterns = false;
 };
 
 // Immutable, so threads can share one.
@@ -67,9 +77,17 @@ class ExampleParser {
     uint32_t request, key;
   };
 
-  bool find_features(View record, ParsedBatch& batch) const;
+  void prepare(size_t rows, ParsedBatch& batch) const;
+  // `upcoming` is a later record, to bring into the cache meanwhile.
+  bool parse_row(View record, size_t row, View upcoming, ParsedBatch& batch) const;
+  bool find_features(View record, size_t row, View upcoming, ParsedBatch& batch) const;
+  bool find_entries(View entries, ParsedBatch& batch) const;
+#if defined(__x86_64__)
+  FEEDLINE_AVX2 bool decode_entries(View entries, size_t row, ptrdiff_t ahead,
+                                    ParsedBatch& batch) const;
+#endif
+  bool find_entry(const uint8_t*& at, const uint8_t* end, ParsedBatch& batch, size_t& number) const;
   bool find_irregular_entry(View entry, ParsedBatch& batch) const;
-  bool parse_row(View record, size_t row, ParsedBatch& batch) const;
   bool parse_feature(Route route, size_t row, ParsedBatch& batch) const;
   void clear_row(size_t row, ParsedBatch& batch) const;
   void decode_lists(size_t request, ParsedBatch& batch) const;
@@ -77,6 +95,8 @@ class ExampleParser {
   std::vector<FeatureRequest> requests_;
   KeyTable keys_;
   std::vector<Route> single_floats_, single_ints_, others_;
+  std::vector<Route> patterned_;         // the single numbers whose key nothing else reads
+  std::vector<NumberPattern> patterns_;  // by key number
 };
 
 }  // namespace feedline

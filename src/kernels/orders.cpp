@@ -1,5 +1,7 @@
 #include "orders.h"
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "random.h"
@@ -34,6 +36,14 @@ void find_held_inputs(uint64_t key, uint64_t steps, int64_t* held, size_t size) 
     held[slot] = size + steps;
     --unseen;
   }
+}
+
+int64_t find_oldest_held_input(uint64_t key, uint64_t steps, size_t size) {
+  std::vector<uint8_t> is_unseen(size, 1);
+  size_t unseen = size;
+  while (steps && unseen) unseen -= std::exchange(is_unseen[random_below(key, --steps, size)], 0);
+  if (!unseen) return size + steps;
+  return std::find(is_unseen.begin(), is_unseen.end(), 1) - is_unseen.begin();
 }
 
 void weave(const int64_t* starts, size_t parts, size_t turn_length, size_t used, int64_t* order,

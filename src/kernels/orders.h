@@ -18,6 +18,9 @@ void drain_slots(uint64_t key, uint64_t step, int64_t* slots, size_t size, int64
 // walking the random numbers back until each slot has been seen.
 void find_held_inputs(uint64_t key, uint64_t steps, int64_t* held, size_t size);
 
+// The least of those indices, found several times as fast.
+int64_t find_oldest_held_input(uint64_t key, uint64_t steps, size_t size);
+
 // `parts` lists lie one after another, from `starts`. Writes the indices of `count` items taken
 // from them in turns of `turn_length`; the first turn is `used` items shorter.
 void weave(const int64_t* starts, size_t parts, size_t turn_length, size_t used, int64_t* order,

@@ -30,6 +30,15 @@ FEEDLINE_INLINE uint64_t join_septets(uint64_t word) {
   return (word & 0x000000000fffffffull) | ((word & 0x0fffffff00000000ull) >> 4);
 }
 
+// Reads a varint that should fill the 1 to 8 bytes before `end`, without a branch on its size.
+// All 8 bytes before `end` must be readable.
+FEEDLINE_INLINE bool read_short_varint(const uint8_t* end, size_t size, uint64_t& value) {
+  const unsigned unused_bits = 64 - 8 * size;
+  const uint64_t word = load<uint64_t>(end - 8) >> unused_bits;
+  value = join_septets(word);
+  return (word & kTopBits) == (kTopBits >> 8) >> unused_bits;
+}
+
 FEEDLINE_INLINE size_t varint_size(uint64_t value) { return (70 - __builtin_clzll(value | 1)) / 7; }
 
 // Returns the end of what it wrote.

@@ -94,6 +94,10 @@ class Block:
             mine.joins(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True)
         )
 
+    def loaded(self) -> Block:
+        columns = [column.loaded() for column in self.columns]
+        return Block(columns, self._size, self.structure, self.failures)
+
     def as_objects(self) -> Block:
         return Block.of(self.elements(), self.failures)
 

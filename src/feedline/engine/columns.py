@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from feedline import _kernels
-from feedline._kernels import ByteStrings
+from feedline._kernels import ByteStrings, estimate_bytes
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.lists import ListStyle
-from feedline.spec.sizes import OBJECT_BYTES, size_of
 from feedline.spec.stack import stack
+
+_STRING_OVERHEAD = estimate_bytes(b"")
 
 
 class Column(ABC):
@@ -42,6 +43,10 @@ class Column(ABC):
     def rows(self) -> list[Any]:
         """The leaves, as a user gets them."""
 
+    def loaded(self) -> Column:
+        """The same rows, with any copying that was put off done."""
+        return self
+
     @abstractmethod
     def stack(self, start: int, stop: int) -> Any:
         """These rows as one leaf of a batch."""
@@ -64,7 +69,7 @@ class Dense(Column):
         self.array = array
 
     def nbytes(self) -> int:
-        return size_of(self.array)
+        return estimate_bytes(self.array)
 
     def slice(self, start: int, stop: int) -> Dense:
         return Dense(self.array[start:stop])
@@ -100,7 +105,7 @@ class Objects(Column):
         self.items = items
 
     def nbytes(self) -> int:
-        return size_of(self.items[0]) * len(self.items) if self.items else 0
+        return estimate_bytes(self.items[0]) * len(self.items) if self.items else 0
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.items[start:stop])
@@ -133,7 +138,7 @@ class Strings(Column):
         self.strings = strings
 
     def nbytes(self) -> int:
-        return self.strings.nbytes + OBJECT_BYTES * len(self.strings)
+        return self.strings.nbytes + _STRING_OVERHEAD * len(self.strings)
 
     def slice(self, start: int, stop: int) -> Strings:
         return Strings(self.strings.slice(start, stop))
@@ -181,7 +186,7 @@ class Lists(Column):
         self.style = style
 
     def nbytes(self) -> int:
-        return size_of(self.values) + self.splits.nbytes
+        return estimate_bytes(self.values) + self.splits.nbytes
 
     def slice(self, start: int, stop: int) -> Lists:
         if stop - start == len(self.splits) - 1:

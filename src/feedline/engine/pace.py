@@ -21,15 +21,16 @@ class Pace:
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""
         start = perf_counter()
-        block = read(min(self.size, limit))
+        request = min(self.size, limit)
+        block = read(request)
         if block is None:
             return None, 0
         nbytes = block.nbytes()
-        self.record(len(block), nbytes, perf_counter() - start)
+        self.record(request, nbytes, perf_counter() - start)
         return block, nbytes
 
-    def record(self, count: int, nbytes: int, seconds: float) -> None:
+    def record(self, request: int, nbytes: int, seconds: float) -> None:
         if seconds > _SLOW_SECONDS or nbytes > 2 * self._max_bytes:
-            self.size = max(1, min(self.size, count // 2))
-        elif count >= self.size and seconds < _QUICK_SECONDS and 2 * nbytes <= self._max_bytes:
+            self.size = max(1, min(self.size, request // 2))
+        elif request >= self.size and seconds < _QUICK_SECONDS and 2 * nbytes <= self._max_bytes:
             self.size = min(2 * self.size, _LARGEST_REQUEST)

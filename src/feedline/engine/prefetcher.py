@@ -11,7 +11,7 @@ from feedline.engine.plan import Plan, Run
 from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES
 
 # With AUTOTUNE. A block is about a millisecond's work, or one element.
-_AUTOTUNED_BLOCKS = 8
+_AUTOTUNED_BLOCKS = 4
 
 
 class Prefetcher(Lookahead):

@@ -12,7 +12,6 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.columns import Column, Dense, Lists, Objects
 from feedline.spec.dtypes import Array, Indices
-from feedline.spec.sizes import size_of
 from feedline.spec.values import RaggedTensor, SparseTensor
 
 
@@ -28,7 +27,7 @@ class Table(ABC):
 class ArrayTable(Table):
     def __init__(self, array: Array) -> None:
         self._array = array
-        self.row_bytes = size_of(array) // max(len(array), 1)
+        self.row_bytes = _kernels.estimate_bytes(array) // max(len(array), 1)
 
     def copy_rows(self, indices: Indices) -> Column:
         if self._array.flags.c_contiguous:
@@ -48,7 +47,7 @@ class ListTable(Table):
 class ObjectTable(Table):
     def __init__(self, items: list[Any]) -> None:
         self._items = items
-        self.row_bytes = size_of(items[0]) if items else 0
+        self.row_bytes = _kernels.estimate_bytes(items[0]) if items else 0
 
     def copy_rows(self, indices: Indices) -> Column:
         items = [self._items[index] for index in indices.tolist()]
@@ -81,11 +80,14 @@ class Selection(Column):
         parts = [self.indices, *[other.indices for other in others]]
         return Selection(self.table, _kernels.concatenate_rows(parts))
 
+    def loaded(self) -> Column:
+        return self.table.copy_rows(self.indices)
+
     def rows(self) -> list[Any]:
-        return self.table.copy_rows(self.indices).rows()
+        return self.loaded().rows()
 
     def stack(self, start: int, stop: int) -> Any:
-        return self.table.copy_rows(self.indices[start:stop]).stack(0, stop - start)
+        return self.slice(start, stop).loaded().stack(0, stop - start)
 
     def pack(self) -> Array:
         return self.indices

@@ -66,6 +66,7 @@ class _SerialCursor(Cursor):
 class _Task(NamedTuple):
     result: Future[tuple[Block, float]]
     mark_after: Mark
+    request: int
     nbytes: int
 
 
@@ -109,27 +110,28 @@ class _ParallelCursor(Lookahead):
         task = self._tasks.popleft()
         block, seconds = task.result.result()
         nbytes = block.nbytes()
-        self._pace.record(len(block), max(nbytes, task.nbytes), seconds)
+        self._pace.record(task.request, max(nbytes, task.nbytes), seconds)
         self._output_row_bytes = nbytes // len(block)
         return block, task.mark_after
 
     def _has_room(self) -> bool:
         count = len(self._tasks)
-        if self._source_ended or count > 2 * self._workers:
+        if self._source_ended or count > self._workers + self._workers // 2:
             return False
         return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < BUFFER_BYTES
 
     def _submit_next(self) -> None:
         smallest = self._smallest_task
+        request = max(smallest, self._pace.size // smallest * smallest)
         try:
-            block = self._source.read(max(smallest, self._pace.size // smallest * smallest))
+            block = self._source.read(request)
         except Exception as error:
             block, self._source_error = None, error  # raised after the results before it
         if block is None:
             self._source_ended = True
             return
         nbytes = max(block.nbytes(), self._output_row_bytes * len(block))
-        self._tasks.append(_Task(self._submit(block), self._source.mark(), nbytes))
+        self._tasks.append(_Task(self._submit(block), self._source.mark(), request, nbytes))
 
     def _submit(self, block: Block) -> Future[tuple[Block, float]]:
         plan, scope = self._plan, self._scope

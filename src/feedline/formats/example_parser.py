@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import itertools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -83,7 +83,7 @@ class ExampleParser:
             raise TypeError(f"features must be a dict of feature descriptions, not {features!r}")
         if not features:
             raise ValueError("features is empty; describe at least one feature")
-        self.features = dict(features)
+        self._features = dict(features)
         requests = [_request(name, feature) for name, feature in features.items()]
         self._padding = _kernels.ExampleParser(requests)
         self._listing = _kernels.ExampleParser([_unpadded(request) for request in requests])
@@ -162,7 +162,7 @@ class ExampleParser:
         if fault is ParseFault.NOT_AN_EXAMPLE:
             problem = "the bytes are not a serialized tf.train.Example; check what wrote them"
             return ParseError(where + problem, None, path, record)
-        name, feature = list(self.features.items())[index]
+        name, feature = list(self._features.items())[index]
         problem = _explain(fault, feature, kind, count)
         return ParseError(f"{where}feature {name!r} {problem}", name, path, record)
 
@@ -176,22 +176,23 @@ def as_record(value: Any) -> bytes:
     raise TypeError(f"a serialized Example must be bytes, not {type(value).__name__}{hint}")
 
 
-_recent: dict[int, ExampleParser] = {}
+# By the id of a dict of features: its keys and values when it was last seen, and its parser.
+_recent: dict[int, tuple[tuple[Any, ...], ExampleParser]] = {}
 
 
 def parser_for(features: Features) -> ExampleParser:
     """A cached parser. This runs for every record, so the same dict is recognised by identity."""
-    parser = _recent.get(id(features))
-    if parser is None or not _kernels.has_same_items(features, parser.features):
+    known = _recent.get(id(features))
+    if known and _kernels.has_items(features, known[0]):
+        return known[1]
+    try:
+        parser = _equal_parser(tuple(features.items()))
+    except (TypeError, AttributeError):
         parser = None
-        with contextlib.suppress(TypeError, AttributeError):  # the constructor says what is wrong
-            parser = _equal_parser(tuple(features.items()))
-        parser = parser or ExampleParser(features)
-        # Equal descriptions, so that the identity check passes next time.
-        parser.features = dict(features)
-        if len(_recent) >= 64:
-            _recent.clear()
-        _recent[id(features)] = parser
+    parser = parser or ExampleParser(features)  # raises, and says what is wrong
+    if len(_recent) >= 64:
+        _recent.clear()
+    _recent[id(features)] = tuple(itertools.chain.from_iterable(features.items())), parser
     return parser
 
 

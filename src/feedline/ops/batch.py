@@ -39,6 +39,7 @@ class Batch(Plan):
         if isinstance(column := block.sole_column(), Strings):
             lazy = StringBatches([column.strings.slice(start, stop) for start, stop in bounds])
             return Block([lazy], len(bounds), None, failures)
+        block = block.loaded()  # one long gather beats one for each batch
         batches = []
         for index, (start, stop) in enumerate(bounds):
             try:

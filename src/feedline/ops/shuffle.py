@@ -115,5 +115,4 @@ class _ShuffleCursor(ReadingCursor):
         # Finding the oldest held input takes size * ln(size) steps, so it is done once a buffer.
         if self._step - self._released_at >= size:
             self._released_at = self._step
-            oldest = _kernels.held_inputs(self._key, self._step, size).min()
-            self._input.release_before(int(oldest))
+            self._input.release_before(_kernels.oldest_held_input(self._key, self._step, size))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._kernels import estimate_bytes
 from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array, Indices
 
@@ -40,6 +41,11 @@ class SparseTensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes, strings included."""
+        return self.indices.nbytes + estimate_bytes(self.values)
 
     def to_dense(self, default_value: Any = None) -> Array:
         """The whole tensor, with `default_value` (0 or an empty string) in the gaps."""
@@ -85,6 +91,11 @@ class RaggedTensor:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.values.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it takes, strings included."""
+        return self.row_splits.nbytes + estimate_bytes(self.values)
 
     def __len__(self) -> int:
         return len(self.row_splits) - 1

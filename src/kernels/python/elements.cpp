@@ -1,4 +1,4 @@
-// Loops over Python objects that run once for each leaf of each element.
+// Walks over the leaves of one element, which would be too slow in Python.
 #include "support.h"
 
 namespace feedline::python {
@@ -122,102 +122,44 @@ class Adopter {
   nb::tuple composites_;
 };
 
-// Stacks values of one type, dtype and shape. It may be offered anything, and then gives up.
-class Stack {
- public:
-  Stack(PyObject* first, size_t count) : type_(Py_TYPE(first)) {
-    Shape shape{static_cast<npy_intp>(count)};
-    if (PyArray_CheckExact(first)) {
-      model_ = as_array(first);
-      if (PyDataType_REFCHK(PyArray_DESCR(model_))) return;
-      shape.insert(shape.end(), PyArray_DIMS(model_), PyArray_DIMS(model_) + PyArray_NDIM(model_));
-      size_ = PyArray_NBYTES(model_);
-      result_ = new_array(PyArray_DESCR(model_), shape);
-      rows_.reserve(count);
-    } else if (PyArray_IsScalar(first, Number) && !PyArray_IsScalar(first, Timedelta)) {
-      const nb::object dtype = checked(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(first)));
-      result_ = new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), shape);
-      size_ = PyArray_ITEMSIZE(as_array(result_));
-    }
-    if (result_) next_ = data_of(result_);
+// About how much memory a value takes. An object array's first item is taken for typical.
+size_t estimate_bytes(nb::handle value, int depth) {
+  constexpr size_t kObjectBytes = 48;
+  PyObject* object = value.ptr();
+  size_t total = kObjectBytes;
+  if (PyArray_Check(object)) {
+    PyArrayObject* array = as_array(value);
+    if (PyArray_TYPE(array) != NPY_OBJECT || !PyArray_SIZE(array)) return PyArray_NBYTES(array);
+    PyObject* first = load<PyObject*>(data_of(value));
+    return first && depth < kMaxNesting ? estimate_bytes(first, depth + 1) * PyArray_SIZE(array)
+                                        : total;
   }
-
-  FEEDLINE_INLINE void add(PyObject* value) {
-    if (Py_TYPE(value) != type_) result_.reset();
-    if (!result_) return;
-    if (model_) return add_array(as_array(value));
-    if (type_ == &PyLongArrType_Type) {
-      store(next_, PyArrayScalar_VAL(value, Long));
-    } else if (type_ == &PyFloatArrType_Type) {
-      store(next_, PyArrayScalar_VAL(value, Float));
-    } else {
-      PyArray_ScalarAsCtype(value, next_);
-    }
-    next_ += size_;
+  if (PyBytes_Check(object)) return total + PyBytes_GET_SIZE(object);
+  if (PyUnicode_Check(object)) return total + PyUnicode_GET_LENGTH(object);
+  if (PyArray_IsScalar(object, Generic) || depth >= kMaxNesting) return total;
+  if (PyDict_Check(object)) {
+    for (auto [key, item] : nb::borrow<nb::dict>(value))
+      total += estimate_bytes(nb::borrow(item), depth + 1);
+  } else if (PyTuple_Check(object)) {
+    for (nb::handle item : nb::borrow<nb::tuple>(value)) total += estimate_bytes(item, depth + 1);
+  } else if (PyObject* nbytes =
+                 or_sleep_forever([&] { return PyObject_GetAttrString(object, "nbytes"); })) {
+    size_t claimed = 0;  // by sparse and ragged values, and by other libraries' tensors
+    if (nb::try_cast(nb::steal(nbytes), claimed)) total += claimed;
+  } else if (PyErr_ExceptionMatches(PyExc_Exception)) {
+    PyErr_Clear();
+  } else {
+    throw nb::python_error();
   }
-
-  // The array, or None.
-  nb::object finish() {
-    if (!result_) return nb::none();
-    const ReleaseGil released(rows_.size() * size_ >= kBytesWorthReleasing);
-    for (const void* row : rows_) copy_bytes(std::exchange(next_, next_ + size_), row, size_);
-    return result_;
-  }
-
- private:
-  void add_array(PyArrayObject* array) {
-    if (PyArray_IS_C_CONTIGUOUS(array) && PyArray_SAMESHAPE(array, model_) &&
-        PyArray_EquivTypes(PyArray_DESCR(array), PyArray_DESCR(model_))) {
-      rows_.push_back(PyArray_DATA(array));
-    } else {
-      result_.reset();
-    }
-  }
-
-  PyTypeObject* type_;
-  PyArrayObject* model_ = nullptr;
-  nb::object result_;
-  uint8_t* next_ = nullptr;
-  size_t size_ = 0;
-  std::vector<const void*> rows_;
-};
-
-nb::object stack_values(nb::list values) {
-  if (!values.size()) return nb::none();
-  Stack stack(values[0].ptr(), values.size());
-  for (nb::handle value : values) stack.add(value.ptr());
-  return stack.finish();
+  return total;
 }
 
-// Visits each dict once, since a batch of them is larger than the cache.
-nb::object stack_dict_values(nb::list dicts) {
-  if (!dicts.size() || !PyDict_CheckExact(dicts[0].ptr())) return nb::none();
-  std::vector<PyObject*> keys;
-  std::vector<Stack> stacks;
-  PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(dicts[0].ptr(), &at, &key, &value);) {
-    keys.push_back(key);
-    stacks.emplace_back(value, dicts.size());
-  }
-  for (nb::handle dict : dicts) {
-    if (!PyDict_CheckExact(dict.ptr()) || nb::len(dict) != keys.size()) return nb::none();
-    size_t index = 0;
-    for (Py_ssize_t at = 0; PyDict_Next(dict.ptr(), &at, &key, &value); ++index) {
-      if (key != keys[index]) return nb::none();
-      stacks[index].add(value);
-    }
-  }
-  nb::list stacked;
-  for (Stack& stack : stacks) stacked.append(stack.finish());
-  return stacked;
-}
-
-bool has_same_items(nb::handle first, nb::dict second) {
-  if (!PyDict_CheckExact(first.ptr()) || nb::len(first) != second.size()) return false;
-  PyObject *key, *value, *other_key, *other_value;
-  for (Py_ssize_t at = 0, other_at = 0; PyDict_Next(first.ptr(), &at, &key, &value);) {
-    PyDict_Next(second.ptr(), &other_at, &other_key, &other_value);
-    if (key != other_key || value != other_value) return false;
+// `flat` is key, value, key, value, and so on.
+bool has_items(nb::handle dict, nb::tuple flat) {
+  if (!PyDict_CheckExact(dict.ptr()) || 2 * nb::len(dict) != flat.size()) return false;
+  PyObject *key, *value, **expected = &PyTuple_GET_ITEM(flat.ptr(), 0);
+  for (Py_ssize_t at = 0; PyDict_Next(dict.ptr(), &at, &key, &value); expected += 2) {
+    if (key != expected[0] || value != expected[1]) return false;
   }
   return true;
 }
@@ -228,9 +170,10 @@ void bind_elements(nb::module_& module) {
   nb::class_<Adopter>(module, "Adopter")
       .def(nb::init<nb::callable, nb::tuple>())
       .def("adopt_last", &Adopter::adopt_last);
-  module.def("stack_values", stack_values);
-  module.def("stack_dict_values", stack_dict_values);
-  module.def("has_same_items", has_same_items);
+  module.def(
+      "estimate_bytes", [](nb::handle value) { return estimate_bytes(value, 0); },
+      nb::arg().none());
+  module.def("has_items", has_items);
 }
 
 }  // namespace feedline::python

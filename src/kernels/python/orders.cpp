@@ -36,6 +36,11 @@ nb::object held_inputs(uint64_t key, uint64_t steps, size_t size) {
   return held;
 }
 
+int64_t oldest_held_input(uint64_t key, uint64_t steps, size_t size) {
+  const ReleaseGil released(size >= kStepsWorthReleasing);
+  return find_oldest_held_input(key, steps, size);
+}
+
 nb::object weave_order(const std::vector<int64_t>& counts, size_t turn_length, size_t used) {
   std::vector<int64_t> starts;
   size_t total = 0;
@@ -52,6 +57,7 @@ void bind_orders(nb::module_& module) {
   module.def("choose_slots", choose);
   module.def("drain_slots", drain);
   module.def("held_inputs", held_inputs);
+  module.def("oldest_held_input", oldest_held_input);
   module.def("weave_order", weave_order);
 }
 

@@ -26,6 +26,7 @@ void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_stack(nb::module_& module);
 void bind_strings(nb::module_& module);
 
 // Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
@@ -113,7 +114,7 @@ nb::object new_indices(size_t count);
 
 template <typename Scalar, typename Value>
 nb::object new_scalar(PyTypeObject& type, Value value) {
-  nb::object scalar = checked(type.tp_alloc(&type, 0));
+  nb::object scalar = checked(reinterpret_cast<PyObject*>(PyObject_New(Scalar, &type)));
   reinterpret_cast<Scalar*>(scalar.ptr())->obval = value;
   return scalar;
 }
