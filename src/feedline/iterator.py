@@ -25,7 +25,9 @@ class Iterator:
             return self._pop_ready()
         except IndexError:
             pass
-        return self._stream.advance()
+        stream = self._stream
+        del self  # a failure's traceback keeps this frame, and must not keep the threads running
+        return stream.advance()
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer stands, as JSON data whose size does not depend on any buffer's.
@@ -68,6 +70,9 @@ class Iterator:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        self._stream.drop()
 
     def __reduce__(self) -> Any:
         raise TypeError("an iterator cannot be pickled or copied; save its state_dict() instead")

@@ -86,12 +86,11 @@ class Stream:
         ready: The next elements, in reverse. The consumer pops them, and calls `advance` if none.
     """
 
-    _session: _Session | None = None
-
     def __init__(self, plan: Plan, epoch: int | None) -> None:
         self.ready: list[Any] = []
         self.status = Status()
         self._plan = plan
+        self._session: _Session | None = None
         self._lock = threading.RLock()
         self._outline = Outline(plan)
         self._draws = [seed.draw(epoch) for seed in plan.seeds()]
@@ -156,7 +155,8 @@ class Stream:
             finally:
                 self._lock.release()
 
-    def __del__(self) -> None:
+    def drop(self) -> None:
+        """`close` for a stream that nobody will use again. The garbage collector may call it."""
         if not sys.is_finalizing():
             self._close_session()
 

@@ -134,11 +134,11 @@ class RecordFile:
         inner = self._inflater.head if self._inflater else self._head
         if _kernels.starts_with_record(inner):
             return None
+        if found := describe_contents(self._head):
+            return found
         if self._inflater and inner:
             found = "gzip" if guess_compression(inner) == GZIP else describe_contents(inner)
             return found and f"{self._compression}-compressed {found}"
-        if found := describe_contents(self._head):
-            return found
         if self._detected == self._compression:
             return None
         if self._detected:
