@@ -1,0 +1,61 @@
+"""Has TensorFlow write tests/fixtures, so that `make test` can check against it without it."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+TESTS = Path(__file__).parent.parent / "tests"
+sys.path.insert(0, str(TESTS))
+
+from support import fixture_features, to_plain  # noqa: E402
+
+
+def examples() -> list[bytes]:
+    rng = np.random.default_rng(0)
+    lists = {float: "float_list", int: "int64_list", bytes: "bytes_list"}
+    extremes = [0, -1, 2**63 - 1, -(2**63), 127, 128, 2**56, 2**56 - 1]
+    records = []
+    for index in range(12):
+        values = {
+            "label": [index],
+            "a": [extremes[index % len(extremes)]],
+            "a_key_of_some_length": [int(rng.integers(2**40))],
+            "b": [float(rng.standard_normal())],
+            "c": [rng.bytes(index) + b"\0"],
+            "d": rng.integers(-5, 5, 2).tolist(),
+            "e": rng.standard_normal(2 * (index % 3)).tolist(),
+            "f": rng.integers(0, 50_000, index * index % 50).tolist(),
+            "g": [b"word", b"", "é".encode()][: index % 4],
+            "score": [0.25] * (index % 2),
+            "unused": [rng.bytes(20 * index)],
+        }
+        example = tf.train.Example()
+        for key, value in values.items():
+            if value:
+                getattr(example.features.feature[key], lists[type(value[0])]).value.extend(value)
+        records.append(example.SerializeToString(deterministic=True))
+    return records
+
+
+def main() -> None:
+    folder, records = TESTS / "fixtures", examples()
+    for compression in ("", "GZIP", "ZLIB"):
+        path = folder / f"{compression.lower() or 'plain'}.tfrecord"
+        with tf.io.TFRecordWriter(str(path), compression) as writer:
+            for record in records:
+                writer.write(record)
+    (folder / "example.pb").write_bytes(records[5])  # also where the fuzzers start from
+    features = fixture_features(tf.io)
+    expected = {
+        "records": [record.hex() for record in records],
+        "batch": to_plain(tf.io.parse_example(records, features)),
+        "single": to_plain(tf.io.parse_single_example(records[5], features)),
+    }
+    (folder / "parsed.json").write_text(json.dumps(expected, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()

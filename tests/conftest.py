@@ -1,0 +1,37 @@
+import gc
+import threading
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from feedline import _kernels
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=_kernels.instruction_sets())
+def each_instruction_set(request):
+    _kernels.use_instruction_set(request.param)
+    yield
+    _kernels.use_instruction_set(_kernels.instruction_sets()[-1])
+
+
+@pytest.fixture(autouse=True)
+def no_thread_outlives_its_test():
+    yield
+
+    def running():
+        return [thread for thread in threading.enumerate() if thread.name.startswith("feedline")]
+
+    if running():
+        gc.collect()  # a caught exception's traceback may still hold an iterator
+    for thread in running():
+        thread.join(5)
+    assert not running()

@@ -1,0 +1,104 @@
+"""Errors are elements; interruptions are not."""
+
+import logging
+import traceback
+
+import numpy as np
+import pytest
+from support import flip, frame, outcomes, values, write
+
+import feedline as fl
+
+numbers = fl.Dataset.range
+
+
+def fail_at(*bad):
+    def check(n):
+        if n in bad:
+            raise KeyError(int(n))
+        return n
+
+    return check
+
+
+@pytest.mark.parametrize("workers", [None, 3])
+def test_an_error_comes_at_its_place_with_its_type_and_traceback(workers):
+    results = outcomes(numbers(500).map(fail_at(300), workers, name="look").prefetch(7), None, int)
+    error = results.pop(300)
+    assert results == [*range(300), *range(301, 500)]
+    assert (type(error), error.args) == (KeyError, (300,))
+    assert "in check" in "".join(traceback.format_exception(error))
+    assert error.__notes__ == ["Raised in feedline's operator map 'look'."]
+
+
+def test_an_error_fills_one_position():
+    failing = numbers(6).map(fail_at(2))
+    assert values(failing.take(4)) == [0, 1, KeyError, 3]
+    assert values(failing.skip(3)) == [3, 4, 5]
+    assert values(failing.filter(lambda n: n > 3)) == [KeyError, 4, 5]
+    assert values(failing.batch(2)) == [[0, 1], KeyError, [4, 5]]
+    shuffled = values(numbers(6).shuffle(3, seed=0))
+    assert values(failing.shuffle(3, seed=0)) == [KeyError if n == 2 else n for n in shuffled]
+
+
+def test_damage_is_not_dropped_with_a_remainder(tmp_path):
+    path = write(tmp_path / "f", flip(frame(b"a", b"b", b"c", b"d", b"e", b"f"), 17 * 2))
+    batches = fl.TFRecordDataset(path).batch(2, drop_remainder=True)
+    assert values(batches) == [[b"a", b"b"], fl.DataLossError]
+    assert values(batches.repeat(2).skip(2)) == values(batches)
+
+
+def test_elements_that_cannot_be_stacked_fail_their_batch():
+    dataset = numbers(6).map(lambda n: {"x": (np.zeros(1 + (n == 3)),)}).batch(2, name="b")
+    _, error, _ = outcomes(dataset)
+    assert str(error).startswith("batch 'b': cannot stack element['x'][0]: its shape is (1,)")
+    for odd in ("text", (1,), None, np.array("text")):
+        assert values(numbers(2).map(lambda n, odd=odd: odd if n else n).batch(2)) == [ValueError]
+
+
+def test_stop_iteration_in_a_function_does_not_end_the_data():
+    assert values(numbers(3).map(lambda n: next(iter([])) if n == 1 else n)) == [0, RuntimeError, 2]
+
+
+@pytest.mark.parametrize("verdict", [None, 1, np.array([True, False])])
+def test_a_predicate_must_return_one_bool(verdict):
+    assert values(numbers(2).filter(lambda n: verdict if n else np.array(True))) == [0, ValueError]
+
+
+def test_ignored_errors_are_counted_and_the_first_are_logged(caplog):
+    failing = numbers(20).map(fail_at(*range(0, 16, 2)))
+    for log_warning, lines in ((False, 5), (True, 8)):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, "feedline"):
+            iterator = iter(failing.ignore_errors(log_warning, name="lenient"))
+            assert values(iterator) == [*range(1, 16, 2), 16, 17, 18, 19]
+        assert (iterator.errors_ignored, len(caplog.records)) == (8, lines)
+        assert caplog.messages[0] == "ignore_errors 'lenient' dropped KeyError: 0"
+
+
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, MemoryError, fl.StateError])
+@pytest.mark.parametrize("workers", [None, 2])
+def test_an_interruption_is_never_ignored_and_loses_nothing(interruption, workers):
+    pending = {40, 300}
+
+    def interrupt_once(n):
+        if n in pending:
+            pending.remove(n)
+            raise interruption("once")
+        return n
+
+    def build(function):
+        dataset = numbers(400).map(function, workers).shuffle(16, seed=0).ignore_errors().batch(7)
+        return dataset.prefetch(2) if workers else dataset
+
+    expected, iterator, got = values(build(int)), iter(build(interrupt_once)), []
+    interruptions = 0
+    while len(got) < len(expected):
+        try:
+            got.append(next(iterator).tolist())
+        except interruption:
+            interruptions += 1
+            resumed = iter(build(int))
+            resumed.load_state_dict(iterator.state_dict())
+            assert got + values(resumed) == expected
+    assert (got, interruptions) == (expected, 2)
