@@ -1,0 +1,77 @@
+"""One side of one row, in a process of its own.
+
+It runs once for each line on its standard input, and answers with a line of JSON.
+"""
+
+import argparse
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import data
+from workloads import ROWS, FileWorkload, Library
+
+
+def peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # Linux's ru_maxrss starts at the parent's
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def consume(dataset: Any, expected: list[int]) -> None:
+    count, labels = 0, []
+    for item in dataset.as_numpy_iterator():
+        if type(item) is dict:
+            count += len(item["label"])
+            labels.append(item["label"].sum())
+        else:
+            count += 1
+            labels.append(item)
+    if [count, sum(labels)] != expected:
+        sys.exit(f"got {count} elements that sum to {sum(labels)}, but expected {expected}")
+
+
+def read_bare(paths: list[str]) -> None:
+    buffer = bytearray(256 << 10)
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def prepare(args: argparse.Namespace) -> Callable[[], None]:
+    workload = ROWS[args.row].workload
+    if isinstance(workload, FileWorkload):
+        paths = data.files_of(args.root, workload.files) * args.copies
+        if args.side == "bare":
+            return lambda: read_bare(paths)
+        dataset = workload.build(Library.load(args.side), paths, args.parallel_reads)
+        expected = [total * args.copies for total in data.totals_of(args.root, workload.files)]
+    else:
+        dataset, expected = workload(Library.load(args.side))
+    return lambda: consume(dataset, expected)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("side", choices=["feedline", "tensorflow", "bare"])
+    parser.add_argument("--parallel-reads", type=int)
+    parser.add_argument("--copies", type=int, default=1, help="list each file this many times")
+    run = prepare(parser.parse_args())
+    idle = peak_megabytes()
+    for _ in sys.stdin:
+        wall, cpu = time.perf_counter(), time.process_time()
+        run()
+        figures = {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+        print(json.dumps({**figures, "peak": peak_megabytes(), "idle": idle}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

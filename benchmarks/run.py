@@ -1,0 +1,179 @@
+"""Races feedline against tf.data, and prints Markdown tables. docs/performance.md has the method.
+
+Exits with 1 if a "must" is missed.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import data
+import resume
+from workloads import ROWS, FileWorkload
+
+HERE = Path(__file__).parent
+REPEATS = 5
+ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+
+Figures = dict[str, float]
+missed: list[str] = []
+
+
+def command(script: str, *args: Any) -> list[str]:
+    return [sys.executable, str(HERE / script), *map(str, args)]
+
+
+def ask(script: str, *args: Any) -> Any:
+    output = subprocess.check_output(command(script, *args), env=ENVIRONMENT)
+    return json.loads(output)
+
+
+def race(root: Path, sides: dict[str, list[Any]], repeats: int = REPEATS) -> dict[str, Figures]:
+    """Each side's best run after a warm-up. They take turns, so a slow minute hits them all."""
+    runs: dict[str, list[Figures]] = {name: [] for name in sides}
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for turn in range(1 + repeats):
+            for name, args in sides.items():
+                if not turn:
+                    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+                    process = subprocess.Popen(
+                        command("measure.py", root, *args), env=ENVIRONMENT, **pipes
+                    )
+                    processes[name] = stack.enter_context(process)
+                print(file=processes[name].stdin, flush=True)
+                if not (answer := processes[name].stdout.readline()):
+                    sys.exit(f"the run of {name} failed")
+                runs[name].append(json.loads(answer))
+    return {
+        name: {**min(figures[1:], key=lambda run: run["seconds"]), "peak": figures[-1]["peak"]}
+        for name, figures in runs.items()
+    }
+
+
+def require(held: bool, what: str) -> str:
+    if not held:
+        missed.append(what)
+    return "" if held else " MISSED"
+
+
+def print_table(header: str, rows: list[list[str]]) -> None:
+    print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def race_rows(root: Path, names: list[str]) -> None:
+    speed, memory = [], []
+    for peer in dict.fromkeys(ROWS[name].peer or name for name in names):
+        print(f"racing {peer}", file=sys.stderr)
+        group = [name for name in names if (ROWS[name].peer or name) == peer]
+        on_files = isinstance(ROWS[peer].workload, FileWorkload)
+        sides = {name: [name, "feedline"] for name in group} | {"tf": [peer, "tensorflow"]}
+        if on_files:
+            parallel = ["--parallel-reads", data.SHARDS]
+            sides["tf parallel"] = [peer, "tensorflow", *parallel]
+            sides["ours parallel"] = [peer, "feedline", *parallel]
+            sides["bare"] = [peer, "bare"]
+        results = race(root, sides)
+        theirs = [results[side] for side in ("tf", "tf parallel") if side in results]
+        fastest = min(theirs, key=lambda run: run["seconds"])
+        smallest = min(theirs, key=lambda run: run["peak"])
+        for name in group:
+            row, ours = ROWS[name], results[name]
+            ratio = fastest["seconds"] / ours["seconds"]
+            speed.append(
+                [
+                    name,
+                    f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
+                    f"{row.must:g} / {row.goal:g}",
+                    f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
+                    f"{results['ours parallel']['seconds']:.3f}"
+                    if on_files and not row.peer
+                    else "",
+                    " / ".join(f"{run['seconds']:.2f} ({run['cpu']:.2f})" for run in theirs),
+                    f"{results['bare']['seconds']:.3f}" if on_files else "",
+                ]
+            )
+            if on_files:
+                tenfold = race(root, {name: [name, "feedline", "--copies", 10]}, 1)[name]
+                half = require(ours["peak"] < smallest["peak"] / 2, f"{name}: memory")
+                flat = require(tenfold["peak"] < 1.25 * ours["peak"], f"{name}: flat memory")
+                memory.append(
+                    [
+                        name,
+                        f"{ours['peak']:.0f} ({ours['idle']:.0f}){half}",
+                        f"{tenfold['peak']:.0f}{flat}",
+                        f"{smallest['peak']:.0f} ({smallest['idle']:.0f})",
+                    ]
+                )
+    print_table(
+        "workload | ratio | must / goal | feedline s (CPU s) | with parallel reads | "
+        "tf.data s (CPU s), without / with parallel reads | bare read s",
+        speed,
+    )
+    if memory:
+        print_table("workload | feedline peak MB (before running) | 10x the data | tf.data", memory)
+
+
+def measure_resume(root: Path) -> None:
+    def first_batch(case: str, saved: Any) -> float:
+        args = ["first_batch", root, case, json.dumps(saved)]
+        return min(ask("resume.py", *args) for _ in range(REPEATS))
+
+    rows = []
+    for case in resume.CASES:
+        print(f"resuming {case}", file=sys.stderr)
+        states = ask("resume.py", "save", root, case)
+        size = max(len(json.dumps(saved["state"])) for saved in states)
+        seconds = max(saved["seconds"] for saved in states)
+        cold = first_batch(case, None)
+        restores = [first_batch(case, saved) for saved in states]
+        held = case != "blobs" or (size < 2000 and seconds < 0.001 and max(restores) < 3 * cold)
+        rows.append(
+            [
+                case + require(held, f"{case}: resume"),
+                str(size),
+                f"{seconds * 1000:.2f}",
+                f"{cold:.3f}",
+                " / ".join(f"{restore:.3f}" for restore in restores),
+                f"{max(restores) / cold:.1f}x",
+            ]
+        )
+    places = " / ".join(f"{fraction:.0%}" for fraction in resume.FRACTIONS)
+    print_table(
+        f"pipeline | state bytes | save ms | cold first batch s | restore s, at {places} | worst",
+        rows,
+    )
+    theirs = ask("resume.py", "tensorflow_state", root, "blobs")
+    print(f"\ntf.data's state for blobs: {theirs['bytes'] / 1e6:.0f} MB, {theirs['seconds']:.1f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(ROWS)}, resume; default: all")
+    parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
+    args = parser.parse_args()
+    parts = args.parts or [*ROWS, "resume"]
+    if unknown := set(parts) - {*ROWS, "resume"}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    for name in data.SETS:
+        if not (args.data / name / "totals.json").exists():
+            print(f"writing {name}", file=sys.stderr)
+            subprocess.run(command("data.py", args.data, name), env=ENVIRONMENT, check=True)
+    if rows := [part for part in parts if part in ROWS]:
+        race_rows(args.data, rows)
+    if "resume" in parts:
+        measure_resume(args.data)
+    if missed:
+        sys.exit(f"missed: {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

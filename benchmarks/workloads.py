@@ -1,0 +1,123 @@
+"""The benchmark's rows: one pipeline each, spelled so that either library can build it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import data
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Library:
+    """The names that differ between feedline and TensorFlow."""
+
+    is_tensorflow: bool
+    data: Any
+    io: Any
+
+    @staticmethod
+    def load(name: str) -> "Library":
+        if name == "feedline":
+            import feedline as fl
+
+            return Library(False, fl, fl)
+        import tensorflow as tf
+
+        return Library(True, tf.data, tf.io)
+
+
+def click_features(io: Any) -> dict[str, Any]:
+    return {key: io.FixedLenFeature([], "float32") for key in data.CLICK_FLOATS} | {
+        key: io.FixedLenFeature([], "int64") for key in data.CLICK_INTS
+    }
+
+
+def token_features(io: Any) -> dict[str, Any]:
+    ids = io.FixedLenSequenceFeature([], "int64", allow_missing=True)
+    return {"ids": ids, "label": io.FixedLenFeature([], "int64")}
+
+
+def blob_features(io: Any) -> dict[str, Any]:
+    return {"image": io.FixedLenFeature([], "string"), "label": io.FixedLenFeature([], "int64")}
+
+
+def batch_then_parse(lib: Library, records: Any, size: int, features: Any) -> Any:
+    """tf.data at its best, which every feedline spelling of a row is compared with."""
+    if not lib.is_tensorflow:
+        return records.batch(size).parse_example(features)
+    return records.batch(size).map(
+        lambda batch: lib.io.parse_example(batch, features), num_parallel_calls=lib.data.AUTOTUNE
+    )
+
+
+def parse_then_batch(lib: Library, records: Any, size: int, features: Any) -> Any:
+    return records.parse_example(features).batch(size)
+
+
+def batch_then_map(lib: Library, records: Any, size: int, features: Any) -> Any:
+    return records.batch(size).map(lambda batch: lib.io.parse_example(batch, features))
+
+
+def map_then_batch(lib: Library, records: Any, size: int, features: Any) -> Any:
+    return records.map(lambda record: lib.io.parse_single_example(record, features)).batch(size)
+
+
+@dataclass(frozen=True)
+class FileWorkload:
+    files: str
+    features: Callable[[Any], dict[str, Any]]
+    shuffle: int
+    batch: int
+    spelling: Callable[..., Any] = batch_then_parse
+
+    def build(self, lib: Library, paths: list[str], parallel_reads: int | None) -> Any:
+        compression = data.SETS[self.files][2]
+        records = lib.data.TFRecordDataset(paths, compression, num_parallel_reads=parallel_reads)
+        records = records.shuffle(self.shuffle, seed=0)
+        batches = self.spelling(lib, records, self.batch, self.features(lib.io))
+        return batches.prefetch(lib.data.AUTOTUNE)
+
+
+ARRAY_ROWS = 500_000
+ELEMENTS = 100_000
+
+
+def arrays(lib: Library) -> tuple[Any, list[int]]:
+    rng = np.random.default_rng(0)
+    rows = rng.random((ARRAY_ROWS, 64), np.float32)
+    labels = rng.integers(0, 10, ARRAY_ROWS)
+    dataset = lib.data.Dataset.from_tensor_slices({"x": rows, "label": labels})
+    dataset = dataset.shuffle(ARRAY_ROWS, seed=0).batch(256).prefetch(lib.data.AUTOTUNE)
+    return dataset, [ARRAY_ROWS, int(labels.sum())]
+
+
+def elements(lib: Library) -> tuple[Any, list[int]]:
+    dataset = lib.data.Dataset.range(ELEMENTS).map(lambda x: x * 3).filter(lambda x: x % 2 == 0)
+    kept = range(0, 3 * ELEMENTS, 6)
+    return dataset, [len(kept), sum(kept)]
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: FileWorkload | Callable[[Library], tuple[Any, list[int]]]
+    must: float
+    goal: float
+    peer: str | None = None  # the row whose tf.data run this one is compared with
+
+
+def _clicks(files: str = "clicks", spelling: Any = batch_then_parse) -> FileWorkload:
+    return FileWorkload(files, click_features, 10_000, 1024, spelling)
+
+
+ROWS = {
+    "clicks": Row(_clicks(), 5, 10),
+    "clicks-parse-first": Row(_clicks(spelling=parse_then_batch), 5, 10, peer="clicks"),
+    "clicks-batch-map": Row(_clicks(spelling=batch_then_map), 4, 8, peer="clicks"),
+    "clicks-map-batch": Row(_clicks(spelling=map_then_batch), 1, 3, peer="clicks"),
+    "clicks-gzip": Row(_clicks("clicks-gzip"), 2, 3),
+    "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 4, 8),
+    "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 2.5, 5),
+    "arrays": Row(arrays, 10, 50),
+    "elements": Row(elements, 15, 40),
+}
