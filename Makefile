@@ -1,0 +1,72 @@
+# Each target makes a virtual environment of its own under .venvs/, and installs a wheel into it.
+
+PYTHON ?= python3
+FUZZ_SECONDS ?= 60
+CLANG ?= clang++
+
+SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
+CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
+KERNELS := $(wildcard src/kernels/*.cpp)
+FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
+
+.PHONY: test test-all lint format demo bench fuzz fixtures clean
+.SECONDARY:
+
+test: .venvs/test/installed
+	.venvs/test/bin/python -m pytest --ignore tests/live $(ARGS)
+
+test-all: .venvs/all/installed
+	.venvs/all/bin/python -m pytest $(ARGS)
+
+lint: .venvs/lint/ready
+	.venvs/lint/bin/ruff check .
+	.venvs/lint/bin/ruff format --check .
+	.venvs/lint/bin/mypy
+	.venvs/lint/bin/clang-format --dry-run --Werror $(CPP_FILES)
+
+format: .venvs/lint/ready
+	.venvs/lint/bin/ruff format .
+	.venvs/lint/bin/clang-format -i $(CPP_FILES)
+
+demo: .venvs/demo/installed
+	.venvs/demo/bin/python examples/digits.py
+
+bench: .venvs/all/installed
+	.venvs/all/bin/python benchmarks/run.py $(ARGS)
+
+fixtures: .venvs/all/installed
+	.venvs/all/bin/python scripts/write_fixtures.py
+
+fuzz: $(addprefix fuzz-,$(FUZZERS))
+
+fuzz-%: build/fuzz/%
+	mkdir -p $<-corpus
+	$< -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=10 -malloc_limit_mb=256 \
+		-artifact_prefix=$<- $<-corpus tests/fixtures
+
+build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
+	@command -v $(CLANG) >/dev/null || { echo "needs clang; on Debian: apt install clang libclang-rt-14-dev"; exit 1; }
+	mkdir -p build/fuzz
+	$(CLANG) -std=c++17 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+		-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -Isrc/kernels $< $(KERNELS) -o $@
+
+clean:
+	rm -rf .venvs build
+
+# The environment gets the dependency group of its own name, from pyproject.toml.
+.venvs/%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet --group $*
+	touch $@
+
+.venvs/%/installed: .venvs/%/ready build/wheel/built
+	$(@D)/bin/python -m pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
+	$(@D)/bin/python -m pip install --quiet build/wheel/*.whl
+	touch $@
+
+build/wheel/built: $(SOURCES)
+	rm -rf $(@D)
+	$(PYTHON) -m venv .venvs/build
+	.venvs/build/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(@D) .
+	touch $@

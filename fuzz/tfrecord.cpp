@@ -1,0 +1,98 @@
+// Any bytes scan without a fault. Reading and skipping, from a file or a stream, pass the same
+// records, and the records survive a shuffle buffer's slots.
+#include "tfrecord.h"
+
+#include <fuzzer/FuzzedDataProvider.h>
+
+#include "check.h"
+#include "crc32c.h"
+#include "string_slots.h"
+
+using namespace feedline;
+
+namespace {
+
+class MemorySource : public ByteSource {
+ public:
+  MemorySource(const std::vector<uint8_t>& bytes, bool sized) : bytes_(bytes), sized_(sized) {}
+
+  size_t read(uint8_t* to, size_t size) override {
+    size = std::min(size, bytes_.size() - at_);
+    copy_bytes(to, bytes_.data() + at_, size);
+    at_ += size;
+    return size;
+  }
+  std::optional<uint64_t> remaining() const override {
+    return sized_ ? std::optional(bytes_.size() - at_) : std::nullopt;
+  }
+
+ private:
+  const std::vector<uint8_t>& bytes_;
+  bool sized_;
+  size_t at_ = 0;
+};
+
+// A fuzzer cannot guess checksums, so the file is built of whole records, lies and raw bytes.
+std::vector<uint8_t> build_file(FuzzedDataProvider& input) {
+  std::vector<uint8_t> file;
+  while (input.remaining_bytes() && file.size() < 200'000) {
+    const size_t at = file.size();
+    const int choice = input.ConsumeIntegralInRange(0, 7);
+    std::vector<uint8_t> bytes = input.ConsumeBytes<uint8_t>(input.ConsumeIntegral<uint8_t>());
+    if (choice == 0) {
+      file.insert(file.end(), bytes.begin(), bytes.end());
+    } else if (choice == 1) {
+      file.resize(at + kRecordHeaderBytes);
+      store(&file[at], input.ConsumeIntegral<uint64_t>() >> input.ConsumeIntegralInRange(0, 63));
+      store(&file[at + 8], masked_crc32c(&file[at], 8));
+    } else {
+      if (choice == 2) bytes.resize(bytes.size() * 150);
+      file.resize(at + bytes.size() + kRecordFrameBytes);
+      frame_record({bytes.data(), bytes.size()}, &file[at]);
+    }
+  }
+  return file;
+}
+
+void check_in_file(const ByteStrings& records, const std::vector<uint8_t>& file,
+                   const std::vector<size_t>& offsets) {
+  for (const ByteString& item : records) {
+    const uint8_t* payload = file.data() + offsets.at(item.origin.record) + kRecordHeaderBytes;
+    CHECK(std::equal(item.bytes.data, item.bytes.end(), payload));
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  FuzzedDataProvider input(data, size);
+  const RecordReader::Options options{input.ConsumeIntegral<uint16_t>(),
+                                      input.ConsumeBool() ? 100u : 1u << 31, nullptr};
+  const size_t request = input.ConsumeIntegralInRange(1, 9);
+  const std::vector<uint8_t> file = build_file(input);
+
+  std::vector<size_t> offsets;
+  size_t end = 0;
+  while (file.size() - end >= kRecordFrameBytes && is_record_header(&file[end]) &&
+         load<uint64_t>(&file[end]) <= file.size() - end - kRecordFrameBytes) {
+    offsets.push_back(end);
+    end += load<uint64_t>(&file[end]) + kRecordFrameBytes;
+  }
+
+  const int64_t some[] = {1, 2, 5}, first_slot[9] = {};
+  for (const RecordChoice choice : {RecordChoice{true, nullptr, 0}, RecordChoice{false, some, 3},
+                                    RecordChoice{false, nullptr, 0}}) {
+    for (const bool sized : {true, false}) {
+      RecordReader reader(std::make_unique<MemorySource>(file, sized), options);
+      StringSlots slots;
+      for (RecordScan scan; (scan = reader.scan(request, choice, 1 << 16)).passed;) {
+        check_in_file(scan.records, file, offsets);
+        if (slots.size()) check_in_file(slots.exchange(first_slot, scan.records), file, offsets);
+        slots.append(scan.records);
+      }
+      CHECK(reader.record() == offsets.size() && reader.offset() == end);
+      CHECK(reader.fatal_damage().has_value() == (end < file.size()));
+    }
+  }
+  return 0;
+}
