@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <new>
@@ -15,7 +16,10 @@ constexpr int kSmallestPooledLog = 15;
 constexpr int kLargestPooledLog = 26;
 constexpr int kStepsLog = 3;  // eight sizes to a doubling, so under an eighth is wasted
 constexpr int kClasses = (kLargestPooledLog - kSmallestPooledLog) << kStepsLog;
-constexpr size_t kMaxIdleBytes = size_t{64} << 20;
+// Idle buffers may fill the gap to the most that was ever in use, so the next epoch finds its
+// shuffle buffer ready, but may raise that peak only a little.
+constexpr size_t kMaxIdleBytes = size_t{256} << 20;
+constexpr size_t kBytesOverPeak = size_t{16} << 20;
 constexpr size_t kCacheLine = 64;
 
 bool is_pooled([[maybe_unused]] size_t size) {
@@ -63,9 +67,19 @@ class Pool {
     return *pool;
   }
 
-  Header* take(int size_class) {
+  Header* take(SizeClass size_class) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return pop(size_class);
+    Header* header = pop(size_class.index);
+    if (header) {
+      header->references.store(1, std::memory_order_relaxed);
+    } else {
+      const size_t used = used_bytes_ + size_class.capacity;
+      evict_down_to(std::max(peak_bytes_, used) - used + kBytesOverPeak);
+      header = allocate(size_class.capacity);
+    }
+    used_bytes_ += size_class.capacity;
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+    return header;
   }
 
   void give(Header* header) {
@@ -73,14 +87,19 @@ class Pool {
     Header*& top = idle_[class_of(header->capacity).index];
     link(header) = std::exchange(top, header);
     idle_bytes_ += header->capacity;
-    // Evicting in rotation keeps sizes that are no longer used from holding the pool.
-    while (idle_bytes_ > kMaxIdleBytes) {
+    used_bytes_ -= header->capacity;
+    evict_down_to(kMaxIdleBytes);
+  }
+
+ private:
+  // Evicting in rotation keeps sizes that are no longer used from holding the pool.
+  void evict_down_to(size_t limit) {
+    while (idle_bytes_ > limit) {
       next_evicted_ = (next_evicted_ + 1) % kClasses;
       if (Header* evicted = pop(next_evicted_)) deallocate(evicted);
     }
   }
 
- private:
   static Header*& link(Header* header) { return *reinterpret_cast<Header**>(header + 1); }
 
   Header* pop(int size_class) {
@@ -93,24 +112,14 @@ class Pool {
 
   std::mutex mutex_;
   Header* idle_[kClasses] = {};
-  size_t idle_bytes_ = 0;
+  size_t idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
   int next_evicted_ = 0;
 };
 
 }  // namespace
 
-Buffer::Buffer(size_t size) {
-  if (is_pooled(size)) {
-    const SizeClass size_class = class_of(size);
-    size = size_class.capacity;
-    header_ = Pool::instance().take(size_class.index);
-  }
-  if (header_) {
-    header_->references.store(1, std::memory_order_relaxed);
-  } else {
-    header_ = allocate(size);
-  }
-}
+Buffer::Buffer(size_t size)
+    : header_(is_pooled(size) ? Pool::instance().take(class_of(size)) : allocate(size)) {}
 
 void Buffer::recycle(Header* header) {
   if (is_pooled(header->capacity)) {

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include <cstdlib>
+
 namespace feedline::python {
 namespace {
 
@@ -11,6 +13,18 @@ nb::object array_over(void* data, PyArray_Descr* dtype, const Shape& shape) {
   Py_INCREF(dtype);
   return checked(PyArray_NewFromDescr(&PyArray_Type, dtype, shape.size(), shape.data(), nullptr,
                                       data, data ? NPY_ARRAY_CARRAY : 0, nullptr));
+}
+
+// glibc hands freed heap back to the system, and faults it in again for each batch of large bytes,
+// until it has seen a large block being freed. This shows it one, as dropping a big array would.
+void keep_freed_heap() {
+#ifdef __GLIBC__
+  [[maybe_unused]] static const bool done = [] {
+    void* volatile block = std::malloc(16 << 20);
+    std::free(block);
+    return true;
+  }();
+#endif
 }
 
 }  // namespace
@@ -80,6 +94,7 @@ nb::object BytesMaker::make_array(const View* strings, const Shape& shape) {
 }
 
 void BytesMaker::finish() {
+  if (bytes_ >= 1 << 20) keep_freed_heap();
   const ReleaseGil released(bytes_ >= kBytesWorthReleasing);
   for (const Copy& copy : copies_) std::memcpy(copy.to, copy.from.data, copy.from.size);
   copies_.clear();
