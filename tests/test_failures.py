@@ -1,11 +1,12 @@
 """Errors are elements; interruptions are not."""
 
+import dataclasses
 import logging
 import traceback
 
 import numpy as np
 import pytest
-from support import flip, frame, outcomes, values, write
+from support import flip, frame, outcomes, run_python, values, write
 
 import feedline as fl
 
@@ -102,3 +103,42 @@ def test_an_interruption_is_never_ignored_and_loses_nothing(interruption, worker
             resumed.load_state_dict(iterator.state_dict())
             assert got + values(resumed) == expected
     assert (got, interruptions) == (expected, 2)
+
+
+def test_interrupts_at_arbitrary_moments_lose_nothing():
+    # list.extend runs no Python code, so an interrupt that it lets out was raised inside feedline.
+    code = """
+        import signal, feedline as fl
+        def interrupt(_, frame):
+            if frame.f_globals["__name__"] in ("feedline.iterator", "feedline.engine.stream"):
+                if frame.f_code.co_name in ("__next__", "refill", "_fetch", "_close_session"):
+                    raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        iterator, got, interrupts = iter(fl.Dataset.range(10**6)), [], 0
+        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        while True:
+            try:
+                got.extend(iterator)
+                break
+            except KeyboardInterrupt:
+                interrupts += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(got == list(range(10**6)), interrupts > 0)
+    """
+    assert run_python(code) == "True True\n"
+
+
+def test_an_immutable_exception_is_an_element_too():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        pass
+
+    def fail(_):
+        raise Frozen
+
+    assert values(numbers(2).map(fail).ignore_errors()) == []
+
+
+def test_an_error_is_counted_once_when_a_remainder_is_read_again():
+    iterator = iter(numbers(11).map(fail_at(0)).ignore_errors().batch(4, True).skip(5))
+    assert (values(iterator), iterator.errors_ignored) == ([], 1)

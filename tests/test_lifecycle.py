@@ -41,6 +41,11 @@ def test_threads_and_files_end_with_the_iterator(busy, ending):
     assert (workers(), open_files()) == ([], before)
 
 
+def test_a_temporary_iterator_leaves_nothing_running(busy):
+    assert busy.as_numpy_iterator().next() == 1000
+    assert not workers()
+
+
 def test_an_iterator_that_raised_is_freed_without_the_collector():
     code = """
         import gc, threading, feedline as fl

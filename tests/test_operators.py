@@ -174,6 +174,11 @@ class TestOwnership:
         results = list(numbers(200).map(lambda n: scratch.fill(n) or wrap(scratch)))
         assert outcomes(results) == [to_plain(wrap(np.full(2, float(n)))) for n in range(200)]
 
+    def test_a_reused_structured_row_is_copied(self):
+        rows = np.zeros(1, "i8,i8")
+        dataset = numbers(3).map(lambda n: rows.fill((n, n)) or rows[0])
+        assert values(dataset.batch(3)) == [[(0, 0), (1, 1), (2, 2)]]
+
     def test_a_dict_that_a_function_reuses_is_copied(self):
         shared = {}
         results = list(numbers(50).map(lambda n: shared.update(n=n) or shared))

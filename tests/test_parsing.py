@@ -1,6 +1,7 @@
 """`parse_example` and `parse_single_example`, as functions and as an operator."""
 
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -205,6 +206,11 @@ def test_results_are_never_overwritten():
 def test_wrong_arguments(make, said):
     with pytest.raises((TypeError, ValueError), match=said):
         make()
+
+
+def test_a_parsing_pipeline_can_be_pickled():
+    dataset = fl.TFRecordDataset(FIXTURES / "plain.tfrecord").batch(12).parse_example(FEATURES)
+    assert outcomes(pickle.loads(pickle.dumps(dataset))) == [TENSORFLOWS["batch"]]
 
 
 def test_descriptions_print_as_code():

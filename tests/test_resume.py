@@ -235,8 +235,26 @@ class TestRefusals:
         (folder / "2b").unlink()
         assert_refused(make(), state, "saved with 5 files, but now has 4")
 
-    def test_a_changed_file_from_a_dataset_of_paths(self, folder):
-        dataset = fl.TFRecordDataset(fl.Dataset.from_tensor_slices([str(folder / "0")]))
+    def test_changed_files_behind_a_dataset_of_paths(self, folder):
+        def make(names):
+            paths = fl.Dataset.from_tensor_slices([folder / name for name in names])
+            return fl.TFRecordDataset(paths.shuffle(3, 0)).shuffle(20, 0)
+
+        state = state_after(make("013"), 3)
+        assert_refused(make("310"), state, "another name in the place of .*3'")
+        write(folder / "1", frame(b"new"))
+        assert_refused(make("013"), state, "data/1' had another size")
+
+    def test_a_file_that_was_missing_may_appear(self, folder):
+        dataset = fl.TFRecordDataset(fl.Dataset.from_tensor_slices([folder / "0", folder / "late"]))
+        state = state_after(dataset.take(99), 1)
+        write(folder / "late", frame(b"new"))
+        iterator = iter(dataset.take(99))
+        iterator.load_state_dict(state)
+        assert values(iterator)[9:] == [b"new"]
+
+    def test_a_changed_file_whose_path_a_function_makes(self, folder):
+        dataset = fl.TFRecordDataset(numbers(1).map(lambda n: folder / str(n)))
         state = state_after(dataset, 3)
         write(folder / "0", frame(b"new") * 50)
         assert_refused(dataset, state, "data/0', has changed")

@@ -18,7 +18,7 @@ def test_an_element_comes_at_most_a_buffer_early():
 
 
 def test_a_full_shuffle_is_uniform():
-    passes = numbers(4).shuffle(100, seed=0).batch(4).repeat(4800)
+    passes = numbers(4).shuffle(-2, seed=0).batch(4).repeat(4800)
     counts = np.array(list(collections.Counter(map(tuple, passes)).values()))
     assert len(counts) == 24
     assert ((counts - 200) ** 2 / 200).sum() < 49.7  # chi-squared, 23 degrees, p = 0.001

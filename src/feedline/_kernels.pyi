@@ -47,7 +47,7 @@ def stack_dict_values(dicts: list[Any], /) -> list[_Array | None] | None:
     """`stack_values` for each key; None unless the dicts have the same keys in the same order."""
 
 def estimate_bytes(element: object, /) -> int:
-    """About how much memory an element takes."""
+    """About how much memory an element, or a list of them, takes."""
 
 def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
     """Whether `mapping` is a dict of these very objects: key, value, key, value, and so on."""
@@ -67,6 +67,8 @@ class ByteStrings:
     @staticmethod
     def blank() -> ByteStrings:
         """One empty string."""
+    def compacted(self) -> ByteStrings:
+        """The same strings, copied together if they keep over twice their own size alive."""
     def to_array(self) -> NDArray[np.object_]: ...
     def origin(self, index: int, /) -> tuple[bytes, int] | None:
         """The path and the record number that the string was read from."""

@@ -24,11 +24,14 @@ from feedline.ops.map import Map
 from feedline.ops.parse import ParseExample
 from feedline.ops.prefetch import Prefetch
 from feedline.ops.shuffle import Shuffle
-from feedline.sources.files import FileNames
+from feedline.sources.files import CandidateFiles, FileNames
 from feedline.sources.memory import Range, Slices
 from feedline.sources.tfrecord import RecordFileAt, RecordFiles
 from feedline.spec.arguments import checking, flag, function, integer
 from feedline.spec.dtypes import as_dtype
+
+# What tf.data takes as a shuffle buffer for the whole dataset.
+_UNKNOWN_CARDINALITY = -2
 
 
 class Dataset:
@@ -70,13 +73,14 @@ class Dataset:
         """Draws each element at random from a buffer of the next `buffer_size`.
 
         Args:
-            buffer_size: One as large as the dataset shuffles it fully.
+            buffer_size: One as large as the dataset, or -2, shuffles it fully.
             seed: With the epoch, it fixes the order. None draws one, which states keep.
             reshuffle_each_iteration: Whether each epoch, and each pass of a later `repeat`, gets
                 an order of its own.
         """
         with checking(label_of("shuffle", name)):
-            size = integer(buffer_size, "buffer_size", 1)
+            whole = integer(buffer_size, "buffer_size") == _UNKNOWN_CARDINALITY
+            size = 1 << 53 if whole else integer(buffer_size, "buffer_size", 1)
             given = None if seed is None else integer(seed, "seed")
             reshuffle = _optional_flag(reshuffle_each_iteration, "reshuffle_each_iteration", True)
         return Dataset(Shuffle(self._plan, size, Seed(given), reshuffle, name=name))
@@ -185,7 +189,7 @@ class Dataset:
     def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
         """Makes up to `buffer_size` elements ahead of time, on another thread.
 
-        `AUTOTUNE` or None chooses the size. Beyond two elements, it holds at most 32 MiB.
+        `AUTOTUNE` or None chooses the size. Beyond two elements, it stops at about 32 MiB.
         """
         with checking(label_of("prefetch", name)):
             size = AUTOTUNE if buffer_size is None else _or_autotune(buffer_size, "buffer_size", 0)
@@ -252,19 +256,25 @@ class TFRecordDataset(Dataset):
                 None if buffer_size is None else _or_autotune(buffer_size, "buffer_size", 0),
                 integer(max_record_bytes, "max_record_bytes", 0),
             )
-            parallel, cycle = num_parallel_reads is not None, 1
-            if parallel:
+            cycle = None
+            if num_parallel_reads is not None:
                 cycle = _or_autotune(num_parallel_reads, "num_parallel_reads", 1)
-            if isinstance(filenames, Dataset):
-                paths = filenames._plan
-            elif parallel:
-                paths = FileNames(find_files(filenames), name=name)
-            else:
-                super().__init__(RecordFiles(find_files(filenames), options, name=name))
-                return
-        cycle = AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle
-        read_file = RecordFileAt(options, name)
-        super().__init__(Interleave(paths, read_file, cycle, 1, parallel, name=name))
+            paths = filenames._plan if isinstance(filenames, Dataset) else find_files(filenames)
+        super().__init__(_read_records(paths, options, cycle, name))
+
+
+def _read_records(
+    paths: Plan | tuple[str, ...], options: ReadOptions, cycle: int | None, name: str | None
+) -> Plan:
+    if isinstance(paths, Plan):
+        candidates = CandidateFiles.behind(paths, name)
+    elif cycle is None:
+        return RecordFiles(paths, options, name=name)
+    else:
+        paths, candidates = FileNames(paths, name=name), None
+    length = AUTOTUNED_CYCLE if cycle == AUTOTUNE else cycle or 1
+    read_file = RecordFileAt(options, name)
+    return Interleave(paths, read_file, length, 1, cycle is not None, candidates, name=name)
 
 
 def _count(count: Any) -> int:

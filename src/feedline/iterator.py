@@ -15,19 +15,25 @@ class Iterator:
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._pop_ready = stream.ready.pop
+        self._ready = stream.ready
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        try:
-            return self._pop_ready()
-        except IndexError:
-            pass
-        stream = self._stream
-        del self  # a failure's traceback keeps this frame, and must not keep the threads running
-        return stream.advance()
+        ready = self._ready
+        if not ready:
+            try:
+                while not ready:
+                    self._stream.refill()
+            finally:
+                del self  # a failure's traceback keeps this frame, but must not keep the threads
+        # Not pop(): Python raises KeyboardInterrupt after calls, which would lose the element.
+        element = ready[-1]
+        del ready[-1]
+        return element
+
+    next = __next__  # as on tf.data's NumPy iterator
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer stands, as JSON data whose size does not depend on any buffer's.

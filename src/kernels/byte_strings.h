@@ -39,6 +39,9 @@ class ByteStrings {
     total_bytes_ += item.bytes.size;
   }
 
+  // The same strings, copied together if they keep over twice their own size alive.
+  ByteStrings compacted() const;
+
  private:
   std::vector<ByteString> items_;
   std::vector<Buffer> owners_;

@@ -15,7 +15,7 @@ import feedline as fl
 
 def attempt(parse, errors, *args):
     try:
-        return to_plain(parse(*args))
+        return list(to_plain(parse(*args)).items())
     except errors:
         return "refused"
 

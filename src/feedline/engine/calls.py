@@ -1,5 +1,6 @@
 """Calling a user's function on elements."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -57,8 +58,9 @@ def _as_failure(error: Exception, label: str) -> Exception:
         error.__cause__ = cause
     # The first entry is the loop above, whose frame would keep the whole block alive.
     if error.__traceback__:
-        error.__traceback__ = error.__traceback__.tb_next
+        error.with_traceback(error.__traceback__.tb_next)
     note = f"Raised in feedline's operator {label}."
     if note not in getattr(error, "__notes__", ()):
-        error.add_note(note)
+        with contextlib.suppress(AttributeError):  # a frozen dataclass takes none
+            error.add_note(note)
     return error

@@ -105,7 +105,7 @@ class Objects(Column):
         self.items = items
 
     def nbytes(self) -> int:
-        return estimate_bytes(self.items[0]) * len(self.items) if self.items else 0
+        return estimate_bytes(self.items)
 
     def slice(self, start: int, stop: int) -> Self:
         return type(self)(self.items[start:stop])
@@ -173,6 +173,9 @@ class StringBatches(Objects):
 
     def rows(self) -> list[Any]:
         return [batch.to_array() for batch in self.items]
+
+    def pack(self) -> Array:
+        return object_array([batch.compacted() for batch in self.items])
 
 
 class Lists(Column):

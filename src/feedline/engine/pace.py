@@ -1,5 +1,6 @@
 """How many elements to ask for at a time."""
 
+import threading
 from collections.abc import Callable
 from time import perf_counter
 
@@ -8,7 +9,24 @@ from feedline.engine.block import BLOCK_BYTES, Block
 _QUICK_SECONDS = 0.001
 # Well over the 5 ms that each wait for the GIL can take, which smaller requests would not save.
 _SLOW_SECONDS = 0.05
-_LARGEST_REQUEST = 1 << 14
+_LARGEST_REQUEST = 1 << 12
+
+
+class _Excused(threading.local):
+    seconds = 0.0
+
+
+_excused = _Excused()
+
+
+def excuse(seconds: float) -> None:
+    """Leaves time out of this thread's paces, because a larger request would have saved it."""
+    _excused.seconds += seconds
+
+
+def clock() -> float:
+    """This thread's time, without what was excused."""
+    return perf_counter() - _excused.seconds
 
 
 class Pace:
@@ -20,13 +38,13 @@ class Pace:
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""
-        start = perf_counter()
+        start = clock()
         request = min(self.size, limit)
         block = read(request)
         if block is None:
             return None, 0
         nbytes = block.nbytes()
-        self.record(request, nbytes, perf_counter() - start)
+        self.record(request, nbytes, clock() - start)
         return block, nbytes
 
     def record(self, request: int, nbytes: int, seconds: float) -> None:

@@ -101,8 +101,8 @@ class Plan(ABC):
     def ordering(self) -> dict[str, Any] | None:
         """What about this node fixes the order, as JSON; None if it is one-to-one."""
 
-    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str:
-        """Says how two results of `ordering` differ, and what to do about it."""
+    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
+        """Says how two results of `ordering` differ and what to do; None if it does not matter."""
         key = next(key for key in {**current, **saved} if saved.get(key) != current.get(key))
         return (
             f"was saved with {key}={saved.get(key)!r}, but this pipeline has "

@@ -34,10 +34,10 @@ class Outline:
             )
         stages = zip(self._nodes, saved, self.stages, strict=True)
         for number, (node, then, now) in enumerate(stages, start=1):
-            if then != now:
+            if then != now and (change := node.explain_change(then, now)):
                 raise StateError(
-                    f"cannot resume: stage {number} ({node.label}) "
-                    f"{node.explain_change(then, now)}, or start without the state."
+                    f"cannot resume: stage {number} ({node.label}) {change}, or start without the "
+                    "state."
                 )
 
 

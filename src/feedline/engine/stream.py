@@ -51,6 +51,7 @@ class _Session:
     def __init__(self, plan: Plan, draws: list[Draw], status: Status, mark: Mark) -> None:
         self.scope = Scope()
         self.pace = Pace()
+        self.has_overrun = False  # whether the cursors may be past the delivered block
         self._status = status
         self._run = Run(dict(zip(plan.seeds(), draws, strict=True)), self.scope, status)
         self._plan, self._mark = plan, mark
@@ -81,9 +82,11 @@ class Stream:
 
     The position never depends on the cursors: if a read raises, they are dropped, and the next read
     opens new ones from it. `state` takes no lock, so a signal handler can call it at any moment.
+    Python runs handlers, and switches threads, only at calls and loops; so the statements that
+    move the position have neither between them.
 
     Attributes:
-        ready: The next elements, in reverse. The consumer pops them, and calls `advance` if none.
+        ready: The next elements, in reverse. The consumer takes them, and calls `refill` if none.
     """
 
     def __init__(self, plan: Plan, epoch: int | None) -> None:
@@ -95,29 +98,29 @@ class Stream:
         self._outline = Outline(plan)
         self._draws = [seed.draw(epoch) for seed in plan.seeds()]
         self._delivery = _Delivery(START, START)
-        # What `advance` raises instead of reading, once the stream is over.
+        # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
         _streams.add(self)
 
-    def advance(self) -> Any:
-        """Refills `ready` and returns the next element, or raises its failure."""
+    def refill(self) -> None:
+        """Puts the next elements in `ready`, or raises the failure that comes first."""
         with self._lock:
             while not self.ready:
                 delivery = self._delivery
                 start, failures = delivery.released, delivery.failures
                 if failures and failures[-1][0] == start:
+                    error = failures[-1][1]
+                    del failures[-1]
                     delivery.released = start + 1
-                    raise failures.pop()[1]
+                    raise error
                 if start == len(delivery.elements):
                     self._fetch()
                     continue
                 stop = failures[-1][0] if failures else len(delivery.elements)
                 run = delivery.elements[start:stop][::-1]
                 delivery.elements[start:stop] = [None] * len(run)  # the consumer decides their life
-                # No call stands between these two, so no signal handler runs between them.
                 delivery.released = stop
                 self.ready += run
-            return self.ready.pop()
 
     def state(self) -> dict[str, Any]:
         return encode_state(self._outline, self._draws, self._position())
@@ -171,9 +174,12 @@ class Stream:
         if self._end:
             raise self._end()
         position = self._delivery.after
+        if self._session and self._session.has_overrun:
+            self._close_session()  # an interrupt arrived while an earlier one was handled
         session = self._session or _Session(self._plan, self._draws, self.status, position)
         self._session = session
         try:
+            session.has_overrun = True
             block, _ = session.pace.read(session.read_elements, sys.maxsize)
             session.scope.check()
             if block:
@@ -181,6 +187,7 @@ class Stream:
                 self._delivery = _Delivery(
                     position, session.cursor().mark(), block.elements(), failures
                 )
+                session.has_overrun = False
                 return
             self._end = StopIteration
         except Stopped:
@@ -192,9 +199,11 @@ class Stream:
 
     def _move_to(self, position: Mark, end: _End | None) -> None:
         delivery = _Delivery(position, position)
+        session, self._session = self._session, None
         self._delivery, self._end = delivery, end
         del self.ready[:]
-        self._close_session()
+        if session:
+            session.close()
 
     def _close_session(self) -> None:
         session, self._session = self._session, None

@@ -47,11 +47,11 @@ class ListTable(Table):
 class ObjectTable(Table):
     def __init__(self, items: list[Any]) -> None:
         self._items = items
-        self.row_bytes = _kernels.estimate_bytes(items[0]) if items else 0
+        self.row_bytes = _kernels.estimate_bytes(items) // max(len(items), 1)
 
     def copy_rows(self, indices: Indices) -> Column:
         items = [self._items[index] for index in indices.tolist()]
-        mutable = (np.ndarray, SparseTensor, RaggedTensor, list, dict, tuple)
+        mutable = (np.ndarray, SparseTensor, RaggedTensor, list, dict, tuple, set, bytearray)
         return Objects([copy.deepcopy(x) if isinstance(x, mutable) else x for x in items])
 
 

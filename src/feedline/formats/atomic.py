@@ -14,6 +14,8 @@ class AtomicFile:
     """
 
     def __init__(self, path: str) -> None:
+        if not os.path.basename(path):
+            raise IsADirectoryError(f"{path!r} names a folder; add a file's name")
         self._path = os.path.realpath(path)  # a link is written through, not replaced
         folder, name = os.path.split(self._path)
         self._aside = os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")

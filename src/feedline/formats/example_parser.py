@@ -83,8 +83,11 @@ class ExampleParser:
             raise TypeError(f"features must be a dict of feature descriptions, not {features!r}")
         if not features:
             raise ValueError("features is empty; describe at least one feature")
-        self._features = dict(features)
         requests = [_request(name, feature) for name, feature in features.items()]
+        # TensorFlow's order: sparse, dense, then ragged features, each by name.
+        ranks = {VarLenFeature: 0, RaggedFeature: 2}
+        requests.sort(key=lambda request: (ranks.get(type(features[request[0]]), 1), request[0]))
+        self._features = {name: features[name] for name, *_ in requests}
         self._padding = _kernels.ExampleParser(requests)
         self._listing = _kernels.ExampleParser([_unpadded(request) for request in requests])
         # The features that `parse_columns` gives as (values, splits).
@@ -96,6 +99,9 @@ class ExampleParser:
             for name, style in self.list_styles.items()
             if not isinstance(style, DenseStyle)
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExampleParser, (self._features,)
 
     def parse(self, serialized: Any, example_names: Any = None) -> Parsed:
         """Parses a batch or one record, whichever `serialized` is."""
@@ -172,6 +178,8 @@ def as_record(value: Any) -> bytes:
         value = value.item()
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
+    if isinstance(value, str):
+        return value.encode()
     hint = "; for a batch, use parse_example" if isinstance(value, list | np.ndarray) else ""
     raise TypeError(f"a serialized Example must be bytes, not {type(value).__name__}{hint}")
 

@@ -10,6 +10,7 @@ from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array
 
 _STRINGS = (bytes, str, bytearray, memoryview)
+_STORED = (np.dtype(np.int64), np.dtype(np.float32))
 
 
 def serialize_example(features: Mapping[str, Any]) -> bytes:
@@ -35,6 +36,12 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
 
 def to_feature_values(value: Any, name: str) -> tuple[bytes, ...] | Array | None:
     """`value` as the encoder takes it. `name` is for errors."""
+    if type(value) is int and -(1 << 63) <= value < 1 << 63:
+        return np.array(value, np.int64)
+    if type(value) is float and abs(value) < 3e38:
+        return np.array(value, np.float32)
+    if type(value) is np.ndarray and value.dtype in _STORED and value.flags.carray:
+        return value
     if isinstance(value, _STRINGS):
         return (_to_bytes(value, name),)
     if isinstance(value, list | tuple) and value and isinstance(value[0], _STRINGS):

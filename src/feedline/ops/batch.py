@@ -1,12 +1,12 @@
 """`batch`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import StringBatches, Strings
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import Cursor, Plan, Run
+from feedline.engine.plan import Cursor, Plan, Run, Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,8 @@ class _BatchCursor(Cursor):
         if not rest or not self.plan.drop_remainder:
             return whole + bool(rest)
         # Only reading the remainder tells whether it holds an error, and so fills a position.
-        self.source = self.run.open(self.plan.source, advanced(before, whole * self.plan.size))
+        replay = replace(self.run, status=Status(restoring=True))
+        self.source = replay.open(self.plan.source, advanced(before, whole * self.plan.size))
         return whole + bool(self._complete([]))
 
     def mark(self) -> Mark:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.engine import pace
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.marks import START, Mark
@@ -85,16 +86,15 @@ class _SieveCursor(ReadingCursor):
         self._dropped: int = mark.get("dropped", 0)
 
     def read(self, n: int) -> Block | None:
+        start = pace.clock()
         while block := self._source.read(n):
             kept = self._plan.choose(block, self._run)
-            if kept is not None and not len(kept):
-                self._dropped += len(block)
-                self._run.scope.check()
-                continue
-            through = len(block) if kept is None else int(kept[-1]) + 1
-            self._seen += self._dropped + through
-            self._dropped = len(block) - through
-            return block if kept is None or len(kept) == len(block) else block.take(kept)
+            if kept is None or len(kept):
+                return self._keep(block, kept)
+            self._dropped += len(block)
+            self._run.scope.check()
+            # Or a rare match would hold requests at one element, the slowest way to find it.
+            pace.excuse(pace.clock() - start)
         return None
 
     def mark(self) -> Mark:
@@ -102,6 +102,14 @@ class _SieveCursor(ReadingCursor):
 
     def close(self) -> None:
         self._source.close()
+
+    def _keep(self, block: Block, kept: Indices | None) -> Block:
+        through = len(block) if kept is None else int(kept[-1]) + 1
+        dropped_before, self._dropped = self._dropped, len(block) - through
+        self._seen += dropped_before + through
+        if kept is not None and len(kept) < len(block):
+            return block.take(kept).compacted()
+        return block.compacted() if dropped_before else block
 
 
 def _not_a_bool(verdict: Any) -> str | None:

@@ -36,6 +36,7 @@ class Interleave(Plan):
     cycle_length: int
     block_length: int
     parallel: bool  # whether each child is read ahead, on a thread of its own
+    also_checked: Plan | None = None  # what else a state must find unchanged
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         return _InterleaveCursor(self, run, mark)

@@ -1,21 +1,28 @@
 """What sources that read a list of files share."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.indexed import IndexedCursor
 from feedline.engine.marks import Mark
 from feedline.engine.plan import Cursor, Plan, Run
+from feedline.formats.paths import as_path
+from feedline.sources.memory import Slices
 from feedline.spec.dtypes import Indices
 
 # A state has this many fingerprints at most: one for each file, or for each run of files.
 _FINGERPRINTS = 16
 _DIGITS = 6
+_UNKNOWN = "?" * _DIGITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +36,27 @@ class FileSource(Plan):
         return {
             "files": len(self.paths),
             "names": "".join(_fingerprint(map(os.path.basename, paths)) for paths in groups),
-            "sizes": "".join(_fingerprint(map(os.path.getsize, paths)) for paths in groups),
+            "sizes": "".join(map(self._fingerprint_sizes, groups)),
         }
 
-    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         cure = "Use the same files to continue that run"
         if saved["files"] != current["files"]:
             return f"was saved with {saved['files']} files, but now has {current['files']}. {cure}"
-        aspect = "names" if saved["names"] != current["names"] else "sizes"
-        pairs = zip(saved[aspect], current[aspect], strict=True)
-        first = next(at for at, (then, now) in enumerate(pairs) if then != now)
-        paths = self._groups()[first // _DIGITS]
-        which = repr(paths[0]) if len(paths) == 1 else f"one of {paths[0]!r} to {paths[-1]!r}"
-        if aspect == "names":
-            return f"was saved with a file of another name in the place of {which}. {cure}"
-        return f"reads a file that has changed: {which} had another size when it was saved. {cure}"
+        for number, paths in enumerate(self._groups()):
+            which = repr(paths[0]) if len(paths) == 1 else f"one of {paths[0]!r} to {paths[-1]!r}"
+            part = slice(number * _DIGITS, (number + 1) * _DIGITS)
+            if saved["names"][part] != current["names"][part]:
+                return f"was saved with a file of another name in the place of {which}. {cure}"
+            if saved["sizes"][part] not in (current["sizes"][part], _UNKNOWN):
+                return f"reads a changed file: {which} had another size when it was saved. {cure}"
+        return None
 
     def summary(self) -> str:
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
+
+    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
+        return _fingerprint(map(os.path.getsize, paths))
 
     def _groups(self) -> list[tuple[str, ...]]:
         size = math.ceil(len(self.paths) / _FINGERPRINTS) or 1
@@ -64,6 +74,25 @@ class FileNames(FileSource):
 
     def _make(self, indices: Indices) -> Block:
         return Block.of([self.paths[index] for index in indices])
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateFiles(FileNames):
+    """The paths that a dataset of paths starts from. It is there for states, and never opened."""
+
+    @staticmethod
+    def behind(paths: Plan, name: str | None) -> CandidateFiles | None:
+        source = paths.walk()[0]
+        if not isinstance(source, Slices) or source.structure is not None:
+            return None
+        items = source.tables[0].copy_rows(np.arange(source.length)).rows()
+        if not all(isinstance(item, str | bytes | os.PathLike) for item in items):
+            return None
+        return CandidateFiles(tuple(map(as_path, items)), name=name)
+
+    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
+        # They may appear later, or be names that a function makes paths of.
+        return super()._fingerprint_sizes(paths) if all(map(os.path.isfile, paths)) else _UNKNOWN
 
 
 def _fingerprint(values: Any) -> str:

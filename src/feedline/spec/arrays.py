@@ -51,5 +51,5 @@ def list_to_array(items: Sequence[Any]) -> Array:
 def _not_an_array(reason: str) -> str:
     return (
         f"a list stands for one array, and this one cannot be an array: {reason}. Use a tuple for "
-        "several values, or a RaggedTensor for rows of different lengths"
+        "several values, a dict of lists for a list of dicts, or a RaggedTensor for uneven rows"
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.spec.dtypes import Array, DType, Indices
-from feedline.spec.stack import stack
+from feedline.spec.stack import require_same
 from feedline.spec.values import sparse_vector, trusted_ragged, trusted_sparse
 
 
@@ -52,6 +52,7 @@ class DenseStyle:
 
     def batch(self, values: Array, splits: Indices) -> Any:
         lengths = np.diff(splits)
-        if (lengths == lengths[0]).all():
-            return values.reshape(len(lengths), lengths[0], *values.shape[1:])
-        return stack(np.split(values, splits[1:-1]), (self.name,))
+        if (lengths != lengths[0]).any():
+            cure = "Parse after batch(), which pads a FixedLenSequenceFeature"
+            require_same(lengths.tolist(), int, "length", (self.name,), cure)
+        return values.reshape(len(lengths), lengths[0], *values.shape[1:])

@@ -26,21 +26,21 @@ def stack(elements: list[Any], path: _Path = ()) -> Any:
     if (array := _kernels.stack_values(elements)) is not None:
         return array
     if len(set(map(type, elements))) > 1:
-        _require_same(elements, _kind_of, "kind", path)
+        require_same(elements, _kind_of, "kind", path)
     kind = _kind_of(first)
     if kind == "dict":
-        _require_same(elements, frozenset, "keys", path)
+        require_same(elements, frozenset, "keys", path)
         batch = copy.copy(first)
         for key in first:
             batch[key] = _stack_item(elements, key, path)
         return batch
     if kind == "tuple":
-        _require_same(elements, len, "length", path)
+        require_same(elements, len, "length", path)
         items = [_stack_item(elements, index, path) for index in range(len(first))]
         return first._make(items) if hasattr(first, "_fields") else tuple(items)
     if kind == "array":
-        _require_same(elements, np.shape, "shape", path)
-        _require_same(elements, _content_of, "type", path)
+        require_same(elements, np.shape, "shape", path)
+        require_same(elements, _content_of, "type", path)
         return np.stack(elements)
     if kind == "SparseTensor":
         return _stack_sparse(elements, path)
@@ -74,7 +74,7 @@ def _content_of(array: Array) -> str:
 
 
 def _stack_sparse(parts: list[SparseTensor], path: _Path) -> SparseTensor:
-    _require_same(parts, lambda part: len(part.dense_shape), "rank", path)
+    require_same(parts, lambda part: len(part.dense_shape), "rank", path)
     rows = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
     return SparseTensor(
         np.column_stack([rows, np.concatenate([part.indices for part in parts])]),
@@ -84,28 +84,31 @@ def _stack_sparse(parts: list[SparseTensor], path: _Path) -> SparseTensor:
 
 
 def _join_rows(parts: list[Any], path: _Path) -> Array | RaggedTensor:
-    _require_same(parts, _kind_of, "ragged rank", path)
+    require_same(parts, _kind_of, "ragged rank", path)
     if not isinstance(parts[0], RaggedTensor):
         # An empty list has no dtype of its own, and must not turn integers into floats.
         parts = [part for part in parts if len(part)] or parts[:1]
-        _require_same(parts, lambda part: part.shape[1:], "inner shape", path)
-        _require_same(parts, _content_of, "type", path)
+        require_same(parts, lambda part: part.shape[1:], "inner shape", path)
+        require_same(parts, _content_of, "type", path)
         return np.concatenate(parts)
     lengths = np.concatenate([[0], *(part.row_lengths() for part in parts)])
     splits = np.cumsum(lengths, dtype=parts[0].row_splits.dtype)
     return RaggedTensor(_join_rows([part.values for part in parts], path), splits)
 
 
-def _require_same(
-    values: list[Any], aspect: Callable[[Any], Hashable], what: str, path: _Path
+def require_same(
+    values: list[Any],
+    aspect: Callable[[Any], Hashable],
+    what: str,
+    path: _Path,
+    cure: str = "Make them alike with map() first",
 ) -> None:
     expected = aspect(values[0])
     for index, value in enumerate(values):
         if (found := aspect(value)) != expected:
             raise ValueError(
                 f"cannot stack {describe_path(path)}: its {what} is {_show(expected)} in the "
-                f"batch's element 0 but {_show(found)} in element {index}. Make them alike with "
-                "map() first; a FixedLenSequenceFeature is padded when parsed after batch()"
+                f"batch's element 0 but {_show(found)} in element {index}. {cure}"
             )
 
 

@@ -42,6 +42,8 @@ class Adopter {
       return checked(
           or_sleep_forever([&] { return PyArray_NewCopy(as_array(value), NPY_CORDER); }));
     }
+    // A row of a structured array is a view of it.
+    if (PyArray_IsScalar(value, Void)) return nb::handle(value).attr("copy")();
     if (PyBool_Check(value)) return nb::borrow(PyArrayScalar_FromLong(value == Py_True));
     if (PyFloat_CheckExact(value)) {
       return new_scalar<PyDoubleScalarObject>(PyDoubleArrType_Type, PyFloat_AS_DOUBLE(value));
@@ -122,22 +124,35 @@ class Adopter {
   nb::tuple composites_;
 };
 
-// About how much memory a value takes. An object array's first item is taken for typical.
+// About how much memory a value takes. The depth is limited, since objects can form cycles.
 size_t estimate_bytes(nb::handle value, int depth) {
   constexpr size_t kObjectBytes = 48;
+  constexpr int kDeepest = 8;
   PyObject* object = value.ptr();
   size_t total = kObjectBytes;
+  if (Py_IS_TYPE(object, &PyLongArrType_Type) || Py_IS_TYPE(object, &PyFloatArrType_Type) ||
+      PyLong_Check(object) || value.is_none() || depth > kDeepest) {
+    return total;
+  }
   if (PyArray_Check(object)) {
     PyArrayObject* array = as_array(value);
-    if (PyArray_TYPE(array) != NPY_OBJECT || !PyArray_SIZE(array)) return PyArray_NBYTES(array);
-    PyObject* first = load<PyObject*>(data_of(value));
-    return first && depth < kMaxNesting ? estimate_bytes(first, depth + 1) * PyArray_SIZE(array)
-                                        : total;
+    if (PyArray_TYPE(array) != NPY_OBJECT || !PyArray_IS_C_CONTIGUOUS(array)) {
+      return PyArray_NBYTES(array);
+    }
+    for (npy_intp i = 0, count = PyArray_SIZE(array); i < count; ++i) {
+      if (PyObject* item = data_of<PyObject*>(value)[i])
+        total += estimate_bytes(nb::borrow(item), depth + 1);
+    }
+    return total;
   }
   if (PyBytes_Check(object)) return total + PyBytes_GET_SIZE(object);
   if (PyUnicode_Check(object)) return total + PyUnicode_GET_LENGTH(object);
-  if (PyArray_IsScalar(object, Generic) || depth >= kMaxNesting) return total;
-  if (PyDict_Check(object)) {
+  if (PyFloat_Check(object) || PyArray_IsScalar(object, Generic)) return total;
+  if (PyList_Check(object) && !depth) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(object); ++i) {
+      total += estimate_bytes(nb::borrow(PyList_GET_ITEM(object, i)), 1);
+    }
+  } else if (PyDict_Check(object)) {
     for (auto [key, item] : nb::borrow<nb::dict>(value))
       total += estimate_bytes(nb::borrow(item), depth + 1);
   } else if (PyTuple_Check(object)) {

@@ -85,6 +85,7 @@ void bind_strings(nb::module_& module) {
       .def("take", take)
       .def_static("join", join)
       .def_static("blank", blank)
+      .def("compacted", &ByteStrings::compacted)
       .def("to_array", to_array)
       .def("origin", origin);
   nb::class_<StringSlots>(module, "StringSlots")
