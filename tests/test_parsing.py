@@ -215,3 +215,10 @@ def test_a_parsing_pipeline_can_be_pickled():
 
 def test_descriptions_print_as_code():
     assert eval(repr(FEATURES), vars(fl)) == FEATURES
+
+
+def test_large_strings_are_copied_whole():
+    rng = np.random.default_rng(0)
+    blobs = [rng.bytes(size) for size in (2047, 2048, 32767, 32768, *rng.integers(1, 200_000, 40))]
+    records = [fl.serialize_example({"x": blob}) for blob in blobs]
+    assert fl.parse_example(records, {"x": fl.FixedLenFeature([], "string")})["x"].tolist() == blobs

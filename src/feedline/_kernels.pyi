@@ -24,6 +24,9 @@ def concatenate_rows(tables: list[_Array], /) -> _Array: ...
 def exchange_rows(table: _Array, places: _Indices, incoming: _Array, /) -> _Array:
     """For each i in turn, gives out row `places[i]` and puts `incoming[i]` there."""
 
+def shift_indices(indices: _Indices, by: int, /) -> _Indices:
+    """`indices + by`, for which NumPy would give up the GIL."""
+
 def sparse_indices_and_shape(splits: _Indices, /) -> tuple[_Indices, _Indices]:
     """The indices and the dense shape of the rows that `splits` delimits."""
 

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <type_traits>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace feedline {
 namespace {
 
@@ -20,10 +24,33 @@ void with_row_size(size_t row_bytes, Copy&& copy) {
 FEEDLINE_INLINE void prefetch_row(const uint8_t* row, size_t size) {
   size = std::min(size, kPrefetchBytes);
   prefetch(row, size);
-  __builtin_prefetch(row + size - 1);
+  prefetch(row + size - 1, 1);
 }
 
 }  // namespace
+
+void copy_uncached(uint8_t* to, const uint8_t* from, size_t size) {
+#if defined(__x86_64__)
+  constexpr size_t kStreams = 4, kLine = 64, kAhead = 1024;
+  if (size >= 32 << 10) {
+    const size_t head = -reinterpret_cast<uintptr_t>(to) % kLine;
+    const size_t stream = (size - head) / (kStreams * kLine) * kLine;
+    std::memcpy(to, from, head);
+    for (size_t line = 0; line < stream; line += kLine) {
+      for (size_t i = 0, at = head + line; i < kStreams; ++i, at += stream) {
+        prefetch(from + std::min(at + kAhead, size), 1);
+        for (size_t part = at; part < at + kLine; part += sizeof(__m128i)) {
+          _mm_stream_si128(reinterpret_cast<__m128i*>(to + part), load<__m128i>(from + part));
+        }
+      }
+    }
+    _mm_sfence();
+    const size_t done = head + kStreams * stream;
+    return copy_bytes(to + done, from + done, size - done);
+  }
+#endif
+  copy_bytes(to, from, size);
+}
 
 void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices, size_t count,
                  uint8_t* to) {

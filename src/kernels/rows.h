@@ -1,9 +1,12 @@
-// Copies of equal-sized rows, by index.
+// Copies: of equal-sized rows by index, and of long ranges.
 #pragma once
 
 #include "bytes.h"
 
 namespace feedline {
+
+// memcpy for data too large to stay in the cache: it reads four streams, and writes past the cache.
+void copy_uncached(uint8_t* to, const uint8_t* from, size_t size);
 
 void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices, size_t count,
                  uint8_t* to);

@@ -16,7 +16,7 @@ Failures: TypeAlias = Mapping[int, Exception]
 
 NO_FAILURES: Failures = MappingProxyType({})
 # Sources stop filling a block at about this size.
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 
 
 class Block:

@@ -194,8 +194,9 @@ class Lists(Column):
     def slice(self, start: int, stop: int) -> Lists:
         if stop - start == len(self.splits) - 1:
             return self
-        splits = self.splits[start : stop + 1]
-        return Lists(self.values[splits[0] : splits[-1]], splits - splits[0], self.style)
+        first, last = self.splits.item(start), self.splits.item(stop)
+        splits = _kernels.shift_indices(self.splits[start : stop + 1], -first)
+        return Lists(self.values[first:last], splits, self.style)
 
     def take(self, indices: Indices) -> Lists:
         starts = self.splits[indices]
@@ -214,7 +215,7 @@ class Lists(Column):
     def concatenate(self, others: Sequence[Lists]) -> Lists:
         splits, total = [self.splits], len(self.values)
         for other in others:
-            splits.append(other.splits[1:] + total)
+            splits.append(_kernels.shift_indices(other.splits[1:], total))
             total += len(other.values)
         values = _kernels.concatenate_rows([self.values, *[other.values for other in others]])
         return Lists(values, _kernels.concatenate_rows(splits), self.style)

@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable
 from time import perf_counter
 
-from feedline.engine.block import BLOCK_BYTES, Block
+from feedline.engine.block import Block
+
+# Requests do not grow past this size, so that the blocks in flight stay near the cache.
+PACED_BYTES = 4 << 20
 
 _QUICK_SECONDS = 0.001
 # Well over the 5 ms that each wait for the GIL can take, which smaller requests would not save.
@@ -32,7 +35,7 @@ def clock() -> float:
 class Pace:
     """Starts at one element, doubles while requests are quick and small, and halves if not."""
 
-    def __init__(self, max_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, max_bytes: int = PACED_BYTES) -> None:
         self.size = 1
         self._max_bytes = max_bytes
 

@@ -3,10 +3,10 @@
 import sys
 from queue import SimpleQueue
 
-from feedline.engine.block import BLOCK_BYTES, Block
+from feedline.engine.block import Block
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
-from feedline.engine.pace import Pace
+from feedline.engine.pace import PACED_BYTES, Pace
 from feedline.engine.plan import Plan, Run
 from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES
 
@@ -76,7 +76,7 @@ class Prefetcher(Lookahead):
             self._source.close()
 
     def _fill_until_the_end(self) -> None:
-        pace = Pace(min(BLOCK_BYTES, self._max_bytes // 4))
+        pace = Pace(min(PACED_BYTES, self._max_bytes // 4))
         blocks = elements = nbytes = 0
         while True:
             self._run.scope.check()

@@ -84,6 +84,7 @@ class _ParallelCursor(Lookahead):
         self._pace = Pace()
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
+        self._submitted = 0
         self._output_row_bytes = 0
         self._source_ended = False
         self._source_error: Exception | None = None
@@ -122,14 +123,16 @@ class _ParallelCursor(Lookahead):
 
     def _submit_next(self) -> None:
         smallest = self._smallest_task
+        # Tasks end where the consumer's requests do, so that it need not join parts of two.
         request = max(smallest, self._pace.size // smallest * smallest)
         try:
-            block = self._source.read(request)
+            block = self._source.read(request - self._submitted % smallest)
         except Exception as error:
             block, self._source_error = None, error  # raised after the results before it
         if block is None:
             self._source_ended = True
             return
+        self._submitted += len(block)
         nbytes = max(block.nbytes(), self._output_row_bytes * len(block))
         self._tasks.append(_Task(self._submit(block), self._source.mark(), request, nbytes))
 

@@ -97,6 +97,14 @@ nb::object concatenate(nb::list arrays) {
   return joined;
 }
 
+nb::object shift(nb::handle index_array, int64_t by) {
+  const Indices indices(index_array);
+  nb::object shifted = new_indices(indices.size);
+  std::transform(indices.data, indices.data + indices.size, data_of<int64_t>(shifted),
+                 [by](uint64_t index) { return index + by; });
+  return shifted;
+}
+
 nb::object sparse_parts(nb::handle split_array) {
   const Indices splits(split_array);
   if (!splits.size || splits.data[0] < 0 ||
@@ -124,6 +132,7 @@ void bind_arrays(nb::module_& module) {
   module.def("take_rows", take);
   module.def("exchange_rows", exchange);
   module.def("concatenate_rows", concatenate);
+  module.def("shift_indices", shift);
   module.def("sparse_indices_and_shape", sparse_parts);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "../rows.h"
+
 namespace feedline::python {
 namespace {
 
@@ -26,6 +28,8 @@ void keep_freed_heap() {
   }();
 #endif
 }
+
+void copy_cached(uint8_t* to, const uint8_t* from, size_t size) { std::memcpy(to, from, size); }
 
 }  // namespace
 
@@ -79,7 +83,7 @@ nb::object BytesMaker::make(View bytes) {
   const char* now = later ? nullptr : reinterpret_cast<const char*>(bytes.data);
   nb::object made = checked(PyBytes_FromStringAndSize(now, bytes.size));
   if (later) {
-    copies_.push_back({PyBytes_AS_STRING(made.ptr()), bytes});
+    copies_.push_back({reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(made.ptr())), bytes});
     bytes_ += bytes.size;
   }
   return made;
@@ -96,7 +100,8 @@ nb::object BytesMaker::make_array(const View* strings, const Shape& shape) {
 void BytesMaker::finish() {
   if (bytes_ >= 1 << 20) keep_freed_heap();
   const ReleaseGil released(bytes_ >= kBytesWorthReleasing);
-  for (const Copy& copy : copies_) std::memcpy(copy.to, copy.from.data, copy.from.size);
+  const auto fill = bytes_ >= 2 << 20 ? copy_uncached : copy_cached;
+  for (const Copy& copy : copies_) fill(copy.to, copy.from.data, copy.from.size);
   copies_.clear();
   bytes_ = 0;
 }

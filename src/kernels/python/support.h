@@ -132,7 +132,7 @@ class BytesMaker {
 
  private:
   struct Copy {
-    char* to;
+    uint8_t* to;
     View from;
   };
   std::vector<Copy> copies_;
