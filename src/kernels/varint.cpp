@@ -109,7 +109,8 @@ FEEDLINE_AVX512 size_t count_avx512(View packed) {
 FEEDLINE_AVX512 FEEDLINE_INLINE __m512i decode_lanes(__m512i words) {
   const __m512i tops = _mm512_set1_epi8(-128);
   const __m512i clear_tops = ~words & tops;
-  const __m512i septets = words & (clear_tops ^ (clear_tops - _mm512_set1_epi64(1))) & ~tops;
+  const __m512i below = _mm512_sub_epi64(clear_tops, _mm512_set1_epi64(1));
+  const __m512i septets = words & (clear_tops ^ below) & ~tops;
   const __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi16(-0x7fff), septets);  // 1 and 128
   const __m512i quads = _mm512_madd_epi16(pairs, _mm512_set1_epi32(0x40000001));    // 1 and 2^14
   const __m512i low = _mm512_set1_epi64(0x0fffffff);
