@@ -18,7 +18,7 @@ from workloads import ROWS, FileWorkload
 
 HERE = Path(__file__).parent
 REPEATS = 5
-ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}
+ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 Figures = dict[str, float]
 missed: list[str] = []
