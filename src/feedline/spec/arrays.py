@@ -29,9 +29,10 @@ def to_array(value: Any) -> Array:
 
 def list_to_array(items: Sequence[Any]) -> Array:
     first: Any = items
-    for _ in range(64):
-        if isinstance(first, list | tuple) and first:
-            first = first[0]
+    for _ in range(64):  # NumPy's most axes; a list can contain itself
+        if not (isinstance(first, list | tuple) and first):
+            break
+        first = first[0]
     try:
         array = np.array(items, dtype=object if isinstance(first, bytes | str) else None)
         if array.dtype.kind in "SUT":
