@@ -192,7 +192,7 @@ class Dataset:
         `AUTOTUNE` or None chooses the size. Beyond two elements, it stops at about 32 MiB.
         """
         with checking(label_of("prefetch", name)):
-            size = AUTOTUNE if buffer_size is None else _or_autotune(buffer_size, "buffer_size", 0)
+            size = _buffer_size(buffer_size)
         return Dataset(Prefetch(self._plan, size, name=name))
 
     def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> Dataset:
@@ -253,7 +253,7 @@ class TFRecordDataset(Dataset):
         with checking(label_of("TFRecordDataset", name)):
             options = ReadOptions.of(
                 check_compression(compression_type),
-                None if buffer_size is None else _or_autotune(buffer_size, "buffer_size", 0),
+                _buffer_size(buffer_size),
                 integer(max_record_bytes, "max_record_bytes", 0),
             )
             cycle = None
@@ -286,6 +286,10 @@ def _or_autotune(value: Any, what: str, minimum: int) -> int:
     if number < minimum and number != AUTOTUNE:
         raise ValueError(f"{what} must be at least {minimum}, or AUTOTUNE, not {number}")
     return number
+
+
+def _buffer_size(value: Any) -> int:
+    return AUTOTUNE if value is None else _or_autotune(value, "buffer_size", 0)
 
 
 def _optional_flag(value: Any, what: str, default: bool) -> bool:

@@ -51,3 +51,9 @@ class ParseError(FeedlineError, ValueError):
 
 class StateError(FeedlineError):
     """A state cannot be loaded into this pipeline."""
+
+
+def add_label(error: Exception, label: str | None) -> None:
+    """Puts `label`, if there is one, before the message of an error of feedline's own making."""
+    if label:
+        error.args = (f"{label}: {error}",)

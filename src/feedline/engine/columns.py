@@ -47,9 +47,9 @@ class Column(ABC):
         """The same rows, with any copying that was put off done."""
         return self
 
-    @abstractmethod
     def stack(self, start: int, stop: int) -> Any:
-        """These rows as one leaf of a batch."""
+        """These rows of a `loaded` column as one leaf of a batch."""
+        return stack(self.slice(start, stop).rows())
 
     @abstractmethod
     def pack(self) -> Array | ByteStrings:
@@ -119,9 +119,6 @@ class Objects(Column):
     def rows(self) -> list[Any]:
         return self.items
 
-    def stack(self, start: int, stop: int) -> Any:
-        return stack(self.slice(start, stop).rows())
-
     def pack(self) -> Array:
         return object_array(self.items)
 
@@ -152,9 +149,6 @@ class Strings(Column):
     def rows(self) -> list[Any]:
         rows: list[bytes] = self.strings.to_array().tolist()
         return rows
-
-    def stack(self, start: int, stop: int) -> Any:
-        return self.strings.slice(start, stop).to_array()
 
     def pack(self) -> ByteStrings:
         return self.strings

@@ -14,7 +14,7 @@ from feedline.engine.marks import START, Mark
 from feedline.engine.pace import Pace
 from feedline.engine.seeds import Draw, Seed, derive_key
 from feedline.engine.workers import Scope
-from feedline.errors import StateError
+from feedline.errors import StateError, add_label
 from feedline.spec.dtypes import Indices
 
 # The wanted elements among those passed, if any, and how many were passed.
@@ -135,8 +135,8 @@ class Plan(ABC):
         return self.label
 
     def sign(self, error: _Error) -> _Error:
-        """Puts this operator's label before the message of an error of feedline's own making."""
-        error.args = (f"{self.label}: {error}",)
+        """Returns `error`, with this operator's label before its message."""
+        add_label(error, self.label)
         return error
 
 

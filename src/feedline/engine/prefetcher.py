@@ -1,6 +1,7 @@
 """Reading a plan on a thread of its own."""
 
 import sys
+from functools import partial
 from queue import SimpleQueue
 
 from feedline.engine.block import Block
@@ -37,8 +38,7 @@ class Prefetcher(Lookahead):
     def start(self) -> None:
         if self._started or self._run.status.restoring:
             return
-        taken = self._taken
-        self._run.scope.on_stop(lambda: taken.put(None))
+        self._run.scope.on_stop(partial(self._taken.put, None))
         self._started = True
         self._run.scope.spawn("prefetch", self._produce)
 

@@ -86,9 +86,6 @@ class Selection(Column):
     def rows(self) -> list[Any]:
         return self.loaded().rows()
 
-    def stack(self, start: int, stop: int) -> Any:
-        return self.slice(start, stop).loaded().stack(0, stop - start)
-
     def pack(self) -> Array:
         return self.indices
 

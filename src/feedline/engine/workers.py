@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Final, TypeVar
 
@@ -89,7 +90,7 @@ class Pool:
         self._unstarted = size
         self._idle = threading.Semaphore(0)
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        scope.on_stop(lambda tasks=self._tasks: tasks.put(None))  # type: ignore[misc]
+        scope.on_stop(partial(self._tasks.put, None))
 
     def submit(self, work: Callable[[], _Result]) -> Future[_Result]:
         future: Future[_Result] = Future()

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings, Kind, Layout, ParseFault
-from feedline.errors import ParseError
+from feedline.errors import ParseError, add_label
 from feedline.formats.features import (
     KINDS,
     Feature,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Records: TypeAlias = ByteStrings | tuple[bytes, ...]
 Parsed: TypeAlias = dict[str, Any]
 
-_KIND_NAMES = {Kind.BYTES: "string", Kind.FLOAT: "float32", Kind.INT64: "int64"}
+_KIND_NAMES = {kind: dtype_name(dtype) for dtype, kind in KINDS.items()}
 
 
 def parse_example(
@@ -52,7 +52,7 @@ def parse_example(
     try:
         return parser_for(features).parse(serialized, example_names)
     except ParseError as error:
-        _add_name(error, name)
+        add_label(error, name)
         raise
 
 
@@ -66,13 +66,8 @@ def parse_single_example(
     try:
         return parser_for(features).parse_single(serialized, example_names)
     except ParseError as error:
-        _add_name(error, name)
+        add_label(error, name)
         raise
-
-
-def _add_name(error: ParseError, name: str | None) -> None:
-    if name:
-        error.args = (f"{name}: {error}",)
 
 
 class ExampleParser:

@@ -31,9 +31,8 @@ class ReadOptions:
     max_record_bytes: int
 
     @staticmethod
-    def of(compression: str | None, buffer_size: int | None, max_record_bytes: int) -> ReadOptions:
-        chosen = buffer_size is not None and buffer_size > 0
-        read_bytes = min(buffer_size or 0, _MOST_READ_BYTES) if chosen else _READ_BYTES
+    def of(compression: str | None, buffer_size: int, max_record_bytes: int) -> ReadOptions:
+        read_bytes = min(buffer_size, _MOST_READ_BYTES) if buffer_size > 0 else _READ_BYTES
         return ReadOptions(compression, read_bytes, min(max_record_bytes, sys.maxsize))
 
 

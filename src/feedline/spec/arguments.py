@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.errors import add_label
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -16,7 +18,7 @@ def checking(label: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        error.args = (f"{label}: {error}",)
+        add_label(error, label)
         raise
 
 
