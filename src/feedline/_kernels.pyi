@@ -24,6 +24,12 @@ def concatenate_rows(tables: list[_Array], /) -> _Array: ...
 def exchange_rows(table: _Array, places: _Indices, incoming: _Array, /) -> _Array:
     """For each i in turn, gives out row `places[i]` and puts `incoming[i]` there."""
 
+def take_lists(values: _Array, splits: _Indices, indices: _Indices, /) -> tuple[_Array, _Indices]:
+    """The values and splits of these lists, where list i is `values[splits[i]:splits[i + 1]]`."""
+
+def pad_lists(values: _Array, splits: _Indices, width: int, filler: _Array, /) -> _Array:
+    """Such lists, each filled up to `width` with the one row of `filler`."""
+
 def shift_indices(indices: _Indices, by: int, /) -> _Indices:
     """`indices + by`, for which NumPy would give up the GIL."""
 
@@ -86,6 +92,8 @@ class StringSlots:
 # Orders; see src/kernels/orders.h.
 
 def random_at(key: int, position: int, /) -> int: ...
+def random_at_each(key: int, positions: _Indices, /) -> NDArray[np.uint64]: ...
+def permute(key: int, length: int, places: _Indices, /) -> _Indices: ...
 def choose_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
 def drain_slots(key: int, step: int, slots: _Indices, count: int, /) -> _Indices: ...
 def held_inputs(key: int, steps: int, size: int, /) -> _Indices: ...
@@ -97,6 +105,10 @@ def weave_order(counts: Sequence[int], turn_length: int, used: int, /) -> _Indic
 def crc32c(data: _Bytes, /) -> int: ...
 def frame_record(payload: _Bytes, /) -> bytes: ...
 def starts_with_record(head: bytes, /) -> bool: ...
+def gather_records(
+    paths: list[bytes], files: _Indices, numbers: _Indices, offsets: _Indices, sizes: _Indices, /
+) -> tuple[ByteStrings, list[int]]:
+    """The records at these places, and the indices of those that could not be read."""
 
 class RecordFault(enum.Enum):
     PAYLOAD_CHECKSUM = 0
@@ -125,6 +137,8 @@ class RecordReader:
 
         Returns the kept records, how many were passed, and the damage among the kept by index.
         """
+    def find_ends(self, count: int, /) -> _Indices:
+        """Passes up to `count` records, and returns the offset after each."""
     @property
     def offset(self) -> int: ...
     @property

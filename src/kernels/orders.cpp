@@ -1,12 +1,57 @@
 #include "orders.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
 #include "random.h"
 
 namespace feedline {
+namespace {
+
+// A Feistel network mixes very short halves unevenly, so up to this length a table is shuffled.
+constexpr uint64_t kLongestTable = 1024;
+constexpr int kRoundPairs = 3;
+
+void permute_by_table(uint64_t key, uint64_t length, const int64_t* places, int64_t* items,
+                      size_t count) {
+  int64_t slots[kLongestTable], order[kLongestTable];
+  std::iota(slots, slots + length, 0);
+  drain_slots(key, 0, slots, length, order, length);
+  for (size_t i = 0; i < count; ++i) items[i] = order[places[i]];
+}
+
+}  // namespace
+
+void permute(uint64_t key, uint64_t length, const int64_t* places, int64_t* items, size_t count) {
+  if (length <= kLongestTable) return permute_by_table(key, length, places, items, count);
+  const int bits = 64 - __builtin_clzll(length - 1), low_bits = bits / 2;
+  const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
+  const uint64_t high_mask = (uint64_t{1} << (bits - low_bits)) - 1;
+  uint64_t keys[2 * kRoundPairs];
+  for (int round = 0; round < 2 * kRoundPairs; ++round) keys[round] = random_at(key, round);
+
+  // The network permutes [0, 2^bits), and is applied again to whatever lands outside the length.
+  // Whole passes, rather than a loop for each item, leave the CPU no branch to mispredict.
+  std::copy(places, places + count, items);
+  std::vector<size_t> outside(count);
+  std::iota(outside.begin(), outside.end(), 0);
+  while (count) {
+    for (size_t i = 0, end = std::exchange(count, 0); i < end; ++i) {
+      const size_t at = outside[i];
+      uint64_t low = items[at] & low_mask, high = items[at] >> low_bits;
+      for (int pair = 0; pair < kRoundPairs; ++pair) {
+        high ^= random_at(keys[2 * pair], low) & high_mask;
+        low ^= random_at(keys[2 * pair + 1], high) & low_mask;
+      }
+      const uint64_t item = high << low_bits | low;
+      items[at] = item;
+      outside[count] = at;
+      count += item >= length;
+    }
+  }
+}
 
 void choose_slots(uint64_t key, uint64_t step, const int64_t* slots, size_t size, int64_t* chosen,
                   size_t count) {

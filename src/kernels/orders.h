@@ -1,4 +1,4 @@
-// The orders in which a shuffle buffer and a round robin give out their items.
+// The orders in which a shuffle buffer, a permutation and a round robin give out their items.
 #pragma once
 
 #include "bytes.h"
@@ -20,6 +20,10 @@ void find_held_inputs(uint64_t key, uint64_t steps, int64_t* held, size_t size);
 
 // The least of those indices, found several times as fast.
 int64_t find_oldest_held_input(uint64_t key, uint64_t steps, size_t size);
+
+// Writes the items that a random permutation of [0, length) has at these places. It takes no memory
+// that grows with `length`.
+void permute(uint64_t key, uint64_t length, const int64_t* places, int64_t* items, size_t count);
 
 // `parts` lists lie one after another, from `starts`. Writes the indices of `count` items taken
 // from them in turns of `turn_length`; the first turn is `used` items shorter.

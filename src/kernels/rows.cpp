@@ -74,6 +74,32 @@ void exchange_rows(uint8_t* table, size_t row_bytes, const int64_t* places, size
   });
 }
 
+void gather_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits,
+                  const int64_t* indices, size_t count, uint8_t* to) {
+  for (size_t i = 0; i < count; ++i) {
+    const int64_t start = splits[indices[i]];
+    const size_t size = (splits[indices[i] + 1] - start) * row_bytes;
+    copy_bytes(to, table + start * row_bytes, size);
+    to += size;
+  }
+}
+
+void pad_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits, size_t count,
+               size_t width, const uint8_t* filler, uint8_t* to) {
+  const bool zeros = std::all_of(filler, filler + row_bytes, [](uint8_t byte) { return !byte; });
+  with_row_size(row_bytes, [&](auto size) {
+    for (size_t i = 0; i < count; ++i, to += width * size) {
+      const size_t length = splits[i + 1] - splits[i];
+      copy_bytes(to, table + splits[i] * size, length * size);
+      if (zeros) {
+        std::memset(to + length * size, 0, (width - length) * size);
+      } else {
+        for (size_t at = length; at < width; ++at) std::memcpy(to + at * size, filler, size);
+      }
+    }
+  });
+}
+
 void write_sparse_indices(const int64_t* splits, size_t rows, int64_t* to) {
   for (size_t row = 0; row < rows; ++row) {
     const int64_t length = splits[row + 1] - splits[row];

@@ -18,4 +18,12 @@ void exchange_rows(uint8_t* table, size_t row_bytes, const int64_t* places, size
 // Writes a (row, position in the row) pair for each value that rows + 1 rising splits cover.
 void write_sparse_indices(const int64_t* splits, size_t rows, int64_t* to);
 
+// List i is rows [splits[i], splits[i + 1]) of `table`. Writes the lists at `indices` end to end.
+void gather_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits,
+                  const int64_t* indices, size_t count, uint8_t* to);
+
+// Writes `count` such lists, each filled up to `width` rows with copies of the row `filler`.
+void pad_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits, size_t count,
+               size_t width, const uint8_t* filler, uint8_t* to);
+
 }  // namespace feedline

@@ -97,6 +97,56 @@ nb::object concatenate(nb::list arrays) {
   return joined;
 }
 
+size_t length_of_list(const Table& table, const Indices& splits, size_t index) {
+  const int64_t start = splits.data[index], stop = splits.data[index + 1];
+  if (start < 0 || stop < start || static_cast<size_t>(stop) > table.rows) {
+    throw nb::value_error("the splits do not fit the values");
+  }
+  return stop - start;
+}
+
+nb::object take_lists(nb::handle array, nb::handle split_array, nb::handle index_array) {
+  const Table table(array);
+  const Indices splits(split_array);
+  const Indices indices(index_array, std::max<size_t>(splits.size, 1) - 1);
+  nb::object taken_splits = new_indices(indices.size + 1);
+  int64_t* ends = data_of<int64_t>(taken_splits);
+  ends[0] = 0;
+  for (size_t i = 0; i < indices.size; ++i) {
+    ends[i + 1] = ends[i] + length_of_list(table, splits, indices.data[i]);
+  }
+  nb::object taken = table.new_rows(ends[indices.size]);
+  {
+    const ReleaseGil released(table.worth_releasing(ends[indices.size]));
+    gather_lists(table.data, table.row_bytes, splits.data, indices.data, indices.size,
+                 data_of(taken));
+  }
+  Table(taken).add_references();
+  return nb::make_tuple(taken, taken_splits);
+}
+
+nb::object pad(nb::handle array, nb::handle split_array, size_t width, nb::handle filler_array) {
+  const Table table(array), filler(filler_array);
+  const Indices splits(split_array);
+  if (!splits.size || !table.has_rows_like(filler) || filler.rows != 1) {
+    throw nb::value_error("there must be splits, and one row of filler");
+  }
+  const size_t count = splits.size - 1;
+  for (size_t i = 0; i < count; ++i) {
+    if (length_of_list(table, splits, i) > width) throw nb::value_error("a list is too long");
+  }
+  Shape shape(PyArray_DIMS(table.array), PyArray_DIMS(table.array) + PyArray_NDIM(table.array));
+  shape[0] = width;
+  shape.insert(shape.begin(), count);
+  nb::object padded = new_array(PyArray_DESCR(table.array), shape);
+  {
+    const ReleaseGil released(table.worth_releasing(count * width));
+    pad_lists(table.data, table.row_bytes, splits.data, count, width, filler.data, data_of(padded));
+  }
+  Table(padded).add_references();
+  return padded;
+}
+
 nb::object shift(nb::handle index_array, int64_t by) {
   const Indices indices(index_array);
   nb::object shifted = new_indices(indices.size);
@@ -132,6 +182,8 @@ void bind_arrays(nb::module_& module) {
   module.def("take_rows", take);
   module.def("exchange_rows", exchange);
   module.def("concatenate_rows", concatenate);
+  module.def("take_lists", take_lists);
+  module.def("pad_lists", pad);
   module.def("shift_indices", shift);
   module.def("sparse_indices_and_shape", sparse_parts);
 }

@@ -1,8 +1,11 @@
 // Reading and framing TFRecords.
+#include <nanobind/stl/vector.h>
+
 #include <system_error>
 #include <unordered_set>
 
 #include "../crc32c.h"
+#include "../record_gather.h"
 #include "../tfrecord.h"
 #include "support.h"
 
@@ -59,20 +62,38 @@ class Reader {
       choice = {false, positions.data, positions.size};
     }
     RecordScan scan;
-    try {
-      const ReleaseGil released(is_file_ && may_need_input(count));
-      scan = reader_.scan(count, choice, max_bytes);
-    } catch (const std::system_error& error) {
-      errno = error.code().value();
-      checked(PyErr_SetFromErrno(PyExc_OSError));
-    }
+    read(count, [&] { scan = reader_.scan(count, choice, max_bytes); });
     nb::dict damaged;
     for (const RecordDamage& damage : scan.damaged)
       damaged[nb::int_(damage.index)] = describe(damage);
     return nb::make_tuple(std::move(scan.records), scan.passed, damaged);
   }
 
+  nb::object find_ends(uint64_t count) {
+    std::vector<int64_t> ends;
+    read(count, [&] {
+      while (ends.size() < count && reader_.scan(1, {false, nullptr, 0}, 1).passed) {
+        ends.push_back(reader_.offset());
+      }
+    });
+    nb::object array = new_indices(ends.size());
+    std::copy(ends.begin(), ends.end(), data_of<int64_t>(array));
+    return array;
+  }
+
  private:
+  // Does work that passes up to `count` records.
+  template <typename Work>
+  void read(uint64_t count, Work&& work) {
+    try {
+      const ReleaseGil released(is_file_ && may_need_input(count));
+      work();
+    } catch (const std::system_error& error) {
+      errno = error.code().value();
+      checked(PyErr_SetFromErrno(PyExc_OSError));
+    }
+  }
+
   std::unique_ptr<ByteSource> open(nb::handle source, uint64_t size) const {
     if (is_file_) return std::make_unique<FileSource>(nb::cast<int>(source), size);
     return std::make_unique<StreamSource>(source);
@@ -86,6 +107,32 @@ class Reader {
   bool is_file_;
   RecordReader reader_;
 };
+
+nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array,
+                  nb::handle offset_array, nb::handle size_array) {
+  const Indices files(file_array, paths.size()), numbers(number_array), offsets(offset_array),
+      sizes(size_array, INT64_MAX);
+  if (numbers.size != files.size || offsets.size != files.size || sizes.size != files.size) {
+    throw nb::value_error("the arrays differ in length");
+  }
+  std::vector<RecordPlace> places(files.size);
+  const std::string* path = nullptr;
+  for (size_t i = 0; i < files.size; ++i) {
+    if (!i || files.data[i] != files.data[i - 1]) {
+      path = intern(nb::cast<nb::bytes>(paths[files.data[i]]));
+    }
+    places[i].origin = {path, static_cast<uint64_t>(numbers.data[i])};
+    places[i].offset = offsets.data[i];
+    places[i].size = sizes.data[i];
+  }
+  ByteStrings records;
+  std::vector<size_t> missed;
+  {
+    const ReleaseGil released;
+    records = gather_records(places, missed);
+  }
+  return nb::make_tuple(std::move(records), missed);
+}
 
 nb::object frame(nb::handle payload_object) {
   const BorrowedBytes borrowed(payload_object);
@@ -105,6 +152,7 @@ void bind_records(nb::module_& module) {
     return crc32c(borrowed.view().data, borrowed.view().size);
   });
   module.def("frame_record", frame);
+  module.def("gather_records", gather);
   module.def("starts_with_record", [](nb::bytes head) {
     return head.size() >= kRecordHeaderBytes && is_record_header(view_of_bytes(head).data);
   });
@@ -118,6 +166,7 @@ void bind_records(nb::module_& module) {
       .def(nb::init<nb::handle, uint64_t, nb::bytes, size_t, uint64_t>())
       .def("start_at", &Reader::start_at)
       .def("scan", &Reader::scan, "count"_a, "positions"_a.none(), "max_bytes"_a)
+      .def("find_ends", &Reader::find_ends)
       .def_prop_ro("offset", [](const Reader& self) { return self.reader().offset(); })
       .def_prop_ro("record", [](const Reader& self) { return self.reader().record(); })
       .def_prop_ro("fatal_damage", [](const Reader& self) {
