@@ -16,6 +16,11 @@ def object_array(items: Sequence[Any]) -> Array:
     return np.fromiter(items, dtype=object, count=len(items))
 
 
+def is_foreign_array(value: Any) -> bool:
+    """Whether `value` is another library's tensor, such as torch's or JAX's."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
+
+
 def to_array(value: Any) -> Array:
     """`value` as an array, in which strings are objects.
 
@@ -23,7 +28,10 @@ def to_array(value: Any) -> Array:
     """
     if isinstance(value, list | tuple):
         return list_to_array(value)
-    array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
+    try:
+        array = np.asarray(value, dtype=object if isinstance(value, bytes | str) else None)
+    except RuntimeError as error:  # torch's, for a tensor that needs gradients
+        raise TypeError(f"NumPy cannot read this {type(value).__name__}: {error}") from None
     return array.astype(object) if array.dtype.kind in "SUT" else array
 
 

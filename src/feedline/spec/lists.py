@@ -53,6 +53,6 @@ class DenseStyle:
     def batch(self, values: Array, splits: Indices) -> Any:
         lengths = np.diff(splits)
         if (lengths != lengths[0]).any():
-            cure = "Parse after batch(), which pads a FixedLenSequenceFeature"
+            cure = "Use padded_batch, or parse after batch(), which pads a FixedLenSequenceFeature"
             require_same(lengths.tolist(), int, "length", (self.name,), cure)
         return values.reshape(len(lengths), lengths[0], *values.shape[1:])

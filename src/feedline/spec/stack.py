@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from feedline import _kernels
-from feedline.spec.arrays import object_array
+from feedline.spec.arrays import is_foreign_array, object_array, to_array
 from feedline.spec.dtypes import Array
-from feedline.spec.nest import describe_path
+from feedline.spec.nest import Path, describe_path
 from feedline.spec.values import RaggedTensor, SparseTensor
 
-_Path = tuple[Any, ...]
+_PAD = "Use padded_batch or ragged_batch, or make them alike with map() first"
 
 
-def stack(elements: list[Any], path: _Path = ()) -> Any:
+def stack(elements: list[Any], path: Path = ()) -> Any:
     """One element whose leaves have a new first axis. Raises ValueError if they do not match."""
     first = elements[0]
     if type(first) is dict and (stacked := _kernels.stack_dict_values(elements)) is not None:
@@ -39,26 +39,26 @@ def stack(elements: list[Any], path: _Path = ()) -> Any:
         items = [_stack_item(elements, index, path) for index in range(len(first))]
         return first._make(items) if hasattr(first, "_fields") else tuple(items)
     if kind == "array":
-        require_same(elements, np.shape, "shape", path)
+        elements = [to_array(x) if is_foreign_array(x) else x for x in elements]
+        require_same(elements, np.shape, "shape", path, _PAD)
         require_same(elements, _content_of, "type", path)
         return np.stack(elements)
     if kind == "SparseTensor":
         return _stack_sparse(elements, path)
     if kind == "RaggedTensor":
-        lengths = [len(element) for element in elements]
-        splits = np.cumsum([0, *lengths], dtype=first.row_splits.dtype)
-        return RaggedTensor(_join_rows(elements, path), splits)
+        splits = np.cumsum([0, *map(len, elements)], dtype=first.row_splits.dtype)
+        return RaggedTensor(_join_any_rows(elements, path), splits)
     return None if all(element is None for element in elements) else object_array(elements)
 
 
-def _stack_item(nests: list[Any], key: Any, path: _Path) -> Any:
+def _stack_item(nests: list[Any], key: Any, path: Path) -> Any:
     return stack([nest[key] for nest in nests], (*path, key))
 
 
 def _kind_of(value: Any) -> str:
     if isinstance(value, bytes | str):
         return "string"
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic) or is_foreign_array(value):
         return "array"
     if isinstance(value, SparseTensor | RaggedTensor):
         return type(value).__name__
@@ -73,34 +73,40 @@ def _content_of(array: Array) -> str:
     return "numbers" if kind in "biufc" else "strings" if kind in "OSUT" else str(array.dtype)
 
 
-def _stack_sparse(parts: list[SparseTensor], path: _Path) -> SparseTensor:
+def _stack_sparse(parts: list[SparseTensor], path: Path) -> SparseTensor:
     require_same(parts, lambda part: len(part.dense_shape), "rank", path)
     rows = np.repeat(np.arange(len(parts)), [len(part.values) for part in parts])
     return SparseTensor(
         np.column_stack([rows, np.concatenate([part.indices for part in parts])]),
-        _join_rows([part.values for part in parts], path),
+        join_rows([part.values for part in parts], path),
         [len(parts), *np.max([part.dense_shape for part in parts], axis=0)],
     )
 
 
-def _join_rows(parts: list[Any], path: _Path) -> Array | RaggedTensor:
-    require_same(parts, _kind_of, "ragged rank", path)
-    if not isinstance(parts[0], RaggedTensor):
-        # An empty list has no dtype of its own, and must not turn integers into floats.
-        parts = [part for part in parts if len(part)] or parts[:1]
+def join_rows(parts: list[Array], path: Path) -> Array:
+    # An empty list has no dtype of its own, and must not turn integers into floats.
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if len({(part.dtype, part.shape[1:]) for part in parts}) > 1:
         require_same(parts, lambda part: part.shape[1:], "inner shape", path)
         require_same(parts, _content_of, "type", path)
         return np.concatenate(parts)
+    return _kernels.concatenate_rows(list(map(np.ascontiguousarray, parts)))  # recycles memory
+
+
+def _join_any_rows(parts: list[Any], path: Path) -> Array | RaggedTensor:
+    require_same(parts, _kind_of, "ragged rank", path)
+    if not isinstance(parts[0], RaggedTensor):
+        return join_rows(parts, path)
     lengths = np.concatenate([[0], *(part.row_lengths() for part in parts)])
     splits = np.cumsum(lengths, dtype=parts[0].row_splits.dtype)
-    return RaggedTensor(_join_rows([part.values for part in parts], path), splits)
+    return RaggedTensor(_join_any_rows([part.values for part in parts], path), splits)
 
 
 def require_same(
     values: list[Any],
     aspect: Callable[[Any], Hashable],
     what: str,
-    path: _Path,
+    path: Path,
     cure: str = "Make them alike with map() first",
 ) -> None:
     expected = aspect(values[0])

@@ -130,7 +130,7 @@ def trusted_sparse(indices: Indices, values: Array, dense_shape: Indices) -> Spa
     return sparse
 
 
-def trusted_ragged(values: Array, row_splits: Array) -> RaggedTensor:
+def trusted_ragged(values: Array | RaggedTensor, row_splits: Array) -> RaggedTensor:
     """A RaggedTensor of parts that a kernel made, without the constructor's checks."""
     ragged = RaggedTensor.__new__(RaggedTensor)
     ragged.values, ragged.row_splits = values, row_splits
@@ -158,11 +158,25 @@ def rows_of(value: SparseTensor | RaggedTensor) -> list[Any]:
     ]
 
 
+def without_rows(batch: Any) -> Any:
+    """An empty batch like this leaf."""
+    if isinstance(batch, SparseTensor):
+        return SparseTensor(batch.indices[:0], batch.values[:0], [0, *batch.shape[1:]])
+    return _slice_rows(batch, 0, 0)
+
+
 def _slice_rows(value: Array | RaggedTensor, start: int, stop: int) -> Array | RaggedTensor:
     if not isinstance(value, RaggedTensor):
         return value[start:stop]
     splits = value.row_splits[start : stop + 1]
     return RaggedTensor(_slice_rows(value.values, splits[0], splits[-1]), splits - splits[0])
+
+
+def empty_value(like: Array) -> Any:
+    """Zero, or the empty string of the kind that `like` holds."""
+    if like.dtype != object:
+        return np.zeros((), like.dtype)
+    return "" if like.size and isinstance(like.flat[0], str) else b""
 
 
 def _integers(value: Any, what: str) -> Array:
@@ -178,7 +192,7 @@ def _filled(shape: tuple[int, ...], like: Array, default: Any) -> Array:
     if default is None and like.dtype != object:
         return np.zeros(shape, like.dtype)
     if default is None:
-        default = "" if like.size and isinstance(like.flat[0], str) else b""
+        default = empty_value(like)
     filled = np.empty(shape, like.dtype)
     filled[...] = default
     return filled

@@ -1,0 +1,92 @@
+"""Making values fit a declared spec."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from feedline.spec import nest
+from feedline.spec.arrays import is_foreign_array, to_array
+from feedline.spec.compare import require_fit, require_shape
+from feedline.spec.convert import describe_values
+from feedline.spec.dtypes import STRING, Array, DType, dtype_name
+from feedline.spec.specs import DatasetSpec, DatasetValue, NeedsData, TensorSpec, as_dense
+from feedline.spec.values import RaggedTensor, SparseTensor
+
+_NOT_DENSE = (SparseTensor, RaggedTensor, DatasetValue)
+
+
+def conform(spec: Any, value: Any, cast_arrays: bool = False) -> Any:
+    """`value`, with Python's numbers and lists converted to the spec's dtypes.
+
+    Raises:
+        TypeError: The nesting, a kind or an array's dtype is wrong. With `cast_arrays`, arrays are
+            converted like Python's values.
+        ValueError: A shape is wrong.
+    """
+
+    def fit(path: nest.Path, wanted: Any, leaf: Any) -> Any:
+        if isinstance(dense := as_dense(wanted), TensorSpec) and not isinstance(leaf, _NOT_DENSE):
+            return _fit_dense(path, dense, leaf, cast_arrays)
+        try:
+            require_fit(wanted, describe_values(leaf, _derived_spec), path=path)
+        except NeedsData:
+            if not isinstance(wanted, DatasetSpec) or nest.is_nest(leaf):
+                raise nest.nesting_error(path, wanted, leaf) from None
+        return leaf
+
+    return nest.map_leaves(fit, spec, value)
+
+
+def cast(value: Any, dtype: DType, place: str) -> Array:
+    """`value` as an array of `dtype`. Floats may be rounded; nothing else may change."""
+    try:
+        array = to_array(value)
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+    if array.dtype == dtype or not array.size:
+        return array.astype(dtype, copy=False)
+    kinds = "b" if dtype.kind == "b" else "biufc" if dtype.kind == "c" else "biuf"
+    if dtype != STRING and array.dtype.kind in kinds:
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if dtype.kind in "iu":
+            kept = (converted == array).all()
+        else:
+            kept = (np.isfinite(converted) == np.isfinite(array)).all()
+        if kept:
+            return converted
+    shown = repr(value) if array.size == 1 else f"values of the dtype {dtype_name(array.dtype)}"
+    raise TypeError(f"{place} should be {dtype_name(dtype)}, which cannot hold {shown:.80}")
+
+
+def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, cast_arrays: bool) -> Any:
+    is_array = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "SUT"
+    if is_array and leaf.dtype == spec.dtype:
+        require_shape(path, spec.shape, leaf.shape)
+        return leaf
+    place = nest.describe_path(path)
+    # tf.data's generators may yield a tuple of numbers for a vector.
+    if nest.is_nest(leaf) and not (cast_arrays and type(leaf) is tuple and spec.shape != ()):
+        raise TypeError(f"{place} should be a {spec}, but is {nest.describe(leaf)}")
+    if is_foreign_array(leaf):
+        return _fit_dense(path, spec, to_array(leaf), cast_arrays)
+    if is_array and not cast_arrays:
+        raise TypeError(
+            f"{place} should be {dtype_name(spec.dtype)}, but is {dtype_name(leaf.dtype)}"
+        )
+    if spec.dtype == STRING and not (
+        is_array or isinstance(leaf, list | tuple | np.ndarray | int | float | complex)
+    ):
+        require_shape(path, spec.shape, ())
+        return leaf
+    array = cast(leaf, spec.dtype, place)
+    if not array.size and spec.shape and not is_array:
+        with contextlib.suppress(ValueError):  # an empty list has no inner shape of its own
+            array = array.reshape([size or 0 for size in spec.shape])
+    require_shape(path, spec.shape, array.shape)
+    return array if array.ndim else array[()]
+
+
+def _derived_spec(dataset: DatasetValue) -> Any:
+    return dataset._derived_spec()

@@ -1,0 +1,25 @@
+"""Copies of elements, for data that is given out more than once."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from feedline.spec import nest
+from feedline.spec.arrays import object_array
+from feedline.spec.values import RaggedTensor, SparseTensor
+
+_MUTABLE = (np.ndarray, np.void, SparseTensor, RaggedTensor, list, set, bytearray)
+
+
+def copy_element(element: Any) -> Any:
+    """The element with nothing that can be changed in place shared, but for foreign objects."""
+    if type(element) is np.ndarray and element.dtype != object:
+        return element.copy()
+    if type(element) is dict:
+        return {key: copy_element(item) for key, item in element.items()}
+    if nest.is_nest(element):
+        return nest.rebuild(element, [copy_element(element[key]) for key in nest.keys_of(element)])
+    if type(element) is np.ndarray:
+        return object_array(list(map(copy_element, element.flat))).reshape(element.shape)
+    return copy.deepcopy(element) if isinstance(element, _MUTABLE) else element
