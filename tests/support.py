@@ -128,7 +128,7 @@ def through_json(state):
     return json.loads(json.dumps(state))
 
 
-def check_resume(make, make_other=None, stride=1):
+def check_every_break(make, make_other=None, stride=1):
     """Breaks a run at every position, resumes in a new pipeline, and does that again soon after."""
     make_other = make_other or make
     iterator, states, expected = iter(make()), [], []

@@ -17,6 +17,7 @@ LAYERS = [
     {"engine"},
     {"ops", "sources"},
     {"dataset", "iterator"},
+    {"testing"},
     {"__init__"},
 ]
 

@@ -5,13 +5,12 @@ import gzip
 import random
 
 import pytest
-from support import check_resume, flip, frame, values, write
+from compositions import random_block_sizes
+from support import check_every_break, flip, frame, values, write
 
 import feedline as fl
 from feedline import _kernels
-from feedline.engine import pace
 from feedline.engine.seeds import derive_key
-from feedline.ops.interleave import Interleave
 
 FAILED = fl.DataLossError
 
@@ -90,9 +89,9 @@ def random_operator(rng, model):
 
     def interleave(dataset):
         def child(x):
-            return fl.Dataset.range(x, x + x % 5)._plan
+            return fl.Dataset.range(x, x + x % 5)
 
-        return fl.Dataset(Interleave(dataset._plan, child, cycle, length, flag)).take(60)
+        return dataset.interleave(child, cycle, length, 2 if flag else None).take(60)
 
     def children(key):
         return [[FAILED] if x is FAILED else range(x, x + x % 5) for x in model(key)]
@@ -131,7 +130,7 @@ def random_operator(rng, model):
 
 
 @pytest.mark.parametrize("seed", range(250))
-def test_a_random_pipeline(seed, tmp_path, monkeypatch):
+def test_a_random_pipeline(seed, tmp_path):
     rng = random.Random(seed)
     source, model = random_source(rng, tmp_path)
     steps = []
@@ -142,10 +141,7 @@ def test_a_random_pipeline(seed, tmp_path, monkeypatch):
     def make():
         return functools.reduce(lambda dataset, step: step(dataset), steps, source())
 
-    def choose_size(self, *_):
-        self.size = rng.choice([1, 2, 3, 7, 50])
-
-    monkeypatch.setattr(pace.Pace, "record", choose_size)
     expected = model(0)
-    assert values(make()) == expected
-    check_resume(make, stride=1 + len(expected) // 15)
+    with random_block_sizes(seed):
+        assert values(make()) == expected
+        check_every_break(make, stride=1 + len(expected) // 15)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import (
     FIXTURES,
-    check_resume,
+    check_every_break,
     flip,
     frame,
     start_python,
@@ -64,7 +64,7 @@ def test_every_position(folder, name, parallel_reads):
     def make():
         return PIPELINES[name](fl.TFRecordDataset(folder / "*", num_parallel_reads=parallel_reads))
 
-    assert len(check_resume(make)) > 5
+    assert len(check_every_break(make)) > 5
 
 
 @pytest.mark.parametrize("parallel_reads", [None, 2])
@@ -73,7 +73,7 @@ def test_every_position_of_shuffled_paths(folder, parallel_reads):
         paths = fl.Dataset.from_tensor_slices(sorted(folder.iterdir())).shuffle(3).repeat(2)
         return fl.TFRecordDataset(paths, num_parallel_reads=parallel_reads).shuffle(4)
 
-    assert len(check_resume(make)) > 50
+    assert len(check_every_break(make)) > 50
 
 
 def test_workers_prefetching_and_the_files_place_may_change(folder, tmp_path):
@@ -88,7 +88,7 @@ def test_workers_prefetching_and_the_files_place_may_change(folder, tmp_path):
         records = records.map(bytes, 3).shuffle(5, 0).prefetch(1)
         return records.parse_example(FEATURES, 4).batch(2).prefetch(fl.AUTOTUNE)
 
-    check_resume(make, make_other)
+    check_every_break(make, make_other)
 
 
 @pytest.mark.parametrize("parallel_reads", [None, 4])
@@ -103,7 +103,7 @@ def test_a_long_run_keeps_a_small_state(tmp_path, parallel_reads, record_bytes):
         records = fl.TFRecordDataset([tmp_path / "f"] * 20, num_parallel_reads=parallel_reads)
         return records.shuffle(count // 2, 0).map(int).batch(count // 10).prefetch(2)
 
-    check_resume(make, stride=41)
+    check_every_break(make, stride=41)
     iterator = iter(make())
     assert max(len(json.dumps(iterator.state_dict())) for _ in iterator) < 1500
 

@@ -1,9 +1,12 @@
 """The iterator over a dataset."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, Self
 
+from feedline.engine.specs import element_spec
 from feedline.engine.stream import Stream
+from feedline.sources.borrowed import lend, withdraw
 
 
 class Iterator:
@@ -16,6 +19,7 @@ class Iterator:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._ready = stream.ready
+        self._handle: str | None = None
 
     def __iter__(self) -> Self:
         return self
@@ -39,6 +43,9 @@ class Iterator:
         """Where the consumer stands, as JSON data whose size does not depend on any buffer's.
 
         It never waits for the workers, and may be called from a signal handler.
+
+        Raises:
+            StateError: The pipeline cannot be resumed; the message says why. Iterating goes on.
         """
         return self._stream.state()
 
@@ -66,6 +73,16 @@ class Iterator:
         """
         self._stream.close()
 
+    def string_handle(self) -> str:
+        """A name by which `Dataset.from_string_handle` draws from this iterator while it lives."""
+        self._handle = self._handle or lend(self._stream)
+        return self._handle
+
+    @property
+    def element_spec(self) -> Any:
+        """Its dataset's `element_spec`."""
+        return element_spec(self._stream.plan)
+
     @property
     def errors_ignored(self) -> int:
         """How many errors `ignore_errors` has dropped for this iterator, read-ahead included."""
@@ -78,6 +95,8 @@ class Iterator:
         self.close()
 
     def __del__(self) -> None:
+        if self._handle and not sys.is_finalizing():
+            withdraw(self._handle)
         self._stream.drop()
 
     def __reduce__(self) -> Any:

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.engine.columns import Column, Objects, Strings
+from feedline.engine.columns import Column, Objects, Strings, alike
+from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 from feedline.spec.nest import Structure
+from feedline.spec.stack import require_same
 
 Failures: TypeAlias = Mapping[int, Exception]
 
@@ -47,6 +49,22 @@ class Block:
     def of(elements: list[Any], failures: Failures = NO_FAILURES) -> Block:
         return Block([Objects(elements)], len(elements), None, failures)
 
+    @staticmethod
+    def of_columns(nested: Any, size: int, failures: Failures = NO_FAILURES) -> Block:
+        """The block whose elements are nested like these columns."""
+        if isinstance(nested, Column):
+            return Block([nested], size, None, failures)
+        columns, structure = nest.flatten(nested)
+        return Block(columns, size, structure, failures)
+
+    @staticmethod
+    def of_outcomes(outcomes: list[Any]) -> Block:
+        """The block in which each exception is a failure."""
+        failures = {at: item for at, item in enumerate(outcomes) if isinstance(item, Exception)}
+        for at in failures:
+            outcomes[at] = None
+        return Block.of(outcomes, failures)
+
     def __len__(self) -> int:
         return self._size
 
@@ -57,12 +75,26 @@ class Block:
         """The column, if an element is not a nest of several."""
         return self.columns[0] if self.structure is None else None
 
+    def nested_columns(self) -> Any:
+        """The inverse of `of_columns`."""
+        return self.columns[0] if self.structure is None else self.structure.unflatten(self.columns)
+
+    def columns_by_leaf(self) -> Any:
+        """Like `nested_columns`, but loaded, and with no nests inside a column.
+
+        The block must have elements, and no failures. Raises ValueError if their nesting differs.
+        """
+        return nest.map_leaves(_split_nests, self.loaded().nested_columns())
+
+    def first_failure(self) -> Exception | None:
+        return self.failures[min(self.failures)] if self.failures else None
+
     def elements(self) -> list[Any]:
         """The elements as a user gets them, with filler at the failed positions."""
         if self.structure is None:
             return self.columns[0].rows()
         rows = zip(*[column.rows() for column in self.columns], strict=True)
-        return list(map(self.structure.unflatten, rows))
+        return list(map(self.structure.unflatten, rows if self.columns else [()] * self._size))
 
     def stack(self, start: int, stop: int) -> Any:
         """These elements as one batch."""
@@ -88,9 +120,12 @@ class Block:
         columns = [column.take(indices) for column in self.columns]
         return Block(columns, len(indices), self.structure, failures)
 
+    def is_nested_like(self, other: Block) -> bool:
+        return self.structure is other.structure or self.structure == other.structure
+
     def joins(self, other: Block) -> bool:
         """Whether the two store their elements the same way."""
-        return (self.structure is other.structure or self.structure == other.structure) and all(
+        return self.is_nested_like(other) and all(
             mine.joins(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True)
         )
 
@@ -109,25 +144,39 @@ class Block:
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """One block of them all: by column if they are alike, else as a list."""
+    """One block of them all. What they store in different ways becomes a list."""
     if len(blocks) == 1:
         return blocks[0]
     model = next((block for block in blocks if len(block.failures) < len(block)), blocks[0])
-    parts = []
-    for block in blocks:
-        if block is model or model.joins(block):
-            parts.append(block)
-        elif len(block.failures) == len(block):
-            parts.append(model.take(np.zeros(len(block), np.int64)))  # any filler will do
-        else:
-            parts = [block.as_objects() for block in blocks]
-            break
+    parts = [
+        # Where all have failed, any filler will do.
+        model.take(np.zeros(len(block), np.int64)) if len(block.failures) == len(block) else block
+        for block in blocks
+    ]
     failures: dict[int, Exception] = {}
     size = 0
     for block in blocks:
         if block.failures:
             failures.update((size + at, error) for at, error in block.failures.items())
         size += len(block)
-    by_leaf = zip(*[part.columns for part in parts], strict=True)
-    columns = [leaf[0].concatenate(leaf[1:]) for leaf in by_leaf]
-    return Block(columns, size, parts[0].structure, failures)
+    structure, by_leaf = align(parts)
+    return Block([leaf[0].concatenate(leaf[1:]) for leaf in by_leaf], size, structure, failures)
+
+
+def align(blocks: Sequence[Block]) -> tuple[Structure | None, list[Sequence[Column]]]:
+    """A structure that suits all the blocks, and for each of its leaves their columns, alike."""
+    if not all(map(blocks[0].is_nested_like, blocks)):
+        blocks = [block.as_objects() for block in blocks]
+    by_leaf = zip(*[block.columns for block in blocks], strict=True)
+    return blocks[0].structure, [alike(leaf) for leaf in by_leaf]
+
+
+def _split_nests(path: nest.Path, column: Column) -> Any:
+    if type(column) is not Objects or not nest.is_nest(first := column.items[0]):
+        return column
+    require_same(column.items, nest.layout, "nesting", path)
+    parts = [
+        _split_nests((*path, key), Objects([item[key] for item in column.items]))
+        for key in nest.keys_of(first)
+    ]
+    return nest.rebuild(first, parts)

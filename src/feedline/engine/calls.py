@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.workers import Scope, Stopped
@@ -11,11 +13,16 @@ from feedline.errors import StateError
 from feedline.spec.arrays import list_to_array
 from feedline.spec.values import RaggedTensor, SparseTensor
 
-_adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor)).adopt_last
+adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor)).adopt_last
 
 
 def call_on_each(
-    function: Callable[..., Any], block: Block, scope: Scope, label: str, adopt: bool
+    function: Callable[..., Any],
+    block: Block,
+    scope: Scope,
+    label: str,
+    adopt: bool,
+    unpack: bool = True,
 ) -> tuple[list[Any], dict[int, Exception]]:
     """The results, with None at failed positions, and the failures old and new.
 
@@ -29,6 +36,7 @@ def call_on_each(
         waiting = waiting[::-1]
     results: list[Any] = []
     failures = dict(block.failures)
+    unpacked = tuple if unpack else None
     for position in range(len(waiting)):
         if scope.stopped:
             raise Stopped
@@ -37,26 +45,71 @@ def call_on_each(
             results.append(None)
             continue
         try:
-            if type(waiting[-1]) is tuple:
+            if type(waiting[-1]) is unpacked:
                 results.append(function(*waiting.pop()))
             else:
                 results.append(function(waiting.pop()))
             if adopt:
-                _adopt_last(results)
+                adopt_last(results)
         except (MemoryError, StateError):
             raise
         except Exception as error:
             results[position:] = [None]
-            failures[position] = _as_failure(error, label)
+            failures[position] = as_failure(error, label)
     return results, failures
 
 
-def _as_failure(error: Exception, label: str) -> Exception:
+def call_unpacked(function: Callable[..., Any], element: Any, *more: Any) -> Any:
+    return function(*element, *more) if type(element) is tuple else function(element, *more)
+
+
+def adopted(value: Any) -> Any:
+    """`value` as an element that shares no array with it."""
+    results = [value]
+    adopt_last(results)
+    return results[0]
+
+
+def as_verdict(value: Any) -> bool:
+    shape = getattr(value, "shape", None)
+    dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    if isinstance(value, bool) or (shape == () and dtype == "bool"):
+        return bool(value)
+    raise ValueError(f"the predicate must return one bool, not {_describe(value)}")
+
+
+def as_integer(value: Any, what: str) -> int:
+    """A function's result that must be an integer scalar."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.integer) or (
+        getattr(value, "shape", None) == () and "int" in str(getattr(value, "dtype", ""))
+    ):
+        return int(value)
+    raise ValueError(f"{what} must be an integer scalar, not {_describe(value)}")
+
+
+def as_key(value: Any) -> int:
+    """The result of a function that sorts elements into groups."""
+    key = as_integer(value, "the key")
+    if not -(1 << 63) <= key < 1 << 63:
+        raise ValueError(f"the key {key} does not fit int64")
+    return key
+
+
+def _describe(value: Any) -> str:
+    if not hasattr(value, "shape"):
+        return type(value).__name__
+    dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    return f"{dtype} of the shape {tuple(value.shape)}"
+
+
+def as_failure(error: Exception, label: str) -> Exception:
     if isinstance(error, StopIteration):
         # Raised from `next()`, it would end the user's loop as if the data had run out.
         cause, error = error, RuntimeError("the function raised StopIteration")
         error.__cause__ = cause
-    # The first entry is the loop above, whose frame would keep the whole block alive.
+    # The first entry is the caller's loop, whose frame would keep the whole block alive.
     if error.__traceback__:
         error.with_traceback(error.__traceback__.tb_next)
     note = f"Raised in feedline's operator {label}."

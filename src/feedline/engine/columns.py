@@ -13,8 +13,9 @@ from feedline import _kernels
 from feedline._kernels import ByteStrings, estimate_bytes
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import Array, Indices
-from feedline.spec.lists import ListStyle
+from feedline.spec.lists import ListStyle, RaggedStyle
 from feedline.spec.stack import stack
+from feedline.spec.values import RaggedTensor
 
 _STRING_OVERHEAD = estimate_bytes(b"")
 
@@ -182,6 +183,13 @@ class Lists(Column):
         self.splits = splits
         self.style = style
 
+    @staticmethod
+    def of(ragged: RaggedTensor) -> Lists:
+        """The rows of a RaggedTensor of one level."""
+        splits = np.ascontiguousarray(ragged.row_splits, np.int64)
+        values = np.ascontiguousarray(ragged.values)
+        return Lists(values, splits, RaggedStyle(ragged.row_splits.dtype))
+
     def nbytes(self) -> int:
         return estimate_bytes(self.values) + self.splits.nbytes
 
@@ -193,11 +201,7 @@ class Lists(Column):
         return Lists(self.values[first:last], splits, self.style)
 
     def take(self, indices: Indices) -> Lists:
-        starts = self.splits[indices]
-        lengths = self.splits[indices + 1] - starts
-        splits = _splits_of(lengths)
-        sources = np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])
-        return Lists(_kernels.take_rows(self.values, sources), splits, self.style)
+        return Lists(*_kernels.take_lists(self.values, self.splits, indices), self.style)
 
     def joins(self, other: Column) -> bool:
         return (
@@ -227,18 +231,27 @@ class Lists(Column):
     def unpack(self, packed: Array) -> Lists:
         rows = packed.tolist()
         values = _kernels.concatenate_rows([self.values[:0], *rows])
-        return Lists(values, _splits_of([len(row) for row in rows]), self.style)
+        return Lists(values, splits_of([len(row) for row in rows]), self.style)
 
     def _copy_rows(self) -> list[Array]:
         bounds = itertools.pairwise(self.splits.tolist())
         return [self.values[start:stop].copy() for start, stop in bounds]
 
 
+def alike(columns: Sequence[Column]) -> Sequence[Column]:
+    """The same rows in columns that join, changed as little as that takes."""
+    if not all(map(columns[0].joins, columns)):
+        columns = [column.loaded() for column in columns]
+    if not all(map(columns[0].joins, columns)):
+        columns = [Objects(column.rows()) for column in columns]
+    return columns
+
+
 def _have_like_rows(first: Array, second: Array) -> bool:
     return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
 
 
-def _splits_of(lengths: Indices | list[int]) -> Indices:
+def splits_of(lengths: Indices | list[int]) -> Indices:
     splits = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=splits[1:])
     return splits

@@ -1,22 +1,36 @@
-"""The cursor of a source that can make any of its elements from an index."""
+"""Plans that can make any of their elements from an index."""
 
-from collections.abc import Callable
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
 from feedline.engine.block import BLOCK_BYTES, Block
+from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Cursor, Picked
+from feedline.engine.plan import Plan, Rows, Run
 from feedline.spec.dtypes import Indices
+
+# The length of an endless plan's rows.
+ENDLESS = 1 << 62
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Plan):
+    @abstractmethod
+    def rows(self, run: Run) -> Rows: ...
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return IndexedCursor(self.rows(run), mark)
+
+    def why_not_indexed(self) -> None:
+        return None
 
 
 class IndexedCursor(Cursor):
-    def __init__(
-        self, mark: Mark, length: int, make: Callable[[Indices], Block], row_bytes: int = 8
-    ) -> None:
+    def __init__(self, rows: Rows, mark: Mark) -> None:
         self._index: int = mark.get("index", 0)
-        self._length = length
-        self._make = make
+        self._length, self._make, row_bytes = rows
         self._largest_block = max(1, BLOCK_BYTES // max(row_bytes, 8))
 
     def read(self, n: int) -> Block | None:

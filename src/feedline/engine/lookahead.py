@@ -1,8 +1,8 @@
 """Cursors that hold elements which their consumer has not taken yet."""
 
 from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor, Picked, pick_from
 from feedline.engine.marks import Mark, advanced
-from feedline.engine.plan import Cursor, Picked, pick_from
 from feedline.spec.dtypes import Indices
 
 
@@ -21,18 +21,29 @@ class Lookahead(Cursor):
     def start(self) -> None:
         """Begins to work ahead, if this cursor does that."""
 
+    def is_ready(self) -> bool:
+        """Whether `stock` would not wait for another thread."""
+        return True
+
     def stock(self, n: int) -> int:
         """How many elements are at hand, after fetching about `n` if none were."""
         if self._block is None and (fetched := self._fetch(n)):
             self._before, self._used = self._after, 0
             self._block, self._after = fetched
+        return self.at_hand()
+
+    def at_hand(self) -> int:
         return len(self._block) - self._used if self._block else 0
 
-    def read(self, n: int) -> Block | None:
+    def peek(self, n: int) -> Block | None:
+        """What `read` would return. It must not be changed."""
         count = min(n, self.stock(n))
-        block, start = self._block, self._used
-        self._use(count)
-        return block and block.slice(start, start + count)
+        return self._block and self._block.slice(self._used, self._used + count)
+
+    def read(self, n: int) -> Block | None:
+        if block := self.peek(n):
+            self._use(len(block))
+        return block
 
     def skip(self, n: int) -> int:
         passed = 0

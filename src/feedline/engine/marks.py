@@ -7,11 +7,55 @@ A mark is never changed once made. Three keys mean the same in every operator's:
     seen    How many inputs it took to give the outputs so far, if their contents decide that.
 """
 
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from feedline.engine.codec import decode, encode
+from feedline.errors import StateError
 
 Mark: TypeAlias = dict[str, Any]
 
 START: Mark = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A part of a mark that is worked out, and made JSON, only if a state is taken.
+
+    `get` may be called at any later time, from any thread, and must always give the same value.
+    """
+
+    label: str
+    get: Callable[[], Any]
+
+    def to_json(self) -> Any:
+        try:
+            return encode(self.get())
+        except TypeError as error:
+            raise StateError(f"cannot save the state of {self.label}: {error}") from None
+
+
+def snapshot(label: str, value: Any) -> Deferred:
+    """`value` as it is now, though a user's function may change it later."""
+    try:
+        copied = copy.deepcopy(value)
+    except (TypeError, copy.Error) as error:
+        return unsaveable(label, f"it cannot be copied ({error})")
+    return Deferred(label, lambda: copied)
+
+
+def unsaveable(label: str, reason: str) -> Deferred:
+    def refuse() -> Any:
+        raise StateError(f"cannot save the state of {label}: {reason}")
+
+    return Deferred(label, refuse)
+
+
+def recall(part: Any) -> Any:
+    """A copy of the value that was deferred, whether or not it has been through JSON."""
+    return copy.deepcopy(part.get()) if isinstance(part, Deferred) else decode(part)
 
 
 def advanced(mark: Mark, count: int) -> Mark:

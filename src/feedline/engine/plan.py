@@ -1,88 +1,38 @@
-"""The protocols: immutable plan nodes, the cursors they open, and the run they are opened in."""
+"""Immutable plan nodes, and the run that they are opened in."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeAlias, TypeVar
-
-import numpy as np
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar
 
 from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.pace import Pace
+from feedline.engine.options import Options
 from feedline.engine.seeds import Draw, Seed, derive_key
-from feedline.engine.workers import Scope
+from feedline.engine.workers import BUFFER_BYTES, Scope
 from feedline.errors import StateError, add_label
 from feedline.spec.dtypes import Indices
+from feedline.spec.specs import NeedsData
 
-# The wanted elements among those passed, if any, and how many were passed.
-Picked: TypeAlias = tuple[Block | None, int]
+INFINITE_CARDINALITY: Final = -1
+UNKNOWN_CARDINALITY: Final = -2
+
+# How a node asks for an input's element spec, or for its cardinality.
+SpecOf: TypeAlias = Callable[["Plan"], Any]
+CountOf: TypeAlias = Callable[["Plan"], int]
 
 _Error = TypeVar("_Error", bound=Exception)
 
 
-class Cursor(ABC):
-    """A position in a plan's output. One thread uses it at a time.
+class Rows(NamedTuple):
+    """A plan's elements by index."""
 
-    A failed element fills a position like any other. If a method raises, the cursor is closed and
-    never used again; the iterator opens a new one from its last mark.
-    """
-
-    @abstractmethod
-    def read(self, n: int) -> Block | None:
-        """The next 1 to `n` elements, or None at the end and ever after."""
-
-    @abstractmethod
-    def skip(self, n: int) -> int:
-        """Passes `n` elements, or fewer at the end, with as little work as it can."""
-
-    def pick(self, positions: Indices) -> Picked:
-        """Passes some elements, and returns those among them at the rising `positions`.
-
-        Positions count from the cursor. It passes none only at the end, and none after the last
-        position. Override this where many scattered elements can be had in one call.
-        """
-        gap = int(positions[0])
-        passed = self.skip(gap) if gap else 0
-        if passed < gap:
-            return None, passed
-        adjacent = np.searchsorted(positions - np.arange(len(positions)), gap, side="right")
-        block = self.read(int(adjacent))
-        return block, passed + len(block or ())
-
-    @abstractmethod
-    def mark(self) -> Mark:
-        """Where the cursor stands."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Closes files and tells threads to end. It may be called twice."""
-
-
-class ReadingCursor(Cursor):
-    """A cursor that cannot know what it passes without reading it."""
-
-    def __init__(self) -> None:
-        self._skip_pace = Pace()
-
-    def skip(self, n: int) -> int:
-        passed = 0
-        while passed < n and (block := self._skip_pace.read(self.read, n - passed)[0]):
-            passed += len(block)
-        return passed
-
-    def pick(self, positions: Indices) -> Picked:
-        return pick_from(self._skip_pace.read(self.read, int(positions[-1]) + 1)[0], positions)
-
-
-def pick_from(block: Block | None, positions: Indices) -> Picked:
-    """What `pick` returns when it has read `block`."""
-    if block is None:
-        return None, 0
-    wanted = positions[: np.searchsorted(positions, len(block))]
-    return (block.take(wanted) if len(wanted) else None), len(block)
+    length: int
+    make: Callable[[Indices], Block]
+    row_bytes: int = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +41,8 @@ class Plan(ABC):
 
     # The public name of the operator. States hold it, so it never changes.
     op: ClassVar[str]
+    # Whether an input may use a sloppy order; see `Run.grain`.
+    allows_sloppy_input: ClassVar[bool] = False
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -100,6 +52,29 @@ class Plan(ABC):
     @abstractmethod
     def ordering(self) -> dict[str, Any] | None:
         """What about this node fixes the order, as JSON; None if it is one-to-one."""
+
+    def spec(self, of: SpecOf) -> Any:
+        """The element spec, from its inputs'. A TypeError or ValueError refuses those."""
+        raise NeedsData
+
+    def cardinality(self, of: CountOf) -> int:
+        """How many positions it has, from its inputs' counts. It is known where tf.data's is."""
+        return UNKNOWN_CARDINALITY
+
+    def why_not_indexed(self) -> str | None:
+        """None if `rows` works, given that the inputs' do."""
+        return f"{self.label} can only give its elements in order. Put global_shuffle before it"
+
+    def rows(self, run: Run) -> Rows:
+        raise NotImplementedError
+
+    def why_unsaveable(self) -> str | None:
+        """What `state_dict` says if this node cannot be opened from a mark."""
+        return None
+
+    def salt(self) -> int | None:
+        """A number that a later `random_map` mixes into its key."""
+        return None
 
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         """Says how two results of `ordering` differ and what to do; None if it does not matter."""
@@ -111,20 +86,32 @@ class Plan(ABC):
         )
 
     def parts(self) -> Iterator[Any]:
-        return iter(vars(self).values())
+        return iter(list(vars(self).values()))  # another thread may be caching a property
+
+    def inputs(self) -> list[Plan]:
+        found: list[Plan] = []
+        for part in self.parts():
+            if type(part) is tuple and part and isinstance(part[0], Plan):
+                found += part
+            elif isinstance(part, Plan):
+                found.append(part)
+        return found
 
     def walk(self) -> list[Plan]:
         """Every node of the tree, inputs before the nodes that read them."""
         nodes, waiting = [], [self]
         while waiting:
             nodes.append(waiting.pop())
-            waiting.extend(part for part in nodes[-1].parts() if isinstance(part, Plan))
+            waiting += nodes[-1].inputs()
         return nodes[::-1]
 
     def seeds(self) -> list[Seed]:
         """The seeds of the tree's random operators."""
         found = (part for node in self.walk() for part in node.parts() if isinstance(part, Seed))
         return list(dict.fromkeys(found))
+
+    def salts(self) -> list[int]:
+        return [salt for node in self.walk() if (salt := node.salt()) is not None]
 
     @property
     def label(self) -> str:
@@ -140,6 +127,39 @@ class Plan(ABC):
         return error
 
 
+@dataclass(frozen=True, eq=False)
+class Unary(Plan):
+    """A node with one input, whose spec it keeps unless it says otherwise."""
+
+    source: Plan
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.source)
+
+
+@dataclass(frozen=True, eq=False)
+class OneToOne(Unary):
+    """Gives one output for each input, in place, and adds nothing to a state."""
+
+    allows_sloppy_input = True
+
+    def ordering(self) -> None:
+        return None
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.source)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        return self.source.rows(run)
+
+
+def cardinality_of(plan: Plan) -> int:
+    return plan.cardinality(cardinality_of)
+
+
 def label_of(op: str, name: str | None) -> str:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"{op}: name must be a str, not {name!r}")
@@ -153,33 +173,59 @@ class Status:
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
     errors_ignored: int = 0
+    # Set once a source has been read that cannot be opened from a mark; see `why_unsaveable`.
+    unsaveable: str | None = None
+    # Whether the iteration only looks for an element spec, and so must take nothing from others.
+    probing: bool = False
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """What a cursor knows about the iteration that it is part of."""
 
     draws: Mapping[Seed, Draw]
     scope: Scope
     status: Status
+    options: Options
     # Tells apart the passes of a `repeat` and the children of an `interleave`.
     key: int = 0
+    # The `salts` of what made this child, which a `random_map` in it cannot see.
+    salts: tuple[int, ...] = ()
+    # Whether a `shard` follows, so that other processes must find the same order.
+    sharded: bool = False
+    # How many elements here make one of the iterator's, or 0 if the order must be the fixed one.
+    # A sloppy order cannot be replayed, so its blocks end at each multiple of this: then every
+    # output has a mark of its own, and no state needs a `skip`.
+    grain: int = 0
+
+    @property
+    def buffer_bytes(self) -> int:
+        return self.options.buffer_bytes or BUFFER_BYTES
 
     def open(self, plan: Plan, mark: Mark = START) -> Cursor:
+        run = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
         count = mark.get("skip", 0)
         if not count:
-            return plan.open(self, mark)
-        cursor = plan.open(self, {key: value for key, value in mark.items() if key != "skip"})
+            return plan.open(run, mark)
+        cursor = plan.open(run, {key: value for key, value in mark.items() if key != "skip"})
         if cursor.skip(count) < count:
             cursor.close()
             raise replay_error(plan, "ended before the saved position")
         return cursor
 
     def child(self, index: int) -> Run:
-        return Run(self.draws, self.scope, self.status, derive_key(self.key, index))
+        return self._replace(key=derive_key(self.key, index))
+
+    def branch(self, number: int) -> Run:
+        """The run of one of several inputs whose elements end up in one stream."""
+        return self._replace(salts=(*self.salts, number)) if number else self
 
     def in_new_scope(self) -> Run:
-        return replace(self, scope=Scope(self.scope))
+        return self._replace(scope=Scope(self.scope))
+
+    def random_key(self, seed: Seed, each_epoch: bool) -> int:
+        """The key of a random operator. With `each_epoch`, each epoch and pass has its own."""
+        value, epoch = self.draws[seed]
+        return derive_key(0, value, *((epoch, self.key) if each_epoch else (0, 0)))
 
 
 def replay_error(plan: Plan, what: str) -> StateError:

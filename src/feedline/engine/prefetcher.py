@@ -3,44 +3,52 @@
 import sys
 from functools import partial
 from queue import SimpleQueue
+from typing import TypeAlias
 
 from feedline.engine.block import Block
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.pace import PACED_BYTES, Pace
 from feedline.engine.plan import Plan, Run
-from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES
+from feedline.engine.workers import AUTOTUNE
 
 # With AUTOTUNE. A block is about a millisecond's work, or one element.
 _AUTOTUNED_BLOCKS = 4
 
 
+# A block with the mark after it and its bytes, the error that stopped the thread, or None.
+Outcome: TypeAlias = tuple[Block, Mark, int] | BaseException | None
+
+
 class Prefetcher(Lookahead):
     """Keeps up to `limit` elements and `max_bytes` of `plan` ready; always room for two blocks.
 
-    The thread starts on the first read, so that skipping before it does no work.
+    The thread starts on the first read, so that skipping before it does no work. While no thread
+    is to be had, the consumer does the reading.
     """
 
-    def __init__(
-        self, plan: Plan, run: Run, mark: Mark, limit: int, max_bytes: int = BUFFER_BYTES
-    ) -> None:
+    def __init__(self, plan: Plan, run: Run, mark: Mark, limit: int, max_bytes: int) -> None:
         self._run = run.in_new_scope()
         super().__init__(self._run.open(plan, mark))
         self._limit = sys.maxsize if limit == AUTOTUNE else limit
         self._max_blocks = _AUTOTUNED_BLOCKS if limit == AUTOTUNE else limit
+        # At most half the limit, so that one block is read while another waits.
+        self._largest_read = max(1, self._limit // 2)
         self._max_bytes = max_bytes
         self._started = self._ended = False
-        # A block with the mark after it and its bytes, the error that stopped the thread, or None.
-        self._ready: SimpleQueue[tuple[Block, Mark, int] | BaseException | None] = SimpleQueue()
-        # The elements and bytes of each block that was taken, or None to stop.
-        self._taken: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
+        self._ready: SimpleQueue[Outcome] = SimpleQueue()
+        # The blocks, elements and bytes that no longer count as ahead, or None to stop.
+        self._taken: SimpleQueue[tuple[int, int, int] | None] = SimpleQueue()
+        self._run.scope.on_stop(partial(self._taken.put, None))
 
     def start(self) -> None:
         if self._started or self._run.status.restoring:
             return
-        self._run.scope.on_stop(partial(self._taken.put, None))
-        self._started = True
-        self._run.scope.spawn("prefetch", self._produce)
+        self._started = True  # first, so that an interrupt cannot leave the source two users
+        self._started = self._run.scope.spawn("prefetch", self._produce)
+
+    def is_ready(self) -> bool:
+        return bool(self._block) or not self._started or self._ended or not self._ready.empty()
 
     def close(self) -> None:
         self._run.scope.stop()
@@ -57,12 +65,21 @@ class Prefetcher(Lookahead):
         item = None if self._ended else self._ready.get()
         if isinstance(item, tuple):
             block, mark, nbytes = item
-            self._taken.put((len(block), nbytes))
+            self._release(block, nbytes)
             return block, mark
         self._ended = True
         if item is not None:
             raise item
         return None
+
+    def _release(self, block: Block, nbytes: int) -> None:
+        self._taken.put((1, len(block), nbytes))
+
+    def _read_ahead(self, pace: Pace, room: int) -> tuple[Block | None, int]:
+        return pace.read(self._source.read, room)
+
+    def _publish(self, outcome: Outcome) -> None:
+        self._ready.put(outcome)
 
     def _produce(self) -> None:
         outcome = None
@@ -71,7 +88,7 @@ class Prefetcher(Lookahead):
         except BaseException as error:
             outcome = error
         finally:
-            self._ready.put(outcome)
+            self._publish(outcome)
             del outcome  # its traceback refers to this frame
             self._source.close()
 
@@ -83,13 +100,13 @@ class Prefetcher(Lookahead):
             full = elements >= self._limit or blocks >= self._max_blocks
             if full or (blocks >= 2 and nbytes >= self._max_bytes) or not self._taken.empty():
                 if taken := self._taken.get():
-                    blocks, elements, nbytes = blocks - 1, elements - taken[0], nbytes - taken[1]
+                    blocks -= taken[0]
+                    elements -= taken[1]
+                    nbytes -= taken[2]
                 continue
-            # At most half the limit, so that one block is read while another waits.
-            room = min(self._limit - elements, max(1, self._limit // 2))
-            block, size = pace.read(self._source.read, room)
+            block, size = self._read_ahead(pace, min(self._limit - elements, self._largest_read))
             if block is None:
                 return
             blocks, elements, nbytes = blocks + 1, elements + len(block), nbytes + size
-            self._ready.put((block, self._source.mark(), size))
+            self._publish((block, self._source.mark(), size))
             del block

@@ -6,8 +6,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings, StringSlots
-from feedline.engine.block import NO_FAILURES, Block, Failures, concatenate
-from feedline.engine.columns import Objects
+from feedline.engine.block import NO_FAILURES, Block, Failures, align, concatenate
 from feedline.spec.dtypes import Array, Indices
 
 
@@ -69,8 +68,11 @@ class Slots:
     def _make_alike(self, block: Block) -> Block:
         if self._model.joins(block):
             return block
-        if type(self._model.sole_column()) is Objects and len(self._failures) < self.size:
-            return block.as_objects()
+        if len(self._failures) < self.size and len(block.failures) < len(block):
+            structure, by_leaf = align([self._model, block])
+            aligned = Block([leaf[1] for leaf in by_leaf], len(block), structure, block.failures)
+            if self._model.joins(aligned):
+                return aligned
         size = self.size
         everything = concatenate([self.remove(np.arange(size)), block])
         self.size = 0

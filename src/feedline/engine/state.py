@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline import _kernels
-from feedline.engine.marks import Mark
+from feedline.engine.marks import Deferred, Mark
 from feedline.engine.plan import Plan
 from feedline.engine.seeds import Draw
 from feedline.errors import StateError
 
 VERSION = 1
+# A state lists this many stages at most, and has one checksum for those in the middle.
+_MOST_STAGES = 48
+
+
+_to_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Outline:
@@ -19,8 +24,15 @@ class Outline:
 
     def __init__(self, plan: Plan) -> None:
         orderings = [(node, node.ordering()) for node in plan.walk()]
-        self._nodes = [node for node, ordering in orderings if ordering is not None]
+        self._nodes: list[Plan | None] = [
+            node for node, ordering in orderings if ordering is not None
+        ]
         self.stages = [{"op": node.op, **o} for node, o in orderings if o is not None]
+        if len(self.stages) > _MOST_STAGES:
+            middle = slice(_MOST_STAGES // 4, -_MOST_STAGES // 4)
+            left_out = self.stages[middle]
+            self.stages[middle] = [{"op": f"{len(left_out)} more", "digest": _checksum(left_out)}]
+            self._nodes[middle] = [None]
 
     def digest(self) -> int:
         return _checksum(self.stages)
@@ -34,7 +46,12 @@ class Outline:
             )
         stages = zip(self._nodes, saved, self.stages, strict=True)
         for number, (node, then, now) in enumerate(stages, start=1):
-            if then != now and (change := node.explain_change(then, now)):
+            if then != now and node is None:
+                raise StateError(
+                    f"cannot resume: one of the {now['op']} stages after stage {number - 1} has "
+                    "changed. Build the same pipeline, or start without the state."
+                )
+            if then != now and node and (change := node.explain_change(then, now)):
                 raise StateError(
                     f"cannot resume: stage {number} ({node.label}) {change}, or start without the "
                     "state."
@@ -49,7 +66,8 @@ def encode_state(outline: Outline, draws: list[Draw], position: Mark) -> dict[st
         "position": position,
     }
     # Through text, so that the caller's copy shares nothing with the cursors.
-    return {**json.loads(json.dumps(state)), "checksum": _checksum(state)}
+    state = json.loads(json.dumps(state, default=Deferred.to_json))
+    return {**state, "checksum": _checksum(state)}
 
 
 def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
@@ -88,7 +106,7 @@ def _to_plain(value: Any) -> Any:
 
 def _checksum(data: Any) -> int:
     # 31 bits survive libraries that store integers as int32.
-    return _kernels.crc32c(json.dumps(data, sort_keys=True).encode()) >> 1
+    return _kernels.crc32c(_to_sorted_json(data).encode()) >> 1
 
 
 def _chain(stages: list[dict[str, Any]]) -> str:

@@ -13,12 +13,15 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark, advanced
+from feedline.engine.options import Options, merge_options
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Cursor, Plan, Run, Status
+from feedline.engine.plan import Plan, Run, Status
 from feedline.engine.seeds import Draw
 from feedline.engine.state import Outline, decode_state, encode_state
 from feedline.engine.workers import Scope, Stopped
+from feedline.errors import StateError
 
 # A read that is stuck in a user's function cleans up by itself when it returns.
 _LOCK_SECONDS = 2.0
@@ -30,6 +33,18 @@ _FORKED = partial(
     "this iterator was running when the process forked, and cannot go on in the child; make a new "
     "one there, and give it this one's state_dict() to continue from the same place",
 )
+
+
+_UNREPEATABLE = partial(
+    StateError,
+    "this iterator was interrupted while it read a generator or a borrowed iterator that cannot go "
+    "back, so going on could lose elements; reset() starts it again",
+)
+
+
+def options_of(plan: Plan) -> Options:
+    parts = (part for node in plan.walk() for part in node.parts())
+    return merge_options(part for part in parts if isinstance(part, Options))
 
 
 @dataclass(slots=True)
@@ -49,11 +64,14 @@ class _Session:
     """An open tree of cursors."""
 
     def __init__(self, plan: Plan, draws: list[Draw], status: Status, mark: Mark) -> None:
-        self.scope = Scope()
+        options = options_of(plan)
+        self.scope = Scope(max_threads=options.max_threads)
         self.pace = Pace()
         self.has_overrun = False  # whether the cursors may be past the delivered block
         self._status = status
-        self._run = Run(dict(zip(plan.seeds(), draws, strict=True)), self.scope, status)
+        self._run = Run(
+            dict(zip(plan.seeds(), draws, strict=True)), self.scope, status, options, grain=1
+        )
         self._plan, self._mark = plan, mark
         self._cursor: Cursor | None = None
 
@@ -92,7 +110,7 @@ class Stream:
     def __init__(self, plan: Plan, epoch: int | None) -> None:
         self.ready: list[Any] = []
         self.status = Status()
-        self._plan = plan
+        self.plan = plan
         self._session: _Session | None = None
         self._lock = threading.RLock()
         self._outline = Outline(plan)
@@ -104,6 +122,24 @@ class Stream:
 
     def refill(self) -> None:
         """Puts the next elements in `ready`, or raises the failure that comes first."""
+        if (failure := self._advance()) is not None:
+            try:
+                raise failure
+            finally:
+                del failure  # its traceback refers to this frame
+
+    def pull(self) -> Block | None:
+        """The next position, failed or not, for a consumer inside feedline."""
+        with self._lock:
+            try:
+                failure = self._advance()
+            except StopIteration:
+                return None
+            return (
+                Block.of([self.ready.pop()]) if failure is None else Block.of([None], {0: failure})
+            )
+
+    def _advance(self) -> Exception | None:
         with self._lock:
             while not self.ready:
                 delivery = self._delivery
@@ -112,7 +148,7 @@ class Stream:
                     error = failures[-1][1]
                     del failures[-1]
                     delivery.released = start + 1
-                    raise error
+                    return error
                 if start == len(delivery.elements):
                     self._fetch()
                     continue
@@ -121,15 +157,20 @@ class Stream:
                 delivery.elements[start:stop] = [None] * len(run)  # the consumer decides their life
                 delivery.released = stop
                 self.ready += run
+        return None
 
     def state(self) -> dict[str, Any]:
+        if reason := self.status.unsaveable or self._why_unsaveable():
+            raise StateError(f"cannot save this iterator: {reason}")
         return encode_state(self._outline, self._draws, self._position())
 
     def load(self, state: Any) -> None:
-        outline = Outline(self._plan)
+        if reason := self._why_unsaveable():
+            raise StateError(f"cannot resume: {reason}")
+        outline = Outline(self.plan)
         draws, position = decode_state(state, outline)
         status = Status(errors_ignored=self.status.errors_ignored)
-        session = _Session(self._plan, draws, status, position)
+        session = _Session(self.plan, draws, status, position)
         try:
             session.cursor()
         except BaseException:
@@ -139,14 +180,15 @@ class Stream:
             self._move_to(position, end=None)
             self._outline, self._draws, self._session = outline, draws, session
             self.status = status
-        for seed, draw in zip(self._plan.seeds(), draws, strict=True):
+        for seed, draw in zip(self.plan.seeds(), draws, strict=True):
             seed.continue_after(draw)
 
     def reset(self) -> None:
-        outline = Outline(self._plan)
+        outline = Outline(self.plan)
         with self._lock:
             self._move_to(START, end=None)
             self._outline = outline
+            self.status = Status(errors_ignored=self.status.errors_ignored)
 
     def close(self) -> None:
         self._end = self._end or _CLOSED
@@ -163,6 +205,9 @@ class Stream:
         if not sys.is_finalizing():
             self._close_session()
 
+    def _why_unsaveable(self) -> str | None:
+        return next(filter(None, (node.why_unsaveable() for node in self.plan.walk())), None)
+
     def _position(self) -> Mark:
         delivery = self._delivery
         given = delivery.released - len(self.ready)
@@ -171,12 +216,12 @@ class Stream:
         return advanced(delivery.before, given)
 
     def _fetch(self) -> None:
+        if self._session and self._session.has_overrun:
+            self._give_up_session()  # an interrupt arrived while an earlier one was handled
         if self._end:
             raise self._end()
         position = self._delivery.after
-        if self._session and self._session.has_overrun:
-            self._close_session()  # an interrupt arrived while an earlier one was handled
-        session = self._session or _Session(self._plan, self._draws, self.status, position)
+        session = self._session or _Session(self.plan, self._draws, self.status, position)
         self._session = session
         try:
             session.has_overrun = True
@@ -193,8 +238,13 @@ class Stream:
         except Stopped:
             pass
         except BaseException:
-            self._close_session()
+            self._give_up_session()
             raise
+        self._close_session()
+
+    def _give_up_session(self) -> None:
+        if self.status.unsaveable:
+            self._end = self._end or _UNREPEATABLE
         self._close_session()
 
     def _move_to(self, position: Mark, end: _End | None) -> None:

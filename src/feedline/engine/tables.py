@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,10 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.engine.columns import Column, Dense, Lists, Objects
+from feedline.spec.copies import copy_element
 from feedline.spec.dtypes import Array, Indices
-from feedline.spec.values import RaggedTensor, SparseTensor
+from feedline.spec.specs import RaggedTensorSpec, TensorSpec
+from feedline.spec.values import RaggedTensor
 
 
 class Table(ABC):
@@ -22,6 +23,10 @@ class Table(ABC):
 
     @abstractmethod
     def copy_rows(self, indices: Indices) -> Column: ...
+
+    @abstractmethod
+    def spec(self) -> Any:
+        """A row's spec, or None if only looking at them all can tell."""
 
 
 class ArrayTable(Table):
@@ -34,25 +39,37 @@ class ArrayTable(Table):
             return Dense(_kernels.take_rows(self._array, indices))
         return Dense(np.ascontiguousarray(self._array[indices]))
 
+    def spec(self) -> Any:
+        return TensorSpec(self._array.shape[1:], self._array.dtype)
+
 
 class ListTable(Table):
-    def __init__(self, lists: Lists) -> None:
-        self._lists = lists
+    """The rows of a RaggedTensor of one level."""
+
+    def __init__(self, ragged: RaggedTensor) -> None:
+        self._lists = lists = Lists.of(copy_element(ragged))
+        self._splits_dtype = ragged.row_splits.dtype
         self.row_bytes = lists.nbytes() // len(lists.splits)
 
     def copy_rows(self, indices: Indices) -> Column:
         return self._lists.take(indices)
 
+    def spec(self) -> Any:
+        values = self._lists.values
+        return RaggedTensorSpec((None, *values.shape[1:]), values.dtype, 0, self._splits_dtype)
+
 
 class ObjectTable(Table):
-    def __init__(self, items: list[Any]) -> None:
-        self._items = items
+    def __init__(self, items: list[Any], spec: Any = None) -> None:
+        self.items = items
+        self._spec = spec
         self.row_bytes = _kernels.estimate_bytes(items) // max(len(items), 1)
 
     def copy_rows(self, indices: Indices) -> Column:
-        items = [self._items[index] for index in indices.tolist()]
-        mutable = (np.ndarray, SparseTensor, RaggedTensor, list, dict, tuple, set, bytearray)
-        return Objects([copy.deepcopy(x) if isinstance(x, mutable) else x for x in items])
+        return Objects([copy_element(self.items[index]) for index in indices.tolist()])
+
+    def spec(self) -> Any:
+        return self._spec
 
 
 class Selection(Column):

@@ -5,22 +5,23 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass
 from time import perf_counter
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from feedline.engine.block import Block, concatenate
+from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
-from feedline.engine.pace import Pace
-from feedline.engine.plan import Cursor, Picked, Plan, Run
-from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES, Pool, Scope, usable_cores
+from feedline.engine.pace import PACED_BYTES, Pace
+from feedline.engine.plan import OneToOne, Rows, Run, SpecOf
+from feedline.engine.workers import AUTOTUNE, Pool, Scope, usable_cores
 from feedline.spec.dtypes import Indices
+from feedline.spec.specs import NeedsData
 
 
 @dataclass(frozen=True, eq=False)
-class Transform(Plan):
-    """Adds nothing to a state, and does no work for what is skipped."""
+class Transform(OneToOne):
+    """Does no work for what is skipped."""
 
-    source: Plan
     workers: int | None  # None works in the consumer's thread, and never ahead
     # Whether the work is so cheap for one element that a whole request should be one task.
     vectorized: ClassVar[bool] = False
@@ -33,10 +34,14 @@ class Transform(Plan):
         source = run.open(self.source, mark)
         if self.workers is None:
             return _SerialCursor(self, source, run.scope)
-        return _ParallelCursor(self, source, Scope(run.scope), self.workers)
+        return _ParallelCursor(self, source, run.in_new_scope(), self.workers)
 
-    def ordering(self) -> None:
-        return None
+    def spec(self, of: SpecOf) -> Any:
+        raise NeedsData
+
+    def rows(self, run: Run) -> Rows:
+        rows = self.source.rows(run)
+        return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
 
 
 @dataclass
@@ -73,15 +78,16 @@ class _Task(NamedTuple):
 class _ParallelCursor(Lookahead):
     """Reads its source in the consumer's thread, and hands the blocks to a pool."""
 
-    def __init__(self, plan: Transform, source: Cursor, scope: Scope, workers: int) -> None:
+    def __init__(self, plan: Transform, source: Cursor, run: Run, workers: int) -> None:
         super().__init__(source)
         self._plan = plan
-        self._scope = scope
+        self._scope = run.scope
+        self._max_bytes = run.buffer_bytes
         self._workers = usable_cores() if workers == AUTOTUNE else workers
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
-        self._pool = Pool(scope, self._workers, plan.op)
-        self._pace = Pace()
+        self._pool = Pool(run.scope, self._workers, plan.op)
+        self._pace = Pace(min(PACED_BYTES, run.buffer_bytes // 4))
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
         self._submitted = 0
@@ -119,7 +125,7 @@ class _ParallelCursor(Lookahead):
         count = len(self._tasks)
         if self._source_ended or count > self._workers + self._workers // 2:
             return False
-        return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < BUFFER_BYTES
+        return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < self._max_bytes
 
     def _submit_next(self) -> None:
         smallest = self._smallest_task

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any, Final, TypeVar
 AUTOTUNE: Final = -1
 """Lets feedline choose a number of workers or a buffer's size."""
 
-# How far one operator may run ahead of its consumer.
+# How far one operator may run ahead of its consumer, unless the options say.
 BUFFER_BYTES = 32 << 20
 # A thread that is stuck in a user's function is left behind after this long.
 _JOIN_SECONDS = 2.0
@@ -35,11 +36,13 @@ class Stopped(BaseException):
 class Scope:
     """The lifetime of a subtree of cursors. Stopping it stops the scopes inside it."""
 
-    def __init__(self, parent: Scope | None = None) -> None:
+    def __init__(self, parent: Scope | None = None, max_threads: int | None = None) -> None:
         self.stopped = False
         self._parent = parent
         self._listeners: set[Callable[[], object]] = set()
         self._threads: set[threading.Thread] = parent._threads if parent else set()
+        self._max_threads: int = parent._max_threads if parent else max_threads or sys.maxsize
+        self._spawning: threading.Lock = parent._spawning if parent else threading.Lock()
         if parent:
             parent.on_stop(self.stop)
 
@@ -62,11 +65,16 @@ class Scope:
             listener()
         self._listeners.clear()
 
-    def spawn(self, name: str, work: Callable[[], None]) -> None:
-        thread = threading.Thread(target=work, name=f"feedline-{name}", daemon=True)
-        thread.start()
-        self._threads.difference_update([t for t in list(self._threads) if not t.is_alive()])
-        self._threads.add(thread)
+    def spawn(self, name: str, work: Callable[[], None]) -> bool:
+        """Starts a thread, unless the whole tree has its most; the caller then does the work."""
+        with self._spawning:
+            self._threads.difference_update([t for t in list(self._threads) if not t.is_alive()])
+            if len(self._threads) >= self._max_threads:
+                return False
+            thread = threading.Thread(target=work, name=f"feedline-{name}", daemon=True)
+            thread.start()
+            self._threads.add(thread)
+            return True
 
     def join(self) -> None:
         """After `stop`, waits for the threads of the whole tree."""
@@ -87,19 +95,21 @@ class Pool:
     def __init__(self, scope: Scope, size: int, name: str) -> None:
         self._scope = scope
         self._name = name
-        self._unstarted = size
+        self._unstarted = self._size = size
         self._idle = threading.Semaphore(0)
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         scope.on_stop(partial(self._tasks.put, None))
 
     def submit(self, work: Callable[[], _Result]) -> Future[_Result]:
         future: Future[_Result] = Future()
+        if self._unstarted and not self._idle.acquire(blocking=False):
+            self._unstarted -= self._scope.spawn(self._name, self._serve)
+        if self._unstarted == self._size:
+            future.set_result(work())
+            return future
         self._tasks.put((future, work))
         # After the put: a task that is queued behind the stop signal would never finish.
         self._scope.check()
-        if self._unstarted and not self._idle.acquire(blocking=False):
-            self._unstarted -= 1
-            self._scope.spawn(self._name, self._serve)
         return future
 
     def _serve(self) -> None:

@@ -25,6 +25,7 @@ from feedline.formats.features import (
 )
 from feedline.spec.dtypes import dtype_name
 from feedline.spec.lists import DenseStyle, ListStyle, RaggedStyle, SparseStyle
+from feedline.spec.specs import ArraySpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 
 if TYPE_CHECKING:
     from feedline._kernels import _ParseFailure, _Request
@@ -97,6 +98,10 @@ class ExampleParser:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleParser, (self._features,)
+
+    def spec(self) -> dict[str, ArraySpec]:
+        """The spec of one parsed record."""
+        return {name: _spec(feature) for name, feature in self._features.items()}
 
     def parse(self, serialized: Any, example_names: Any = None) -> Parsed:
         """Parses a batch or one record, whichever `serialized` is."""
@@ -237,6 +242,15 @@ def _style(name: str, feature: Feature) -> ListStyle | None:
     if isinstance(feature, RaggedFeature):
         return RaggedStyle(feature.row_splits_dtype)
     return DenseStyle(name) if isinstance(feature, FixedLenSequenceFeature) else None
+
+
+def _spec(feature: Feature) -> ArraySpec:
+    if isinstance(feature, VarLenFeature):
+        return SparseTensorSpec([None], feature.dtype)
+    if isinstance(feature, RaggedFeature):
+        return RaggedTensorSpec([None], feature.dtype, 0, feature.row_splits_dtype)
+    steps = [None] if isinstance(feature, FixedLenSequenceFeature) else []
+    return TensorSpec([*steps, *feature.shape], feature.dtype)
 
 
 def _explain(fault: ParseFault, feature: Feature, kind: Kind, count: int) -> str:

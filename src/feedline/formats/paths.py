@@ -1,6 +1,7 @@
 """From paths, globs and shard patterns to lists of files."""
 
 import glob
+import logging
 import os
 import re
 import stat
@@ -27,14 +28,34 @@ def as_path(value: Any) -> str:
 
 
 def find_files(patterns: Any) -> tuple[str, ...]:
-    """The files that a pattern, or a list of them, names."""
+    """The files that a pattern, or a list of them, names. Each must name some."""
+    return tuple(path for pattern in _each_of(patterns) for path in _expand(pattern))
+
+
+def list_paths(patterns: Any) -> tuple[str, ...]:
+    """The files and folders that the patterns name, sorted. Only one of them must name some."""
+    paths: list[str] = []
+    misses = []
+    for pattern in _each_of(patterns):
+        try:
+            paths += _expand(pattern, folders=True)
+        except NoFilesError as error:
+            misses.append(str(error))
+    if not paths:
+        raise NoFilesError("; ".join(misses) or "No files match an empty list of patterns")
+    for miss in misses:
+        logging.getLogger("feedline").warning("list_files: %s", miss)
+    return tuple(sorted(paths, key=os.fsencode))
+
+
+def _each_of(patterns: Any) -> list[str]:
     if isinstance(patterns, np.ndarray):
         patterns = patterns.tolist()
     if isinstance(patterns, set | frozenset):
         patterns = sorted(map(as_path, patterns))  # a set's order differs between processes
     if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
-        return tuple(path for pattern in patterns for path in find_files(pattern))
-    return tuple(_expand(as_path(patterns)))
+        return [pattern for item in patterns for pattern in _each_of(item)]
+    return [as_path(patterns)]
 
 
 def check_regular(path: str, status: os.stat_result) -> None:
@@ -45,9 +66,10 @@ def check_regular(path: str, status: os.stat_result) -> None:
         raise OSError(f"{path!r} is a pipe or a device, not a regular file; save it to one first")
 
 
-def _expand(pattern: str) -> list[str]:
+def _expand(pattern: str, folders: bool = False) -> list[str]:
     if os.path.exists(pattern):
-        check_regular(pattern, os.stat(pattern))
+        if not folders:
+            check_regular(pattern, os.stat(pattern))
         return [pattern]
     if shards := _SHARDS.fullmatch(pattern):
         count, paths = int(shards["count"]), []
@@ -57,7 +79,9 @@ def _expand(pattern: str) -> list[str]:
                 raise NoFilesError(f"No files match {paths[-1]!r}, a shard of {pattern!r}")
         return paths
     # A dangling link stays in, to fail when it is opened instead of going missing unnoticed.
-    matches = sorted(path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path))
+    matches = sorted(
+        path for path in glob.glob(pattern, recursive=True) if folders or not os.path.isdir(path)
+    )
     if not matches:
         hint = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
         if "://" in pattern:

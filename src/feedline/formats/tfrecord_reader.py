@@ -51,8 +51,8 @@ class RecordFile:
         self._detected = (
             PLAIN if _kernels.starts_with_record(self._head) else guess_compression(self._head)
         )
-        self._compression = self._detected if options.compression is None else options.compression
-        self._inflater = Inflater(file, self._compression) if self._compression else None
+        self.compression = self._detected if options.compression is None else options.compression
+        self._inflater = Inflater(file, self.compression) if self.compression else None
         self._reader = _kernels.RecordReader(
             self._inflater or file.fileno(),
             os.fstat(file.fileno()).st_size,
@@ -85,8 +85,7 @@ class RecordFile:
         try:
             records, passed, damaged = self._reader.scan(count, positions, max_bytes)
         except OSError as error:
-            error.filename = self._path
-            raise
+            raise self._named(error) from None
         if passed:
             return records, passed, {index: self._error(what) for index, what in damaged.items()}
         self.ended = True
@@ -98,12 +97,23 @@ class RecordFile:
         fatal = fatal or (RecordFault.CUT_HEADER, self.offset, self.record, 0)
         return ByteStrings.blank(), 1, {0: self._error(fatal)}
 
+    def find_ends(self, count: int) -> Indices:
+        """Passes up to `count` records, and returns the offset after each."""
+        try:
+            return self._reader.find_ends(count)
+        except OSError as error:
+            raise self._named(error) from None
+
     def close(self) -> None:
         if self._file:
             self._file.close()
 
     def __del__(self) -> None:
         self.close()
+
+    def _named(self, error: OSError) -> OSError:
+        error.filename = self._path
+        return error
 
     def _error(self, damage: _Damage) -> DataLossError:
         fault, offset, record, length = damage
@@ -137,14 +147,14 @@ class RecordFile:
             return found
         if self._inflater and inner:
             found = "gzip" if guess_compression(inner) == GZIP else describe_contents(inner)
-            return found and f"{self._compression}-compressed {found}"
-        if self._detected == self._compression:
+            return found and f"{self.compression}-compressed {found}"
+        if self._detected == self.compression:
             return None
         if self._detected:
             found = f"{self._detected.lower()} data"
         elif _kernels.starts_with_record(self._head):
             found = "an uncompressed TFRecord file"
         return found and (
-            f"{found}, but compression_type is {self._compression!r}; leave that at None, which "
+            f"{found}, but compression_type is {self.compression!r}; leave that at None, which "
             "detects it"
         )

@@ -1,34 +1,55 @@
 """`batch`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import StringBatches, Strings
+from feedline.engine.cursor import Cursor, read_fully
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import Cursor, Plan, Run, Status
+from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary
+from feedline.spec import nest
+from feedline.spec.specs import batched
 
 
 @dataclass(frozen=True, eq=False)
-class Batch(Plan):
+class Batch(Unary):
     """A batch covers `size` positions, and is one error if any of them failed.
 
     A remainder that holds an error is never dropped: the error may stand for the rest of a file.
     """
 
     op = "batch"
+    allows_sloppy_input = True
 
-    source: Plan
     size: int
     drop_remainder: bool
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         if mark.get("ended"):
             return _BatchCursor(self, run, None)
+        run = run._replace(grain=run.grain * self.size)
         return _BatchCursor(self, run, run.open(self.source, mark.get("source", START)))
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
+
+    def spec(self, of: SpecOf) -> Any:
+        return nest.map_leaves(lambda _, leaf: batched(leaf, self.fixed_size), of(self.source))
+
+    def cardinality(self, of: CountOf) -> int:
+        if (count := of(self.source)) < 0:
+            return count
+        return count // self.size if self.drop_remainder else -(-count // self.size)
+
+    @property
+    def fixed_size(self) -> int | None:
+        """The leading dimension in the spec."""
+        return self.size if self.drop_remainder else None
+
+    def stack(self, block: Block, start: int, stop: int) -> Any:
+        """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
+        return block.stack(start, stop)
 
     def cut(self, block: Block) -> Block:
         """The batches of `block`; the last may be short."""
@@ -36,14 +57,14 @@ class Batch(Plan):
         for at in sorted(block.failures):
             failures.setdefault(at // self.size, block.failures[at])
         bounds = [(at, min(at + self.size, len(block))) for at in range(0, len(block), self.size)]
-        if isinstance(column := block.sole_column(), Strings):
+        if isinstance(column := block.sole_column(), Strings) and type(self).stack is Batch.stack:
             lazy = StringBatches([column.strings.slice(start, stop) for start, stop in bounds])
             return Block([lazy], len(bounds), None, failures)
         block = block.loaded()  # one long gather beats one for each batch
         batches = []
         for index, (start, stop) in enumerate(bounds):
             try:
-                batches.append(None if index in failures else block.stack(start, stop))
+                batches.append(None if index in failures else self.stack(block, start, stop))
             except (TypeError, ValueError) as error:
                 batches.append(None)
                 failures[index] = self.sign(error.with_traceback(None))
@@ -77,8 +98,10 @@ class _BatchCursor(Cursor):
         self._end()
         if not rest or not self.plan.drop_remainder:
             return whole + bool(rest)
+        if self.run.status.unsaveable:
+            return whole  # the source cannot go back
         # Only reading the remainder tells whether it holds an error, and so fills a position.
-        replay = replace(self.run, status=Status(restoring=True))
+        replay = self.run._replace(status=Status(restoring=True))
         self.source = replay.open(self.plan.source, advanced(before, whole * self.plan.size))
         return whole + bool(self._complete([]))
 
@@ -91,11 +114,9 @@ class _BatchCursor(Cursor):
 
     def _complete(self, parts: list[Block]) -> Block | None:
         """The elements of the batch that starts with `parts`, unless it is dropped."""
-        missing = self.plan.size - sum(map(len, parts))
-        while missing and self.source and (block := self.source.read(missing)):
-            parts.append(block)
-            missing -= len(block)
-        if missing:
+        if self.source:
+            parts += read_fully(self.source, self.plan.size - sum(map(len, parts)))
+        if sum(map(len, parts)) < self.plan.size:
             self._end()
             if self.plan.drop_remainder and not any(part.failures for part in parts):
                 return None

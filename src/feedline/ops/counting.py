@@ -1,18 +1,18 @@
-"""Operators that only count elements: `take`, `skip` and `repeat`."""
+"""Operators that only count elements: `take`, `skip` and `assert_cardinality`."""
 
 import sys
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Cursor, Picked, Plan, Run
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, Unary
 from feedline.spec.dtypes import Indices
 
 
 @dataclass(frozen=True, eq=False)
-class _Counted(Plan):
-    source: Plan
+class _Counted(Unary):
     count: int  # -1 for all, or for ever
 
     def ordering(self) -> dict[str, Any]:
@@ -28,6 +28,19 @@ class Take(_Counted):
             return run.open(self.source, mark)
         left = mark.get("left", self.count)
         return _TakeCursor(run.open(self.source, mark.get("source", START)), left)
+
+    def cardinality(self, of: CountOf) -> int:
+        count = of(self.source)
+        if self.count < 0:
+            return count
+        return self.count if count == INFINITE_CARDINALITY else min(count, self.count)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        rows = self.source.rows(run)
+        return rows if self.count < 0 else rows._replace(length=min(rows.length, self.count))
 
 
 @dataclass
@@ -70,6 +83,20 @@ class Skip(_Counted):
         left = mark.get("left", sys.maxsize if self.count < 0 else self.count)
         return _SkipCursor(run.open(self.source, mark.get("source", START)), left)
 
+    def cardinality(self, of: CountOf) -> int:
+        count = of(self.source)
+        return count if count < 0 else self._left_of(count)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        length, make, row_bytes = self.source.rows(run)
+        return Rows(self._left_of(length), lambda indices: make(indices + self.count), row_bytes)
+
+    def _left_of(self, length: int) -> int:
+        return 0 if self.count < 0 else max(0, length - self.count)
+
 
 @dataclass
 class _SkipCursor(Cursor):
@@ -100,66 +127,60 @@ class _SkipCursor(Cursor):
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat(_Counted):
-    op = "repeat"
+class AssertCardinality(_Counted):
+    """Where the input turns out longer or shorter, one error takes the place of the rest."""
+
+    op = "assert_cardinality"
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        return _RepeatCursor(self, run, mark)
+        source = None if mark.get("ended") else run.open(self.source, mark.get("source", START))
+        return _AssertingCursor(self, source, mark.get("passed", 0))
+
+    def cardinality(self, of: CountOf) -> int:
+        return self.count
 
 
-class _RepeatCursor(Cursor):
-    def __init__(self, plan: Repeat, run: Run, mark: Mark) -> None:
-        self._plan = plan
-        self._run = run
-        self._pass: int = mark.get("pass", 0)
-        self._yielded: bool = mark.get("yielded", False)
-        self._source = None if mark.get("ended") else self._open(mark.get("source", START))
+@dataclass
+class _AssertingCursor(Cursor):
+    plan: AssertCardinality
+    source: Cursor | None  # None once it has ended
+    passed: int
 
     def read(self, n: int) -> Block | None:
-        while self._source:
-            if block := self._source.read(n):
-                self._yielded = True
-                return block
-            self._end_pass(self._source)
-        return None
+        if self.source and (room := self._room(n)) and (block := self.source.read(room)):
+            self.passed += len(block)
+            return block
+        return self._end()
 
     def skip(self, n: int) -> int:
-        passed = 0
-        while passed < n and self._source:
-            count = self._source.skip(n - passed)
-            self._yielded |= count > 0
-            passed += count
-            if passed < n:
-                self._end_pass(self._source)
-        return passed
-
-    def pick(self, positions: Indices) -> Picked:
-        while self._source:
-            block, passed = self._source.pick(positions)
-            if passed:
-                self._yielded = True
-                return block, passed
-            self._end_pass(self._source)
-        return None, 0
+        count = self.source.skip(room) if self.source and (room := self._room(n)) else 0
+        self.passed += count
+        return count if count == n else count + bool(self._end())
 
     def mark(self) -> Mark:
-        if not self._source:
-            return {"ended": True}
-        return {"source": self._source.mark(), "pass": self._pass, "yielded": self._yielded}
+        return (
+            {"source": self.source.mark(), "passed": self.passed}
+            if self.source
+            else {"ended": True}
+        )
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
+        if self.source:
+            self.source.close()
 
-    def _open(self, mark: Mark) -> Cursor | None:
-        if self._pass == self._plan.count:
+    def _room(self, n: int) -> int:
+        return n if self.plan.count < 0 else min(n, self.plan.count - self.passed)
+
+    def _end(self) -> Block | None:
+        if not self.source:
             return None
-        return self._run.child(self._pass).open(self._plan.source, mark)
-
-    def _end_pass(self, source: Cursor) -> None:
-        source.close()
-        self._run.scope.check()
-        endless_and_empty = self._plan.count < 0 and not self._yielded
-        self._pass += 1
-        self._yielded = False
-        self._source = None if endless_and_empty else self._open(START)
+        expected = self.plan.count
+        right = self.passed == expected and not self.source.skip(1)
+        self.close()
+        self.source = None
+        if right:
+            return None
+        found = "more" if self.passed == expected else f"only {self.passed}"
+        should = "be endless" if expected < 0 else f"have {expected} elements"
+        error = ValueError(f"the input should {should}, but has {found}")
+        return Block.of_outcomes([self.plan.sign(error)])

@@ -1,4 +1,4 @@
-"""Operators that drop elements by their content: `filter` and `ignore_errors`."""
+"""Operators that drop elements by their content: `filter`, `ignore_errors` and `take_while`."""
 
 import logging
 from abc import abstractmethod
@@ -10,9 +10,10 @@ import numpy as np
 
 from feedline.engine import pace
 from feedline.engine.block import Block
-from feedline.engine.calls import call_on_each
+from feedline.engine.calls import as_verdict, call_on_each
+from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Cursor, Plan, ReadingCursor, Run
+from feedline.engine.plan import Run, Unary
 from feedline.spec.dtypes import Indices
 
 _logger = logging.getLogger("feedline")
@@ -20,9 +21,7 @@ _ERRORS_LOGGED = 5
 
 
 @dataclass(frozen=True, eq=False)
-class _Sieve(Plan):
-    source: Plan
-
+class _Sieve(Unary):
     @abstractmethod
     def choose(self, block: Block, run: Run) -> Indices | None:
         """The positions to keep, or None for all. It may mark more of them as failed."""
@@ -44,9 +43,10 @@ class Filter(_Sieve):
         verdicts, failures = call_on_each(self.predicate, block, run.scope, self.label, adopt=False)
         if not set(map(type, verdicts)) <= {bool, np.bool_}:
             for at, verdict in enumerate(verdicts):
-                if at not in failures and (problem := _not_a_bool(verdict)):
-                    failures[at] = self.sign(ValueError(problem))
-                verdicts[at] = at in failures or bool(verdict)
+                try:
+                    verdicts[at] = at in failures or as_verdict(verdict)
+                except ValueError as error:
+                    verdicts[at], failures[at] = True, self.sign(error.with_traceback(None))
         block.failures = failures
         return np.flatnonzero(np.fromiter(verdicts, bool, len(verdicts)))
 
@@ -112,10 +112,43 @@ class _SieveCursor(ReadingCursor):
         return block.compacted() if dropped_before else block
 
 
-def _not_a_bool(verdict: Any) -> str | None:
-    shape = getattr(verdict, "shape", None)
-    dtype = str(getattr(verdict, "dtype", "")).removeprefix("torch.")
-    if isinstance(verdict, bool) or (shape == () and dtype == "bool"):
-        return None
-    found = type(verdict).__name__ if shape is None else f"{dtype} of the shape {tuple(shape)}"
-    return f"the predicate must return one bool, not {found}"
+@dataclass(frozen=True, eq=False)
+class TakeWhile(Unary):
+    op = "take_while"
+
+    predicate: Callable[..., Any]
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _TakeWhileCursor(self, run, mark)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+
+class _TakeWhileCursor(ReadingCursor):
+    def __init__(self, plan: TakeWhile, run: Run, mark: Mark) -> None:
+        super().__init__()
+        self._plan = plan
+        self._scope = run.scope
+        self._ended: bool = mark.get("ended", False)
+        self._source = run.open(plan.source, mark.get("source", START))
+
+    def read(self, n: int) -> Block | None:
+        if self._ended or not (block := self._source.read(n)):
+            return None
+        label = self._plan.label
+        verdicts, block.failures = call_on_each(self._holds, block, self._scope, label, adopt=False)
+        if not self._ended:
+            return block
+        self.close()
+        return block.slice(0, verdicts.index(False)) or None
+
+    def mark(self) -> Mark:
+        return {"ended": True} if self._ended else {"source": self._source.mark()}
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _holds(self, *element: Any) -> bool:
+        self._ended = self._ended or not as_verdict(self._plan.predicate(*element))
+        return not self._ended

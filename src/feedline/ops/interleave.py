@@ -1,69 +1,80 @@
 """`interleave`: tf.data's round robin over the datasets made from each input."""
 
+import contextlib
+import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline import _kernels
 from feedline.engine.block import Block, concatenate
-from feedline.engine.calls import call_on_each
 from feedline.engine.columns import Strings
+from feedline.engine.cursor import Cursor, Picked, pick_from
 from feedline.engine.held import HeldInput
-from feedline.engine.indexed import IndexedCursor
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Cursor, Picked, Plan, Run, pick_from
-from feedline.engine.prefetcher import Prefetcher
-from feedline.engine.state import Outline
-from feedline.engine.workers import AUTOTUNE, BUFFER_BYTES
-from feedline.errors import StateError
+from feedline.engine.plan import Plan, Run
+from feedline.engine.seeds import Draw, Seed
+from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.ops.children import Child, ChildReader
 from feedline.spec.dtypes import Indices
 
-# Where tf.data would take the number of cores, which would tie the order to the machine.
-AUTOTUNED_CYCLE = 16
 # Files are read in full to skip records smaller than this.
 _SMALL_RECORD_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """How children are read ahead, each on a thread of its own."""
+
+    workers: int = AUTOTUNE  # how many are read at once; AUTOTUNE for all
+    deterministic: bool | None = None  # None leaves it to the options
+    elements_ahead: int = AUTOTUNE  # in each child
+    children_ahead: int = 0  # that are read before their turn has come
 
 
 @dataclass(frozen=True, eq=False)
 class Interleave(Plan):
     op = "interleave"
+    allows_sloppy_input = True  # so that it learns whether it may be sloppy itself
 
     source: Plan
-    make_child: Callable[..., Plan]
-    cycle_length: int
-    block_length: int
-    parallel: bool  # whether each child is read ahead, on a thread of its own
+    make_child: Callable[..., Any]
+    cycle_length: int = 1
+    block_length: int = 1
+    parallelism: Parallelism | None = None
+    seed: Seed | None = None  # for the random operators in the children, if they can have any
     also_checked: Plan | None = None  # what else a state must find unchanged
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         return _InterleaveCursor(self, run, mark)
 
-    def ordering(self) -> dict[str, Any]:
+    def ordering(self) -> dict[str, Any] | None:
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
+
+    def is_sloppy(self, run: Run) -> bool:
+        if not (self.parallelism and run.grain):
+            return False
+        own = self.parallelism.deterministic
+        return (run.options.deterministic if own is None else own) is False
 
 
 @dataclass(frozen=True, eq=False)
-class _Failure(Plan):
-    """The child of a failed input: one position, which holds the error."""
+class FlatMap(Interleave):
+    op = "flat_map"
 
-    op = "failure"
-
-    error: Exception
-
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        return IndexedCursor(mark, 1, lambda _: Block.of([None], {0: self.error}))
-
-    def ordering(self) -> dict[str, Any]:
+    def ordering(self) -> dict[str, Any] | None:
         return {}
 
 
-@dataclass
-class _Child:
+@dataclass(slots=True)
+class _Member:
     index: int  # of the input that it was made from
-    digest: int
     cursor: Lookahead
     # Elements that a `skip` under way has passed in the child but not yet counted.
     credit: int = 0
@@ -89,45 +100,57 @@ class _Rota(NamedTuple):
 
 
 class _InterleaveCursor(Cursor):
-    """Moves as many turns at once as the children have elements for."""
+    """Moves as many turns at once as the children have elements for.
+
+    In a sloppy order, a child that has nothing ready loses its turn.
+    """
 
     def __init__(self, plan: Interleave, run: Run, mark: Mark) -> None:
         self._plan = plan
-        self._run = run
+        self._grain = run.grain if plan.is_sloppy(run) else 0
+        self._given = 0  # since the last place where the consumer may have taken a state
+        run = run._replace(grain=0)
+        self._run = run._replace(salts=(*run.salts, *plan.source.salts()))
+        self._draw = run.draws[plan.seed] if plan.seed else None
+        if self._draw and run.sharded:
+            self._draw = Draw(0, self._draw.epoch)  # all processes must find the same order
         self._turn: int = mark.get("turn", 0)
         self._used: int = mark.get("used", 0)
-        self._children: dict[int, _Child] = {}  # by slot
+        self._members: dict[int, _Member] = {}  # by slot
+        self._waiting: deque[_Member] = deque()  # for a slot; they are the latest inputs
         self._reads_small_records = False
+        workers = plan.parallelism.workers if plan.parallelism else AUTOTUNE
+        self._gate = (
+            contextlib.nullcontext() if workers == AUTOTUNE else threading.Semaphore(workers)
+        )
+        self._news: SimpleQueue[None] = SimpleQueue()
         self._input = HeldInput(plan.source, run, mark.get("input", START), spacing=1)
-        saved = sorted(mark.get("children", []), key=lambda child: child["index"])
-        blocks = list(self._input.replay(np.array([child["index"] for child in saved], np.int64)))
-        plans = [child for block in blocks for child in self._make_plans(block)]
-        for then, child_plan in zip(saved, plans, strict=True):
-            self._open_child(then["slot"], then["index"], child_plan, then)
+        if mark:
+            self._reopen_members(mark)
 
     def read(self, n: int) -> Block | None:
-        self._open_ring()
-        for child in self._children.values():
-            child.cursor.start()
-        used, shares = self._deal(n, lambda child, share: child.cursor.stock(share))
-        parts = [block for child, share in shares if (block := child.cursor.read(share))]
+        if self._grain:
+            n = min(n, self._grain - self._given % self._grain)
+        used, shares = self._deal(n, self._ring_to_read, self._stock_to_read)
+        parts = [block for member, share in shares if (block := member.cursor.read(share))]
+        counts = list(map(len, parts))
+        self._given += sum(counts)
         if len(parts) <= 1:
             return parts[0] if parts else None
-        order = _kernels.weave_order(list(map(len, parts)), self._plan.block_length, used)
-        return concatenate(parts).take(order)
+        return concatenate(parts).take(_kernels.weave_order(counts, self._plan.block_length, used))
 
     def skip(self, n: int) -> int:
         # A child that ends forfeits turns, so the others' shares of `n` only grow: skipping a share
         # before knowing where each child ends never skips too far.
-        def stock(child: _Child, share: int) -> int:
-            if child.credit < share:
-                child.credit += child.cursor.skip(share - child.credit)
-            return child.credit
+        def stock(member: _Member, share: int, _: bool) -> int:
+            if member.credit < share:
+                member.credit += member.cursor.skip(share - member.credit)
+            return member.credit
 
         passed = 0
-        while passed < n and (shares := self._deal(n - passed, stock)[1]):
-            for child, share in shares:
-                child.credit -= share
+        while passed < n and (shares := self._deal(n - passed, self._open_ring, stock)[1]):
+            for member, share in shares:
+                member.credit -= share
                 passed += share
         return passed
 
@@ -145,74 +168,131 @@ class _InterleaveCursor(Cursor):
 
     def mark(self) -> Mark:
         children = [
-            {"slot": slot, "index": child.index, "digest": child.digest, "at": child.cursor.mark()}
-            for slot, child in self._children.items()
+            {"slot": slot, "index": member.index, **member.cursor.mark()}
+            for slot, member in self._members.items()
         ]
-        fields = {"turn": self._turn, "used": self._used, "children": children}
-        return {"input": self._input.mark(), **fields}
+        mark = {
+            "input": self._input.mark(),
+            "turn": self._turn,
+            "used": self._used,
+            "children": children,
+        }
+        return {**mark, "waiting": len(self._waiting)} if self._waiting else mark
 
     def close(self) -> None:
-        for child in self._children.values():
-            child.cursor.close()
+        for member in (*self._members.values(), *self._waiting):
+            member.cursor.close()
         self._input.close()
 
     def _deal(
-        self, n: int, stock: Callable[[_Child, int], int]
-    ) -> tuple[int, list[tuple[_Child, int]]]:
+        self, n: int, find_ring: Callable[[], list[int]], stock: Callable[[_Member, int, bool], int]
+    ) -> tuple[int, list[tuple[_Member, int]]]:
         """Moves over 1 to `n` positions, as far as the children's `stock` reaches.
 
         Returns how much of the first turn was used before, and each child's share in turn order.
         """
-        while ring := self._open_ring():
+        while ring := find_ring():
             rota = _Rota(len(ring), self._plan.block_length, self._used)
             count = n
-            for member, slot in enumerate(ring):
-                if not (share := rota.share(member, count)):
+            for place, slot in enumerate(ring):
+                if not (share := rota.share(place, count)):
                     break
-                at_hand = stock(self._children[slot], share) if slot in self._children else 0
+                member = self._members.get(slot)
+                at_hand = stock(member, share, not place) if member else 0
                 if at_hand < share:
-                    count = rota.position(member, at_hand)
+                    count = rota.position(place, at_hand)
             if not count:
                 self._retire(ring[0])
                 continue
             turns, self._used = divmod(count + rota.used, rota.length)
             self._turn = ring[turns % len(ring)]
-            shares = ((slot, rota.share(member, count)) for member, slot in enumerate(ring))
-            return rota.used, [(self._children[slot], share) for slot, share in shares if share]
+            shares = ((slot, rota.share(place, count)) for place, slot in enumerate(ring))
+            return rota.used, [(self._members[slot], share) for slot, share in shares if share]
         return 0, []
+
+    @staticmethod
+    def _stock_to_read(member: _Member, share: int, is_first: bool) -> int:
+        """Waits only for the first, so that no element is held back by a later one."""
+        return member.cursor.stock(share) if is_first or member.cursor.is_ready() else 0
+
+    def _ring_to_read(self) -> list[int]:
+        ring = self._open_ring()
+        if self._plan.parallelism:
+            for member in (*[self._members[slot] for slot in ring], *self._waiting):
+                member.cursor.start()
+        if not (self._grain and ring):
+            return ring
+        while True:
+            while not self._news.empty():
+                self._news.get()
+            if ready := [slot for slot in ring if self._members[slot].cursor.is_ready()]:
+                break
+            self._wait_for_news()
+        if ready[0] != ring[0]:
+            self._used = 0
+        return ready
+
+    def _wait_for_news(self) -> None:
+        scope = Scope(self._run.scope)
+        scope.on_stop(partial(self._news.put, None))
+        try:
+            self._news.get()
+            scope.check()
+        finally:
+            scope.stop()
 
     def _open_ring(self) -> list[int]:
         """Opens the children that are due. Returns the live slots, from the one in turn."""
         self._run.scope.check()
+        parallelism = self._plan.parallelism
         ring = [*range(self._turn, self._plan.cycle_length), *range(self._turn)]
         # Slots are refilled in the order they come up, so opening early changes no order.
-        for slot in ring if self._plan.parallel else ring[:1]:
-            if slot not in self._children and (block := self._input.read(1)):
-                self._open_child(slot, self._input.count - 1, self._make_plans(block)[0], None)
-        return [slot for slot in ring if slot in self._children or not self._input.ended]
+        for slot in ring if parallelism else ring[:1]:
+            if slot not in self._members and (self._waiting or self._read_input()):
+                self._members[slot] = self._waiting.popleft()
+        while (
+            parallelism and len(self._waiting) < parallelism.children_ahead and self._read_input()
+        ):
+            pass
+        if self._waiting or not self._input.ended:
+            return ring
+        return [slot for slot in ring if slot in self._members]
 
-    def _make_plans(self, block: Block) -> list[Plan]:
-        plan = self._plan
-        plans, failed = call_on_each(plan.make_child, block, self._run.scope, plan.label, False)
-        return [_Failure(failed[at]) if at in failed else child for at, child in enumerate(plans)]
+    def _read_input(self) -> bool:
+        if block := self._input.read(1):
+            self._waiting.append(self._open_member(block, self._input.count - 1, START))
+        return bool(block)
 
-    def _open_child(self, slot: int, index: int, plan: Plan, saved: Mark | None) -> None:
-        digest = Outline(plan).digest()
-        if saved and saved["digest"] != digest:
-            raise StateError(
-                f"cannot resume: input {index} of {self._plan.label}, {plan.walk()[0].summary()}, "
-                "has changed since the state was saved. Restore it, or start without the state."
-            )
-        run, mark = self._run.child(index), saved["at"] if saved else START
-        if self._plan.parallel:
-            max_bytes = BUFFER_BYTES // self._plan.cycle_length
-            cursor: Lookahead = Prefetcher(plan, run, mark, AUTOTUNE, max_bytes)
-        else:
-            cursor = Lookahead(run.open(plan, mark))
-        self._children[slot] = _Child(index, digest, cursor)
+    def _reopen_members(self, mark: Mark) -> None:
+        count = mark["input"]["count"]
+        saved = sorted(mark["children"], key=lambda child: child["index"])
+        saved += [{"index": index} for index in range(count - mark.get("waiting", 0), count)]
+        blocks = list(self._input.replay(np.array([child["index"] for child in saved], np.int64)))
+        inputs = [block.slice(at, at + 1) for block in blocks for at in range(len(block))]
+        for child, block in zip(saved, inputs, strict=True):
+            position = {key: child[key] for key in child.keys() - {"slot", "index"}}
+            member = self._open_member(block, child["index"], position)
+            if "slot" in child:
+                self._members[child["slot"]] = member
+            else:
+                self._waiting.append(member)
+
+    def _open_member(self, block: Block, index: int, mark: Mark) -> _Member:
+        plan, run = self._plan, self._run.child(index)
+        child = Child(plan.make_child, block, index, plan.label, self._draw, bool(plan.parallelism))
+        if not (parallelism := plan.parallelism):
+            return _Member(index, Lookahead(run.open(child, mark)))
+        max_bytes = run.buffer_bytes // (plan.cycle_length + parallelism.children_ahead)
+        ring = partial(self._news.put, None) if self._grain else _do_nothing
+        limit = parallelism.elements_ahead
+        return _Member(index, ChildReader(child, run, mark, limit, max_bytes, self._gate, ring))
 
     def _retire(self, slot: int) -> None:
-        self._children.pop(slot).cursor.close()
+        self._members.pop(slot).cursor.close()
         self._turn, self._used = (slot + 1) % self._plan.cycle_length, 0
-        indices = [child.index for child in self._children.values()]
-        self._input.release_before(min(indices, default=self._input.count))
+        indices = [member.index for member in self._members.values()]
+        self._input.release_before(min(indices, default=self._input.count - len(self._waiting)))
+
+
+def _do_nothing() -> None:
+    pass

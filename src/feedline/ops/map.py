@@ -1,4 +1,4 @@
-"""`map`."""
+"""Operators that call a function on each element."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
+from feedline.engine.plan import Plan, SpecOf
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
+from feedline.spec.conform import conform
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +17,37 @@ class Map(Transform):
     op = "map"
 
     function: Callable[..., Any]
+    signature: Any = None  # the declared spec of the results, if there is one
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        return Block.of(*call_on_each(self.function, block, scope, self.label, adopt=True))
+        function = self.function if self.signature is None else self._call_and_check
+        return Block.of(*call_on_each(function, block, scope, self.label, adopt=True))
+
+    def spec(self, of: SpecOf) -> Any:
+        return super().spec(of) if self.signature is None else self.signature
+
+    def _call_and_check(self, *arguments: Any) -> Any:
+        return conform(self.signature, self.function(*arguments))
+
+
+@dataclass(frozen=True, eq=False)
+class Declared(Transform):
+    """Fails the elements that do not fit `signature`."""
+
+    op = "declared spec"
+
+    signature: Any
+
+    @staticmethod
+    def after(source: Plan, signature: Any) -> Plan:
+        return source if signature is None else Declared(source, None, signature)
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        label = self.source.label
+        return Block.of(*call_on_each(self._check, block, scope, label, adopt=True, unpack=False))
+
+    def spec(self, of: SpecOf) -> Any:
+        return self.signature
+
+    def _check(self, element: Any) -> Any:
+        return conform(self.signature, element)

@@ -7,10 +7,13 @@ import numpy as np
 
 from feedline.engine.block import Block, Failures
 from feedline.engine.columns import Dense, Lists, StringBatches, Strings
+from feedline.engine.plan import SpecOf
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.formats.example_parser import ExampleParser, Records, as_record
 from feedline.spec import nest
+from feedline.spec.dtypes import STRING
+from feedline.spec.specs import NeedsData, TensorSpec, batched
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,17 @@ class ParseExample(Transform):
         checked = self._to_block([_attempt(as_record, e) for e in elements], block.failures)
         records = tuple(record or b"" for record in checked.elements())
         return self._parse_records(records, checked.failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        records = of(self.source)
+        if not isinstance(records, TensorSpec) or records.dtype != STRING:
+            raise self.sign(TypeError(f"the input must be serialized Examples, not {records}"))
+        if records.shape is None:
+            raise NeedsData
+        single = self.parser.spec()
+        if not records.shape:
+            return single
+        return {name: batched(spec, records.shape[0]) for name, spec in single.items()}
 
     def _parse_records(self, records: Records, earlier: Failures) -> Block:
         """Gives columns, which `batch` only has to cut."""

@@ -7,27 +7,28 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.engine.block import BLOCK_BYTES, Block
+from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Cursor, Plan, ReadingCursor, Run
-from feedline.engine.seeds import Seed, derive_key
+from feedline.engine.plan import CountOf, Run, Unary
+from feedline.engine.seeds import Seed
 from feedline.engine.slots import Slots
 from feedline.spec.dtypes import Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Shuffle(Plan):
+class Shuffle(Unary):
     op = "shuffle"
 
-    source: Plan
     capacity: int
     seed: Seed
     reshuffle: bool
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        seed, epoch = run.draws[self.seed]
-        key = derive_key(0, seed, epoch, run.key) if self.reshuffle else derive_key(0, seed, 0, 0)
-        return _ShuffleCursor(self, run, key, mark)
+        return _ShuffleCursor(self, run, run.random_key(self.seed, self.reshuffle), mark)
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.source)
 
     def ordering(self) -> dict[str, Any]:
         return {

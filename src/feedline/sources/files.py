@@ -12,12 +12,14 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.engine.block import Block
-from feedline.engine.indexed import IndexedCursor
-from feedline.engine.marks import Mark
-from feedline.engine.plan import Cursor, Plan, Run
+from feedline.engine.indexed import Indexed
+from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf
+from feedline.engine.seeds import Seed
 from feedline.formats.paths import as_path
+from feedline.ops.shuffle import Shuffle
 from feedline.sources.memory import Slices
 from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
 
 # A state has this many fingerprints at most: one for each file, or for each run of files.
 _FINGERPRINTS = 16
@@ -52,6 +54,9 @@ class FileSource(Plan):
                 return f"reads a changed file: {which} had another size when it was saved. {cure}"
         return None
 
+    def spec(self, of: SpecOf) -> Any:
+        return TensorSpec((), "string")
+
     def summary(self) -> str:
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
 
@@ -64,21 +69,24 @@ class FileSource(Plan):
 
 
 @dataclass(frozen=True, eq=False)
-class FileNames(FileSource):
+class FileNames(FileSource, Indexed):
     """The paths themselves, for reading several files at once."""
 
     op = "files"
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        return IndexedCursor(mark, len(self.paths), self._make)
+    def rows(self, run: Run) -> Rows:
+        return Rows(len(self.paths), self._make)
+
+    def cardinality(self, of: CountOf) -> int:
+        return len(self.paths)
 
     def _make(self, indices: Indices) -> Block:
-        return Block.of([self.paths[index] for index in indices])
+        return Block.of([os.fsencode(self.paths[index]) for index in indices.tolist()])
 
 
 @dataclass(frozen=True, eq=False)
 class CandidateFiles(FileNames):
-    """The paths that a dataset of paths starts from. It is there for states, and never opened."""
+    """The paths that a dataset of paths starts from. Not all of them need be files."""
 
     @staticmethod
     def behind(paths: Plan, name: str | None) -> CandidateFiles | None:
@@ -93,6 +101,17 @@ class CandidateFiles(FileNames):
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
         # They may appear later, or be names that a function makes paths of.
         return super()._fingerprint_sizes(paths) if all(map(os.path.isfile, paths)) else _UNKNOWN
+
+
+class ListedFiles(CandidateFiles):
+    op = "list_files"
+
+    def shuffled(self, seed: Seed) -> Plan:
+        return _ShuffledFiles(self, len(self.paths), seed, True, name=self.name)
+
+
+class _ShuffledFiles(Shuffle):
+    op = ListedFiles.op
 
 
 def _fingerprint(values: Any) -> str:

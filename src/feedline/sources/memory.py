@@ -1,61 +1,32 @@
-"""Sources in memory: `range` and `from_tensor_slices`."""
+"""Sources whose data is in memory."""
 
 from __future__ import annotations
 
-import builtins
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.block import Block
-from feedline.engine.columns import Column, Dense, Lists
-from feedline.engine.indexed import IndexedCursor
-from feedline.engine.marks import Mark
-from feedline.engine.plan import Cursor, Plan, Run
+from feedline.engine.calls import adopted
+from feedline.engine.columns import Column, Objects
+from feedline.engine.indexed import Indexed
+from feedline.engine.plan import CountOf, Rows, Run, SpecOf
 from feedline.engine.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
 from feedline.spec import nest
 from feedline.spec.arrays import to_array
-from feedline.spec.dtypes import DType, Indices
-from feedline.spec.lists import RaggedStyle
+from feedline.spec.compare import common_spec
+from feedline.spec.convert import describe_values, spec_of_leaf
+from feedline.spec.copies import copy_element
+from feedline.spec.dtypes import Indices
+from feedline.spec.elements import conform_all
+from feedline.spec.specs import NeedsData, TensorSpec, unbatched
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
 @dataclass(frozen=True, eq=False)
-class Range(Plan):
-    op = "range"
-
-    numbers: builtins.range
-    dtype: DType
-
-    def __post_init__(self) -> None:
-        if self.dtype.kind not in "iuf":
-            raise TypeError(f"output_type must be a number type, not {self.dtype}")
-        limits = np.iinfo(np.int64 if self.dtype.kind == "f" else self.dtype)
-        for number in (*self.numbers[:1], *self.numbers[-1:]):
-            if not limits.min <= number <= limits.max:
-                raise ValueError(f"{number} does not fit {limits.dtype}")
-
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        numbers = self.numbers
-        length = max(0, -((numbers.start - numbers.stop) // numbers.step))  # len() can overflow
-        return IndexedCursor(mark, length, self._make)
-
-    def ordering(self) -> dict[str, Any]:
-        return {"start": self.numbers.start, "stop": self.numbers.stop, "step": self.numbers.step}
-
-    def _make(self, indices: Indices) -> Block:
-        values: Any = indices
-        if (self.numbers.start, self.numbers.step) != (0, 1):
-            # Unsigned arithmetic wraps, so it is right whenever the result fits.
-            start, step = self.numbers.start % (1 << 64), self.numbers.step % (1 << 64)
-            values = indices.view(np.uint64) * np.uint64(step) + np.uint64(start)
-            values = values if self.dtype.kind == "u" else values.view(np.int64)
-        return Block([Dense(values.astype(self.dtype, copy=False))], len(indices))
-
-
-@dataclass(frozen=True, eq=False)
-class Slices(Plan):
+class Slices(Indexed):
     op = "from_tensor_slices"
 
     tables: tuple[Table, ...]
@@ -84,26 +55,106 @@ class Slices(Plan):
             lengths.append(length)
         return Slices(tuple(tables), None if structure.is_leaf() else structure, length, name=name)
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        row_bytes = sum(table.row_bytes for table in self.tables)
-        return IndexedCursor(mark, self.length, self._make, row_bytes)
+    def rows(self, run: Run) -> Rows:
+        return Rows(self.length, self._make, sum(table.row_bytes for table in self.tables))
 
     def ordering(self) -> dict[str, Any]:
         return {"length": self.length}
+
+    def spec(self, of: SpecOf) -> Any:
+        specs = [_spec_of_rows(table, of) for table in self.tables]
+        return specs[0] if self.structure is None else self.structure.unflatten(specs)
+
+    def cardinality(self, of: CountOf) -> int:
+        return self.length
 
     def _make(self, indices: Indices) -> Block:
         columns: list[Column] = [Selection(table, indices) for table in self.tables]
         return Block(columns, len(indices), self.structure)
 
 
+class Elements(Slices):
+    """Whole elements, each given by the user."""
+
+    op = "from_elements"
+
+    @classmethod
+    def holding(cls, elements: list[Any], spec: Any, name: str | None) -> Elements:
+        return cls((ObjectTable(elements, spec),), None, len(elements), name=name)
+
+    @classmethod
+    def checked(cls, elements: list[Any], spec: Any, name: str | None) -> Elements:
+        fitting, spec = conform_all(elements, spec)
+        return cls.holding([adopted(element) for element in fitting], spec, name)
+
+
+class OneElement(Elements):
+    op = "from_tensors"
+
+
+class SparseSlices(Elements):
+    """Each row of a sparse value, as its indices, values and dense shape."""
+
+    op = "from_sparse_tensor_slices"
+
+    @classmethod
+    def of_sparse(cls, sparse: Any, name: str | None) -> Elements:
+        if not isinstance(sparse, SparseTensor):
+            raise TypeError(f"expected a SparseTensor, not {type(sparse).__name__}")
+        rows = [(row.indices, row.values, row.dense_shape) for row in rows_of(sparse)]
+        rank = len(sparse.shape) - 1
+        indices, dense_shape = TensorSpec([None, rank], np.int64), TensorSpec([rank], np.int64)
+        spec = indices, TensorSpec([None], sparse.dtype), dense_shape
+        return cls.holding([copy_element(row) for row in rows], spec, name)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Indexed):
+    """A window: elements of a pipeline, held so that a user can read them again and again."""
+
+    op = "window"
+
+    block: Block
+    known_spec: Any
+
+    def rows(self, run: Run) -> Rows:
+        return Rows(len(self.block), self._make)
+
+    def ordering(self) -> dict[str, Any]:
+        return {"length": len(self.block)}
+
+    def spec(self, of: SpecOf) -> Any:
+        if self.known_spec is None:
+            raise NeedsData
+        return self.known_spec
+
+    def cardinality(self, of: CountOf) -> int:
+        return len(self.block)
+
+    def _make(self, indices: Indices) -> Block:
+        taken = self.block.take(indices)
+        for column in taken.columns:
+            if type(column) is Objects:  # whose `take` alone copies nothing
+                column.items = list(map(copy_element, column.items))
+        return taken
+
+
+def _spec_of_rows(table: Table, of: SpecOf) -> Any:
+    if (spec := table.spec()) is not None or not isinstance(table, ObjectTable):
+        return spec
+    specs = [describe_values(item, lambda dataset: of(dataset._plan)) for item in table.items]
+    try:
+        return functools.reduce(common_spec, specs)
+    except TypeError:
+        return TensorSpec((), object)
+
+
 def _to_table(leaf: Any) -> tuple[Table, int]:
     if isinstance(leaf, RaggedTensor) and isinstance(leaf.values, np.ndarray):
-        style = RaggedStyle(leaf.row_splits.dtype)
-        lists = Lists(leaf.values.copy(), leaf.row_splits.astype(np.int64), style)
-        return ListTable(lists), len(leaf)
+        return ListTable(leaf), len(leaf)
     if isinstance(leaf, RaggedTensor | SparseTensor):
         rows = rows_of(leaf)
-        return ObjectTable(rows), len(rows)
+        return ObjectTable(rows, unbatched((), spec_of_leaf(leaf))), len(rows)
     array = to_array(leaf)
     if not array.ndim:
         raise ValueError(f"a {type(leaf).__name__} has no rows; pass an array or a list")

@@ -1,5 +1,7 @@
-"""The records of TFRecord files, one file after another."""
+"""The records of TFRecord files."""
 
+import contextlib
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +9,16 @@ import numpy as np
 
 from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.columns import Strings
+from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Cursor, Picked, Run
+from feedline.engine.plan import Plan, Rows, Run, SpecOf
 from feedline.formats.paths import as_path
+from feedline.formats.record_table import RecordTable
 from feedline.formats.tfrecord_reader import ReadOptions, RecordFile
-from feedline.sources.files import FileSource
+from feedline.ops.interleave import Interleave, Parallelism
+from feedline.sources.files import CandidateFiles, FileNames, FileSource
 from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
 
 _NO_POSITIONS = np.empty(0, np.int64)
 _LARGEST_COUNT = 1 << 62
@@ -27,9 +33,72 @@ class RecordFiles(FileSource):
     def open(self, run: Run, mark: Mark) -> Cursor:
         return _RecordCursor(self, run, mark)
 
+    def why_not_indexed(self) -> str | None:
+        for path in self.paths:
+            with contextlib.closing(RecordFile(path, self.options)) as file:
+                if file.compression:
+                    return (
+                        f"{path!r} is {file.compression}-compressed, so it can only be read from "
+                        "its start. Store it uncompressed"
+                    )
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        table = self._table_for(run)
+
+        def make(indices: Indices) -> Block:
+            records, errors = table.read(indices)
+            failures = {at: self.sign(error) for at, error in errors.items()}
+            return Block([Strings(records)], len(records), None, failures)
+
+        return Rows(table.length, make, table.mean_record_bytes)
+
+    def _table_for(self, run: Run) -> RecordTable:
+        """The last one is kept, since each epoch and pass would find the same offsets."""
+        table = _tables.get(self)
+        if not (table and table.is_current()):
+            table = _tables[self] = RecordTable(self.paths, self.options, run.scope.check)
+        return table
+
+
+_tables: weakref.WeakKeyDictionary[RecordFiles, RecordTable] = weakref.WeakKeyDictionary()
+
+
+class ParallelRecordFiles(Interleave):
+    """The records of the files that a plan names, from several at a time."""
+
+    def spec(self, of: SpecOf) -> Any:
+        return TensorSpec((), "string")
+
+    def why_not_indexed(self) -> str:
+        return (
+            "a TFRecordDataset has no index with num_parallel_reads, or over a dataset of paths. "
+            "Give it the paths or patterns alone"
+        )
+
+
+def read_records(
+    paths: Plan | tuple[str, ...], options: ReadOptions, cycle: int | None, name: str | None
+) -> Plan:
+    """`cycle` is how many files to read at once, on threads; None reads one after another."""
+    if isinstance(paths, Plan):
+        candidates = CandidateFiles.behind(paths, name)
+    elif cycle is None:
+        return RecordFiles(paths, options, name=name)
+    else:
+        paths, candidates = FileNames(paths, name=name), None
+    return ParallelRecordFiles(
+        paths,
+        _RecordFileAt(options, name),
+        cycle or 1,
+        parallelism=None if cycle is None else Parallelism(),
+        also_checked=candidates,
+        name=name,
+    )
+
 
 @dataclass(frozen=True)
-class RecordFileAt:
+class _RecordFileAt:
     """The function from a path to its records, for `interleave`."""
 
     options: ReadOptions

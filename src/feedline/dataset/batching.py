@@ -1,0 +1,206 @@
+"""The methods that put elements into batches, and take them out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.dataset.arguments import (
+    as_integers,
+    as_workers,
+)
+from feedline.dataset.base import DatasetBase, checked, wrap
+from feedline.engine.plan import label_of
+from feedline.engine.specs import known_spec
+from feedline.ops.batch import Batch
+from feedline.ops.buckets import Buckets
+from feedline.ops.pack import Pack
+from feedline.ops.unbatch import Rebatch, Unbatch
+from feedline.ops.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
+from feedline.spec.arguments import checking, flag, function, integer
+from feedline.spec.specs import as_splits_dtype
+from feedline.spec.uneven import as_outer_shape
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Batching(DatasetBase):
+    def batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Stacks `batch_size` elements along a new first axis, sparse and ragged values too.
+
+        A batch that covers a failed element is one error, its first.
+
+        Args:
+            batch_size: How many elements make a batch.
+            drop_remainder: Whether to drop a last, smaller batch. An error in it is still raised.
+            num_parallel_calls: Has no effect; use `prefetch` to stack in the background.
+            deterministic: Has no effect; the order is always the fixed one.
+        """
+        with checking(label_of("batch", name)):
+            size = integer(batch_size, "batch_size", 1)
+            drop = flag(drop_remainder, "drop_remainder")
+            as_workers(num_parallel_calls, deterministic)
+        return wrap(Batch(self._plan, size, drop, name=name))
+
+    def map_and_batch(
+        self,
+        map_func: Callable[..., Any],
+        batch_size: int,
+        num_parallel_calls: int | None = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+        *,
+        output_signature: Any = None,
+    ) -> Dataset:
+        """`map`, then `batch`. `output_signature` is the spec of one result."""
+        mapped = wrap(self._plan).map(
+            map_func, num_parallel_calls, name=name, output_signature=output_signature
+        )
+        return mapped.batch(batch_size, drop_remainder, name=name)
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `batch`, but first pads arrays at their ends to one shape.
+
+        Args:
+            padded_shapes: A shape for each leaf, nested like an element. A dimension of None or -1
+                is the batch's largest, as all are by default. A larger array fails its batch.
+            padding_values: One scalar, or one for each leaf. None is 0 or an empty string.
+        """
+        with checking(label_of("padded_batch", name)):
+            size, drop = (
+                integer(batch_size, "batch_size", 1),
+                flag(drop_remainder, "drop_remainder"),
+            )
+            return checked(
+                PaddedBatch(self._plan, size, drop, padded_shapes, padding_values, name=name)
+            )
+
+    def ragged_batch(
+        self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        row_splits_dtype: Any = "int64",
+        name: str | None = None,
+    ) -> Dataset:
+        """Like `batch`, but arrays with an unknown dimension in `element_spec` become ragged.
+
+        After a function that has no `output_signature`, every dimension is unknown.
+        """
+        with checking(label_of("ragged_batch", name)):
+            size, drop = (
+                integer(batch_size, "batch_size", 1),
+                flag(drop_remainder, "drop_remainder"),
+            )
+            dtype, spec = as_splits_dtype(row_splits_dtype), known_spec(self._plan)
+            return wrap(RaggedBatch(self._plan, size, drop, dtype, spec, name=name))
+
+    def sparse_batch(self, batch_size: int, row_shape: Any, name: str | None = None) -> Dataset:
+        """Batches lone arrays into a `SparseTensor` of the shape `[batch, *row_shape]`.
+
+        A dimension of None is the batch's largest. A larger array fails its batch.
+        """
+        with checking(label_of("sparse_batch", name)):
+            size = integer(batch_size, "batch_size", 1)
+            return checked(
+                SparseBatch(self._plan, size, False, as_outer_shape(row_shape), name=name)
+            )
+
+    def bucket_by_sequence_length(
+        self,
+        element_length_func: Callable[..., Any],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        no_padding: bool = False,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Padded batches of elements of similar length. A batch comes when its bucket fills.
+
+        Args:
+            element_length_func: From an element to its length.
+            bucket_boundaries: The rising lengths at which the next bucket begins.
+            bucket_batch_sizes: One more than there are boundaries.
+            padded_shapes: As in `padded_batch`, like `padding_values`.
+            pad_to_bucket_boundary: Whether to pad unknown dimensions to the boundary minus 1, and
+                fail an element in the last bucket. After a function without `output_signature`,
+                that is each array's first dimension, unless `padded_shapes` says otherwise.
+            no_padding: Whether to use `batch` instead.
+            drop_remainder: Whether to drop each bucket's last, smaller batch.
+        """
+        with checking(label_of("bucket_by_sequence_length", name)):
+            buckets = Buckets(
+                function(element_length_func, "element_length_func"),
+                as_integers(bucket_boundaries, "bucket_boundaries"),
+                as_integers(bucket_batch_sizes, "bucket_batch_sizes", 1),
+                padded_shapes,
+                padding_values,
+                flag(pad_to_bucket_boundary, "pad_to_bucket_boundary"),
+                flag(no_padding, "no_padding"),
+                flag(drop_remainder, "drop_remainder"),
+                name,
+            )
+            return checked(buckets.after(self._plan))
+
+    def pack(
+        self,
+        length: int,
+        split: bool = True,
+        padding_value: Any = None,
+        drop_remainder: bool = False,
+        name: str | None = None,
+    ) -> Dataset:
+        """Lays sequences end to end, in order, in rows of `length`.
+
+        An element is an array of tokens, or a nest of equally long arrays. A row is a dict:
+        `"tokens"`, nested like an element; `"segment_ids"`, which number the row's pieces from 1;
+        and `"positions"`, which count from 0 in each piece. Both are int32, and 0 in the padding.
+
+        Args:
+            split: Whether a sequence that does not fit goes on in the next row. If not, it starts
+                the next row, and fails if it is longer than `length`.
+            padding_value: What fills the tokens of a short row; by default 0.
+            drop_remainder: Whether to drop the last row unless it is full.
+        """
+        with checking(label_of("pack", name)):
+            size, drop = integer(length, "length", 1), flag(drop_remainder, "drop_remainder")
+            return checked(
+                Pack(self._plan, size, flag(split, "split"), padding_value, drop, name=name)
+            )
+
+    def unbatch(self, name: str | None = None) -> Dataset:
+        """The rows of each element, whose leaves must have equally many."""
+        with checking(label_of("unbatch", name)):
+            return checked(Unbatch(self._plan, name=name))
+
+    def rebatch(
+        self, batch_size: int | Sequence[int], drop_remainder: bool = False, name: str | None = None
+    ) -> Dataset:
+        """`unbatch`, then `batch`. Given several sizes, it takes each in turn."""
+        with checking(label_of("rebatch", name)):
+            sizes = as_integers(
+                batch_size if np.ndim(batch_size) else [batch_size], "batch_size", 0
+            )
+            if not any(sizes):
+                raise ValueError(f"batch_size must be or hold a positive number, not {batch_size}")
+            rows, drop = Unbatch(self._plan, name=name), flag(drop_remainder, "drop_remainder")
+            return checked(Rebatch(rows, max(sizes), drop, tuple(sizes), name=name))

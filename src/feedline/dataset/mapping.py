@@ -1,0 +1,127 @@
+"""The methods that make each output from one element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline.dataset.arguments import (
+    as_seed,
+    as_signature,
+    as_workers,
+    optional_flag,
+)
+from feedline.dataset.base import DatasetBase, wrap
+from feedline.engine.plan import label_of
+from feedline.engine.workers import AUTOTUNE
+from feedline.formats.example_parser import ExampleParser
+from feedline.formats.features import Features
+from feedline.ops.map import Map
+from feedline.ops.parse import ParseExample
+from feedline.ops.random_map import random_map
+from feedline.ops.scan import Accumulator, Scan
+from feedline.ops.zip import Zip
+from feedline.sources.numbers import Counter
+from feedline.spec.arguments import checking, flag, function, integer
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
+
+
+class Mapping(DatasetBase):
+    def map(
+        self,
+        map_func: Callable[..., Any],
+        num_parallel_calls: int | None = None,
+        deterministic: bool | None = None,
+        synchronous: bool | None = None,
+        use_unbounded_threadpool: bool = False,
+        name: str | None = None,
+        *,
+        output_signature: Any = None,
+    ) -> Dataset:
+        """Calls a Python function on each element. A tuple is unpacked into its arguments.
+
+        Lists and Python numbers in a result become NumPy arrays and scalars. An exception takes
+        the element's place, and is raised when that place is reached.
+
+        Args:
+            map_func: The function.
+            num_parallel_calls: How many threads call it, or `AUTOTUNE` for one on each core. They
+                help when it releases the GIL, as NumPy, image decoders and I/O do.
+            deterministic: Has no effect; the order is always the fixed one.
+            synchronous: Has no effect; a map without `num_parallel_calls` always is.
+            use_unbounded_threadpool: Has no effect; each map has threads of its own.
+            output_signature: The results' spec. Python's values are converted to it, and a result
+                that does not fit fails.
+        """
+        with checking(label_of("map", name)):
+            workers = as_workers(num_parallel_calls, deterministic)
+            flag(use_unbounded_threadpool, "use_unbounded_threadpool")
+            if optional_flag(synchronous, "synchronous", False) and workers is not None:
+                raise ValueError("synchronous=True cannot be combined with num_parallel_calls")
+            call, signature = function(map_func, "map_func"), as_signature(output_signature)
+            return wrap(Map(self._plan, workers, call, signature, name=name))
+
+    def random_map(
+        self,
+        fn: Callable[..., Any],
+        seed: int | None = None,
+        num_parallel_calls: int | None = None,
+        name: str | None = None,
+        *,
+        output_signature: Any = None,
+    ) -> Dataset:
+        """Like `map`, but calls `fn(element..., rng)` with a `np.random.Generator`.
+
+        The seed, the epoch and the element's position fix the generator, so its draws are the same
+        after a resume and with any number of threads. Each `random_map` of a chain, and each
+        `shard` before it, gets draws of its own. With no seed, one is drawn, which states keep.
+        """
+        with checking(label_of("random_map", name)):
+            workers, signature = as_workers(num_parallel_calls), as_signature(output_signature)
+            return wrap(
+                random_map(self._plan, function(fn, "fn"), as_seed(seed), workers, signature, name)
+            )
+
+    def parse_example(
+        self,
+        features: Features,
+        num_parallel_calls: int | None = AUTOTUNE,
+        deterministic: bool | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Parses serialized Examples, or batches of them, into dicts.
+
+        It is as fast before `batch` as after. Before, a bad record fails alone; after, it fails
+        its batch, and a `FixedLenSequenceFeature` is padded.
+
+        Args:
+            features: A description of each feature to return, by name.
+            num_parallel_calls: How many threads parse; by default one on each core. None parses
+                in the consumer's thread.
+            deterministic: Has no effect; the order is always the fixed one.
+        """
+        with checking(label_of("parse_example", name)):
+            workers = as_workers(num_parallel_calls, deterministic)
+            return wrap(ParseExample(self._plan, workers, ExampleParser(features), name=name))
+
+    def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
+        """The pairs `(index, element)`, with int64 indices from `start`."""
+        with checking(label_of("enumerate", name)):
+            indices = Counter(integer(start, "start"), 1, np.dtype(np.int64), name=name)
+            return wrap(Zip.pair(indices, self._plan, name))
+
+    def scan(
+        self, initial_state: Any, scan_func: Callable[[Any, Any], Any], name: str | None = None
+    ) -> Dataset:
+        """A `map` with memory: `scan_func(state, element)` returns `(new state, output)`.
+
+        The state may change its shapes. A change of its dtypes, kinds or nesting is a `TypeError`.
+        An iterator's state holds it, so it should be made of arrays, numbers and strings.
+        """
+        with checking(label_of("scan", name)):
+            initial = Accumulator(initial_state).state
+            return wrap(Scan(self._plan, initial, function(scan_func, "scan_func"), name=name))

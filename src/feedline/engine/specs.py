@@ -1,0 +1,101 @@
+"""Element specs of plans: derived where they can be, and else found from a first element."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.engine.plan import Plan, SpecOf
+from feedline.engine.stream import Stream
+from feedline.spec import nest
+from feedline.spec.compare import common_spec
+from feedline.spec.convert import spec_of
+from feedline.spec.specs import DatasetValue, NeedsData, without_sizes
+
+# How many failed elements a search for a spec passes.
+_MOST_FAILURES = 100
+
+_derived: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
+_found: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
+
+
+class _NoElementError(ValueError):
+    """There is no element to find a spec from."""
+
+
+class PlanHolder(DatasetValue):
+    """What operators see of a dataset."""
+
+    _plan: Plan
+
+    @property
+    def element_spec(self) -> Any:
+        """The nest of specs that every element fits.
+
+        After a function that has no `output_signature`, this runs the pipeline up to that
+        function's first result, and takes each dimension to be unknown. It uses up no epoch.
+        """
+        return element_spec(self._plan)
+
+    def _derived_spec(self) -> Any:
+        return derived_spec(self._plan)
+
+
+def derived_spec(plan: Plan) -> Any:
+    """The spec, or raises NeedsData. It runs no function of the user's."""
+    if plan not in _derived:
+        try:
+            _derived[plan] = plan.spec(derived_spec)
+        except NeedsData:
+            _derived[plan] = NeedsData
+    if (spec := _derived[plan]) is NeedsData:
+        raise NeedsData
+    return spec
+
+
+def known_spec(plan: Plan) -> Any:
+    """`derived_spec`, or None."""
+    try:
+        return derived_spec(plan)
+    except NeedsData:
+        return None
+
+
+def element_spec(plan: Plan) -> Any:
+    if plan not in _found:
+        try:
+            _found[plan] = plan.spec(element_spec)
+        except NeedsData:
+            _found[plan] = without_sizes(spec_of(_first_element(plan)))
+    return nest.map_leaves(lambda _, leaf: leaf, _found[plan])  # the caller's own dicts
+
+
+def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
+    """The spec that all their elements fit. Raises TypeError if there is none."""
+    specs = []
+    for plan in plans:
+        with contextlib.suppress(_NoElementError):
+            specs.append(of(plan))
+    return functools.reduce(common_spec, specs) if specs else of(plans[0])
+
+
+def _first_element(plan: Plan) -> Any:
+    stream = Stream(plan, epoch=0)
+    stream.status.probing = True
+    failures: list[Exception] = []
+    try:
+        while len(failures) < _MOST_FAILURES and (block := stream.pull()):
+            if not block.failures:
+                return block.elements()[0]
+            failures += block.failures.values()
+    finally:
+        stream.close()
+    if failures:
+        raise failures[0]
+    raise _NoElementError(
+        f"{plan.label} gives no element to find the element spec from; declare it with "
+        "output_signature="
+    )

@@ -1,0 +1,112 @@
+"""`bucket_by_sequence_length`: `group_by_window` with a batch for each window."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.calls import as_integer
+from feedline.engine.plan import Plan, SpecOf
+from feedline.engine.specs import known_spec
+from feedline.ops.batch import Batch
+from feedline.ops.group import Group, ReduceWindows
+from feedline.ops.uneven_batch import PaddedBatch
+from feedline.spec import nest
+from feedline.spec.specs import TensorSpec, as_dense
+
+_OP = "bucket_by_sequence_length"
+
+
+@dataclass(frozen=True)
+class Buckets:
+    length_of: Callable[..., Any]
+    boundaries: list[int]
+    batch_sizes: list[int]
+    padded_shapes: Any
+    padding_values: Any
+    pad_to_boundary: bool
+    no_padding: bool
+    drop_remainder: bool
+    name: str | None
+
+    def __post_init__(self) -> None:
+        if len(self.batch_sizes) != len(self.boundaries) + 1:
+            raise ValueError(
+                f"{len(self.boundaries)} bucket_boundaries need {len(self.boundaries) + 1} "
+                f"bucket_batch_sizes, not {len(self.batch_sizes)}"
+            )
+        if any(low > high for low, high in itertools.pairwise(self.boundaries)):
+            raise ValueError(f"bucket_boundaries must rise, but are {self.boundaries}")
+
+    def after(self, source: Plan) -> Plan:
+        group = _Group(
+            source, self._bucket_of, self.batch_sizes.__getitem__, _as_is, self, name=self.name
+        )
+        return _Batches(group, self.batch_window, name=self.name)
+
+    def batch_window(self, bucket: np.int64 | int, window: Plan) -> Batch:
+        size, shapes = self.batch_sizes[bucket], self.padded_shapes
+        if self.no_padding:
+            return _Stacked(window, size, self.drop_remainder, name=self.name)
+        length = self.boundaries[bucket] - 1 if self.pad_to_boundary and self.boundaries else None
+        if length is not None and shapes is None and (spec := known_spec(window)) is not None:
+            shapes = nest.map_leaves(_dense_shape, spec)
+        values = self.padding_values
+        return _Padded(window, size, self.drop_remainder, shapes, values, length, name=self.name)
+
+    def _bucket_of(self, *element: Any) -> int:
+        length = as_integer(self.length_of(*element), "the length")
+        bucket = bisect.bisect_right(self.boundaries, length)
+        if self.pad_to_boundary and not self.no_padding and bucket == len(self.boundaries):
+            raise ValueError(
+                f"with pad_to_bucket_boundary, each length must be below the last of the "
+                f"boundaries {self.boundaries}, but one is {length}. Add a larger boundary"
+            )
+        return bucket
+
+
+@dataclass(frozen=True, eq=False)
+class _Group(Group):
+    op = _OP
+
+    buckets: Buckets
+
+    def ordering(self) -> dict[str, Any]:
+        buckets = self.buckets
+        return {
+            "bucket_boundaries": buckets.boundaries,
+            "bucket_batch_sizes": buckets.batch_sizes,
+            "drop_remainder": buckets.drop_remainder,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class _Batches(ReduceWindows):
+    op = _OP
+
+    source: _Group
+
+    def spec(self, of: SpecOf) -> Any:
+        batch = self.source.buckets.batch_window(0, self.source.source)
+        return replace(batch, drop_remainder=False).spec(of)
+
+
+class _Stacked(Batch):
+    op = _OP
+
+
+class _Padded(PaddedBatch):
+    op = _OP
+
+
+def _as_is(window: Plan) -> Plan:
+    return window
+
+
+def _dense_shape(_: nest.Path, spec: Any) -> Any:
+    return spec.shape if isinstance(as_dense(spec), TensorSpec) else None

@@ -1,0 +1,33 @@
+"""Operators that change how elements are made, and not which: `prefetch` and `with_options`."""
+
+from dataclasses import dataclass
+
+from feedline.engine.cursor import Cursor
+from feedline.engine.marks import Mark
+from feedline.engine.options import Options
+from feedline.engine.plan import OneToOne, Run
+from feedline.engine.prefetcher import Prefetcher
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch(OneToOne):
+    op = "prefetch"
+
+    size: int
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        if not self.size:
+            return run.open(self.source, mark)
+        return Prefetcher(self.source, run, mark, self.size, run.buffer_bytes)
+
+
+@dataclass(frozen=True, eq=False)
+class WithOptions(OneToOne):
+    """Only holds the options: an iterator collects them from its whole pipeline."""
+
+    op = "with_options"
+
+    options: Options
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return run.open(self.source, mark)

@@ -1,0 +1,110 @@
+"""`shard`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor, Picked
+from feedline.engine.marks import START, Mark
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Run, Unary
+from feedline.engine.seeds import Seed
+from feedline.ops.interleave import Interleave
+from feedline.ops.random_map import PositionKeys
+from feedline.spec.dtypes import Indices
+
+_LARGEST_READ = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Shard(Unary):
+    """Skips the other shards' elements, so no one-to-one operator before it works on them."""
+
+    op = "shard"
+
+    count: int
+    index: int
+
+    def __post_init__(self) -> None:
+        if self.index >= self.count:
+            raise ValueError(f"index must be below num_shards, {self.count}, not {self.index}")
+        if unseeded := _unseeded_order(self.source):
+            other = ", or shuffle=False" if unseeded.op == "list_files" else ""
+            raise ValueError(
+                f"{unseeded.label} before it has no seed, so each process would find another order "
+                f"and the shards would overlap. Pass the same seed= to {unseeded.op} in every "
+                f"process{other}, or shard first"
+            )
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        source = run._replace(sharded=True).open(self.source, mark.get("input", START))
+        return _ShardCursor(source, self.count, mark.get("gap", self.index))
+
+    def ordering(self) -> dict[str, Any]:
+        return {"num_shards": self.count, "index": self.index}
+
+    def cardinality(self, of: CountOf) -> int:
+        count = of(self.source)
+        return count if count < 0 else self._share_of(count)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        length, make, row_bytes = self.source.rows(run)
+        return Rows(
+            self._share_of(length), lambda at: make(at * self.count + self.index), row_bytes
+        )
+
+    def salt(self) -> int:
+        return self.index
+
+    def _share_of(self, length: int) -> int:
+        return (length + self.count - 1 - self.index) // self.count
+
+
+def _unseeded_order(plan: Plan, content_decides: bool = False) -> Plan | None:
+    """A node whose drawn seed decides which element comes where."""
+    # The datasets that an interleave's function makes are seeded alike before a shard.
+    harmless = isinstance(plan, Interleave) or (
+        isinstance(plan, PositionKeys) and not content_decides
+    )
+    if not harmless and any(type(part) is Seed and part.given is None for part in plan.parts()):
+        return plan
+    content_decides |= plan.cardinality(lambda _: 1) == UNKNOWN_CARDINALITY
+    return next(
+        filter(None, (_unseeded_order(node, content_decides) for node in plan.inputs())), None
+    )
+
+
+@dataclass
+class _ShardCursor(Cursor):
+    source: Cursor
+    stride: int
+    gap: int  # how many of the others' elements come before our next
+
+    def read(self, n: int) -> Block | None:
+        positions = np.arange(min(n, _LARGEST_READ))
+        return self.pick(positions)[0]
+
+    def skip(self, n: int) -> int:
+        return self._count(self.source.skip(self.gap + (n - 1) * self.stride + 1)) if n else 0
+
+    def pick(self, positions: Indices) -> Picked:
+        while True:
+            block, passed = self.source.pick(self.gap + positions * self.stride)
+            if (ours := self._count(passed)) or not passed:
+                return block, ours
+
+    def mark(self) -> Mark:
+        return {"input": self.source.mark(), "gap": self.gap}
+
+    def close(self) -> None:
+        self.source.close()
+
+    def _count(self, passed: int) -> int:
+        """How many of the inputs that were just passed were ours."""
+        ours = (passed - self.gap + self.stride - 1) // self.stride
+        self.gap += ours * self.stride - passed
+        return ours

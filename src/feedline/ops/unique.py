@@ -1,0 +1,77 @@
+"""`unique`."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.block import Block
+from feedline.engine.calls import call_on_each
+from feedline.engine.codec import encode
+from feedline.engine.cursor import Cursor, LotCursor
+from feedline.engine.marks import START, Deferred, Mark, recall
+from feedline.engine.plan import Run, Unary
+from feedline.spec import nest
+
+
+@dataclass(frozen=True, eq=False)
+class Unique(Unary):
+    op = "unique"
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _UniqueCursor(self, run, mark)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+
+class _UniqueCursor(LotCursor):
+    def __init__(self, plan: Unique, run: Run, mark: Mark) -> None:
+        super().__init__()
+        self._label = plan.label
+        self._scope = run.scope
+        # Only ever appended to, so a mark needs no copy of it.
+        self._order: list[int | str] = recall(mark.get("known", []))
+        self._known = set(self._order)
+        self._source = run.open(plan.source, mark.get("input", START))
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _make_lot(self, n: int) -> Block | None:
+        if not (block := self._source.read(n)):
+            return None
+        identities, block.failures = call_on_each(
+            _identity, block, self._scope, self._label, adopt=False, unpack=False
+        )
+        kept = []
+        for at, identity in enumerate(identities):
+            if identity not in self._known:
+                kept.append(at)
+                if identity is not None:
+                    self._known.add(identity)
+                    self._order.append(identity)
+        return block.take(np.array(kept, np.int64)).compacted()
+
+    def _mark_between_lots(self) -> Mark:
+        known = partial(self._order.__getitem__, slice(len(self._order)))
+        return {"input": self._source.mark(), "known": Deferred(self._label, known)}
+
+
+def _identity(element: Any) -> int | str:
+    """An integer, or a hash of 128 bits. Saved states depend on it."""
+    if isinstance(element, np.integer):
+        return int(element)
+    if isinstance(element, bytes | str):
+        data = b"s" + (
+            element if isinstance(element, bytes) else element.encode(errors="surrogatepass")
+        )
+    else:
+        leaves = sorted(
+            (repr(path), json.dumps(encode(leaf))) for path, leaf in nest.leaves_of(element)
+        )
+        data = json.dumps(leaves).encode()
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,96 @@
+"""`from_string_handle`: drawing from a live iterator of this process."""
+
+import os
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor, ReadingCursor
+from feedline.engine.marks import START, Mark
+from feedline.engine.plan import Plan, Run
+from feedline.engine.specs import known_spec
+from feedline.engine.stream import Stream
+from feedline.spec.arguments import checking
+from feedline.spec.compare import require_fit
+
+_lenders: weakref.WeakValueDictionary[str, Stream] = weakref.WeakValueDictionary()
+
+
+def lend(stream: Stream) -> str:
+    handle = f"feedline-iterator-{os.urandom(12).hex()}"
+    _lenders[handle] = stream
+    return handle
+
+
+def withdraw(handle: str) -> None:
+    _lenders.pop(handle, None)
+
+
+@dataclass(frozen=True, eq=False)
+class Borrowed(Plan):
+    """Takes one element at a time, since others may be drawing from the same iterator."""
+
+    op = "from_string_handle"
+
+    handle: str
+
+    @staticmethod
+    def of(handle: Any, spec: Any, name: str | None) -> "Borrowed":
+        if not isinstance(handle, str | bytes):
+            raise TypeError(f"the handle must be what string_handle() returned, not {handle!r}")
+        plan = Borrowed(os.fsdecode(handle), name=name)
+        if (actual := known_spec(plan.lender().plan)) is not None:
+            with checking("element_spec does not fit the iterator"):
+                require_fit(spec, actual)
+        return plan
+
+    def lender(self) -> Stream:
+        if (stream := _lenders.get(self.handle)) is None:
+            raise ValueError(
+                f"no live iterator has the handle {self.handle!r}. A handle works only in its own "
+                "process, and only while something else refers to the iterator"
+            )
+        return stream
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        if run.status.probing:
+            raise ValueError(
+                f"finding the element spec would take elements from the iterator of {self.label}; "
+                "declare it with output_signature= on the function after it"
+            )
+        return _BorrowingCursor(self, run)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+    def why_unsaveable(self) -> str:
+        return (
+            f"{self.label} draws from another iterator, which it cannot move back. Save that "
+            "iterator's state instead"
+        )
+
+
+class _BorrowingCursor(ReadingCursor):
+    def __init__(self, plan: Borrowed, run: Run) -> None:
+        super().__init__()
+        self._plan = plan
+        self._run = run
+        self._ended = False
+
+    def read(self, n: int) -> Block | None:
+        self._run.scope.check()
+        if self._ended:
+            return None
+        with checking(self._plan.label):
+            lender = self._plan.lender()
+        self._run.status.unsaveable = self._plan.why_unsaveable()
+        block = lender.pull()
+        self._ended = block is None
+        return block
+
+    def mark(self) -> Mark:
+        return START
+
+    def close(self) -> None:
+        pass
