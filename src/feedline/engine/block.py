@@ -89,12 +89,13 @@ class Block:
     def first_failure(self) -> Exception | None:
         return self.failures[min(self.failures)] if self.failures else None
 
-    def elements(self) -> list[Any]:
+    def elements(self, views: bool = False) -> list[Any]:
         """The elements as a user gets them, with filler at the failed positions."""
+        leaves = [column.views() if views else column.rows() for column in self.columns]
         if self.structure is None:
-            return self.columns[0].rows()
-        rows = zip(*[column.rows() for column in self.columns], strict=True)
-        return list(map(self.structure.unflatten, rows if self.columns else [()] * self._size))
+            return leaves[0]
+        rows = zip(*leaves, strict=True) if leaves else [()] * self._size
+        return list(map(self.structure.unflatten, rows))
 
     def stack(self, start: int, stop: int) -> Any:
         """These elements as one batch."""

@@ -29,7 +29,7 @@ def call_on_each(
     With `adopt`, results are made elements that the function can no longer reach, and the block is
     used up: an input that nothing else refers to can then pass through without being copied.
     """
-    waiting = block.elements()
+    waiting = block.elements(views=not adopt)
     if adopt:
         waiting.reverse()
     else:
@@ -71,9 +71,9 @@ def adopted(value: Any) -> Any:
 
 
 def as_verdict(value: Any) -> bool:
-    shape = getattr(value, "shape", None)
-    dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
-    if isinstance(value, bool) or (shape == () and dtype == "bool"):
+    if isinstance(value, (bool, np.bool_)) or (
+        getattr(value, "shape", None) == () and str(getattr(value, "dtype", "")).endswith("bool")
+    ):
         return bool(value)
     raise ValueError(f"the predicate must return one bool, not {_describe(value)}")
 
@@ -91,7 +91,7 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_key(value: Any) -> int:
     """The result of a function that sorts elements into groups."""
-    key = as_integer(value, "the key")
+    key = value if type(value) is int else as_integer(value, "the key")
     if not -(1 << 63) <= key < 1 << 63:
         raise ValueError(f"the key {key} does not fit int64")
     return key

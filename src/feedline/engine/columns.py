@@ -44,6 +44,10 @@ class Column(ABC):
     def rows(self) -> list[Any]:
         """The leaves, as a user gets them."""
 
+    def views(self) -> list[Any]:
+        """The leaves, for a function that only looks at them. They may pin the whole column."""
+        return self.rows()
+
     def loaded(self) -> Column:
         """The same rows, with any copying that was put off done."""
         return self
@@ -219,7 +223,10 @@ class Lists(Column):
         return Lists(values, _kernels.concatenate_rows(splits), self.style)
 
     def rows(self) -> list[Any]:
-        return [self.style.single(row) for row in self._copy_rows()]
+        return list(map(self.style.single, self._copy_rows()))
+
+    def views(self) -> list[Any]:
+        return list(map(self.style.single, self._view_rows()))
 
     def stack(self, start: int, stop: int) -> Any:
         part = self.slice(start, stop)
@@ -234,8 +241,11 @@ class Lists(Column):
         return Lists(values, splits_of([len(row) for row in rows]), self.style)
 
     def _copy_rows(self) -> list[Array]:
-        bounds = itertools.pairwise(self.splits.tolist())
-        return [self.values[start:stop].copy() for start, stop in bounds]
+        return [row.copy() for row in self._view_rows()]
+
+    def _view_rows(self) -> list[Array]:
+        values = self.values
+        return [values[start:stop] for start, stop in itertools.pairwise(self.splits.tolist())]
 
 
 def alike(columns: Sequence[Column]) -> Sequence[Column]:

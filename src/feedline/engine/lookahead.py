@@ -30,9 +30,6 @@ class Lookahead(Cursor):
         if self._block is None and (fetched := self._fetch(n)):
             self._before, self._used = self._after, 0
             self._block, self._after = fetched
-        return self.at_hand()
-
-    def at_hand(self) -> int:
         return len(self._block) - self._used if self._block else 0
 
     def peek(self, n: int) -> Block | None:

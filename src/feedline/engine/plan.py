@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar
 
@@ -35,8 +35,12 @@ class Rows(NamedTuple):
     row_bytes: int = 8
 
 
+class _Node:
+    """A base without `ABC`'s slow `isinstance`: each child of an interleave has its tree walked."""
+
+
 @dataclass(frozen=True, eq=False)
-class Plan(ABC):
+class Plan(_Node, ABC):
     """One node of a pipeline."""
 
     # The public name of the operator. States hold it, so it never changes.
@@ -85,15 +89,15 @@ class Plan(ABC):
             "to continue that run"
         )
 
-    def parts(self) -> Iterator[Any]:
-        return iter(list(vars(self).values()))  # another thread may be caching a property
+    def parts(self) -> list[Any]:
+        return list(vars(self).values())
 
     def inputs(self) -> list[Plan]:
-        found: list[Plan] = []
+        found: list[Any] = []
         for part in self.parts():
-            if type(part) is tuple and part and isinstance(part[0], Plan):
+            if type(part) is tuple and part and isinstance(part[0], _Node):
                 found += part
-            elif isinstance(part, Plan):
+            elif isinstance(part, _Node):
                 found.append(part)
         return found
 
@@ -107,7 +111,7 @@ class Plan(ABC):
 
     def seeds(self) -> list[Seed]:
         """The seeds of the tree's random operators."""
-        found = (part for node in self.walk() for part in node.parts() if isinstance(part, Seed))
+        found = [part for node in self.walk() for part in node.parts() if type(part) is Seed]
         return list(dict.fromkeys(found))
 
     def salts(self) -> list[int]:

@@ -16,6 +16,7 @@ from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.ops.group import Group, ReduceWindows
 from feedline.ops.uneven_batch import PaddedBatch
+from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import TensorSpec, as_dense
 
@@ -45,7 +46,12 @@ class Buckets:
 
     def after(self, source: Plan) -> Plan:
         group = _Group(
-            source, self._bucket_of, self.batch_sizes.__getitem__, _as_is, self, name=self.name
+            source,
+            self._bucket_of,
+            self.batch_sizes.__getitem__,
+            _for_one_batch,
+            self,
+            name=self.name,
         )
         return _Batches(group, self.batch_window, name=self.name)
 
@@ -104,8 +110,8 @@ class _Padded(PaddedBatch):
     op = _OP
 
 
-def _as_is(window: Plan) -> Plan:
-    return window
+def _for_one_batch(window: Any) -> Plan:
+    return Stored(window.block, window.known_spec, read_once=True)
 
 
 def _dense_shape(_: nest.Path, spec: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, Picked
-from feedline.engine.indexed import ENDLESS
+from feedline.engine.indexed import ENDLESS, IndexedCursor
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import (
     INFINITE_CARDINALITY,
@@ -26,6 +26,7 @@ from feedline.engine.plan import (
 )
 from feedline.engine.seeds import Seed
 from feedline.engine.specs import common_spec_of, known_spec
+from feedline.sources.memory import OneElement
 from feedline.spec.compare import common_spec
 from feedline.spec.dtypes import Indices
 
@@ -54,6 +55,14 @@ class Repeat(_Chain, Unary):
 
     def is_endless(self) -> bool:
         return self.count < 0
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        if not isinstance(self.source, OneElement):
+            return super().open(run, mark)
+        # A constant, which would otherwise cost a cursor for each element.
+        _, make, row_bytes = self.source.rows(run)
+        length = ENDLESS if self.count < 0 else self.count
+        return IndexedCursor(Rows(length, lambda at: make(np.zeros_like(at)), row_bytes), mark)
 
     def ordering(self) -> dict[str, Any]:
         return {"count": self.count}

@@ -131,6 +131,8 @@ class _InterleaveCursor(Cursor):
     def read(self, n: int) -> Block | None:
         if self._grain:
             n = min(n, self._grain - self._given % self._grain)
+        if self._plan.cycle_length == 1 and not self._plan.parallelism:
+            return self._read_in_sequence(n)
         used, shares = self._deal(n, self._ring_to_read, self._stock_to_read)
         parts = [block for member, share in shares if (block := member.cursor.read(share))]
         counts = list(map(len, parts))
@@ -183,6 +185,14 @@ class _InterleaveCursor(Cursor):
         for member in (*self._members.values(), *self._waiting):
             member.cursor.close()
         self._input.close()
+
+    def _read_in_sequence(self, n: int) -> Block | None:
+        """What `_deal` would come to, without its cost for each of many small children."""
+        while self._open_ring():
+            if block := self._members[0].cursor.read(n):
+                return block
+            self._retire(0)
+        return None
 
     def _deal(
         self, n: int, find_ring: Callable[[], list[int]], stock: Callable[[_Member, int, bool], int]

@@ -1,5 +1,6 @@
 """`pack`: sequences of tokens, end to end in rows of one length."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,8 +9,7 @@ import numpy as np
 from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
-from feedline.engine.lookahead import Lookahead
-from feedline.engine.marks import START, Mark
+from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import Plan, Run, SpecOf
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
@@ -19,6 +19,15 @@ from feedline.spec.dtypes import Array
 from feedline.spec.specs import NeedsData, TensorSpec, as_dense
 from feedline.spec.stack import join_rows
 from feedline.spec.uneven import padding_of
+
+
+class _Sequence(NamedTuple):
+    size: int
+    arrays: list[Array]
+    structure: nest.Structure
+
+    def cut(self, start: int, stop: int) -> "_Sequence":
+        return _Sequence(stop - start, [array[start:stop] for array in self.arrays], self.structure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +45,7 @@ class Pack(Plan):
     def open(self, run: Run, mark: Mark) -> Cursor:
         longest = None if self.split else self.length
         sequences = _Sequences(self.source, None, longest, name=self.name)
-        source = Lookahead(run.open(sequences, mark.get("input", START)))
+        source = run.open(sequences, mark.get("input", START))
         return _PackCursor(self, source, run.scope, mark.get("offset", 0))
 
     def ordering(self) -> dict[str, Any]:
@@ -54,9 +63,12 @@ class Pack(Plan):
         tokens = nest.map_leaves(describe, of(self.source))
         return {"tokens": tokens, "segment_ids": numbers, "positions": numbers}
 
-    def make_row(self, pieces: list[Any], sizes: list[int]) -> dict[str, Any]:
-        """`pieces` are nests of arrays, whose `sizes` add up to a row's at most."""
+    def make_row(self, pieces: list[_Sequence]) -> dict[str, Any]:
+        """The pieces' sizes add up to a row's at most."""
+        sizes, structure = [piece.size for piece in pieces], pieces[0].structure
         gap = self.length - sum(sizes)
+        if any(piece.structure != structure for piece in pieces):
+            raise ValueError("the sequences of one row differ in their nesting")
 
         def join(path: nest.Path, *parts: Array) -> Array:
             values = join_rows(list(parts), path)
@@ -72,13 +84,8 @@ class Pack(Plan):
             segment_ids[start : start + size] = number
             positions[start : start + size] = counting[:size]
             start += size
-        tokens = nest.map_leaves(join, *pieces)
+        tokens = structure.unflatten(map(join, structure.paths(), *[p.arrays for p in pieces]))
         return {"tokens": tokens, "segment_ids": segment_ids, "positions": positions}
-
-
-class _Sequence(NamedTuple):
-    size: int
-    arrays: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,28 +100,24 @@ class _Sequences(Transform):
         return Block.of(*call_on_each(self._measure, block, scope, self.label, False, unpack=False))
 
     def _measure(self, element: Any) -> _Sequence:
-        sizes: dict[int, nest.Path] = {}
-
-        def check(path: nest.Path, leaf: Any) -> Array:
-            array = (
-                leaf if type(leaf) is np.ndarray or not is_foreign_array(leaf) else to_array(leaf)
+        arrays, structure = nest.flatten(element)
+        for at, leaf in enumerate(arrays):
+            if type(leaf) is not np.ndarray and is_foreign_array(leaf):
+                arrays[at] = leaf = to_array(leaf)
+            if not isinstance(leaf, np.ndarray) or not leaf.ndim:
+                raise TypeError(_not_a_sequence(structure.paths()[at], nest.describe(leaf)))
+        if len(set(map(len, arrays))) != 1:
+            lengths = zip(map(nest.describe_path, structure.paths()), map(len, arrays), strict=True)
+            raise ValueError(
+                f"the leaves must be equally long, but have the lengths {dict(lengths)}"
             )
-            if not isinstance(array, np.ndarray) or not array.ndim:
-                raise TypeError(_not_a_sequence(path, nest.describe(leaf)))
-            sizes.setdefault(len(array), path)
-            return array
-
-        arrays = nest.map_leaves(check, element)
-        if len(sizes) != 1:
-            found = ", ".join(f"{nest.describe_path(path)} has {n}" for n, path in sizes.items())
-            raise ValueError(f"the leaves must be equally long, but {found or 'there are none'}")
-        [size] = sizes
+        size = len(arrays[0])
         if self.longest is not None and size > self.longest:
             raise ValueError(
                 f"a sequence of {size} does not fit a row of {self.longest}. Use split=True or a "
                 "larger length, or cut or drop it first"
             )
-        return _Sequence(size, arrays)
+        return _Sequence(size, arrays, structure)
 
 
 def _not_a_sequence(path: nest.Path, found: str) -> str:
@@ -125,26 +128,31 @@ def _not_a_sequence(path: nest.Path, found: str) -> str:
 
 
 class _PackCursor(ReadingCursor):
-    def __init__(self, plan: Pack, source: Lookahead, scope: Scope, offset: int) -> None:
+    def __init__(self, plan: Pack, source: Cursor, scope: Scope, offset: int) -> None:
         super().__init__()
         self._plan = plan
         self._source = source
         self._scope = scope
         self._offset = offset  # how much of the next sequence is in earlier rows
         self._inputs_per_row = 1
+        self._at_hand: list[Any] = []  # the rest of the last block, in reverse
+        self._fetched = 0  # that block's length
+        self._before = START  # and the mark before it
 
     def read(self, n: int) -> Block | None:
         rows: list[Any] = []
         most = min(n, max(1, BLOCK_BYTES // (16 * self._plan.length)))
         # A further row is begun only on inputs that are at hand, since the source may block.
-        while len(rows) < most and (not rows or self._source.at_hand()):
+        while len(rows) < most and (not rows or self._at_hand):
             if (row := self._next_row(most - len(rows))) is None:
                 break
             rows.append(row)
         return Block.of_outcomes(rows) or None
 
     def mark(self) -> Mark:
-        return {"input": self._source.mark(), "offset": self._offset}
+        used = self._fetched - len(self._at_hand)
+        place = advanced(self._before, used) if self._at_hand else self._source.mark()
+        return {"input": place, "offset": self._offset}
 
     def close(self) -> None:
         self._source.close()
@@ -152,36 +160,44 @@ class _PackCursor(ReadingCursor):
     def _next_row(self, rows_wanted: int) -> Any:
         """A row, a failure, or None at the end."""
         plan, room = self._plan, self._plan.length
-        pieces: list[Any] = []
-        sizes = []
-        while room and self._source.stock(rows_wanted * self._inputs_per_row):
-            self._scope.check()
-            block = self._source.peek(1) or Block.of([])
-            if block.failures:
-                if not pieces:
-                    self._source.skip(1)
-                    return block.first_failure()
-                break
-            [(size, arrays)] = block.elements()
+        pieces: list[_Sequence] = []
+        for item in self._upcoming(rows_wanted * self._inputs_per_row):
+            if isinstance(item, Exception):
+                if pieces:
+                    break
+                self._at_hand.pop()
+                return item
+            size = item.size
             if size > room and not plan.split:
                 break
             start, stop = self._offset, min(size, self._offset + room)
             if stop > start:
-                pieces.append(arrays if stop - start == size else _cut(arrays, start, stop))
-                sizes.append(stop - start)
+                pieces.append(item if stop - start == size else item.cut(start, stop))
                 room -= stop - start
             self._offset = stop if stop < size else 0
             if not self._offset:
-                self._source.skip(1)
+                self._at_hand.pop()
+            if not room:
+                break
         else:
-            if not pieces or (room and plan.drop_remainder):
+            if not pieces or plan.drop_remainder:
                 return None
         self._inputs_per_row = len(pieces)
         try:
-            return plan.make_row(pieces, sizes)
+            return plan.make_row(pieces)
         except (TypeError, ValueError) as error:
             return plan.sign(error.with_traceback(None))
 
+    def _upcoming(self, request: int) -> Iterator[_Sequence | Exception]:
+        """Gives the first input that is not used up, again and again, until there is none."""
+        while self._at_hand or self._fetch(request):
+            yield self._at_hand[-1]
 
-def _cut(arrays: Any, start: int, stop: int) -> Any:
-    return nest.map_leaves(lambda _, array: array[start:stop], arrays)
+    def _fetch(self, request: int) -> bool:
+        self._scope.check()
+        self._before = self._source.mark()
+        if block := self._source.read(request):
+            items = enumerate(block.elements())
+            self._at_hand = [block.failures.get(at, item) for at, item in items][::-1]
+            self._fetched = len(block)
+        return bool(block)

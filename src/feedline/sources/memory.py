@@ -38,18 +38,21 @@ class Slices(Indexed):
         leaves, structure = nest.flatten(tensors)
         if not leaves:
             raise ValueError(f"there is no array to slice in {tensors!r}")
-        places = [nest.describe_path(path) for path in structure.paths()]
+
+        def place(leaf: int) -> str:
+            return nest.describe_path(structure.paths()[leaf])
+
         tables: list[Table] = []
         lengths: list[int] = []
-        for leaf, place in zip(leaves, places, strict=True):
+        for at, leaf in enumerate(leaves):
             try:
                 table, length = _to_table(leaf)
             except ValueError as error:
-                raise ValueError(f"cannot slice {place}: {error}") from None
+                raise ValueError(f"cannot slice {place(at)}: {error}") from None
             if lengths and length != lengths[0]:
                 raise ValueError(
-                    f"all arrays must be equally long, but {places[0]} has {lengths[0]} "
-                    f"rows and {place} has {length}"
+                    f"all arrays must be equally long, but {place(0)} has {lengths[0]} "
+                    f"rows and {place(at)} has {length}"
                 )
             tables.append(table)
             lengths.append(length)
@@ -116,6 +119,7 @@ class Stored(Indexed):
 
     block: Block
     known_spec: Any
+    read_once: bool = False  # whether its only reader may have the elements themselves
 
     def rows(self, run: Run) -> Rows:
         return Rows(len(self.block), self._make)
@@ -132,6 +136,8 @@ class Stored(Indexed):
         return len(self.block)
 
     def _make(self, indices: Indices) -> Block:
+        if self.read_once and len(indices) == len(self.block):
+            return self.block
         taken = self.block.take(indices)
         for column in taken.columns:
             if type(column) is Objects:  # whose `take` alone copies nothing

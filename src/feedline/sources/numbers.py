@@ -1,6 +1,7 @@
 """Sources that compute each element from its index."""
 
 import builtins
+import functools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -102,10 +103,15 @@ class Random(Indexed):
 def _require_fit(dtype: DType, *numbers: int) -> None:
     if dtype.kind not in "iuf":
         raise TypeError(f"the dtype must be a number type, not {dtype}")
-    limits = np.iinfo(np.int64 if dtype.kind == "f" else dtype)
     for number in numbers:
-        if not limits.min <= number <= limits.max:
-            raise ValueError(f"{number} does not fit {limits.dtype}")
+        if number not in _integers_of(dtype):
+            raise ValueError(f"{number} does not fit {'int64' if dtype.kind == 'f' else dtype}")
+
+
+@functools.cache
+def _integers_of(dtype: DType) -> builtins.range:
+    limits = np.iinfo(np.int64 if dtype.kind == "f" else dtype)
+    return builtins.range(limits.min, limits.max + 1)
 
 
 def _count(start: int, step: int, dtype: DType, indices: Indices) -> Block:

@@ -1,8 +1,7 @@
 """Checks of the arguments that public functions share."""
 
-import contextlib
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,19 +11,26 @@ from feedline.errors import add_label
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-@contextlib.contextmanager
-def checking(label: str) -> Iterator[None]:
-    """Puts `label` before the message of an argument error that is raised inside."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        add_label(error, label)
-        raise
+class checking:
+    """Puts `label` before the message of an argument error that is raised inside.
+
+    A class, since `contextmanager` would be a good part of the cost of a dataset for each element.
+    """
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (TypeError, ValueError)):
+            add_label(error, self._label)
 
 
 def integer(value: Any, what: str, minimum: int | None = None) -> int:
     """`value` as a Python int. `what` names the argument in errors."""
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+    if isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__"):
         raise TypeError(f"{what} must be an integer, not {value!r}")
     number = operator.index(value)
     if minimum is not None and number < minimum:

@@ -36,6 +36,8 @@ def keys_of(nest: Any) -> Iterable[Any]:
 
 def rebuild(nest: Any, items: list[Any]) -> Any:
     """A nest of the same type and keys, one level deep, around `items`."""
+    if type(nest) is dict:
+        return dict(zip(nest, items, strict=True))
     if isinstance(nest, dict):
         rebuilt = copy.copy(nest)
         for key, item in zip(nest, items, strict=True):
@@ -60,7 +62,8 @@ def map_leaves(function: Callable[..., Any], nest: Any, *others: Any, path: Path
     if len(path) >= _DEEPEST:
         raise ValueError(f"an element is nested over {_DEEPEST} levels deep")
     for other in others:
-        if layout(other) != layout(nest):
+        is_quick_match = type(nest) is type(other) is dict and nest.keys() == other.keys()
+        if not is_quick_match and layout(other) != layout(nest):
             raise nesting_error(path, nest, other)
     items = [
         map_leaves(function, nest[key], *[other[key] for other in others], path=(*path, key))
