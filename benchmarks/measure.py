@@ -45,7 +45,7 @@ def read_bare(paths: list[str]) -> None:
 
 
 def prepare(args: argparse.Namespace) -> Callable[[], None]:
-    workload = ROWS[args.row].workload
+    workload = ROWS[args.row].alternative if args.alternative else ROWS[args.row].workload
     if isinstance(workload, FileWorkload):
         paths = data.files_of(args.root, workload.files) * args.copies
         if args.side == "bare":
@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("row", choices=ROWS)
     parser.add_argument("side", choices=["feedline", "tensorflow", "bare"])
     parser.add_argument("--parallel-reads", type=int)
+    parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
     parser.add_argument("--copies", type=int, default=1, help="list each file this many times")
     run = prepare(parser.parse_args())
     idle = peak_megabytes()

@@ -75,13 +75,16 @@ def race_rows(root: Path, names: list[str]) -> None:
         group = [name for name in names if (ROWS[name].peer or name) == peer]
         on_files = isinstance(ROWS[peer].workload, FileWorkload)
         sides = {name: [name, "feedline"] for name in group} | {"tf": [peer, "tensorflow"]}
-        if on_files:
+        if ROWS[peer].has_parallel_reads:
             parallel = ["--parallel-reads", data.SHARDS]
             sides["tf parallel"] = [peer, "tensorflow", *parallel]
             sides["ours parallel"] = [peer, "feedline", *parallel]
+        if ROWS[peer].alternative:
+            sides["tf alternative"] = [peer, "tensorflow", "--alternative"]
+        if on_files:
             sides["bare"] = [peer, "bare"]
         results = race(root, sides)
-        theirs = [results[side] for side in ("tf", "tf parallel") if side in results]
+        theirs = [results[side] for side in sides if side.split()[0] == "tf"]
         fastest = min(theirs, key=lambda run: run["seconds"])
         smallest = min(theirs, key=lambda run: run["peak"])
         for name in group:
@@ -91,10 +94,10 @@ def race_rows(root: Path, names: list[str]) -> None:
                 [
                     name,
                     f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
-                    f"{row.must:g} / {row.goal:g}",
+                    f"{row.must:g}" + (f" / {row.goal:g}" if row.goal else ""),
                     f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
                     f"{results['ours parallel']['seconds']:.3f}"
-                    if on_files and not row.peer
+                    if row.has_parallel_reads and not row.peer
                     else "",
                     " / ".join(f"{run['seconds']:.2f} ({run['cpu']:.2f})" for run in theirs),
                     f"{results['bare']['seconds']:.3f}" if on_files else "",
@@ -114,7 +117,7 @@ def race_rows(root: Path, names: list[str]) -> None:
                 )
     print_table(
         "workload | ratio | must / goal | feedline s (CPU s) | with parallel reads | "
-        "tf.data s (CPU s), without / with parallel reads | bare read s",
+        "tf.data s (CPU s): plain / parallel reads / other spelling | bare read s",
         speed,
     )
     if memory:

@@ -1,7 +1,9 @@
 """The benchmark's rows: one pipeline each, spelled so that either library can build it."""
 
+import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import data
@@ -15,16 +17,17 @@ class Library:
     is_tensorflow: bool
     data: Any
     io: Any
+    shape: Callable[[Any], Any]
 
     @staticmethod
     def load(name: str) -> "Library":
         if name == "feedline":
             import feedline as fl
 
-            return Library(False, fl, fl)
+            return Library(False, fl, fl, operator.attrgetter("shape"))
         import tensorflow as tf
 
-        return Library(True, tf.data, tf.io)
+        return Library(True, tf.data, tf.io, tf.shape)
 
 
 def click_features(io: Any) -> dict[str, Any]:
@@ -63,6 +66,45 @@ def map_then_batch(lib: Library, records: Any, size: int, features: Any) -> Any:
     return records.map(lambda record: lib.io.parse_single_example(record, features)).batch(size)
 
 
+def parse_by_batch(lib: Library, records: Any, features: Any) -> Any:
+    """Single sequences, which tf.data parses by the batch and then takes apart."""
+    if not lib.is_tensorflow:
+        return records.parse_example(features)
+    ragged = {**features, "ids": lib.io.RaggedFeature("int64")}
+    rows = batch_then_parse(lib, records, 256, ragged).unbatch()
+    return rows.map(lambda row: row)  # turns each ragged row into a plain vector
+
+
+def parse_singly(lib: Library, records: Any, features: Any) -> Any:
+    return records.map(
+        lambda record: lib.io.parse_single_example(record, features),
+        num_parallel_calls=lib.data.AUTOTUNE,
+    )
+
+
+def padded(parse: Callable[..., Any], lib: Library, records: Any, size: int, features: Any) -> Any:
+    return parse(lib, records, features).padded_batch(size)
+
+
+def bucketed(
+    parse: Callable[..., Any], lib: Library, records: Any, size: int, features: Any
+) -> Any:
+    return parse(lib, records, features).bucket_by_sequence_length(
+        lambda example: lib.shape(example["ids"])[0], list(range(128, 1024, 128)), [size] * 8
+    )
+
+
+def read_listed(lib: Library, paths: list[str], compression: str, parallel: int | None) -> Any:
+    return lib.data.TFRecordDataset(paths, compression, num_parallel_reads=parallel)
+
+
+def read_interleaved(lib: Library, paths: list[str], compression: str, parallel: int | None) -> Any:
+    files = lib.data.Dataset.list_files(paths, seed=0)
+    return files.interleave(
+        lib.data.TFRecordDataset, cycle_length=8, num_parallel_calls=lib.data.AUTOTUNE
+    )
+
+
 @dataclass(frozen=True)
 class FileWorkload:
     files: str
@@ -70,10 +112,11 @@ class FileWorkload:
     shuffle: int
     batch: int
     spelling: Callable[..., Any] = batch_then_parse
+    reading: Callable[..., Any] = read_listed
 
     def build(self, lib: Library, paths: list[str], parallel_reads: int | None) -> Any:
         compression = data.SETS[self.files][2]
-        records = lib.data.TFRecordDataset(paths, compression, num_parallel_reads=parallel_reads)
+        records = self.reading(lib, paths, compression, parallel_reads)
         records = records.shuffle(self.shuffle, seed=0)
         batches = self.spelling(lib, records, self.batch, self.features(lib.io))
         return batches.prefetch(lib.data.AUTOTUNE)
@@ -102,8 +145,23 @@ def elements(lib: Library) -> tuple[Any, list[int]]:
 class Row:
     workload: FileWorkload | Callable[[Library], tuple[Any, list[int]]]
     must: float
-    goal: float
+    goal: float | None = None
     peer: str | None = None  # the row whose tf.data run this one is compared with
+    # Another spelling for tf.data, where neither is always the faster.
+    alternative: FileWorkload | None = None
+
+    @property
+    def has_parallel_reads(self) -> bool:
+        """Whether it can also run with `num_parallel_reads`."""
+        return isinstance(self.workload, FileWorkload) and self.workload.reading is read_listed
+
+
+def _sequences(batching: Callable[..., Any]) -> Row:
+    by_batch, singly = (
+        FileWorkload("tokens", token_features, 10_000, 128, partial(batching, parse))
+        for parse in (parse_by_batch, parse_singly)
+    )
+    return Row(by_batch, 2, alternative=singly)
 
 
 def _clicks(files: str = "clicks", spelling: Any = batch_then_parse) -> FileWorkload:
@@ -115,8 +173,11 @@ ROWS = {
     "clicks-parse-first": Row(_clicks(spelling=parse_then_batch), 5, 10, peer="clicks"),
     "clicks-batch-map": Row(_clicks(spelling=batch_then_map), 4, 8, peer="clicks"),
     "clicks-map-batch": Row(_clicks(spelling=map_then_batch), 1, 3, peer="clicks"),
+    "clicks-interleave": Row(replace(_clicks(), reading=read_interleaved), 4),
     "clicks-gzip": Row(_clicks("clicks-gzip"), 2, 3),
     "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 4, 8),
+    "tokens-padded": _sequences(padded),
+    "tokens-bucketed": _sequences(bucketed),
     "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 2.5, 5),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
