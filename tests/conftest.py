@@ -24,6 +24,14 @@ def each_instruction_set(request):
 
 
 @pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Keeps the tests out of the user's own cache."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def no_thread_outlives_its_test():
     yield
 

@@ -9,6 +9,7 @@ from support import run_python
 
 import feedline as fl
 
+ROOT = Path(__file__).parent.parent
 PACKAGE = Path(fl.__file__).parent
 LAYERS = [
     {"_kernels"},
@@ -35,7 +36,8 @@ def test_each_layer_imports_only_from_itself_and_those_before():
 def test_the_package_is_typed_and_its_public_names_are_documented():
     assert (PACKAGE / "py.typed").exists()
     assert (PACKAGE / "_kernels.pyi").exists()
-    assert all(getattr(fl, name).__doc__ for name in fl.__all__)
+    for module in (fl, fl.spec, fl.testing):
+        assert all(getattr(module, name).__doc__ for name in module.__all__)
 
 
 def test_importing_loads_nothing_heavy():
@@ -43,9 +45,29 @@ def test_importing_loads_nothing_heavy():
     assert run_python(code) == "\n"
 
 
+def test_the_docs_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "train-0").touch()
+    for page in ("guide.md", "operators.md", "from-tf-data.md"):
+        examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+        assert examples
+        exec("\n".join(examples), {"fl": fl, "np": np})
+
+
+def test_every_operator_is_in_the_reference():
+    reference = (ROOT / "docs" / "operators.md").read_text()
+    names = {name for name in dir(fl.Dataset) if not name.startswith("_")}
+    assert all(getattr(fl.Dataset, name).__doc__ for name in names)
+    assert {name for name in names if f"`{name}" not in reference} == {
+        "iterator",
+        "as_numpy_iterator",
+    }
+
+
 def test_the_readme_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text()
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", readme, re.DOTALL)), names)
     assert names["batch"]["label"].shape == (256,)

@@ -221,7 +221,8 @@ class Run(NamedTuple):
 
     def branch(self, number: int) -> Run:
         """The run of one of several inputs whose elements end up in one stream."""
-        return self._replace(salts=(*self.salts, number)) if number else self
+        # Below -1, so unlike any operator's salt.
+        return self._replace(salts=(*self.salts, -1 - number)) if number else self
 
     def in_new_scope(self) -> Run:
         return self._replace(scope=Scope(self.scope))
