@@ -1,21 +1,20 @@
 """Plans that can make any of their elements from an index."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
 from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, Rows, Run
+from feedline.engine.plan import Plan, Rows, Run, plan_node
 from feedline.spec.dtypes import Indices
 
 # The length of an endless plan's rows.
 ENDLESS = 1 << 62
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Indexed(Plan):
     @abstractmethod
     def rows(self, run: Run) -> Rows: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
@@ -24,6 +24,7 @@ UNKNOWN_CARDINALITY: Final = -2
 SpecOf: TypeAlias = Callable[["Plan"], Any]
 CountOf: TypeAlias = Callable[["Plan"], int]
 
+_Kind = TypeVar("_Kind")
 _Error = TypeVar("_Error", bound=Exception)
 
 
@@ -35,11 +36,21 @@ class Rows(NamedTuple):
     row_bytes: int = 8
 
 
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def plan_node(kind: type[_Kind]) -> type[_Kind]:
+    """A dataclass that only the type checker freezes.
+
+    Generating the methods of real frozen dataclasses took a third of the time to import feedline.
+    """
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` works out a signature for it
+    return dataclass(eq=False, repr=False)(kind)
+
+
 class _Node:
     """A base without `ABC`'s slow `isinstance`: each child of an interleave has its tree walked."""
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Plan(_Node, ABC):
     """One node of a pipeline."""
 
@@ -131,7 +142,7 @@ class Plan(_Node, ABC):
         return error
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Unary(Plan):
     """A node with one input, whose spec it keeps unless it says otherwise."""
 
@@ -141,7 +152,7 @@ class Unary(Plan):
         return of(self.source)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class OneToOne(Unary):
     """Gives one output for each input, in place, and adds nothing to a state."""
 

@@ -12,13 +12,13 @@ from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.pace import PACED_BYTES, Pace
-from feedline.engine.plan import OneToOne, Rows, Run, SpecOf
+from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
 from feedline.engine.workers import AUTOTUNE, Pool, Scope, usable_cores
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Transform(OneToOne):
     """Does no work for what is skipped."""
 

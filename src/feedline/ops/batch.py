@@ -7,12 +7,12 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import StringBatches, Strings
 from feedline.engine.cursor import Cursor, read_fully
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary
+from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary, plan_node
 from feedline.spec import nest
 from feedline.spec.specs import batched
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Batch(Unary):
     """A batch covers `size` positions, and is one error if any of them failed.
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.engine.calls import as_integer
-from feedline.engine.plan import Plan, SpecOf
+from feedline.engine.plan import Plan, SpecOf, plan_node
 from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.ops.group import Group, ReduceWindows
@@ -76,7 +76,7 @@ class Buckets:
         return bucket
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Group(Group):
     op = _OP
 
@@ -91,7 +91,7 @@ class _Group(Group):
         }
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Batches(ReduceWindows):
     op = _OP
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from feedline.engine.plan import (
     Run,
     SpecOf,
     Unary,
+    plan_node,
 )
 from feedline.engine.seeds import Seed
 from feedline.engine.specs import common_spec_of, known_spec
@@ -31,7 +31,7 @@ from feedline.spec.compare import common_spec
 from feedline.spec.dtypes import Indices
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Chain(Plan):
     @abstractmethod
     def open_pass(self, run: Run, number: int, mark: Mark) -> Cursor | None:
@@ -44,7 +44,7 @@ class _Chain(Plan):
         return _ChainCursor(self, run, mark)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Repeat(_Chain, Unary):
     op = "repeat"
 
@@ -75,7 +75,7 @@ class Repeat(_Chain, Unary):
         return each if each < 0 else each * self.count
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Concatenate(_Chain):
     """Never an input of its own kind, so that a long chain of calls makes no deep tree."""
 

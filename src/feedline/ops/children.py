@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block
@@ -13,7 +12,7 @@ from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.indexed import IndexedCursor
 from feedline.engine.marks import START, Mark
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Rows, Run
+from feedline.engine.plan import Plan, Rows, Run, plan_node
 from feedline.engine.prefetcher import Outcome, Prefetcher
 from feedline.engine.seeds import Draw, derive_key
 from feedline.engine.specs import PlanHolder
@@ -24,7 +23,7 @@ from feedline.formats.paths import NoFilesError
 from feedline.spec.dtypes import Indices
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Child(Plan):
     """What `function` makes of one input."""
 
@@ -80,7 +79,7 @@ class Child(Plan):
         return run._replace(draws=draws)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Failure(Plan):
     """The child of a failed input: one position, which holds the error."""
 

@@ -1,6 +1,5 @@
 """`choose_from_datasets`, and `sample_from_datasets`, which makes the choices at random."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from feedline.engine.columns import Dense
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run, SpecOf
+from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
 from feedline.engine.specs import common_spec_of
 from feedline.engine.transform import Transform
@@ -23,7 +22,7 @@ from feedline.spec.dtypes import Array, Indices
 _MOST_CHOICES = 1 << 16
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Choose(Plan):
     """A choice that failed, or names no input, fills one position."""
 
@@ -43,7 +42,7 @@ class Choose(Plan):
         return common_spec_of(self.sources, of)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Sample(Choose):
     op = "sample_from_datasets"
 
@@ -79,7 +78,7 @@ class _Numbers(Random):
     op = Sample.op
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _ByWeights(Transform):
     op = Sample.op
 
@@ -89,7 +88,7 @@ class _ByWeights(Transform):
         return Block([Dense(_draw(block.stack(0, len(block)), self.weights))], len(block))
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _ByVaryingWeights(Transform):
     op = Sample.op
 

@@ -7,11 +7,11 @@ from typing import Any
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, Unary
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, Unary, plan_node
 from feedline.spec.dtypes import Indices
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Counted(Unary):
     count: int  # -1 for all, or for ever
 
@@ -19,7 +19,7 @@ class _Counted(Unary):
         return {"count": self.count}
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Take(_Counted):
     op = "take"
 
@@ -75,7 +75,7 @@ class _TakeCursor(Cursor):
         return passed
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Skip(_Counted):
     op = "skip"
 
@@ -126,7 +126,7 @@ class _SkipCursor(Cursor):
         return self.source
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class AssertCardinality(_Counted):
     """Where the input turns out longer or shorter, one error takes the place of the rest."""
 

@@ -3,7 +3,6 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ from feedline.engine.block import Block
 from feedline.engine.calls import as_verdict, call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Run, Unary
+from feedline.engine.plan import Run, Unary, plan_node
 from feedline.spec.dtypes import Indices
 
 _logger = logging.getLogger("feedline")
 _ERRORS_LOGGED = 5
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Sieve(Unary):
     @abstractmethod
     def choose(self, block: Block, run: Run) -> Indices | None:
@@ -33,7 +32,7 @@ class _Sieve(Unary):
         return {}
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Filter(_Sieve):
     op = "filter"
 
@@ -51,7 +50,7 @@ class Filter(_Sieve):
         return np.flatnonzero(np.fromiter(verdicts, bool, len(verdicts)))
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class IgnoreErrors(_Sieve):
     op = "ignore_errors"
 
@@ -112,7 +111,7 @@ class _SieveCursor(ReadingCursor):
         return block.compacted() if dropped_before else block
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class TakeWhile(Unary):
     op = "take_while"
 

@@ -1,6 +1,6 @@
 """`global_shuffle`: a computed permutation of a plan that has its elements by index."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from feedline import _kernels
@@ -14,11 +14,12 @@ from feedline.engine.plan import (
     Run,
     Unary,
     cardinality_of,
+    plan_node,
 )
 from feedline.engine.seeds import Seed
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class GlobalShuffle(Indexed, Unary):
     op = "global_shuffle"
 

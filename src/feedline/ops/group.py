@@ -16,13 +16,13 @@ from feedline.engine.calls import as_integer, as_key, call_on_each
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Deferred, Mark, recall
-from feedline.engine.plan import Plan, Run, replay_error
+from feedline.engine.plan import Plan, Run, plan_node, replay_error
 from feedline.engine.specs import known_spec
 from feedline.ops.interleave import FlatMap
 from feedline.sources.memory import Stored
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Group(Plan):
     """Gives `(key, dataset)` as each key's window fills, and the rest at the end, by key.
 
@@ -43,7 +43,7 @@ class Group(Plan):
         return {"window_size": None if callable(self.size_of) else self.size_of}
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class ReduceWindows(FlatMap):
     op = Group.op
 

@@ -18,7 +18,7 @@ from feedline.engine.cursor import Cursor, Picked, pick_from
 from feedline.engine.held import HeldInput
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run
+from feedline.engine.plan import Plan, Run, plan_node
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.ops.children import Child, ChildReader
@@ -38,7 +38,7 @@ class Parallelism:
     children_ahead: int = 0  # that are read before their turn has come
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Interleave(Plan):
     op = "interleave"
     allows_sloppy_input = True  # so that it learns whether it may be sloppy itself
@@ -64,7 +64,7 @@ class Interleave(Plan):
         return (run.options.deterministic if own is None else own) is False
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class FlatMap(Interleave):
     op = "flat_map"
 

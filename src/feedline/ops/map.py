@@ -1,18 +1,17 @@
 """Operators that call a function on each element."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
-from feedline.engine.plan import Plan, SpecOf
+from feedline.engine.plan import Plan, SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.spec.conform import conform
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Map(Transform):
     op = "map"
 
@@ -30,7 +29,7 @@ class Map(Transform):
         return conform(self.signature, self.function(*arguments))
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Declared(Transform):
     """Fails the elements that do not fit `signature`."""
 

@@ -1,7 +1,6 @@
 """`pack`: sequences of tokens, end to end in rows of one length."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import Plan, Run, SpecOf
+from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.spec import nest
@@ -30,7 +29,7 @@ class _Sequence(NamedTuple):
         return _Sequence(stop - start, [array[start:stop] for array in self.arrays], self.structure)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Pack(Plan):
     """A failed input ends the row before it, and fills a position of its own."""
 
@@ -88,7 +87,7 @@ class Pack(Plan):
         return {"tokens": tokens, "segment_ids": segment_ids, "positions": positions}
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Sequences(Transform):
     """Measures each element, and fails those that cannot be packed."""
 

@@ -1,13 +1,12 @@
 """`parse_example`, on records or on batches of them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.block import Block, Failures
 from feedline.engine.columns import Dense, Lists, StringBatches, Strings
-from feedline.engine.plan import SpecOf
+from feedline.engine.plan import SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.formats.example_parser import ExampleParser, Records, as_record
@@ -16,7 +15,7 @@ from feedline.spec.dtypes import STRING
 from feedline.spec.specs import NeedsData, TensorSpec, batched
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class ParseExample(Transform):
     op = "parse_example"
     vectorized = True

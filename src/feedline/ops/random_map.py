@@ -12,7 +12,7 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_unpacked
 from feedline.engine.columns import Dense
 from feedline.engine.indexed import ENDLESS, Indexed
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Plan, Rows, Run
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Plan, Rows, Run, plan_node
 from feedline.engine.seeds import Seed, derive_key
 from feedline.ops.map import Map
 from feedline.ops.zip import Zip
@@ -22,7 +22,7 @@ from feedline.spec.dtypes import Array, Indices
 _SALT = -1
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class RandomMap(Map):
     op = "random_map"
 
@@ -40,7 +40,7 @@ def random_map(
     return RandomMap(keyed, workers, _WithGenerator(function), signature, name=name)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class PositionKeys(Indexed):
     op = "random_map"
 
@@ -65,7 +65,7 @@ class PositionKeys(Indexed):
         return _SALT
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Keyed(Zip):
     op = "random_map"
     allows_sloppy_input = True  # it passes each of the first input's blocks on whole

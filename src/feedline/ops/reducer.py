@@ -12,7 +12,7 @@ from feedline.engine.calls import as_key, call_on_each, call_unpacked
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.marks import START, Deferred, Mark, recall, snapshot
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Run
+from feedline.engine.plan import Plan, Run, plan_node
 from feedline.ops.scan import Accumulator
 from feedline.spec.arguments import checking, function
 
@@ -39,7 +39,7 @@ class Reducer:
                 function(value, what)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class GroupByReducer(Plan):
     """Each input that failed fills a position before the results, and changes no state."""
 

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from feedline.engine.block import Block
 from feedline.engine.calls import adopted, call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark, recall, snapshot
-from feedline.engine.plan import CountOf, Plan, Run
+from feedline.engine.plan import CountOf, Plan, Run, plan_node
 from feedline.errors import add_label
 from feedline.spec import nest
 from feedline.spec.conform import conform
@@ -59,7 +58,7 @@ def _refuse_dataset(_: Any) -> None:
     raise TypeError("a state cannot hold a dataset")
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Scan(Plan):
     """A failed element leaves the state as it was."""
 

@@ -1,15 +1,14 @@
 """Operators that change how elements are made, and not which: `prefetch` and `with_options`."""
 
-from dataclasses import dataclass
 
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark
 from feedline.engine.options import Options
-from feedline.engine.plan import OneToOne, Run
+from feedline.engine.plan import OneToOne, Run, plan_node
 from feedline.engine.prefetcher import Prefetcher
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Prefetch(OneToOne):
     op = "prefetch"
 
@@ -21,7 +20,7 @@ class Prefetch(OneToOne):
         return Prefetcher(self.source, run, mark, self.size, run.buffer_bytes)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class WithOptions(OneToOne):
     """Only holds the options: an iterator collects them from its whole pipeline."""
 

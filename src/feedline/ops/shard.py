@@ -8,7 +8,7 @@ import numpy as np
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Run, Unary
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Run, Unary, plan_node
 from feedline.engine.seeds import Seed
 from feedline.ops.interleave import Interleave
 from feedline.ops.random_map import PositionKeys
@@ -17,7 +17,7 @@ from feedline.spec.dtypes import Indices
 _LARGEST_READ = 1 << 16
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Shard(Unary):
     """Skips the other shards' elements, so no one-to-one operator before it works on them."""
 

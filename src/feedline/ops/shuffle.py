@@ -1,6 +1,5 @@
 """`shuffle`: tf.data's sliding buffer, rebuilt from positions when it resumes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import CountOf, Run, Unary
+from feedline.engine.plan import CountOf, Run, Unary, plan_node
 from feedline.engine.seeds import Seed
 from feedline.engine.slots import Slots
 from feedline.spec.dtypes import Indices
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Shuffle(Unary):
     op = "shuffle"
 

@@ -1,6 +1,5 @@
 """`unbatch`, and `rebatch`, which batches its rows again."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from feedline.engine.columns import Column, Dense, Lists, Objects, StringBatches
 from feedline.engine.cursor import Cursor, LotCursor, ReadingCursor, read_fully
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Run, SpecOf, Unary
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Run, SpecOf, Unary, plan_node
 from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.spec import nest
@@ -19,7 +18,7 @@ from feedline.spec.specs import unbatched
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of, without_rows
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Unbatch(Unary):
     """A failed input fills one position."""
 
@@ -130,7 +129,7 @@ def _rows(element: Any) -> Block:
     return Block.of_columns(columns, next(iter(sizes)))
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Rebatch(Batch):
     """Batches the rows of `source`, by each of `sizes` in turn. `size` is the largest."""
 

@@ -1,14 +1,13 @@
 """Batches of elements whose shapes differ: `padded_batch`, `ragged_batch` and `sparse_batch`."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.block import Block
 from feedline.engine.columns import Column, Dense, Lists
-from feedline.engine.plan import SpecOf
+from feedline.engine.plan import SpecOf, plan_node
 from feedline.ops.batch import Batch
 from feedline.spec import nest, uneven
 from feedline.spec.arguments import checking
@@ -28,7 +27,7 @@ from feedline.spec.specs import (
 from feedline.spec.stack import stack
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class _Leafwise(Batch):
     """Treats each array by its own settings. Sparse and ragged values are stacked as by `batch`."""
 
@@ -77,7 +76,7 @@ class _Leafwise(Batch):
         return self.join_dense(path, stacked, *settings) if type(stacked) is np.ndarray else stacked
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class PaddedBatch(_Leafwise):
     op = "padded_batch"
 
@@ -130,7 +129,7 @@ class PaddedBatch(_Leafwise):
         return tuple(self.open_length if size is None else size for size in shape)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class RaggedBatch(_Leafwise):
     """Which axes are ragged depends on the spec, never on a batch's own shapes."""
 
@@ -175,7 +174,7 @@ def _ragged_rank(spec: Any, rank: int) -> int:
     return max((axis + 1 for axis, size in enumerate(shape) if size is None), default=0)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class SparseBatch(_Leafwise):
     op = "sparse_batch"
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,11 +12,11 @@ from feedline.engine.calls import call_on_each
 from feedline.engine.codec import encode
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.marks import START, Deferred, Mark, recall
-from feedline.engine.plan import Run, Unary
+from feedline.engine.plan import Run, Unary, plan_node
 from feedline.spec import nest
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Unique(Unary):
     op = "unique"
 

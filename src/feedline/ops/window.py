@@ -1,7 +1,6 @@
 """`window`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,14 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Unary
+from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Unary, plan_node
 from feedline.engine.specs import known_spec
 from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import DatasetSpec
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Window(Unary):
     """A window that covers a failed element is that error, and is never dropped."""
 

@@ -17,6 +17,7 @@ from feedline.engine.plan import (
     Rows,
     Run,
     SpecOf,
+    plan_node,
 )
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
@@ -24,7 +25,7 @@ from feedline.spec.dtypes import Indices
 _FIRST_SKIP = 4096
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Zip(Plan):
     """A position is one error if it failed in any input."""
 

@@ -2,13 +2,12 @@
 
 import os
 import weakref
-from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run
+from feedline.engine.plan import Plan, Run, plan_node
 from feedline.engine.specs import known_spec
 from feedline.engine.stream import Stream
 from feedline.spec.arguments import checking
@@ -27,7 +26,7 @@ def withdraw(handle: str) -> None:
     _lenders.pop(handle, None)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Borrowed(Plan):
     """Takes one element at a time, since others may be drawing from the same iterator."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf
+from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
 from feedline.formats.paths import as_path
 from feedline.ops.shuffle import Shuffle
@@ -27,7 +26,7 @@ _DIGITS = 6
 _UNKNOWN = "?" * _DIGITS
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class FileSource(Plan):
     """Its order is fixed by the files' base names and sizes, so they may move."""
 
@@ -68,7 +67,7 @@ class FileSource(Plan):
         return [self.paths[at : at + size] for at in range(0, len(self.paths), size)]
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class FileNames(FileSource, Indexed):
     """The paths themselves, for reading several files at once."""
 
@@ -84,7 +83,7 @@ class FileNames(FileSource, Indexed):
         return Block.of([os.fsencode(self.paths[index]) for index in indices.tolist()])
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class CandidateFiles(FileNames):
     """The paths that a dataset of paths starts from. Not all of them need be files."""
 

@@ -12,7 +12,7 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark, advanced, recall, snapshot, unsaveable
-from feedline.engine.plan import Plan, Run, SpecOf
+from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.errors import StateError
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
@@ -44,7 +44,7 @@ class Starter:
         return self._has_states is False
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Generated(Plan):
     """Reads one element at a time, since the next may be long in coming."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from feedline.engine.block import Block
 from feedline.engine.calls import adopted
 from feedline.engine.columns import Column, Objects
 from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Rows, Run, SpecOf
+from feedline.engine.plan import CountOf, Rows, Run, SpecOf, plan_node
 from feedline.engine.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
 from feedline.spec import nest
 from feedline.spec.arrays import to_array
@@ -25,7 +24,7 @@ from feedline.spec.specs import NeedsData, TensorSpec, unbatched
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Slices(Indexed):
     op = "from_tensor_slices"
 
@@ -111,7 +110,7 @@ class SparseSlices(Elements):
         return cls.holding([copy_element(row) for row in rows], spec, name)
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Stored(Indexed):
     """A window: elements of a pipeline, held so that a user can read them again and again."""
 

@@ -2,7 +2,6 @@
 
 import builtins
 import functools
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,13 +11,13 @@ from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.columns import Dense
 from feedline.engine.indexed import ENDLESS, Indexed
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, SpecOf
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed, derive_key
 from feedline.spec.dtypes import DType, Indices
 from feedline.spec.specs import TensorSpec
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Range(Indexed):
     op = "range"
 
@@ -46,7 +45,7 @@ class Range(Indexed):
         return max(0, -((numbers.start - numbers.stop) // numbers.step))  # len() can overflow
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Counter(Indexed):
     """Wraps around where the dtype does."""
 
@@ -72,7 +71,7 @@ class Counter(Indexed):
         return INFINITE_CARDINALITY
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class Random(Indexed):
     op = "random"
     LIMIT: ClassVar[int] = 1 << 32

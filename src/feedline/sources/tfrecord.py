@@ -11,7 +11,7 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.columns import Strings
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, Rows, Run, SpecOf
+from feedline.engine.plan import Plan, Rows, Run, SpecOf, plan_node
 from feedline.formats.paths import as_path
 from feedline.formats.record_table import RecordTable
 from feedline.formats.tfrecord_reader import ReadOptions, RecordFile
@@ -24,7 +24,7 @@ _NO_POSITIONS = np.empty(0, np.int64)
 _LARGEST_COUNT = 1 << 62
 
 
-@dataclass(frozen=True, eq=False)
+@plan_node
 class RecordFiles(FileSource):
     op = "TFRecordDataset"
 
