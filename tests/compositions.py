@@ -1,7 +1,8 @@
 """Random pipelines over int64 scalars, spelled so that feedline and TensorFlow can both build them.
 
 A step is a function of a `Library`, a dataset, three small numbers and a flag. It ends on scalars
-again, through a sum that tells apart the order and the padding of what it was given.
+again, through a sum that tells apart the order and the padding of what it was given. Stored states
+name the steps, so add new ones and never change these.
 """
 
 import contextlib

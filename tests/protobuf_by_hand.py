@@ -71,7 +71,9 @@ def parse_cases(draw):
             default = draw(st.none() | st.lists(VALUES[dtype], min_size=width, max_size=width))
             described[key] = ("FixedLenFeature", (shape, dtype, default), dtype, width)
         elif kind == "sequence":
-            arguments = (shape, dtype, True, draw(st.none() | VALUES[dtype]))
+            # TensorFlow can pad with 0.0 where -0.0 is asked for.
+            padding = VALUES[dtype].filter(lambda value: repr(value) != "-0.0")
+            arguments = (shape, dtype, True, draw(st.none() | padding))
             described[key] = ("FixedLenSequenceFeature", arguments, dtype, width)
         else:
             name = "VarLenFeature" if kind == "sparse" else "RaggedFeature"

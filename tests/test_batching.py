@@ -106,6 +106,44 @@ def test_buckets_pad_only_the_first_axis_to_the_boundary_after_a_function():
     assert "one is 5" in str(error)
 
 
+def test_buckets_do_not_guess_which_arrays_to_pad_to_the_boundary():
+    def first(shapes):
+        labelled = D.from_elements([[1, 2, 3]]).map(lambda ids: (ids, [1, 1]))
+        buckets = labelled.bucket_by_sequence_length(
+            lambda x, _: len(x), [5], [1, 1], shapes, None, True
+        )
+        return buckets.get_single_element()
+
+    with pytest.raises(ValueError, match=r"lengths \[2, 3\].*padded_shapes"):
+        first(None)
+    assert_same(first(([None], [2])), (np.array([[1, 2, 3, 0]]), np.array([[1, 1]])))
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda d: D.range(1).flat_map(lambda _: d),
+        lambda d: D.range(1).flat_map(lambda _: d, output_signature=d.element_spec),
+        lambda d: d.map(abs, output_signature=d.element_spec),
+        lambda d: D.from_elements(LISTS, d.element_spec),
+        lambda d: D.from_tensors([1]).concatenate(d.skip(1)),
+    ],
+)
+def test_rows_of_a_ragged_value_batch_as_their_spec_says(operator):
+    rows = VECTORS["ragged rows"]
+    assert_same(operator(rows).batch(1), rows.batch(1))
+    assert_same(operator(rows).batch(3), rows.batch(3))
+    assert operator(rows).batch(3).element_spec == rows.batch(3).element_spec
+
+
+def test_each_packed_leaf_may_have_its_own_padding():
+    pairs = D.from_elements([{"ids": [1], "labels": [2]}])
+    row = pairs.pack(2, padding_value={"ids": 0, "labels": -100}).get_single_element()
+    assert_same(row["tokens"], {"ids": np.array([1, 0]), "labels": np.array([2, -100])})
+    with pytest.raises(ValueError, match=r"no value for element\['labels'\]"):
+        pairs.pack(2, padding_value={"ids": 0})
+
+
 def test_packed_rows():
     sequences = D.from_elements([[1, 2, 3], [], [4, 5], [6]])
 

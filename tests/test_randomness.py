@@ -3,12 +3,23 @@
 import collections
 import itertools
 import os
+import threading
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import check_every_break, flip, frame, outcomes, run_python, summarize, values, write
+from support import (
+    PATIENCE,
+    check_every_break,
+    flip,
+    frame,
+    outcomes,
+    run_python,
+    summarize,
+    values,
+    write,
+)
 
 import feedline as fl
 from feedline import _kernels
@@ -69,7 +80,7 @@ def test_global_shuffles_epochs():
     [
         D.from_tensor_slices({"a": np.arange(20)}).map(lambda d: d["a"], 2).prefetch(2),
         D.from_sequence(list(range(9))).concatenate(D.range(0)).concatenate(D.range(20, 30)),
-        D.range(50).skip(3).shard(3, 1).take(11),
+        D.range(50).skip(3).shard(3, 1).take(11).assert_cardinality(11),
         D.range(9, 20).enumerate().map(np.multiply).take(9),
         D.range(20).random_map(lambda x, rng: rng.integers(999), 0),
     ],
@@ -155,8 +166,9 @@ def test_a_file_that_changes_under_a_global_shuffle_is_no_damaged_record(tmp_pat
     iterator = iter(fl.TFRecordDataset(path).global_shuffle().ignore_errors())
     next(iterator)
     write(tmp_path / "f", frame(b"x"))
-    with pytest.raises(OSError, match="changed while"):
-        list(iterator)
+    for _ in range(2):
+        with pytest.raises(OSError, match="changed while"):
+            list(iterator)
 
 
 def test_the_list_kernels_check_their_arguments():
@@ -257,3 +269,38 @@ def test_shard_allows_unseeded_augmentation_and_maps_only_its_own():
     seen = []
     dataset = D.range(9).random_map(lambda x, _: seen.append(x) or x).shard(4, 1)
     assert values(dataset) == seen == [1, 5]
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda d: d.prefetch(2).shard(2, 0),
+        lambda d: d.global_shuffle(0).shard(2, 0),
+        lambda d: d.shard(2, 0).global_shuffle(0).take(12),
+        lambda d: d.take(12).enumerate().global_shuffle(0).batch(6).repeat(2),
+    ],
+)
+def test_a_map_keeps_its_threads_before_shard_and_global_shuffle(select):
+    threads, both = set(), threading.Event()
+
+    def meet(x):
+        threads.add(threading.current_thread())
+        if len(threads) > 1:
+            both.set()
+        return both.wait(PATIENCE / 10)
+
+    assert all(np.all(x[1] if type(x) is tuple else x) for x in select(D.range(24).map(meet, 2)))
+
+
+@pytest.mark.parametrize(
+    "order", [lambda d: d, lambda d: d.shuffle(3, 0), lambda d: d.global_shuffle(0)]
+)
+def test_every_shard_hears_of_a_file_that_is_cut_short(order, files, caplog):
+    raised = 0
+    for index in range(2):
+        caplog.clear()
+        raised += values(order(fl.TFRecordDataset(files[-1])).shard(2, index)).count(
+            fl.DataLossError
+        )
+        assert files[-1] in caplog.text
+    assert raised == 1

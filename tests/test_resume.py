@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from compositions import Library, build
 from support import (
     FIXTURES,
     check_every_break,
@@ -296,23 +297,42 @@ def stored_pipelines():
         "parallel": fl.TFRecordDataset(paths, num_parallel_reads=2),
         "paths": fl.TFRecordDataset(shuffled_paths),
     }
-    return {
-        name: source.parse_example(label)
-        .map(lambda example: example["label"])
-        .ignore_errors()
-        .filter(lambda n: n != 3)
-        .shuffle(5)
-        .skip(1)
-        .batch(3)
-        .repeat(2)
-        .take(21)
-        for name, source in sources.items()
-    } | {"range": numbers(3, 90, 2).shuffle(20, -1, reshuffle_each_iteration=False).prefetch(9)}
+    return (
+        {
+            name: source.parse_example(label)
+            .map(lambda example: example["label"])
+            .ignore_errors()
+            .filter(lambda n: n != 3)
+            .shuffle(5)
+            .skip(1)
+            .batch(3)
+            .repeat(2)
+            .take(21)
+            for name, source in sources.items()
+        }
+        | {"range": numbers(3, 90, 2).shuffle(20, -1, reshuffle_each_iteration=False).prefetch(9)}
+        | {
+            "arrays": fl.Dataset.from_tensors(7)
+            .repeat(4)
+            .concatenate(fl.Dataset.random(1).take(9)),
+            "files listed": fl.Dataset.list_files(paths).interleave(fl.TFRecordDataset, 2).map(len),
+            "records": fl.TFRecordDataset(paths[0]).global_shuffle().map(len),
+            "generator": fl.Dataset.from_generator(lambda: iter(numbers(9).shuffle(4, 0))),
+            "replayed": fl.Dataset.from_generator(
+                lambda: [b"a", b"b"] * 4 + [b"cc"], replayable=True
+            )
+            .unique()
+            .map(len),
+        }
+    )
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("states-v*.json")), ids=lambda p: p.name)
 def test_states_of_every_version_still_resume(path):
     for case in json.loads(path.read_text()):
-        iterator = iter(stored_pipelines()[case["pipeline"]])
+        if "steps" in case:
+            iterator = iter(build(Library(), (20, case["steps"])))
+        else:
+            iterator = iter(stored_pipelines()[case["pipeline"]])
         iterator.load_state_dict(case["state"])
         assert values(iterator) == case["rest"]

@@ -1,7 +1,11 @@
 """The sources other than files of records."""
 
+import collections
 import gc
 import logging
+import operator
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -284,3 +288,78 @@ def test_a_dead_handle_and_a_wrong_spec():
     hidden = iter(D.range(1).map(abs))
     [error] = outcomes(D.from_string_handle(hidden.string_handle(), "string"))
     assert "should be string" in str(error)
+
+
+class Unseeded:
+    """Starts somewhere else each time, so only its state can repeat it."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return self.rng.integers(1 << 60)
+
+    def state_dict(self):
+        return self.rng.bit_generator.state
+
+    def load_state_dict(self, state):
+        self.rng.bit_generator.state = state
+
+
+@pytest.mark.parametrize("position", [0, 1, 9])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda d: d,
+        lambda d: d.skip(2).shuffle(20, 0).prefetch(4),
+        lambda d: d.interleave(lambda x: D.from_tensors(x).repeat(3), 4),
+        lambda d: D.zip(D.counter(), d.take(30).shuffle(50, 0)).batch(2),
+    ],
+)
+def test_an_iterators_state_counts_from_its_very_start(rest, position):
+    first, second = (iter(rest(D.from_generator(Unseeded))) for _ in range(2))
+    outcomes(first, position)
+    second.load_state_dict(through_json(first.state_dict()))
+    assert outcomes(second, 5) == outcomes(first, 5)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: map(operator.floordiv, [6] * 4, range(4)), [ZeroDivisionError, 6, 3, 2]),
+        (Countdown, [[5], [4], [3], [2], [1], [0]]),
+    ],
+)
+def test_finding_a_spec_takes_nothing_from_a_generator(make, expected):
+    only_once = make()
+    dataset = D.from_generator(lambda: only_once).prefetch(2).map(abs)
+    assert dataset.element_spec.dtype == dataset.map(abs).element_spec.dtype == np.int64
+    assert values(dataset) == expected
+
+
+def test_conversions_are_exact_and_as_lenient_as_tf_datas():
+    assert values(D.from_elements([[2**63 + 1, 1]], ("uint64", [2]))) == [[2**63 + 1, 1]]
+    pair = collections.namedtuple("Pair", "a b")
+    dataset = D.from_generator(lambda: [pair(1, 2), (2, 2)], ("bool", "int8"))
+    assert values(dataset) == [(True, 2), TypeError]
+
+
+def test_an_iterator_and_its_borrower_share_the_elements():
+    def share():
+        lender, lent = iter(D.range(3000)), []
+        borrower = D.from_string_handle(lender.string_handle(), "int64")
+        thread = threading.Thread(target=lambda: lent.extend(borrower))
+        thread.start()
+        kept = [x for x in lender if sum(range(300))]
+        thread.join()
+        return sorted(kept + lent)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        assert all(share() == list(range(3000)) for _ in range(10))
+    finally:
+        sys.setswitchinterval(interval)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import sys
 import threading
 
 import numpy as np
@@ -113,6 +114,17 @@ def test_a_groups_state_holds_positions_and_not_elements():
     iterator = iter(blobs.group_by_window(lambda x: x[0] % 7, lambda _, w: w.batch(9), 9))
     values(iterator, 500)
     assert len(json.dumps(iterator.state_dict())) < 1000
+
+
+def test_an_old_mark_does_not_keep_every_later_window_alive():
+    batches = D.counter().group_by_window(lambda _: 0, lambda _, w: w.batch(8), 8)
+    iterator = iter(batches.group_by_window(lambda b: int(b[0] == 0), lambda _, w: w, 4))
+    blocks = []
+    for _ in range(2):
+        for _ in range(3000):
+            next(iterator)
+        blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 15_000  # a window's indices take ten
 
 
 def test_unique_tells_elements_apart_by_value():

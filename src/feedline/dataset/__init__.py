@@ -91,6 +91,7 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping):
         """Reads an epoch, and returns the last `state = reduce_func(state, element)`.
 
         The state may change its shapes. A change of its dtypes, kinds or nesting is a `TypeError`.
+        A list is an array, so grow one with `np.append`, not `+`.
         """
         with checking(label_of("reduce", name)):
             function(reduce_func, "reduce_func")

@@ -63,6 +63,10 @@ class Batching(DatasetBase):
         output_signature: Any = None,
     ) -> Dataset:
         """`map`, then `batch`. `output_signature` is the spec of one result."""
+        with checking(label_of("map_and_batch", name)):
+            function(map_func, "map_func")
+            integer(batch_size, "batch_size", 1)
+            as_workers(num_parallel_calls)
         mapped = wrap(self._plan).map(
             map_func, num_parallel_calls, name=name, output_signature=output_signature
         )
@@ -143,7 +147,7 @@ class Batching(DatasetBase):
             padded_shapes: As in `padded_batch`, like `padding_values`.
             pad_to_bucket_boundary: Whether to pad unknown dimensions to the boundary minus 1, and
                 fail an element in the last bucket. After a function without `output_signature`,
-                that is each array's first dimension, unless `padded_shapes` says otherwise.
+                and without `padded_shapes`, that is the first, which all arrays must then share.
             no_padding: Whether to use `batch` instead.
             drop_remainder: Whether to drop each bucket's last, smaller batch.
         """
@@ -178,7 +182,7 @@ class Batching(DatasetBase):
         Args:
             split: Whether a sequence that does not fit goes on in the next row. If not, it starts
                 the next row, and fails if it is longer than `length`.
-            padding_value: What fills the tokens of a short row; by default 0.
+            padding_value: What fills a short row: one scalar, or one for each leaf. None is 0.
             drop_remainder: Whether to drop the last row unless it is full.
         """
         with checking(label_of("pack", name)):

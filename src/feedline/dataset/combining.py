@@ -164,7 +164,8 @@ class Combining(DatasetBase):
         Small bounds mean a thread switch for each element; `interleave` is faster for cheap ones.
 
         Args:
-            sloppy: The opposite of `interleave`'s `deterministic`. None leaves it to the options.
+            sloppy: Whether a dataset that has nothing ready loses its turn, if only `map`, batching
+                and `prefetch` follow. None leaves it to the options.
             buffer_output_elements: How many elements each dataset may be ahead; by default
                 2 * `block_length`.
             prefetch_input_elements: How many datasets are read before their turn has come; by

@@ -86,7 +86,8 @@ class Grouping(DatasetBase):
         """One result for each key, in the keys' order, once the whole input has been reduced.
 
         A key that is no integer scalar is a `ValueError`. A state may change its shapes; a change
-        of its dtypes, kinds or nesting is a `TypeError`.
+        of its dtypes, kinds or nesting is a `TypeError`. A list is an array, so grow one with
+        `np.append`, not `+`.
         """
         with checking(label_of("group_by_reducer", name)):
             if not isinstance(reducer, Reducer):

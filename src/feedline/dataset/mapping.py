@@ -120,7 +120,8 @@ class Mapping(DatasetBase):
         """A `map` with memory: `scan_func(state, element)` returns `(new state, output)`.
 
         The state may change its shapes. A change of its dtypes, kinds or nesting is a `TypeError`.
-        An iterator's state holds it, so it should be made of arrays, numbers and strings.
+        A list is an array, so grow one with `np.append`, not `+`. An iterator's state holds it, so
+        it should be made of arrays, numbers and strings.
         """
         with checking(label_of("scan", name)):
             initial = Accumulator(initial_state).state

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from feedline.dataset.arguments import (
@@ -11,11 +12,16 @@ from feedline.dataset.arguments import (
     optional_flag,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, label_of
+from feedline.engine.plan import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    before_one_to_one,
+    label_of,
+)
 from feedline.ops.chain import Repeat
 from feedline.ops.counting import AssertCardinality, Skip, Take
 from feedline.ops.filter import Filter, IgnoreErrors, TakeWhile
-from feedline.ops.global_shuffle import global_shuffle
+from feedline.ops.global_shuffle import GlobalShuffle
 from feedline.ops.shard import Shard
 from feedline.ops.shuffle import Shuffle
 from feedline.ops.unique import Unique
@@ -65,7 +71,8 @@ class Selecting(DatasetBase):
         """
         with checking(label_of("global_shuffle", name)):
             reshuffle = optional_flag(reshuffle_each_iteration, "reshuffle_each_iteration", True)
-            return wrap(global_shuffle(self._plan, as_seed(seed), reshuffle, name))
+            shuffle = partial(GlobalShuffle, seed=as_seed(seed), reshuffle=reshuffle, name=name)
+            return wrap(before_one_to_one(self._plan, shuffle))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The elements `count` times over; for ever if it is None or -1, unless there are none."""
@@ -93,7 +100,8 @@ class Selecting(DatasetBase):
         """
         with checking(label_of("shard", name)):
             count = integer(num_shards, "num_shards", 1)
-            return wrap(Shard(self._plan, count, integer(index, "index", 0), name=name))
+            shard = partial(Shard, count=count, index=integer(index, "index", 0), name=name)
+            return wrap(before_one_to_one(self._plan, shard))
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         """The elements for which `predicate` returns True. A tuple is unpacked into its arguments.

@@ -248,6 +248,11 @@ class Lists(Column):
         return [values[start:stop] for start, stop in itertools.pairwise(self.splits.tolist())]
 
 
+def is_ragged(column: Column) -> bool:
+    """Whether its rows look like arrays, but make a RaggedTensor when they are stacked."""
+    return type(column) is Lists and isinstance(column.style, RaggedStyle)
+
+
 def alike(columns: Sequence[Column]) -> Sequence[Column]:
     """The same rows in columns that join, changed as little as that takes."""
     if not all(map(columns[0].joins, columns)):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+from weakref import WeakKeyDictionary
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
@@ -86,6 +87,10 @@ class Plan(_Node, ABC):
     def why_unsaveable(self) -> str | None:
         """What `state_dict` says if this node cannot be opened from a mark."""
         return None
+
+    def has_own_start(self) -> bool:
+        """Whether it may start elsewhere each time, so that even its start needs a real mark."""
+        return False
 
     def salt(self) -> int | None:
         """A number that a later `random_map` mixes into its key."""
@@ -171,6 +176,16 @@ class OneToOne(Unary):
         return self.source.rows(run)
 
 
+def before_one_to_one(plan: Plan, add: Callable[[Plan], Plan]) -> Plan:
+    """Adds an operator that only picks positions, but before the plan's last one-to-one nodes.
+
+    The elements are the same, and those nodes can still work ahead on their threads.
+    """
+    if isinstance(plan, OneToOne):
+        return replace(plan, source=before_one_to_one(plan.source, add))
+    return add(plan)
+
+
 def cardinality_of(plan: Plan) -> int:
     return plan.cardinality(cardinality_of)
 
@@ -192,6 +207,8 @@ class Status:
     unsaveable: str | None = None
     # Whether the iteration only looks for an element spec, and so must take nothing from others.
     probing: bool = False
+    # What a node found out about its files, and must not find out anew when it is opened again.
+    findings: WeakKeyDictionary[Plan, Any] = field(default_factory=WeakKeyDictionary)
 
 
 class Run(NamedTuple):

@@ -8,12 +8,16 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from feedline.engine.block import Block
+from feedline.engine.columns import is_ragged
 from feedline.engine.plan import Plan, SpecOf
 from feedline.engine.stream import Stream
+from feedline.engine.transform import Transform
+from feedline.engine.workers import Scope
 from feedline.spec import nest
 from feedline.spec.compare import common_spec
 from feedline.spec.convert import spec_of
-from feedline.spec.specs import DatasetValue, NeedsData, without_sizes
+from feedline.spec.specs import DatasetValue, NeedsData, RaggedTensorSpec, without_sizes
 
 # How many failed elements a search for a spec passes.
 _MOST_FAILURES = 100
@@ -22,7 +26,7 @@ _derived: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
 _found: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
 
 
-class _NoElementError(ValueError):
+class NoElementError(ValueError):
     """There is no element to find a spec from."""
 
 
@@ -36,7 +40,8 @@ class PlanHolder(DatasetValue):
         """The nest of specs that every element fits.
 
         After a function that has no `output_signature`, this runs the pipeline up to that
-        function's first result, and takes each dimension to be unknown. It uses up no epoch.
+        function's first result, and takes each dimension to be unknown. It uses up no epoch,
+        and a generator's items are kept for the next iterator.
         """
         return element_spec(self._plan)
 
@@ -69,7 +74,7 @@ def element_spec(plan: Plan) -> Any:
         try:
             _found[plan] = plan.spec(element_spec)
         except NeedsData:
-            _found[plan] = without_sizes(spec_of(_first_element(plan)))
+            _found[plan] = without_sizes(_first_element(_Specs(plan, None), plan.label))
     return nest.map_leaves(lambda _, leaf: leaf, _found[plan])  # the caller's own dicts
 
 
@@ -77,14 +82,35 @@ def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
     """The spec that all their elements fit. Raises TypeError if there is none."""
     specs = []
     for plan in plans:
-        with contextlib.suppress(_NoElementError):
+        with contextlib.suppress(NoElementError):
             specs.append(of(plan))
     return functools.reduce(common_spec, specs) if specs else of(plans[0])
 
 
-def _first_element(plan: Plan) -> Any:
-    stream = Stream(plan, epoch=0)
-    stream.status.probing = True
+class _Specs(Transform):
+    """The spec of each element. Only a block can tell a ragged value's row from an array."""
+
+    op = "element_spec"
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        block = block.loaded()
+        specs = [
+            None
+            if at in block.failures
+            else nest.map_leaves(_describe, block.nested_columns(), element)
+            for at, element in enumerate(block.elements())
+        ]
+        return Block.of(specs, block.failures)
+
+
+def _describe(_: nest.Path, column: Any, value: Any) -> Any:
+    if is_ragged(column):
+        return RaggedTensorSpec(value.shape, value.dtype, 0, column.style.splits_dtype)
+    return spec_of(value)
+
+
+def _first_element(plan: Plan, label: str) -> Any:
+    stream = Stream(plan, epoch=0, probing=True)
     failures: list[Exception] = []
     try:
         while len(failures) < _MOST_FAILURES and (block := stream.pull()):
@@ -95,7 +121,6 @@ def _first_element(plan: Plan) -> Any:
         stream.close()
     if failures:
         raise failures[0]
-    raise _NoElementError(
-        f"{plan.label} gives no element to find the element spec from; declare it with "
-        "output_signature="
+    raise NoElementError(
+        f"{label} gives no element to find the element spec from; declare it with output_signature="
     )

@@ -107,9 +107,9 @@ class Stream:
         ready: The next elements, in reverse. The consumer takes them, and calls `refill` if none.
     """
 
-    def __init__(self, plan: Plan, epoch: int | None) -> None:
+    def __init__(self, plan: Plan, epoch: int | None, probing: bool = False) -> None:
         self.ready: list[Any] = []
-        self.status = Status()
+        self.status = Status(probing=probing)
         self.plan = plan
         self._session: _Session | None = None
         self._lock = threading.RLock()
@@ -119,6 +119,11 @@ class Stream:
         # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
         _streams.add(self)
+        self._start = START
+        if not probing and any(node.has_own_start() for node in plan.walk()):
+            self._session = _Session(plan, self._draws, self.status, START)
+            self._start = self._session.cursor().mark()
+            self._delivery = _Delivery(self._start, self._start)
 
     def refill(self) -> None:
         """Puts the next elements in `ready`, or raises the failure that comes first."""
@@ -130,14 +135,17 @@ class Stream:
 
     def pull(self) -> Block | None:
         """The next position, failed or not, for a consumer inside feedline."""
-        with self._lock:
+        ready = self.ready
+        while not ready:
             try:
                 failure = self._advance()
             except StopIteration:
                 return None
-            return (
-                Block.of([self.ready.pop()]) if failure is None else Block.of([None], {0: failure})
-            )
+            if failure is not None:
+                return Block.of_outcomes([failure])
+        element = ready[-1]  # with no call since the check, so no other thread has taken it
+        del ready[-1]
+        return Block.of([element])
 
     def _advance(self) -> Exception | None:
         with self._lock:
@@ -186,7 +194,7 @@ class Stream:
     def reset(self) -> None:
         outline = Outline(self.plan)
         with self._lock:
-            self._move_to(START, end=None)
+            self._move_to(self._start, end=None)
             self._outline = outline
             self.status = Status(errors_ignored=self.status.errors_ignored)
 

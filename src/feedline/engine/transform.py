@@ -41,7 +41,10 @@ class Transform(OneToOne):
 
     def rows(self, run: Run) -> Rows:
         rows = self.source.rows(run)
-        return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
+        if self.workers is None:
+            return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
+        crew = _Crew(self, run.scope, self.workers)
+        return rows._replace(make=lambda indices: crew.apply_together(rows.make(indices)))
 
 
 @dataclass
@@ -68,6 +71,32 @@ class _SerialCursor(Cursor):
         self.source.close()
 
 
+class _Crew:
+    """The threads of one transform."""
+
+    def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
+        self.size = usable_cores() if workers == AUTOTUNE else workers
+        self._plan = plan
+        self._scope = scope
+        self._pool = Pool(scope, self.size, plan.op)
+
+    def submit(self, block: Block) -> Future[tuple[Block, float]]:
+        """The outputs, and the seconds that they took."""
+        plan, scope = self._plan, self._scope
+
+        def work() -> tuple[Block, float]:
+            start = perf_counter()
+            return plan.apply(block, scope), perf_counter() - start
+
+        return self._pool.submit(work)
+
+    def apply_together(self, block: Block) -> Block:
+        share = -(-len(block) // self.size)
+        starts = range(0, len(block), share)
+        results = [self.submit(block.slice(at, min(at + share, len(block)))) for at in starts]
+        return concatenate([result.result()[0] for result in results])
+
+
 class _Task(NamedTuple):
     result: Future[tuple[Block, float]]
     mark_after: Mark
@@ -83,10 +112,9 @@ class _ParallelCursor(Lookahead):
         self._plan = plan
         self._scope = run.scope
         self._max_bytes = run.buffer_bytes
-        self._workers = usable_cores() if workers == AUTOTUNE else workers
+        self._crew = _Crew(plan, run.scope, workers)
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
-        self._pool = Pool(run.scope, self._workers, plan.op)
         self._pace = Pace(min(PACED_BYTES, run.buffer_bytes // 4))
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
@@ -123,7 +151,7 @@ class _ParallelCursor(Lookahead):
 
     def _has_room(self) -> bool:
         count = len(self._tasks)
-        if self._source_ended or count > self._workers + self._workers // 2:
+        if self._source_ended or count > self._crew.size + self._crew.size // 2:
             return False
         return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < self._max_bytes
 
@@ -140,19 +168,7 @@ class _ParallelCursor(Lookahead):
             return
         self._submitted += len(block)
         nbytes = max(block.nbytes(), self._output_row_bytes * len(block))
-        self._tasks.append(_Task(self._submit(block), self._source.mark(), request, nbytes))
-
-    def _submit(self, block: Block) -> Future[tuple[Block, float]]:
-        plan, scope = self._plan, self._scope
-
-        def work() -> tuple[Block, float]:
-            start = perf_counter()
-            return plan.apply(block, scope), perf_counter() - start
-
-        return self._pool.submit(work)
+        self._tasks.append(_Task(self._crew.submit(block), self._source.mark(), request, nbytes))
 
     def _finish(self, block: Block) -> Block:
-        share = -(-len(block) // self._workers)
-        starts = range(0, len(block), share)
-        results = [self._submit(block.slice(at, min(at + share, len(block)))) for at in starts]
-        return concatenate([result.result()[0] for result in results])
+        return self._crew.apply_together(block)

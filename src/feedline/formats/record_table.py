@@ -26,13 +26,15 @@ class RecordTable:
         self._encoded_paths = list(map(os.fsencode, paths))
         self._options = options
         self._versions = list(map(FileVersion.of, paths))
+        self.cut_short: list[str] = []
         bounds = [np.empty(0, np.int64)]
         for path, version in zip(paths, self._versions, strict=True):
             offsets = record_offsets(path, version, options, check_stop)
-            # An unreadable rest is a record of no bytes, which the gathering kernel misses.
-            bounds.append(
-                offsets if offsets[-1] == version.size else np.append(offsets, offsets[-1])
-            )
+            if offsets[-1] != version.size:
+                # An unreadable rest is a record of no bytes, which the gathering kernel misses.
+                offsets = np.append(offsets, offsets[-1])
+                self.cut_short.append(path)
+            bounds.append(offsets)
         # Each file has one bound more than records, so record i of file f starts at bound i + f.
         self._bounds = np.concatenate(bounds)
         self._firsts = np.cumsum([0, *(len(part) - 1 for part in bounds[1:])])

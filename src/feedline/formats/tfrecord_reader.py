@@ -43,6 +43,7 @@ class RecordFile:
 
     def __init__(self, path: str, options: ReadOptions, offset: int = 0, record: int = 0) -> None:
         self.ended = False
+        self.early_end: DataLossError | None = None  # the damage that cost the file's rest
         self._path = path
         self._options = options
         check_regular(path, os.stat(path))  # opening a pipe would block
@@ -92,10 +93,10 @@ class RecordFile:
         fatal = self._reader.fatal_damage
         if not fatal and not (self._inflater and self._inflater.damage):
             return records, 0, {}
+        self.early_end = self._error(fatal or (RecordFault.CUT_HEADER, self.offset, self.record, 0))
         if positions is not None and not (len(positions) and positions[0] == 0):
             return records, 1, {}
-        fatal = fatal or (RecordFault.CUT_HEADER, self.offset, self.record, 0)
-        return ByteStrings.blank(), 1, {0: self._error(fatal)}
+        return ByteStrings.blank(), 1, {0: self.early_end}
 
     def find_ends(self, count: int) -> Indices:
         """Passes up to `count` records, and returns the offset after each."""

@@ -1,15 +1,18 @@
 """`batch`."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block, concatenate
-from feedline.engine.columns import StringBatches, Strings
+from feedline.engine.columns import Column, StringBatches, Strings, is_ragged
 from feedline.engine.cursor import Cursor, read_fully
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary, plan_node
+from feedline.engine.specs import known_spec
 from feedline.spec import nest
-from feedline.spec.specs import batched
+from feedline.spec.specs import batched, is_ragged_row
+from feedline.spec.uneven import to_ragged
 
 
 @plan_node
@@ -49,7 +52,22 @@ class Batch(Unary):
 
     def stack(self, block: Block, start: int, stop: int) -> Any:
         """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
-        return block.stack(start, stop)
+        spec, count = self._ragged_input
+        if not count or count == sum(map(is_ragged, block.columns)):
+            return block.stack(start, stop)
+
+        def stack_leaf(path: nest.Path, column: Column, leaf: Any) -> Any:
+            if is_ragged_row(leaf):
+                return to_ragged(column.rows(), 1, leaf.row_splits_dtype, path)
+            return column.stack(0, stop - start)
+
+        return nest.map_leaves(stack_leaf, block.slice(start, stop).columns_by_leaf(), spec)
+
+    @functools.cached_property
+    def _ragged_input(self) -> tuple[Any, int]:
+        """The input's spec, and how many rows of ragged values are in it."""
+        spec = known_spec(self.source)
+        return spec, sum(is_ragged_row(leaf) for _, leaf in nest.leaves_of(spec))
 
     def cut(self, block: Block) -> Block:
         """The batches of `block`; the last may be short."""

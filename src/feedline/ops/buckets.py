@@ -19,6 +19,7 @@ from feedline.ops.uneven_batch import PaddedBatch
 from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import TensorSpec, as_dense
+from feedline.spec.values import SparseTensor
 
 _OP = "bucket_by_sequence_length"
 
@@ -45,9 +46,13 @@ class Buckets:
             raise ValueError(f"bucket_boundaries must rise, but are {self.boundaries}")
 
     def after(self, source: Plan) -> Plan:
+        is_guess = (
+            self._pads_to_boundary and self.padded_shapes is None and known_spec(source) is None
+        )
+        bucket_of = self._bucket_of_like_leaves if is_guess else self._bucket_of
         group = _Group(
             source,
-            self._bucket_of,
+            bucket_of,
             self.batch_sizes.__getitem__,
             _for_one_batch,
             self,
@@ -65,10 +70,25 @@ class Buckets:
         values = self.padding_values
         return _Padded(window, size, self.drop_remainder, shapes, values, length, name=self.name)
 
+    @property
+    def _pads_to_boundary(self) -> bool:
+        return self.pad_to_boundary and not self.no_padding
+
+    def _bucket_of_like_leaves(self, *element: Any) -> int:
+        """Without a spec, an array of another length may be a label, which must not be padded."""
+        leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, SparseTensor)]
+        if len(lengths := {len(leaf) for leaf in leaves if getattr(leaf, "shape", ())}) > 1:
+            raise ValueError(
+                f"an element has arrays of the lengths {sorted(lengths)}, and a function hides "
+                "which of them pad_to_bucket_boundary should pad. Pass padded_shapes, with None "
+                "for the axes to pad, or give that function an output_signature"
+            )
+        return self._bucket_of(*element)
+
     def _bucket_of(self, *element: Any) -> int:
         length = as_integer(self.length_of(*element), "the length")
         bucket = bisect.bisect_right(self.boundaries, length)
-        if self.pad_to_boundary and not self.no_padding and bucket == len(self.boundaries):
+        if self._pads_to_boundary and bucket == len(self.boundaries):
             raise ValueError(
                 f"with pad_to_bucket_boundary, each length must be below the last of the "
                 f"boundaries {self.boundaries}, but one is {length}. Add a larger boundary"

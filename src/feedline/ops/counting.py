@@ -81,7 +81,9 @@ class Skip(_Counted):
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         left = mark.get("left", sys.maxsize if self.count < 0 else self.count)
-        return _SkipCursor(run.open(self.source, mark.get("source", START)), left)
+        return _SkipCursor(
+            run.open(self.source, mark.get("source") or mark.get("input", START)), left
+        )
 
     def cardinality(self, of: CountOf) -> int:
         count = of(self.source)
@@ -113,8 +115,9 @@ class _SkipCursor(Cursor):
         return self._rest().pick(positions)
 
     def mark(self) -> Mark:
-        # A mark from before the skipping has no source, so that it offers no witness either.
-        return START if self.left else {"source": self.source.mark(), "left": 0}
+        # Before the skipping, the input does not stand where the outputs so far say.
+        mark = self.source.mark()
+        return {"input": mark} if self.left else {"source": mark, "left": 0}
 
     def close(self) -> None:
         self.source.close()
@@ -138,6 +141,19 @@ class AssertCardinality(_Counted):
 
     def cardinality(self, of: CountOf) -> int:
         return self.count
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, run: Run) -> Rows:
+        rows = self.source.rows(run)
+        if rows.length != self.count:
+            raise self.mismatch(str(rows.length))
+        return rows
+
+    def mismatch(self, found: str) -> ValueError:
+        should = "be endless" if self.count < 0 else f"have {self.count} elements"
+        return self.sign(ValueError(f"the input should {should}, but has {found}"))
 
 
 @dataclass
@@ -181,6 +197,4 @@ class _AssertingCursor(Cursor):
         if right:
             return None
         found = "more" if self.passed == expected else f"only {self.passed}"
-        should = "be endless" if expected < 0 else f"have {expected} elements"
-        error = ValueError(f"the input should {should}, but has {found}")
-        return Block.of_outcomes([self.plan.sign(error)])
+        return Block.of_outcomes([self.plan.mismatch(found)])

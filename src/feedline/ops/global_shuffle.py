@@ -1,15 +1,14 @@
 """`global_shuffle`: a computed permutation of a plan that has its elements by index."""
 
-from dataclasses import replace
 from typing import Any
 
 from feedline import _kernels
-from feedline.engine.indexed import Indexed
+from feedline.engine.cursor import Cursor
+from feedline.engine.indexed import Indexed, IndexedCursor
+from feedline.engine.marks import Mark
 from feedline.engine.plan import (
     INFINITE_CARDINALITY,
     CountOf,
-    OneToOne,
-    Plan,
     Rows,
     Run,
     Unary,
@@ -26,6 +25,18 @@ class GlobalShuffle(Indexed, Unary):
     seed: Seed
     reshuffle: bool
 
+    def __post_init__(self) -> None:
+        for node in reversed(self.source.walk()):
+            if reason := node.why_not_indexed():
+                raise ValueError(
+                    f"it needs each element by its index, but {reason}, or use shuffle()"
+                )
+        if cardinality_of(self.source) == INFINITE_CARDINALITY:
+            raise ValueError("the input is endless; take() a part of it, or use shuffle()")
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _ScopedCursor(self, run.in_new_scope(), mark)
+
     def rows(self, run: Run) -> Rows:
         length, make, row_bytes = self.source.rows(run)
         key = run.random_key(self.seed, self.reshuffle)
@@ -38,13 +49,12 @@ class GlobalShuffle(Indexed, Unary):
         return of(self.source)
 
 
-def global_shuffle(source: Plan, seed: Seed, reshuffle: bool, name: str | None) -> Plan:
-    if isinstance(source, OneToOne):
-        # It gives the same elements after the shuffle, where it keeps its threads.
-        return replace(source, source=global_shuffle(source.source, seed, reshuffle, name))
-    for node in reversed(source.walk()):
-        if reason := node.why_not_indexed():
-            raise ValueError(f"it needs each element by its index, but {reason}, or use shuffle()")
-    if cardinality_of(source) == INFINITE_CARDINALITY:
-        raise ValueError("the input is endless; take() a part of it, or use shuffle()")
-    return GlobalShuffle(source, seed, reshuffle, name=name)
+class _ScopedCursor(IndexedCursor):
+    """Ends the threads that the input's rows are made on."""
+
+    def __init__(self, plan: GlobalShuffle, run: Run, mark: Mark) -> None:
+        super().__init__(plan.rows(run), mark)
+        self._scope = run.scope
+
+    def close(self) -> None:
+        self._scope.stop()

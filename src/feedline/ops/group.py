@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable
@@ -59,14 +60,6 @@ class _Window:
     parts: list[Block] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class _Closed:
-    """A link in the list of closed windows, which lets a mark find out later what was held."""
-
-    indices: list[int]
-    next: _Closed | None = None
-
-
 class _GroupCursor(LotCursor):
     def __init__(self, plan: Group, run: Run, mark: Mark) -> None:
         super().__init__()
@@ -74,7 +67,9 @@ class _GroupCursor(LotCursor):
         self._scope = run.scope
         self._spec = known_spec(plan.source)
         self._windows: OrderedDict[int, _Window] = OrderedDict()  # the oldest first
-        self._last_closed = _Closed([])
+        # The indices and size of each open window, and of some closed ones. It is only appended to
+        # or replaced, so a mark needs no copy of it.
+        self._opened: list[tuple[list[int], int]] = []
         self._smallest_size = 0
         self._input = HeldInput(plan.source, run, mark.get("input", START), spacing=1)
         if mark:
@@ -97,12 +92,14 @@ class _GroupCursor(LotCursor):
             outcomes = [self._close(self._windows[key]) for key in sorted(self._windows)]
         else:
             return None
+        if not block or len(self._opened) > 2 * len(self._windows):
+            self._opened = [(window.indices, window.size) for window in self._windows.values()]
         oldest = next(iter(self._windows.values()), None)
         self._input.release_before(oldest.indices[0] if oldest else self._input.count)
         return Block.of_outcomes(outcomes)
 
     def _mark_between_lots(self) -> Mark:
-        gaps = partial(_gaps_between_held, self._windows, self._last_closed, self._input.count)
+        gaps = partial(_gaps_between_held, self._opened, self._input.count)
         return {"input": self._input.mark(), "gaps": Deferred(self._plan.label, gaps)}
 
     def _sort(self, block: Block, indices: list[int]) -> list[Any]:
@@ -135,6 +132,7 @@ class _GroupCursor(LotCursor):
         if failures:
             return failures[0]
         window = self._windows[key] = _Window(key, size)
+        self._opened.append((window.indices, size))
         self._smallest_size = min(self._smallest_size or size, size)
         return window
 
@@ -149,19 +147,14 @@ class _GroupCursor(LotCursor):
         return size
 
     def _close(self, window: _Window) -> tuple[np.int64, Any]:
-        # Linked before it is removed, so that a state taken in between misses nothing.
-        link = self._last_closed.next = _Closed(window.indices)
-        self._last_closed = link
         del self._windows[window.key]
         return np.int64(window.key), self._plan.wrap(Stored(concatenate(window.parts), self._spec))
 
 
-def _gaps_between_held(windows: dict[int, _Window], closed: _Closed, count: int) -> list[int]:
+def _gaps_between_held(opened: list[tuple[list[int], int]], count: int) -> list[int]:
     """The steps between the indices of the inputs that were held when `count` had been read."""
-    lists = [window.indices for window in list(windows.values())]
-    link = closed.next
-    while link:
-        lists.append(link.indices)
-        link = link.next
-    held = sorted({index for indices in lists for index in list(indices) if index < count})
-    return [after - before for before, after in itertools.pairwise([0, *held])]
+    held: list[int] = []
+    for indices, size in list(opened):
+        if (filled := bisect.bisect_left(indices, count)) < size:
+            held += indices[:filled]
+    return [after - before for before, after in itertools.pairwise([0, *sorted(held)])]

@@ -56,11 +56,19 @@ class Pack(Plan):
                 raise TypeError(_not_a_sequence(path, f"a {leaf}"))
             if leaf.shape is None:
                 raise NeedsData
+            self._padding_for(np.empty(0, leaf.dtype), path)
             return leaf.with_shape((self.length, *leaf.shape[1:]))
 
         numbers = TensorSpec([self.length], np.int32)
         tokens = nest.map_leaves(describe, of(self.source))
         return {"tokens": tokens, "segment_ids": numbers, "positions": numbers}
+
+    def _padding_for(self, values: Array, path: nest.Path) -> Array:
+        if self.padding is None or not nest.is_nest(self.padding):
+            return padding_of(self.padding, values, path)
+        if path not in (by_path := dict(nest.leaves_of(self.padding))):
+            raise ValueError(f"padding_value has no value for {nest.describe_path(path)}")
+        return padding_of(by_path[path], values, path)
 
     def make_row(self, pieces: list[_Sequence]) -> dict[str, Any]:
         """The pieces' sizes add up to a row's at most."""
@@ -74,7 +82,7 @@ class Pack(Plan):
             if not gap:
                 return values
             row = np.empty((self.length, *values.shape[1:]), values.dtype)
-            row[:-gap], row[-gap:] = values, padding_of(self.padding, values, path)
+            row[:-gap], row[-gap:] = values, self._padding_for(values, path)
             return row
 
         segment_ids, positions = np.zeros(self.length, np.int32), np.zeros(self.length, np.int32)

@@ -38,10 +38,8 @@ class ParseExample(Transform):
 
     def spec(self, of: SpecOf) -> Any:
         records = of(self.source)
-        if not isinstance(records, TensorSpec) or records.dtype != STRING:
-            raise self.sign(TypeError(f"the input must be serialized Examples, not {records}"))
-        if records.shape is None:
-            raise NeedsData
+        if not isinstance(records, TensorSpec) or records.dtype != STRING or records.shape is None:
+            raise NeedsData  # the first element then gives the spec, or says what is wrong
         single = self.parser.spec()
         if not records.shape:
             return single

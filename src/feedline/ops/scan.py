@@ -60,7 +60,7 @@ def _refuse_dataset(_: Any) -> None:
 
 @plan_node
 class Scan(Plan):
-    """A failed element leaves the state as it was."""
+    """A failed step's result is not taken for the new state."""
 
     op = "scan"
 

@@ -1,6 +1,5 @@
 """Operators that change how elements are made, and not which: `prefetch` and `with_options`."""
 
-
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark
 from feedline.engine.options import Options

@@ -52,7 +52,7 @@ class Shard(Unary):
         return None
 
     def rows(self, run: Run) -> Rows:
-        length, make, row_bytes = self.source.rows(run)
+        length, make, row_bytes = self.source.rows(run._replace(sharded=True))
         return Rows(
             self._share_of(length), lambda at: make(at * self.count + self.index), row_bytes
         )

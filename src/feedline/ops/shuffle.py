@@ -56,7 +56,7 @@ class _ShuffleCursor(ReadingCursor):
         )
         if mark.get("ended"):
             self._places, self._input.ended = np.arange(0), True
-        elif mark:
+        elif "step" in mark:
             self._refill(mark["input"]["count"])
 
     def read(self, n: int) -> Block | None:
@@ -78,7 +78,7 @@ class _ShuffleCursor(ReadingCursor):
 
     def mark(self) -> Mark:
         if self._places is None:
-            return START
+            return {"input": self._input.mark()}
         if not len(self._places):
             return {"ended": True}
         return {"input": self._input.mark(), "step": self._step}

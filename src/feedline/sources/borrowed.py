@@ -83,8 +83,8 @@ class _BorrowingCursor(ReadingCursor):
             return None
         with checking(self._plan.label):
             lender = self._plan.lender()
-        self._run.status.unsaveable = self._plan.why_unsaveable()
-        block = lender.pull()
+            self._run.status.unsaveable = self._plan.why_unsaveable()
+            block = lender.pull()
         self._ended = block is None
         return block
 

@@ -1,6 +1,7 @@
 """The records of TFRecord files."""
 
 import contextlib
+import logging
 import weakref
 from dataclasses import dataclass
 from typing import Any
@@ -53,11 +54,21 @@ class RecordFiles(FileSource):
 
         return Rows(table.length, make, table.mean_record_bytes)
 
+    def warn_of_loss(self, what: str) -> None:
+        """For damage that costs many records but fills one position, which may be passed over."""
+        logger = logging.getLogger("feedline")
+        logger.warning("%s: skip or shard may pass over this error: %s", self.label, what)
+
     def _table_for(self, run: Run) -> RecordTable:
-        """The last one is kept, since each epoch and pass would find the same offsets."""
-        table = _tables.get(self)
-        if not (table and table.is_current()):
-            table = _tables[self] = RecordTable(self.paths, self.options, run.scope.check)
+        """One iteration keeps to one table. The next takes it too, if the files are the same."""
+        table: RecordTable | None = run.status.findings.get(self)
+        if table is None:
+            table = _tables.get(self)
+            if not (table and table.is_current()):
+                table = _tables[self] = RecordTable(self.paths, self.options, run.scope.check)
+            run.status.findings[self] = table
+            for path in table.cut_short if run.sharded else ():
+                self.warn_of_loss(f"the rest of {path!r} cannot be read")
         return table
 
 
@@ -112,7 +123,7 @@ class _RecordFileAt:
 class _RecordCursor(Cursor):
     def __init__(self, plan: RecordFiles, run: Run, mark: Mark) -> None:
         self._plan = plan
-        self._scope = run.scope
+        self._run = run
         self._number: int = mark.get("file", 0)
         self._file: RecordFile | None = None
         if mark.get("offset"):
@@ -143,9 +154,12 @@ class _RecordCursor(Cursor):
     def _scan(self, count: int, positions: Indices | None) -> Picked:
         plan = self._plan
         while self._number < len(plan.paths):
-            self._scope.check()
+            self._run.scope.check()
             file = self._file = self._file or RecordFile(plan.paths[self._number], plan.options)
             records, passed, errors = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
+            may_go_unseen = self._run.sharded or not errors
+            if file.early_end and may_go_unseen and not self._run.status.restoring:
+                plan.warn_of_loss(str(file.early_end))
             if file.ended:
                 file.close()
                 self._file = None

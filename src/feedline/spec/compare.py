@@ -4,7 +4,14 @@ from typing import Any
 
 from feedline.spec import nest
 from feedline.spec.convert import to_spec
-from feedline.spec.specs import DatasetSpec, RaggedTensorSpec, Shape, TensorSpec, as_dense
+from feedline.spec.specs import (
+    DatasetSpec,
+    RaggedTensorSpec,
+    Shape,
+    TensorSpec,
+    as_dense,
+    is_ragged_row,
+)
 
 
 def is_assignable(target: Any, source: Any) -> bool:
@@ -62,8 +69,10 @@ def common_spec(first: Any, second: Any, path: nest.Path = ()) -> Any:
         _require_same_kind(path, one, other)
         if isinstance(one, DatasetSpec):
             return DatasetSpec(common_spec(one.element_spec, other.element_spec, path))
-        kind = one if type(one) is type(other) else as_dense(one)
-        return kind.with_shape(common_shape(one.shape, other.shape))
+        shape = common_shape(one.shape, other.shape)
+        if not shape:
+            return as_dense(one).with_shape(shape)
+        return (other if is_ragged_row(other) else one).with_shape(shape)
 
     return nest.map_leaves(merge, first, second, path=path)
 

@@ -16,18 +16,18 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 _NOT_DENSE = (SparseTensor, RaggedTensor, DatasetValue)
 
 
-def conform(spec: Any, value: Any, cast_arrays: bool = False) -> Any:
+def conform(spec: Any, value: Any, lenient: bool = False) -> Any:
     """`value`, with Python's numbers and lists converted to the spec's dtypes.
 
     Raises:
-        TypeError: The nesting, a kind or an array's dtype is wrong. With `cast_arrays`, arrays are
-            converted like Python's values.
+        TypeError: The nesting, a kind or an array's dtype is wrong. If `lenient`, as tf.data is
+            with generators, arrays are converted too, and a namedtuple passes for a tuple.
         ValueError: A shape is wrong.
     """
 
     def fit(path: nest.Path, wanted: Any, leaf: Any) -> Any:
         if isinstance(dense := as_dense(wanted), TensorSpec) and not isinstance(leaf, _NOT_DENSE):
-            return _fit_dense(path, dense, leaf, cast_arrays)
+            return _fit_dense(path, dense, leaf, lenient)
         try:
             require_fit(wanted, describe_values(leaf, _derived_spec), path=path)
         except NeedsData:
@@ -35,7 +35,7 @@ def conform(spec: Any, value: Any, cast_arrays: bool = False) -> Any:
                 raise nest.nesting_error(path, wanted, leaf) from None
         return leaf
 
-    return nest.map_leaves(fit, spec, value)
+    return nest.map_leaves(fit, spec, _unnamed(spec, value) if lenient else value)
 
 
 def cast(value: Any, dtype: DType, place: str) -> Array:
@@ -46,32 +46,38 @@ def cast(value: Any, dtype: DType, place: str) -> Array:
         raise ValueError(f"{place}: {error}") from None
     if array.dtype == dtype or not array.size:
         return array.astype(dtype, copy=False)
-    kinds = "b" if dtype.kind == "b" else "biufc" if dtype.kind == "c" else "biuf"
-    if dtype != STRING and array.dtype.kind in kinds:
-        with np.errstate(all="ignore"):
-            converted = array.astype(dtype)
-        if dtype.kind in "iu":
+    if dtype.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list | tuple):
+        array = np.array(value, object)  # NumPy makes floats of integers on both sides of 2**63
+    elif dtype == STRING or array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+        raise _cannot_hold(value, array, dtype, place)
+    with contextlib.suppress(OverflowError, ValueError), np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if dtype.kind in "biu":
             kept = (converted == array).all()
         else:
             kept = (np.isfinite(converted) == np.isfinite(array)).all()
         if kept:
             return converted
-    shown = repr(value) if array.size == 1 else f"values of the dtype {dtype_name(array.dtype)}"
-    raise TypeError(f"{place} should be {dtype_name(dtype)}, which cannot hold {shown:.80}")
+    raise _cannot_hold(value, array, dtype, place)
 
 
-def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, cast_arrays: bool) -> Any:
+def _cannot_hold(value: Any, array: Array, dtype: DType, place: str) -> TypeError:
+    shown = repr(value) if array.size <= 8 else f"values of the dtype {dtype_name(array.dtype)}"
+    return TypeError(f"{place} should be {dtype_name(dtype)}, which cannot hold {shown:.80}")
+
+
+def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, lenient: bool) -> Any:
     is_array = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "SUT"
     if is_array and leaf.dtype == spec.dtype:
         require_shape(path, spec.shape, leaf.shape)
         return leaf
     place = nest.describe_path(path)
     # tf.data's generators may yield a tuple of numbers for a vector.
-    if nest.is_nest(leaf) and not (cast_arrays and type(leaf) is tuple and spec.shape != ()):
+    if nest.is_nest(leaf) and not (lenient and type(leaf) is tuple and spec.shape != ()):
         raise TypeError(f"{place} should be a {spec}, but is {nest.describe(leaf)}")
     if is_foreign_array(leaf):
-        return _fit_dense(path, spec, to_array(leaf), cast_arrays)
-    if is_array and not cast_arrays:
+        return _fit_dense(path, spec, to_array(leaf), lenient)
+    if is_array and not lenient:
         raise TypeError(
             f"{place} should be {dtype_name(spec.dtype)}, but is {dtype_name(leaf.dtype)}"
         )
@@ -86,6 +92,15 @@ def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, cast_arrays: bool) 
             array = array.reshape([size or 0 for size in spec.shape])
     require_shape(path, spec.shape, array.shape)
     return array if array.ndim else array[()]
+
+
+def _unnamed(spec: Any, value: Any) -> Any:
+    """`value`, with plain tuples where `spec` has them."""
+    if type(spec) is tuple and isinstance(value, tuple) and len(value) == len(spec):
+        return tuple(map(_unnamed, spec, value))
+    if isinstance(spec, dict) and isinstance(value, dict):
+        return {key: _unnamed(spec.get(key), item) for key, item in value.items()}
+    return value
 
 
 def _derived_spec(dataset: DatasetValue) -> Any:

@@ -13,7 +13,7 @@ from feedline.spec.convert import spec_of_leaf
 from feedline.spec.dtypes import STRING
 from feedline.spec.specs import DatasetValue, TensorSpec
 
-_PYTHON_VALUES = (list, int, float, complex)
+_PYTHON_VALUES = (list, int, float, complex, str, bytes)
 
 
 def conform_all(elements: list[Any], spec: Any) -> tuple[list[Any], Any]:
@@ -24,9 +24,9 @@ def conform_all(elements: list[Any], spec: Any) -> tuple[list[Any], Any]:
     if spec is None:
         if not elements:
             raise ValueError("there is no element to take the spec from; pass element_spec")
+        spec = _infer(elements)
         if any(isinstance(leaf, DatasetValue) for _, leaf in nest.leaves_of(elements[0])):
             return elements, None
-        spec = _infer(elements)
     fitting = []
     for index, element in enumerate(elements):
         with checking(f"element {index}"):

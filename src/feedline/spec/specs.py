@@ -142,11 +142,13 @@ def as_splits_dtype(value: Any) -> DType:
     return dtype
 
 
+def is_ragged_row(spec: Any) -> bool:
+    return isinstance(spec, RaggedTensorSpec) and not spec.ragged_rank
+
+
 def as_dense(spec: Any) -> Any:
     """The `TensorSpec` of a ragged value's row; any other spec as it is."""
-    if isinstance(spec, RaggedTensorSpec) and not spec.ragged_rank:
-        return TensorSpec(spec.shape, spec.dtype)
-    return spec
+    return TensorSpec(spec.shape, spec.dtype) if is_ragged_row(spec) else spec
 
 
 def without_sizes(spec: Any, keep_rank: bool = True) -> Any:

@@ -44,9 +44,7 @@ def check_resume(
         function(make_dataset, "make_dataset")
         limit = None if num_outputs is None else integer(num_outputs, "num_outputs", 0)
         ends = flag(verify_exhausted, "verify_exhausted")
-        if limit is None and (
-            not ends or _build(make_dataset).cardinality() == INFINITE_CARDINALITY
-        ):
+        if limit is None and (not ends or _is_endless(_build(make_dataset))):
             raise ValueError(
                 "for a part of a stream, pass both num_outputs and verify_exhausted=False"
             )
@@ -164,6 +162,13 @@ def _build(make_dataset: Callable[[], Dataset]) -> Dataset:
     if not isinstance(dataset := make_dataset(), Dataset):
         raise TypeError(f"make_dataset must return a Dataset, not {type(dataset).__name__}")
     return dataset
+
+
+def _is_endless(dataset: Dataset) -> bool:
+    if dataset.cardinality() != INFINITE_CARDINALITY:
+        return False
+    with dataset.iterator(0) as iterator:
+        return bool(_read(iterator, 1))  # a `repeat` of nothing ends
 
 
 def _save(iterator: Iterator) -> str:
