@@ -28,14 +28,17 @@ class TensorFlow(Library):
         )
 
     def experimental(self, dataset, name, *args):
+        if name == "parallel_interleave" and args[2] > 1:
+            # Its last turns differ from interleave's; docs/from-tf-data.md says how.
+            return dataset.interleave(*args)
         return dataset.apply(getattr(tf.data.experimental, name)(*args))
 
 
 def assert_alike(composition):
     ours, theirs = build(Library(), composition), build(TensorFlow(), composition)
     with random_block_sizes(0):
-        assert outcomes(ours) == outcomes(theirs)
-    assert ours.cardinality() == theirs.cardinality()
+        assert outcomes(ours) == (expected := outcomes(theirs))
+    assert ours.cardinality() in (theirs.cardinality(), len(expected))  # it may know more
 
 
 @pytest.mark.parametrize("name", FIXED_STEPS)
@@ -82,6 +85,7 @@ CASES = [
     "D.range(8).batch(4, True).rebatch([1, 3])",
     "D.range(8).batch(4).rebatch([0, 3])",
     "D.range(8).batch(4).rebatch(3, True)",
+    "uneven(lib, 2, None).take(1).rebatch([2, 0, 0])",
     "D.range(7).window(3, 1, 2)",
     "D.zip(D.range(4), {'a': D.range(8).batch(2)}).window(3, drop_remainder=True)",
     "D.from_tensor_slices([D.range(2), D.range(1)])",

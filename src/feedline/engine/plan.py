@@ -74,7 +74,7 @@ class Plan(_Node, ABC):
         raise NeedsData
 
     def cardinality(self, of: CountOf) -> int:
-        """How many positions it has, from its inputs' counts. It is known where tf.data's is."""
+        """How many positions it has, from its inputs' counts. Known wherever tf.data's is."""
         return UNKNOWN_CARDINALITY
 
     def why_not_indexed(self) -> str | None:

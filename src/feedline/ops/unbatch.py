@@ -7,15 +7,15 @@ import numpy as np
 from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import Column, Dense, Lists, Objects, StringBatches, Strings
 from feedline.engine.cursor import Cursor, LotCursor, ReadingCursor, read_fully
-from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Run, SpecOf, Unary, plan_node
-from feedline.engine.specs import known_spec
+from feedline.engine.specs import NoElementError, element_spec, known_spec
 from feedline.ops.batch import Batch
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.specs import unbatched
-from feedline.spec.values import RaggedTensor, SparseTensor, rows_of, without_rows
+from feedline.spec.uneven import without_rows
+from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
 @plan_node
@@ -163,29 +163,33 @@ class _UnevenCursor(ReadingCursor):
         super().__init__()
         self._plan = plan
         self._turn: int = mark.get("turn", 0)
-        self._rows = Lookahead(run.open(plan.source, mark.get("input", START)))
+        self._ended: bool = mark.get("ended", False)
+        self._rows = run.open(plan.source, mark.get("input", START))
 
     def read(self, n: int) -> Block | None:
+        if self._ended:
+            return None
         plan = self._plan
         size = plan.sizes[self._turn]
         self._turn = (self._turn + 1) % len(plan.sizes)
         if not size:
-            return self._make_empty_batch() if self._rows.stock(1) else None
+            return self._make_empty_batch()
         parts = read_fully(self._rows, size)
-        short = sum(map(len, parts)) < size and not any(part.failures for part in parts)
-        return (
-            None if not parts or (short and plan.drop_remainder) else plan.cut(concatenate(parts))
-        )
+        self._ended = sum(map(len, parts)) < size
+        dropped = self._ended and plan.drop_remainder and not any(part.failures for part in parts)
+        return plan.cut(concatenate(parts)) if parts and not dropped else None
 
     def mark(self) -> Mark:
-        return {"input": self._rows.mark(), "turn": self._turn}
+        return {"ended": True} if self._ended else {"input": self._rows.mark(), "turn": self._turn}
 
     def close(self) -> None:
         self._rows.close()
 
     def _make_empty_batch(self) -> Block | None:
-        """It takes its dtypes and shapes from the next row, and fails with that."""
-        row = self._rows.peek(1)
-        if not row or (batch := self._plan.cut(row)).failures:
-            return row
-        return Block.of([nest.map_leaves(lambda _, leaf: without_rows(leaf), batch.elements()[0])])
+        """It reads no row, so only the spec can say what it looks like."""
+        try:
+            spec = element_spec(self._plan)
+        except NoElementError:
+            self._ended = True
+            return None
+        return Block.of([nest.map_leaves(lambda _, leaf: without_rows(leaf), spec)])

@@ -9,7 +9,7 @@ from feedline import _kernels
 from feedline.spec.conform import cast
 from feedline.spec.dtypes import STRING, Array, DType, Indices
 from feedline.spec.nest import Path, describe_path
-from feedline.spec.specs import Shape, as_shape
+from feedline.spec.specs import ArraySpec, RaggedTensorSpec, Shape, SparseTensorSpec, as_shape
 from feedline.spec.stack import join_rows, require_same
 from feedline.spec.values import RaggedTensor, SparseTensor, empty_value, trusted_ragged
 
@@ -116,6 +116,19 @@ def to_sparse(arrays: list[Array], wanted: Shape, path: Path) -> SparseTensor:
         indices = np.column_stack([rows, *reversed(coordinates)])
     values = join_rows([array.ravel() for array in arrays], path)
     return SparseTensor(indices, values, [len(arrays), *shape])
+
+
+def without_rows(spec: ArraySpec) -> Any:
+    """An empty batch of this spec. Its unknown dimensions are 0."""
+    shape = [0, *(size or 0 for size in (spec.shape or ())[1:])]
+    if isinstance(spec, SparseTensorSpec):
+        return SparseTensor([], np.empty(0, spec.dtype), shape)
+    if not isinstance(spec, RaggedTensorSpec):
+        return np.empty(shape, spec.dtype)
+    batch: Any = np.empty([0, *shape[1 + spec.ragged_rank :]], spec.dtype)
+    for _ in range(spec.ragged_rank):
+        batch = RaggedTensor(batch, np.zeros(1, spec.row_splits_dtype))
+    return batch
 
 
 def _shapes_of(arrays: list[Array], path: Path) -> Indices:

@@ -158,13 +158,6 @@ def rows_of(value: SparseTensor | RaggedTensor) -> list[Any]:
     ]
 
 
-def without_rows(batch: Any) -> Any:
-    """An empty batch like this leaf."""
-    if isinstance(batch, SparseTensor):
-        return SparseTensor(batch.indices[:0], batch.values[:0], [0, *batch.shape[1:]])
-    return _slice_rows(batch, 0, 0)
-
-
 def _slice_rows(value: Array | RaggedTensor, start: int, stop: int) -> Array | RaggedTensor:
     if not isinstance(value, RaggedTensor):
         return value[start:stop]
