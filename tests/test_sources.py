@@ -86,6 +86,13 @@ def test_sources_give_copies_of_what_they_were_given():
             element["a"] += 1
 
 
+def test_an_array_of_objects_is_not_searched_for_its_spec():
+    rows = np.array([np.ones(1), np.ones(2), [1, [2]]], object)
+    dataset = D.from_tensor_slices(rows)
+    assert dataset.element_spec == fl.TensorSpec([None], "float64")
+    assert values(dataset.take(2).batch(1)) == [[[1]], [[1, 1]]]
+
+
 def test_from_elements_converts_pythons_values():
     spec = {"x": ("float32", [None, 2]), "y": "uint8"}
     dataset = D.from_elements([{"x": [[1, 2]], "y": 3}, {"x": [], "y": np.uint8(4)}], spec)

@@ -20,7 +20,7 @@ from feedline.spec.convert import describe_values, spec_of_leaf
 from feedline.spec.copies import copy_element
 from feedline.spec.dtypes import Indices
 from feedline.spec.elements import conform_all
-from feedline.spec.specs import NeedsData, TensorSpec, unbatched
+from feedline.spec.specs import DatasetValue, NeedsData, TensorSpec, unbatched
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
@@ -147,10 +147,13 @@ class Stored(Indexed):
 def _spec_of_rows(table: Table, of: SpecOf) -> Any:
     if (spec := table.spec()) is not None or not isinstance(table, ObjectTable):
         return spec
-    specs = [describe_values(item, lambda dataset: of(dataset._plan)) for item in table.items]
+    leaves = nest.leaves_of(table.items[0] if table.items else None)
+    if len(table.items) != 1 and not any(isinstance(leaf, DatasetValue) for _, leaf in leaves):
+        raise NeedsData  # `batch` asks, and must not wait for a look at a million objects
     try:
+        specs = [describe_values(item, lambda dataset: of(dataset._plan)) for item in table.items]
         return functools.reduce(common_spec, specs)
-    except TypeError:
+    except (TypeError, ValueError):
         return TensorSpec((), object)
 
 
