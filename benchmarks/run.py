@@ -94,7 +94,7 @@ def race_rows(root: Path, names: list[str]) -> None:
                 [
                     name,
                     f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
-                    f"{row.must:g}" + (f" / {row.goal:g}" if row.goal else ""),
+                    " / ".join(f"{target:g}" for target in (row.must, row.goal) if target),
                     f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
                     f"{results['ours parallel']['seconds']:.3f}"
                     if row.has_parallel_reads and not row.peer
@@ -166,6 +166,7 @@ def main() -> None:
     if unknown := set(parts) - {*ROWS, "resume"}:
         parser.error(f"no such part: {', '.join(unknown)}")
 
+    ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
     for name in data.SETS:
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)

@@ -109,7 +109,7 @@ def read_interleaved(lib: Library, paths: list[str], compression: str, parallel:
 class FileWorkload:
     files: str
     features: Callable[[Any], dict[str, Any]]
-    shuffle: int
+    shuffle: int | None  # None shuffles globally
     batch: int
     spelling: Callable[..., Any] = batch_then_parse
     reading: Callable[..., Any] = read_listed
@@ -117,13 +117,14 @@ class FileWorkload:
     def build(self, lib: Library, paths: list[str], parallel_reads: int | None) -> Any:
         compression = data.SETS[self.files][2]
         records = self.reading(lib, paths, compression, parallel_reads)
-        records = records.shuffle(self.shuffle, seed=0)
+        records = records.shuffle(self.shuffle, 0) if self.shuffle else records.global_shuffle(0)
         batches = self.spelling(lib, records, self.batch, self.features(lib.io))
         return batches.prefetch(lib.data.AUTOTUNE)
 
 
 ARRAY_ROWS = 500_000
 ELEMENTS = 100_000
+CHILDREN = 20_000
 
 
 def arrays(lib: Library) -> tuple[Any, list[int]]:
@@ -141,10 +142,26 @@ def elements(lib: Library) -> tuple[Any, list[int]]:
     return dataset, [len(kept), sum(kept)]
 
 
+def _labelled(dataset: Any) -> Any:
+    return dataset.batch(256).map(lambda batch: {"label": batch})
+
+
+def short_rows(lib: Library) -> tuple[Any, list[int]]:
+    rows = np.arange(10 * CHILDREN).reshape(CHILDREN, 10)
+    slices = lib.data.Dataset.from_tensor_slices
+    return _labelled(slices(rows).flat_map(slices)), [rows.size, int(rows.sum())]
+
+
+def windows(lib: Library) -> tuple[Any, list[int]]:
+    sliding = lib.data.Dataset.range(CHILDREN + 9).window(10, 1, drop_remainder=True)
+    dataset = _labelled(sliding.flat_map(lambda window: window.batch(10)))
+    return dataset, [CHILDREN, 10 * sum(range(CHILDREN)) + 45 * CHILDREN]
+
+
 @dataclass(frozen=True)
 class Row:
     workload: FileWorkload | Callable[[Library], tuple[Any, list[int]]]
-    must: float
+    must: float = 0
     goal: float | None = None
     peer: str | None = None  # the row whose tf.data run this one is compared with
     # Another spelling for tf.data, where neither is always the faster.
@@ -173,6 +190,7 @@ ROWS = {
     "clicks-parse-first": Row(_clicks(spelling=parse_then_batch), 5, 10, peer="clicks"),
     "clicks-batch-map": Row(_clicks(spelling=batch_then_map), 4, 8, peer="clicks"),
     "clicks-map-batch": Row(_clicks(spelling=map_then_batch), 1, 3, peer="clicks"),
+    "clicks-global": Row(replace(_clicks(), shuffle=None), peer="clicks"),
     "clicks-interleave": Row(replace(_clicks(), reading=read_interleaved), 4),
     "clicks-gzip": Row(_clicks("clicks-gzip"), 2, 3),
     "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 4, 8),
@@ -181,4 +199,6 @@ ROWS = {
     "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 2.5, 5),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
+    "short-rows": Row(short_rows),
+    "windows": Row(windows),
 }
