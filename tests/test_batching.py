@@ -93,6 +93,13 @@ def test_sparse_and_ragged_values_pass_through(operator):
     check_resume(lambda: operator(rows), 4)
 
 
+def test_an_empty_batch_after_a_function_is_like_the_next_row():
+    only_once = iter([np.ones((2, 3))] * 2)
+    batches = D.from_generator(lambda: only_once).rebatch([2, 0])
+    assert [batch.shape for batch in batches] == [(2, 3), (0, 3), (2, 3)]
+    assert values(D.range(1).map(lambda _: 1 // 0).rebatch([0, 2])) == [ZeroDivisionError]
+
+
 def test_records_survive_unbatch_and_a_failed_batch_fills_one_position():
     batches = D.range(6).map(lambda x: 1 // 0 if x == 2 else b"%d" % x).batch(2)
     assert values(batches.unbatch()) == [b"0", b"1", ZeroDivisionError, b"4", b"5"]

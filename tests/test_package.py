@@ -41,7 +41,7 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, feedline; print(*{'tensorflow', 'optree', 'google'} & set(sys.modules))"
+    code = "import sys, feedline; print(*{'tensorflow', 'optree', 'ml_dtypes'} & set(sys.modules))"
     assert run_python(code) == "\n"
 
 

@@ -4,6 +4,7 @@ import collections
 import gc
 import logging
 import operator
+import sqlite3
 import sys
 import threading
 
@@ -202,13 +203,13 @@ def test_a_plain_generator_has_no_state_and_goes_on(make):
     assert first + values(iterator) == values(make())
 
 
-def test_asking_for_a_state_neither_calls_a_generator_twice_nor_loses_an_item():
-    calls, shared = [], plain_generator()
-    dataset = D.from_generator(lambda: calls.append(1) or shared)
+def test_asking_for_a_state_loses_no_item():
+    shared = plain_generator()
+    dataset = D.from_generator(lambda: shared)
     iterator = iter(dataset.take(3))
     with pytest.raises(fl.StateError):
         iterator.state_dict()
-    assert (values(iterator), len(calls), values(dataset)) == ([0, 1, 2], 1, [3, 4, 5, 6])
+    assert (values(iterator), values(dataset)) == ([0, 1, 2], [3, 4, 5, 6])
 
 
 def test_an_iterators_own_state_is_used_instead_of_a_replay():
@@ -345,6 +346,26 @@ def test_finding_a_spec_takes_nothing_from_a_generator(make, expected):
     dataset = D.from_generator(lambda: only_once).prefetch(2).map(abs)
     assert dataset.element_spec.dtype == dataset.map(abs).element_spec.dtype == np.int64
     assert values(dataset) == expected
+
+
+def test_each_epoch_calls_the_generator_anew_on_the_thread_that_reads_it():
+    settings = {"n": 1}
+
+    def rows():
+        return sqlite3.connect(":memory:").execute("select ? union select 9", [settings["n"]])
+
+    dataset = D.from_generator(rows).prefetch(2).map(abs)
+    assert dataset.element_spec == fl.TensorSpec([], "int64")
+    settings["n"] = 2
+    assert values(dataset) == [2, 9]
+
+
+def test_an_iterator_whose_state_dict_raises_can_be_read():
+    def make():
+        return D.from_generator(lambda: iter(D.from_generator(plain_generator)))
+
+    assert (make().element_spec, values(make())) == (fl.TensorSpec([], "int64"), list(range(7)))
+    check_not_saveable(make)
 
 
 def test_conversions_are_exact_and_as_lenient_as_tf_datas():

@@ -39,6 +39,11 @@ def test_to_spec(given, expected):
     assert type(to_spec(given)) is type(expected)
 
 
+def test_bfloat16():
+    [value] = D.from_elements([[1.5, 2]], ("bfloat16", [2]))
+    assert (value.dtype.name, value.astype(float).tolist()) == ("bfloat16", [1.5, 2])
+
+
 def test_an_ordered_dict_keeps_its_order():
     spec = to_spec(collections.OrderedDict(z="int32", a="bool"))
     assert (type(spec), list(spec)) == (collections.OrderedDict, ["z", "a"])
@@ -160,6 +165,7 @@ def test_a_spec_that_no_element_shows():
         _ = D.range(0).map(abs).element_spec
     with pytest.raises(ZeroDivisionError):
         _ = D.range(3).map(lambda x: 1 // 0).element_spec
+    assert D.range(3).map(abs).shard(4, 3).element_spec == to_spec("int64")
     assert D.range(0).map(abs).concatenate(D.range(1)).element_spec == to_spec("int64")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from compositions import FIXED_STEPS, Library, build, compositions, random_block_sizes
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from support import outcomes, to_plain
 
 import feedline as fl
@@ -35,6 +35,8 @@ class TensorFlow(Library):
 
 
 def assert_alike(composition):
+    # After a function, feedline gives no empty batch once the rows have run out.
+    assume(not any(name == "rebatch" and a % 2 and c == 1 for name, a, _, c, _ in composition[1]))
     ours, theirs = build(Library(), composition), build(TensorFlow(), composition)
     with random_block_sizes(0):
         assert outcomes(ours) == (expected := outcomes(theirs))

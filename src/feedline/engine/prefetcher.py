@@ -42,7 +42,7 @@ class Prefetcher(Lookahead):
         self._run.scope.on_stop(partial(self._taken.put, None))
 
     def start(self) -> None:
-        if self._started or self._run.status.restoring:
+        if self._started or self._run.status.restoring or self._run.status.probing:
             return
         self._started = True  # first, so that an interrupt cannot leave the source two users
         self._started = self._run.scope.spawn("prefetch", self._produce)

@@ -40,8 +40,7 @@ class PlanHolder(DatasetValue):
         """The nest of specs that every element fits.
 
         After a function that has no `output_signature`, this runs the pipeline up to that
-        function's first result, and takes each dimension to be unknown. It uses up no epoch,
-        and a generator's items are kept for the next iterator.
+        function's first result, and takes each dimension to be unknown. It uses up no epoch.
         """
         return element_spec(self._plan)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -99,9 +100,9 @@ class Stream:
     """The work behind an iterator.
 
     The position never depends on the cursors: if a read raises, they are dropped, and the next read
-    opens new ones from it. `state` takes no lock, so a signal handler can call it at any moment.
-    Python runs handlers, and switches threads, only at calls and loops; so the statements that
-    move the position have neither between them.
+    opens new ones from it. `state` waits for no lock, so a signal handler can call it at any
+    moment. Python runs handlers, and switches threads, only at calls and loops; so the statements
+    that move the position have neither between them.
 
     Attributes:
         ready: The next elements, in reverse. The consumer takes them, and calls `refill` if none.
@@ -119,11 +120,6 @@ class Stream:
         # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
         _streams.add(self)
-        self._start = START
-        if not probing and any(node.has_own_start() for node in plan.walk()):
-            self._session = _Session(plan, self._draws, self.status, START)
-            self._start = self._session.cursor().mark()
-            self._delivery = _Delivery(self._start, self._start)
 
     def refill(self) -> None:
         """Puts the next elements in `ready`, or raises the failure that comes first."""
@@ -170,6 +166,8 @@ class Stream:
     def state(self) -> dict[str, Any]:
         if reason := self.status.unsaveable or self._why_unsaveable():
             raise StateError(f"cannot save this iterator: {reason}")
+        if not self._position() and any(node.has_own_start() for node in self.plan.walk()):
+            self._settle_start()
         return encode_state(self._outline, self._draws, self._position())
 
     def load(self, state: Any) -> None:
@@ -194,7 +192,7 @@ class Stream:
     def reset(self) -> None:
         outline = Outline(self.plan)
         with self._lock:
-            self._move_to(self._start, end=None)
+            self._move_to(START, end=None)
             self._outline = outline
             self.status = Status(errors_ignored=self.status.errors_ignored)
 
@@ -212,6 +210,18 @@ class Stream:
         """`close` for a stream that nobody will use again. The garbage collector may call it."""
         if not sys.is_finalizing():
             self._close_session()
+
+    def _settle_start(self) -> None:
+        """Replaces the empty mark by the cursors' own, unless a read is under way."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if self._session is None:
+                session = _Session(self.plan, self._draws, self.status, START)
+                with contextlib.closing(session):
+                    self._move_to(session.cursor().mark(), self._end)
+        finally:
+            self._lock.release()
 
     def _why_unsaveable(self) -> str | None:
         return next(filter(None, (node.why_unsaveable() for node in self.plan.walk())), None)

@@ -82,7 +82,9 @@ class Scope:
             return
         deadline = time.monotonic() + _JOIN_SECONDS
         while self._threads:
-            self._threads.pop().join(max(0.0, deadline - time.monotonic()))
+            # A new thread may run the garbage collector, and so this, before it is listed.
+            if (thread := self._threads.pop()) is not threading.current_thread():
+                thread.join(max(0.0, deadline - time.monotonic()))
 
 
 class Pool:

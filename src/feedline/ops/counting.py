@@ -6,6 +6,7 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
+from feedline.engine.indexed import ENDLESS
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, Unary, plan_node
 from feedline.spec.dtypes import Indices
@@ -147,7 +148,7 @@ class AssertCardinality(_Counted):
 
     def rows(self, run: Run) -> Rows:
         rows = self.source.rows(run)
-        if rows.length != self.count:
+        if rows.length != (ENDLESS if self.count < 0 else self.count) and not run.status.probing:
             raise self.mismatch(str(rows.length))
         return rows
 

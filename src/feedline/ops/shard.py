@@ -38,6 +38,8 @@ class Shard(Unary):
             )
 
     def open(self, run: Run, mark: Mark) -> Cursor:
+        if run.status.probing:
+            return run.open(self.source, mark)  # an empty shard has the others' spec
         source = run._replace(sharded=True).open(self.source, mark.get("input", START))
         return _ShardCursor(source, self.count, mark.get("gap", self.index))
 
@@ -52,6 +54,8 @@ class Shard(Unary):
         return None
 
     def rows(self, run: Run) -> Rows:
+        if run.status.probing:
+            return self.source.rows(run)
         length, make, row_bytes = self.source.rows(run._replace(sharded=True))
         return Rows(
             self._share_of(length), lambda at: make(at * self.count + self.index), row_bytes

@@ -7,12 +7,14 @@ import numpy as np
 from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import Column, Dense, Lists, Objects, StringBatches, Strings
 from feedline.engine.cursor import Cursor, LotCursor, ReadingCursor, read_fully
+from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Run, SpecOf, Unary, plan_node
-from feedline.engine.specs import NoElementError, element_spec, known_spec
+from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
+from feedline.spec.convert import spec_of
 from feedline.spec.specs import unbatched
 from feedline.spec.uneven import without_rows
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
@@ -164,16 +166,15 @@ class _UnevenCursor(ReadingCursor):
         self._plan = plan
         self._turn: int = mark.get("turn", 0)
         self._ended: bool = mark.get("ended", False)
-        self._rows = run.open(plan.source, mark.get("input", START))
+        self._rows = Lookahead(run.open(plan.source, mark.get("input", START)))
 
     def read(self, n: int) -> Block | None:
         if self._ended:
             return None
         plan = self._plan
-        size = plan.sizes[self._turn]
-        self._turn = (self._turn + 1) % len(plan.sizes)
-        if not size:
-            return self._make_empty_batch()
+        while not (size := self._next_size()):
+            if empty := self._make_empty_batch():
+                return empty
         parts = read_fully(self._rows, size)
         self._ended = sum(map(len, parts)) < size
         dropped = self._ended and plan.drop_remainder and not any(part.failures for part in parts)
@@ -185,11 +186,15 @@ class _UnevenCursor(ReadingCursor):
     def close(self) -> None:
         self._rows.close()
 
+    def _next_size(self) -> int:
+        turn, self._turn = self._turn, (self._turn + 1) % len(self._plan.sizes)
+        return self._plan.sizes[turn]
+
     def _make_empty_batch(self) -> Block | None:
-        """It reads no row, so only the spec can say what it looks like."""
-        try:
-            spec = element_spec(self._plan)
-        except NoElementError:
-            self._ended = True
-            return None
+        """Like the spec, or else like the next row. With neither, there is no such batch."""
+        if (spec := known_spec(self._plan)) is None:
+            row = self._rows.peek(1)
+            if not row or (batch := self._plan.cut(row)).failures:
+                return None
+            spec = spec_of(batch.elements()[0])
         return Block.of([nest.map_leaves(lambda _, leaf: without_rows(leaf), spec)])

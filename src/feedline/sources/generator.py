@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
 
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
-from feedline.engine.marks import START, Mark, advanced, recall, snapshot, unsaveable
+from feedline.engine.marks import START, Deferred, Mark, advanced, recall, snapshot, unsaveable
 from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.errors import StateError
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 
 _END = object()
+
+# Items, or the errors in their places.
+_Outcomes: TypeAlias = deque[tuple[Any, Exception | None]]
 
 
 class Starter:
@@ -28,63 +31,35 @@ class Starter:
     def __init__(self, generator: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self._generator = generator
         self._args = copy_element(args)
-        self._has_states = False if inspect.isgeneratorfunction(generator) else None
-        # Iterators that were only looked at. They are used first, so that looking loses nothing.
-        self.unused: deque[Iterator[Any]] = deque()
+        self.makes_generators = inspect.isgeneratorfunction(generator)
+        self._has_states = False if self.makes_generators else None
+        self._put_back: tuple[Any, _Outcomes] = None, deque()
 
-    def start(self) -> Iterator[Any]:
-        with contextlib.suppress(IndexError):
-            return self.unused.popleft()
+    def start(self) -> tuple[Iterator[Any], _Outcomes]:
+        """An iterator, and what was put back if the user hands out the same one again."""
         iterator: Iterator[Any] = iter(self._generator(*copy_element(self._args)))
         self._has_states = _has_state(iterator)
-        return iterator
+        if self._put_back[0] is not iterator:
+            self._put_back = None, deque()
+        return iterator, self._put_back[1]
+
+    def put_back(self, iterator: Any, outcomes: _Outcomes) -> None:
+        self._put_back = iterator, outcomes
 
     def has_states(self) -> bool | None:
         """None if the generator fails, which the first read reports."""
         if self._has_states is None:
             with contextlib.suppress(Exception):
-                self.unused.append(self.start())
+                self.start()
         return self._has_states
-
-
-class _Rewindable:
-    """An iterator that is read only to find a spec, and then gives those items again."""
-
-    def __init__(self, iterator: Any) -> None:
-        self._iterator = iterator
-        self._start = copy.deepcopy(iterator.state_dict()) if _has_state(iterator) else None
-        self._outcomes: deque[tuple[Any, Exception | None]] = deque()
-        self._rewound = False
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        if self._rewound and not self._outcomes:
-            return next(self._iterator)
-        if self._rewound:
-            item, error = self._outcomes.popleft()
-        else:
-            try:
-                item, error = next(self._iterator), None
-            except Exception as raised:
-                item, error = None, raised
-            self._outcomes.append((copy_element(item), error))
-        if error is not None:
-            raise error
-        return item
-
-    def rewind(self) -> Any:
-        if _has_state(self._iterator):
-            self._iterator.load_state_dict(self._start)
-            return self._iterator
-        self._rewound = True
-        return self
 
 
 @plan_node
 class Generated(Plan):
-    """Reads one element at a time, since the next may be long in coming."""
+    """Reads one element at a time, since the next may be long in coming.
+
+    The generator is called by the thread that reads, since its iterator may work only there.
+    """
 
     op = "from_generator"
 
@@ -93,9 +68,10 @@ class Generated(Plan):
     replayable: bool
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        cursor = _GeneratorCursor(self, run, ended=mark.get("ended", False))
-        if "state" in mark:
-            cursor.load(recall(mark["state"]))
+        kind = _ProbingCursor if run.status.probing else _GeneratorCursor
+        cursor = kind(self, run, ended=mark.get("ended", False))
+        for state in [recall(mark["state"])] if "state" in mark else recall(mark.get("start", [])):
+            cursor.load(state)
         return cursor
 
     def ordering(self) -> dict[str, Any]:
@@ -105,7 +81,7 @@ class Generated(Plan):
         return super().spec(of) if self.signature is None else self.signature
 
     def has_own_start(self) -> bool:
-        return bool(self.starter.has_states())
+        return not (self.replayable or self.starter.makes_generators)
 
     def why_unsaveable(self) -> str | None:
         if self.replayable or self.starter.has_states() is not False:
@@ -116,6 +92,18 @@ class Generated(Plan):
             "and load_state_dict()"
         )
 
+    def state_of(self, iterator: Any) -> Deferred:
+        try:
+            return snapshot(self.label, iterator.state_dict())
+        except Exception as error:
+            return unsaveable(self.label, f"its state_dict() raised {error!r}")
+
+    def starting_state(self, settled: dict[str, Deferred]) -> list[Any]:
+        """The state that a cursor starts from, if any. Whoever asks first settles it."""
+        if not settled and self.starter.has_states():
+            settled.setdefault("start", self.state_of(self.starter.start()[0]))
+        return [state.get() for state in settled.values()]
+
 
 @dataclass
 class _GeneratorCursor(Cursor):
@@ -123,13 +111,16 @@ class _GeneratorCursor(Cursor):
     run: Run
     ended: bool
     iterator: Any = None
+    put_back: _Outcomes = field(default_factory=deque)
     count: int = 0
+    settled: dict[str, Deferred] = field(default_factory=dict)  # see `starting_state`
     # The user's state may be costly to get, so it is asked for once at each position.
     last_mark: tuple[int, Mark] | None = None
 
     def load(self, state: Any) -> None:
         try:
-            self.iterator = self.plan.starter.start()
+            if self.iterator is None:
+                self.iterator, _ = self.plan.starter.start()
             self.iterator.load_state_dict(state)
         except Exception as error:
             raise StateError(
@@ -146,33 +137,30 @@ class _GeneratorCursor(Cursor):
         return passed
 
     def mark(self) -> Mark:
+        plan = self.plan
         if self.ended:
             return {"ended": True}
-        if self.iterator is None and self.plan.has_own_start():
-            with contextlib.suppress(Exception):  # the first read reports it
-                self._start()
+        if self.iterator is None and plan.has_own_start():
+            return {"start": Deferred(plan.label, partial(plan.starting_state, self.settled))}
+        if not _has_state(self.iterator):
+            return advanced(START, self.count)
         if not self.last_mark or self.last_mark[0] != self.count:
-            self.last_mark = self.count, self._new_mark()
+            self.last_mark = self.count, {"state": plan.state_of(self.iterator)}
         return self.last_mark[1]
 
     def close(self) -> None:
         # It is dropped and not closed: the user may hand out the same one again.
-        iterator, self.iterator, self.ended = self.iterator, None, True
-        if self.run.status.probing and isinstance(iterator, _Rewindable):
-            self.plan.starter.unused.append(iterator.rewind())
+        self.iterator, self.ended = None, True
 
     def _start(self) -> None:
-        iterator = self.plan.starter.start()
-        self.iterator = _Rewindable(iterator) if self.run.status.probing else iterator
+        self.ended = True  # after one failure, if it cannot even start
+        self.iterator, self.put_back = self.plan.starter.start()
+        self.ended = False
         self.run.status.unsaveable = self.run.status.unsaveable or self.plan.why_unsaveable()
-
-    def _new_mark(self) -> Mark:
-        if not _has_state(self.iterator):
-            return advanced(START, self.count)
-        try:
-            return {"state": snapshot(self.plan.label, self.iterator.state_dict())}
-        except Exception as error:
-            return {"state": unsaveable(self.plan.label, f"its state_dict() raised {error!r}")}
+        if _has_state(self.iterator):
+            own = self.plan.state_of(self.iterator)
+            if (start := self.settled.setdefault("start", own)) is not own:
+                self.load(recall(start))
 
     def _step(self, get: Callable[[], Any]) -> Block | None:
         if self.ended:
@@ -187,10 +175,13 @@ class _GeneratorCursor(Cursor):
 
     def _next_item(self) -> Any:
         if self.iterator is None:
-            self.ended = True  # after one failure, if it cannot even start
             self._start()
-            self.ended = False
-        return next(self.iterator, _END)
+        if not self.put_back:
+            return next(self.iterator, _END)
+        item, error = self.put_back.popleft()
+        if error is not None:
+            raise error
+        return item
 
     def _pass_item(self) -> Any:
         return _END if self._next_item() is _END else None
@@ -200,6 +191,31 @@ class _GeneratorCursor(Cursor):
         if item is _END or self.plan.signature is None:
             return item
         return conform(self.plan.signature, item, lenient=True)
+
+
+@dataclass
+class _ProbingCursor(_GeneratorCursor):
+    """Puts back what it took to find a spec, in case the iterator can be read only once."""
+
+    taken: _Outcomes = field(default_factory=deque)
+
+    def close(self) -> None:
+        if self.iterator is not None and not self.plan.starter.makes_generators:
+            try:
+                self.load(recall(self.settled["start"]))
+            except (KeyError, StateError):
+                self.plan.starter.put_back(self.iterator, self.taken + self.put_back)
+        super().close()
+
+    def _next_item(self) -> Any:
+        try:
+            item = super()._next_item()
+        except Exception as error:
+            self.taken.append((None, error))
+            raise
+        if item is not _END:
+            self.taken.append((copy_element(item), None))
+        return item
 
 
 def _has_state(iterator: Any) -> bool:

@@ -35,5 +35,9 @@ def _look_up(value: Any) -> DType:
         return _look_up(value)
     if library == "torch":
         value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and value == "bfloat16":
+        import ml_dtypes  # slow to import
+
+        value = ml_dtypes.bfloat16
     dtype = STRING if isinstance(value, str) and value == "string" else np.dtype(value)
     return STRING if dtype.kind in "SUT" else dtype
