@@ -35,8 +35,6 @@ class TensorFlow(Library):
 
 
 def assert_alike(composition):
-    # After a function, feedline gives no empty batch once the rows have run out.
-    assume(not any(name == "rebatch" and a % 2 and c == 1 for name, a, _, c, _ in composition[1]))
     ours, theirs = build(Library(), composition), build(TensorFlow(), composition)
     with random_block_sizes(0):
         assert outcomes(ours) == (expected := outcomes(theirs))
@@ -52,6 +50,8 @@ def test_each_operator(name, arguments):
 @settings(max_examples=120)
 @given(compositions(FIXED_STEPS))
 def test_random_compositions(composition):
+    # After a function, feedline gives no empty batch once the rows have run out.
+    assume(not any(name == "rebatch" and a % 2 and c == 1 for name, a, _, c, _ in composition[1]))
     assert_alike(composition)
 
 
