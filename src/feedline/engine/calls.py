@@ -13,7 +13,7 @@ from feedline.errors import StateError
 from feedline.spec.arrays import list_to_array
 from feedline.spec.values import RaggedTensor, SparseTensor
 
-adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor)).adopt_last
+_adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor)).adopt_last
 
 
 def call_on_each(
@@ -50,12 +50,12 @@ def call_on_each(
             else:
                 results.append(function(waiting.pop()))
             if adopt:
-                adopt_last(results)
+                _adopt_last(results)
         except (MemoryError, StateError):
             raise
         except Exception as error:
             results[position:] = [None]
-            failures[position] = as_failure(error, label)
+            failures[position] = _as_failure(error, label)
     return results, failures
 
 
@@ -66,7 +66,7 @@ def call_unpacked(function: Callable[..., Any], element: Any, *more: Any) -> Any
 def adopted(value: Any) -> Any:
     """`value` as an element that shares no array with it."""
     results = [value]
-    adopt_last(results)
+    _adopt_last(results)
     return results[0]
 
 
@@ -104,12 +104,12 @@ def _describe(value: Any) -> str:
     return f"{dtype} of the shape {tuple(value.shape)}"
 
 
-def as_failure(error: Exception, label: str) -> Exception:
+def _as_failure(error: Exception, label: str) -> Exception:
     if isinstance(error, StopIteration):
         # Raised from `next()`, it would end the user's loop as if the data had run out.
         cause, error = error, RuntimeError("the function raised StopIteration")
         error.__cause__ = cause
-    # The first entry is the caller's loop, whose frame would keep the whole block alive.
+    # The first entry is the loop in `call_on_each`, whose frame would keep the whole block alive.
     if error.__traceback__:
         error.with_traceback(error.__traceback__.tb_next)
     note = f"Raised in feedline's operator {label}."

@@ -15,7 +15,7 @@ from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.lists import ListStyle, RaggedStyle
 from feedline.spec.stack import stack
-from feedline.spec.values import RaggedTensor
+from feedline.spec.values import RaggedTensor, splits_of
 
 _STRING_OVERHEAD = estimate_bytes(b"")
 
@@ -255,18 +255,13 @@ def is_ragged(column: Column) -> bool:
 
 def alike(columns: Sequence[Column]) -> Sequence[Column]:
     """The same rows in columns that join, changed as little as that takes."""
-    if not all(map(columns[0].joins, columns)):
-        columns = [column.loaded() for column in columns]
-    if not all(map(columns[0].joins, columns)):
-        columns = [Objects(column.rows()) for column in columns]
-    return columns
+    if all(map(columns[0].joins, columns)):
+        return columns
+    loaded = [column.loaded() for column in columns]
+    if all(map(loaded[0].joins, loaded)):
+        return loaded
+    return [Objects(column.rows()) for column in loaded]
 
 
 def _have_like_rows(first: Array, second: Array) -> bool:
     return first.dtype == second.dtype and first.shape[1:] == second.shape[1:]
-
-
-def splits_of(lengths: Indices | list[int]) -> Indices:
-    splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
-    return splits

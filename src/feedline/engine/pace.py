@@ -7,7 +7,7 @@ from time import perf_counter
 from feedline.engine.block import Block
 
 # Requests do not grow past this size, so that the blocks in flight stay near the cache.
-PACED_BYTES = 4 << 20
+_PACED_BYTES = 4 << 20
 
 _QUICK_SECONDS = 0.001
 # Well over the 5 ms that each wait for the GIL can take, which smaller requests would not save.
@@ -35,9 +35,14 @@ def clock() -> float:
 class Pace:
     """Starts at one element, doubles while requests are quick and small, and halves if not."""
 
-    def __init__(self, max_bytes: int = PACED_BYTES) -> None:
+    def __init__(self, max_bytes: int = _PACED_BYTES) -> None:
         self.size = 1
         self._max_bytes = max_bytes
+
+    @staticmethod
+    def for_buffer(buffer_bytes: int) -> "Pace":
+        """A pace whose blocks fit such a buffer several times."""
+        return Pace(min(_PACED_BYTES, buffer_bytes // 4))
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from feedline.engine.block import Block
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
-from feedline.engine.pace import PACED_BYTES, Pace
+from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run
 from feedline.engine.workers import AUTOTUNE
 
@@ -93,7 +93,7 @@ class Prefetcher(Lookahead):
             self._source.close()
 
     def _fill_until_the_end(self) -> None:
-        pace = Pace(min(PACED_BYTES, self._max_bytes // 4))
+        pace = Pace.for_buffer(self._max_bytes)
         blocks = elements = nbytes = 0
         while True:
             self._run.scope.check()

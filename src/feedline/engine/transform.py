@@ -11,7 +11,7 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
-from feedline.engine.pace import PACED_BYTES, Pace
+from feedline.engine.pace import Pace
 from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
 from feedline.engine.workers import AUTOTUNE, Pool, Scope, usable_cores
 from feedline.spec.dtypes import Indices
@@ -115,7 +115,7 @@ class _ParallelCursor(Lookahead):
         self._crew = _Crew(plan, run.scope, workers)
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
-        self._pace = Pace(min(PACED_BYTES, run.buffer_bytes // 4))
+        self._pace = Pace.for_buffer(run.buffer_bytes)
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
         self._submitted = 0

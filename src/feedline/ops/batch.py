@@ -50,6 +50,9 @@ class Batch(Unary):
         """The leading dimension in the spec."""
         return self.size if self.drop_remainder else None
 
+    def drops(self, remainder: list[Block]) -> bool:
+        return self.drop_remainder and not any(part.failures for part in remainder)
+
     def stack(self, block: Block, start: int, stop: int) -> Any:
         """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
         spec, count = self._ragged_input
@@ -136,7 +139,7 @@ class _BatchCursor(Cursor):
             parts += read_fully(self.source, self.plan.size - sum(map(len, parts)))
         if sum(map(len, parts)) < self.plan.size:
             self._end()
-            if self.plan.drop_remainder and not any(part.failures for part in parts):
+            if self.plan.drops(parts):
                 return None
         return concatenate(parts)
 

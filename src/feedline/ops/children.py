@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
-from feedline.engine.cursor import Cursor, Picked
+from feedline.engine.cursor import Cursor
 from feedline.engine.indexed import IndexedCursor
 from feedline.engine.marks import START, Mark
 from feedline.engine.pace import Pace
@@ -20,7 +20,6 @@ from feedline.engine.state import Outline
 from feedline.engine.workers import AUTOTUNE
 from feedline.errors import StateError
 from feedline.formats.paths import NoFilesError
-from feedline.spec.dtypes import Indices
 
 
 @plan_node
@@ -119,9 +118,6 @@ class _ChildCursor(Cursor):
 
     def skip(self, n: int) -> int:
         return self.opened().skip(n)
-
-    def pick(self, positions: Indices) -> Picked:
-        return self.opened().pick(positions)
 
     def mark(self) -> Mark:
         return {"digest": self._digest, "at": self._cursor.mark()} if self._cursor else START

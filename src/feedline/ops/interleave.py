@@ -108,7 +108,7 @@ class _InterleaveCursor(Cursor):
     def __init__(self, plan: Interleave, run: Run, mark: Mark) -> None:
         self._plan = plan
         self._grain = run.grain if plan.is_sloppy(run) else 0
-        self._given = 0  # since the last place where the consumer may have taken a state
+        self._given = 0  # by `read`; the consumer's elements end at each multiple of the grain
         run = run._replace(grain=0)
         self._run = run._replace(salts=(*run.salts, *plan.source.salts()))
         self._draw = run.draws[plan.seed] if plan.seed else None

@@ -10,7 +10,6 @@ from feedline.engine.plan import SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.formats.example_parser import ExampleParser, Records, as_record
-from feedline.spec import nest
 from feedline.spec.dtypes import STRING
 from feedline.spec.specs import NeedsData, TensorSpec, batched
 
@@ -49,21 +48,18 @@ class ParseExample(Transform):
         """Gives columns, which `batch` only has to cut."""
         parsed, errors = self.parser.parse_columns(records)
         styles = self.parser.list_styles
-        columns, structure = nest.flatten(
-            {
-                name: Lists(value[0], value[1], styles[name]) if name in styles else Dense(value)
-                for name, value in parsed.items()
-            }
-        )
+        columns = {
+            name: Lists(value[0], value[1], styles[name]) if name in styles else Dense(value)
+            for name, value in parsed.items()
+        }
         failures = {at: self.sign(error) for at, error in errors.items()}
-        return Block(columns, len(records), structure, {**failures, **earlier})
+        return Block.of_columns(columns, len(records), {**failures, **earlier})
 
     def _to_block(self, results: list[Any], earlier: Failures) -> Block:
-        failures = {}
-        for at, result in enumerate(results):
-            if isinstance(result, Exception):
-                failures[at], results[at] = self.sign(result), None
-        return Block.of(results, {**failures, **earlier})
+        block = Block.of_outcomes(results)
+        failures = {at: self.sign(error) for at, error in block.failures.items()}
+        block.failures = {**failures, **earlier}
+        return block
 
 
 def _attempt(function: Any, element: Any) -> Any:

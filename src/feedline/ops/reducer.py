@@ -1,5 +1,6 @@
 """`group_by_reducer`."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,6 @@ from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run, plan_node
 from feedline.ops.scan import Accumulator
 from feedline.spec.arguments import checking, function
-
-_LARGEST_READ = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class _ReducerCursor(LotCursor):
 
     def _reduce_until_failure(self, source: Cursor) -> list[Exception]:
         failures: dict[int, Exception] = {}
-        while not failures and (block := self._pace.read(source.read, _LARGEST_READ)[0]):
+        while not failures and (block := self._pace.read(source.read, sys.maxsize)[0]):
             label = self._plan.label
             _, failures = call_on_each(self._add, block, self._scope, label, False, unpack=False)
         if not failures:

@@ -177,7 +177,7 @@ class _UnevenCursor(ReadingCursor):
                 return empty
         parts = read_fully(self._rows, size)
         self._ended = sum(map(len, parts)) < size
-        dropped = self._ended and plan.drop_remainder and not any(part.failures for part in parts)
+        dropped = self._ended and plan.drops(parts)
         return plan.cut(concatenate(parts)) if parts and not dropped else None
 
     def mark(self) -> Mark:

@@ -89,13 +89,14 @@ class PaddedBatch(_Leafwise):
         def spread(value: Any) -> Any:
             return nest.map_leaves(lambda *_: value, leaves)
 
-        shapes = spread(None) if self.shapes is None else self.shapes
-        nested = self.values is not None and nest.is_nest(self.values)
-        values = self.values if nested else spread(self.values)
-        for what, given in (("padded_shapes", shapes), ("padding_values", values)):
+        def check(what: str, given: Any) -> Any:
             with checking(f"{what} must be nested like the elements"):
                 nest.map_leaves(lambda *_: None, leaves, given)
-        return [shapes, values]
+            return given
+
+        shapes = spread(None) if self.shapes is None else check("padded_shapes", self.shapes)
+        nested = self.values is not None and nest.is_nest(self.values)
+        return [shapes, check("padding_values", self.values) if nested else spread(self.values)]
 
     def join_arrays(self, path: Path, arrays: list[Array], /, *settings: Any) -> Any:
         return uneven.pad_arrays(

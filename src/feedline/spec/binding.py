@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from feedline.spec import nest
+from feedline.spec.arguments import checking
 from feedline.spec.conform import conform
 from feedline.spec.convert import spec_of
 from feedline.spec.dtypes import dtype_name
@@ -60,10 +61,8 @@ def unbind(binding: Mapping[str, Any], flat: Mapping[str, Any]) -> Any:
     def look_up(_: nest.Path, name: str, leaf_spec: Any) -> Any:
         if name not in flat:
             raise ValueError(f"flat has no {name!r}, only {list(flat)}")
-        try:
+        with checking(f"flat[{name!r}]"):
             return conform(leaf_spec, flat[name])
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"flat[{name!r}]: {error}") from None
 
     return nest.map_leaves(look_up, names, spec)
 

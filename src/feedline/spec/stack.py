@@ -1,6 +1,5 @@
 """Stacking elements into a batch."""
 
-import copy
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 from feedline import _kernels
 from feedline.spec.arrays import is_foreign_array, object_array, to_array
 from feedline.spec.dtypes import Array
-from feedline.spec.nest import Path, describe_path
-from feedline.spec.values import RaggedTensor, SparseTensor
+from feedline.spec.nest import Path, describe_path, is_nest, rebuild
+from feedline.spec.values import RaggedTensor, SparseTensor, splits_of
 
 _PAD = "Use padded_batch or ragged_batch, or make them alike with map() first"
 
@@ -30,14 +29,10 @@ def stack(elements: list[Any], path: Path = ()) -> Any:
     kind = _kind_of(first)
     if kind == "dict":
         require_same(elements, frozenset, "keys", path)
-        batch = copy.copy(first)
-        for key in first:
-            batch[key] = _stack_item(elements, key, path)
-        return batch
+        return rebuild(first, [_stack_item(elements, key, path) for key in first])
     if kind == "tuple":
         require_same(elements, len, "length", path)
-        items = [_stack_item(elements, index, path) for index in range(len(first))]
-        return first._make(items) if hasattr(first, "_fields") else tuple(items)
+        return rebuild(first, [_stack_item(elements, at, path) for at in range(len(first))])
     if kind == "array":
         elements = [to_array(x) if is_foreign_array(x) else x for x in elements]
         require_same(elements, np.shape, "shape", path, _PAD)
@@ -46,7 +41,7 @@ def stack(elements: list[Any], path: Path = ()) -> Any:
     if kind == "SparseTensor":
         return _stack_sparse(elements, path)
     if kind == "RaggedTensor":
-        splits = np.cumsum([0, *map(len, elements)], dtype=first.row_splits.dtype)
+        splits = splits_of(list(map(len, elements)), first.row_splits.dtype)
         return RaggedTensor(_join_any_rows(elements, path), splits)
     return None if all(element is None for element in elements) else object_array(elements)
 
@@ -62,7 +57,7 @@ def _kind_of(value: Any) -> str:
         return "array"
     if isinstance(value, SparseTensor | RaggedTensor):
         return type(value).__name__
-    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields")):
+    if isinstance(value, tuple) and is_nest(value):
         return "tuple"
     return "dict" if isinstance(value, dict) else "object"
 
@@ -97,8 +92,8 @@ def _join_any_rows(parts: list[Any], path: Path) -> Array | RaggedTensor:
     require_same(parts, _kind_of, "ragged rank", path)
     if not isinstance(parts[0], RaggedTensor):
         return join_rows(parts, path)
-    lengths = np.concatenate([[0], *(part.row_lengths() for part in parts)])
-    splits = np.cumsum(lengths, dtype=parts[0].row_splits.dtype)
+    lengths = np.concatenate([part.row_lengths() for part in parts])
+    splits = splits_of(lengths, parts[0].row_splits.dtype)
     return RaggedTensor(_join_any_rows([part.values for part in parts], path), splits)
 
 

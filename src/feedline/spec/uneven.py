@@ -11,7 +11,7 @@ from feedline.spec.dtypes import STRING, Array, DType, Indices
 from feedline.spec.nest import Path, describe_path
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, Shape, SparseTensorSpec, as_shape
 from feedline.spec.stack import join_rows, require_same
-from feedline.spec.values import RaggedTensor, SparseTensor, empty_value, trusted_ragged
+from feedline.spec.values import RaggedTensor, SparseTensor, empty_value, splits_of, trusted_ragged
 
 
 def as_outer_shape(value: Any) -> Shape:
@@ -62,8 +62,7 @@ def pad_arrays(arrays: list[Array], wanted: Shape, value: Any, path: Path) -> Ar
     """The arrays, of one axis or more, in the corners of equal ones, stacked."""
     shapes = _shapes_of(arrays, path)
     if (shapes[:, 1:] == shapes[0, 1:]).all():
-        splits = np.concatenate([[0], shapes[:, 0].cumsum()])
-        return pad_lists(join_rows(arrays, path), splits, wanted, value, path)
+        return pad_lists(join_rows(arrays, path), splits_of(shapes[:, 0]), wanted, value, path)
     values = join_rows([array.ravel() for array in arrays], path)
     shape = outer_shape(tuple(shapes.max(axis=0).tolist()), wanted, path)
     padded = np.full((len(arrays), *shape), padding_of(value, values, path), values.dtype)
@@ -97,7 +96,7 @@ def to_ragged(arrays: list[Array], ragged_rank: int, splits_dtype: DType, path: 
         lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
         if lengths.sum() > np.iinfo(splits_dtype).max:
             raise ValueError(f"{lengths.sum()} values are too many for {splits_dtype} splits")
-        values = trusted_ragged(values, np.concatenate([[0], lengths]).cumsum(dtype=splits_dtype))
+        values = trusted_ragged(values, splits_of(lengths, splits_dtype))
     return values
 
 
@@ -105,8 +104,7 @@ def to_sparse(arrays: list[Array], wanted: Shape, path: Path) -> SparseTensor:
     """The SparseTensor that holds every value of the arrays, zeros too."""
     shapes = _shapes_of(arrays, path)
     shape = outer_shape(tuple(shapes.max(axis=0).tolist()), wanted, path)
-    sizes = shapes.prod(axis=1)
-    indices, _ = _kernels.sparse_indices_and_shape(np.concatenate([[0], sizes.cumsum()]))
+    indices, _ = _kernels.sparse_indices_and_shape(splits_of(shapes.prod(axis=1)))
     if len(shape) != 1:
         rows, rest = indices.T
         coordinates = []

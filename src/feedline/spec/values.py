@@ -142,6 +142,13 @@ def sparse_vector(values: Array) -> SparseTensor:
     return trusted_sparse(np.arange(count).reshape(count, 1), values, np.array([count]))
 
 
+def splits_of(lengths: Array | list[int], dtype: Any = np.int64) -> Array:
+    """Where rows of these lengths start, and where the last ends."""
+    splits = np.zeros(len(lengths) + 1, dtype)
+    np.cumsum(lengths, dtype=dtype, out=splits[1:])
+    return splits
+
+
 def rows_of(value: SparseTensor | RaggedTensor) -> list[Any]:
     """The slices along the first axis."""
     if isinstance(value, RaggedTensor):

@@ -56,9 +56,8 @@ def check_resume(
             found = "more" if len(expected) > limit else f"only {len(expected)}"
             raise AssertionError(f"expected {limit} outputs, but there are {found}")
         if expected and all(isinstance(outcome, Raised) for outcome in expected):
-            raise AssertionError(f"every output is an error, first {expected[0]}") from expected[
-                0
-            ].error
+            first = expected[0]
+            raise AssertionError(f"every output is an error, first {first}") from first.error
 
     runs, count = _Runs(make_dataset, start, expected, ends), len(expected)
     with _case("a restore before the first element"):
