@@ -83,7 +83,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const RecordChoice choice : {RecordChoice{true, nullptr, 0}, RecordChoice{false, some, 3},
                                     RecordChoice{false, nullptr, 0}}) {
     for (const bool sized : {true, false}) {
-      RecordReader reader(std::make_unique<MemorySource>(file, sized), options);
+      TFRecordReader reader(std::make_unique<MemorySource>(file, sized), options);
       StringSlots slots;
       for (RecordScan scan; (scan = reader.scan(request, choice, 1 << 16)).passed;) {
         check_in_file(scan.records, file, offsets);

@@ -10,8 +10,12 @@ namespace feedline {
 
 // Where a string was read, for error messages.
 struct Origin {
-  const std::string* path = nullptr;  // lives as long as the process; null if unknown
-  uint64_t record = 0;
+  Origin(const std::string* path = nullptr, uint64_t record = 0, bool is_line = false)
+      : path(path), record(record), is_line(is_line) {}
+
+  const std::string* path;  // lives as long as the process; null if unknown
+  uint64_t record : 63;     // from 0
+  uint64_t is_line : 1;
 };
 
 struct ByteString {

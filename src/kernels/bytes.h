@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "feedline needs a little-endian CPU");
 
@@ -17,7 +18,12 @@ struct View {
   size_t size = 0;
 
   const uint8_t* end() const { return data + size; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(data), size}; }
 };
+
+inline View view_of(std::string_view text) {
+  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+}
 
 template <typename T>
 FEEDLINE_INLINE T load(const uint8_t* from) {

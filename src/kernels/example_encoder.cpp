@@ -9,13 +9,13 @@ uint8_t* write_bytes(uint8_t* to, View bytes) {
   return to + bytes.size;
 }
 
-size_t entry_size(const ExampleEntry& entry) {
+size_t entry_contents_size(const ExampleEntry& entry) {
   return wire::delimited_size(entry.key.size) + wire::delimited_size(entry.feature.size());
 }
 
 size_t features_size(const std::vector<ExampleEntry>& entries) {
   size_t size = 0;
-  for (const ExampleEntry& entry : entries) size += wire::delimited_size(entry_size(entry));
+  for (const ExampleEntry& entry : entries) size += entry_size(entry);
   return size;
 }
 
@@ -54,17 +54,23 @@ uint8_t* FeatureEncoder::write(uint8_t* to) const {
   return to;
 }
 
+size_t entry_size(const ExampleEntry& entry) {
+  return wire::delimited_size(entry_contents_size(entry));
+}
+
+uint8_t* write_entry(const ExampleEntry& entry, uint8_t* to) {
+  to = wire::write_prefix(to, kFirstField, entry_contents_size(entry));
+  to = write_bytes(to, entry.key);
+  return entry.feature.write(wire::write_prefix(to, kSecondField, entry.feature.size()));
+}
+
 size_t example_size(const std::vector<ExampleEntry>& entries) {
   return wire::delimited_size(features_size(entries));
 }
 
 void write_example(const std::vector<ExampleEntry>& entries, uint8_t* to) {
   to = wire::write_prefix(to, kFirstField, features_size(entries));
-  for (const ExampleEntry& entry : entries) {
-    to = wire::write_prefix(to, kFirstField, entry_size(entry));
-    to = write_bytes(to, entry.key);
-    to = entry.feature.write(wire::write_prefix(to, kSecondField, entry.feature.size()));
-  }
+  for (const ExampleEntry& entry : entries) to = write_entry(entry, to);
 }
 
 }  // namespace feedline

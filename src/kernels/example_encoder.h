@@ -28,6 +28,10 @@ struct ExampleEntry {
   FeatureEncoder feature;
 };
 
+// One entry, as a field of Features.
+size_t entry_size(const ExampleEntry& entry);
+uint8_t* write_entry(const ExampleEntry& entry, uint8_t* to);
+
 size_t example_size(const std::vector<ExampleEntry>& entries);
 void write_example(const std::vector<ExampleEntry>& entries, uint8_t* to);
 

@@ -10,10 +10,6 @@ namespace {
 // A Feature is said to lie here once its value is in its column.
 const uint8_t kDecoded = 0;
 
-View view_of(const std::string& text) {
-  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
-}
-
 std::vector<std::string> distinct_keys(const std::vector<FeatureRequest>& requests) {
   std::set<std::string> keys;
   for (const FeatureRequest& request : requests) keys.insert(request.key);

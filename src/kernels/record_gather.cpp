@@ -55,9 +55,14 @@ ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<s
   records.reserve(places.size());
   std::optional<OpenFile> file;
   const std::string* open_path = nullptr;
-  for (const auto& [origin, offset, size] : places) {
-    if (origin.path != open_path) file.emplace(*(open_path = origin.path));
-    if (size >= kRecordFrameBytes && file->read(offset, size, to) && is_sound_record(to, size)) {
+  const auto read = [&](const RecordPlace& place) {
+    if (place.fetched) return copy_bytes(to, place.fetched, place.size), true;
+    if (place.origin.path != open_path) file.emplace(*(open_path = place.origin.path));
+    return file->read(place.offset, place.size, to);
+  };
+  for (const RecordPlace& place : places) {
+    const auto& [origin, offset, size, fetched] = place;
+    if (size >= kRecordFrameBytes && read(place) && is_sound_record(to, size)) {
       const View payload{to + kRecordHeaderBytes, size - kRecordFrameBytes};
       records.push_back({payload, buffer.header(), origin});
     } else {

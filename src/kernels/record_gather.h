@@ -11,6 +11,8 @@ struct RecordPlace {
   Origin origin;
   uint64_t offset;
   uint64_t size;  // with the frame
+  // The `size` bytes there, if they have been read already.
+  const uint8_t* fetched = nullptr;
 };
 
 // Reads the records, opening a file once for each run of places in it. Where no sound record of the

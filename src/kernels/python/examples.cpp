@@ -7,18 +7,15 @@
 #include <deque>
 #include <memory>
 
-#include "../byte_strings.h"
 #include "../example_encoder.h"
 #include "../example_parser.h"
-#include "support.h"
+#include "parsed.h"
 
 namespace feedline::python {
 namespace {
 
 // Name, key, kind, layout, shape and filler.
 using Request = std::tuple<nb::object, nb::bytes, Kind, Layout, Shape, std::optional<nb::bytes>>;
-
-std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& requests) {
   std::vector<FeatureRequest> converted;
@@ -29,31 +26,6 @@ std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& reque
                          filler ? std::optional(to_string(*filler)) : std::nullopt});
   }
   return converted;
-}
-
-PyArray_Descr* dtype_of(Kind kind) {
-  return builtin_dtype(kind == Kind::kFloat ? NPY_FLOAT32 : NPY_INT64);
-}
-
-nb::object describe(const ParseFailure& failure) {
-  return nb::make_tuple(failure.row, failure.fault, failure.request, failure.found_kind,
-                        failure.found_count);
-}
-
-// The records of a ByteStrings or of a tuple of bytes. Both are immutable.
-std::vector<View> views_of(nb::handle records) {
-  std::vector<View> views;
-  views.reserve(nb::len(records));
-  if (nb::isinstance<ByteStrings>(records)) {
-    for (const ByteString& item : nb::cast<const ByteStrings&>(records))
-      views.push_back(item.bytes);
-    return views;
-  }
-  for (nb::handle record : nb::cast<nb::tuple>(records)) {
-    if (!PyBytes_Check(record.ptr())) throw nb::type_error("a record must be bytes");
-    views.push_back(view_of_bytes(record));
-  }
-  return views;
 }
 
 class Parser {
@@ -130,9 +102,7 @@ class Parser {
 
   nb::object to_array(ParsedColumn& column, size_t index, const Shape& shape,
                       BytesMaker& maker) const {
-    const Kind kind = parser_.requests()[index].kind;
-    if (kind == Kind::kBytes) return maker.make_array(column.values.data<View>(), shape);
-    return wrap_buffer(std::move(column.values), dtype_of(kind), shape);
+    return feature_array(std::move(column.values), parser_.requests()[index].kind, shape, maker);
   }
 
   nb::object batch_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {

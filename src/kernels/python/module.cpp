@@ -37,6 +37,9 @@ NB_MODULE(_kernels, module) {
   bind_stack(module);
   bind_strings(module);
   bind_examples(module);
+  bind_sequences(module);
+  bind_json(module);
+  bind_csv(module);
   bind_orders(module);
   bind_records(module);
 }

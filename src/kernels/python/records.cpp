@@ -1,39 +1,21 @@
-// Reading and framing TFRecords.
+// Reading files of records, and framing TFRecords.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <system_error>
 #include <unordered_set>
 
 #include "../crc32c.h"
+#include "../fixed_reader.h"
+#include "../line_reader.h"
 #include "../record_gather.h"
 #include "../tfrecord.h"
+#include "sources.h"
 #include "support.h"
 
 namespace feedline::python {
 namespace {
-
-// Calls stream.read(size), which returns up to that many bytes, and none at the end. Needs the GIL.
-class StreamSource : public ByteSource {
- public:
-  explicit StreamSource(nb::handle stream) : read_(stream.attr("read")) {}
-
-  size_t read(uint8_t* to, size_t size) override {
-    size_t done = 0;
-    while (done < size) {
-      const nb::int_ wanted(size - done);
-      const BorrowedBytes piece(checked(
-          or_sleep_forever([&] { return PyObject_CallOneArg(read_.ptr(), wanted.ptr()); })));
-      if (!piece.view().size) break;
-      if (piece.view().size > size - done) throw nb::value_error("the stream returned too much");
-      std::memcpy(to + done, piece.view().data, piece.view().size);
-      done += piece.view().size;
-    }
-    return done;
-  }
-
- private:
-  nb::object read_;
-};
 
 // One copy of each path is kept for good, so that records can name theirs without counting uses.
 const std::string* intern(const nb::bytes& path) {
@@ -45,15 +27,24 @@ nb::object describe(const RecordDamage& damage) {
   return nb::make_tuple(damage.fault, damage.offset, damage.record, damage.length);
 }
 
+// Source, size, path, bytes for each read, the limit of a record, and whether keys are wanted.
+using Input = std::tuple<nb::object, std::optional<uint64_t>, nb::bytes, size_t, uint64_t, bool>;
+
 class Reader {
  public:
-  Reader(nb::handle source, uint64_t size, nb::bytes path, size_t read_bytes, uint64_t limit)
-      : is_file_(PyLong_Check(source.ptr())),
-        reader_(open(source, size), {read_bytes, limit, intern(path)}) {}
+  template <typename Kind, typename... Format>
+  static Reader of(const Input& input, Format... format) {
+    const auto& [source, size, path, read_bytes, limit, keyed] = input;
+    const RecordReader::Options options{read_bytes, limit, intern(path), keyed};
+    Reader made;
+    made.is_file_ = PyLong_Check(source.ptr());
+    made.reader_ = std::make_unique<Kind>(open_source(source, size), options, format...);
+    return made;
+  }
 
-  const RecordReader& reader() const { return reader_; }
+  const RecordReader& reader() const { return *reader_; }
 
-  bool start_at(uint64_t offset, uint64_t record) { return reader_.start_at(offset, record); }
+  bool start_at(uint64_t offset, uint64_t record) { return reader_->start_at(offset, record); }
 
   nb::object scan(uint64_t count, nb::handle position_array, size_t max_bytes) {
     RecordChoice choice{true, nullptr, 0};
@@ -62,23 +53,21 @@ class Reader {
       choice = {false, positions.data, positions.size};
     }
     RecordScan scan;
-    read(count, [&] { scan = reader_.scan(count, choice, max_bytes); });
+    read(count, [&] { scan = reader_->scan(count, choice, max_bytes); });
     nb::dict damaged;
     for (const RecordDamage& damage : scan.damaged)
       damaged[nb::int_(damage.index)] = describe(damage);
-    return nb::make_tuple(std::move(scan.records), scan.passed, damaged);
+    return nb::make_tuple(std::move(scan.records), scan.passed, damaged, to_indices(scan.keys));
   }
 
   nb::object find_ends(uint64_t count) {
     std::vector<int64_t> ends;
     read(count, [&] {
-      while (ends.size() < count && reader_.scan(1, {false, nullptr, 0}, 1).passed) {
-        ends.push_back(reader_.offset());
+      while (ends.size() < count && reader_->scan(1, {false, nullptr, 0}, 1).passed) {
+        ends.push_back(reader_->offset());
       }
     });
-    nb::object array = new_indices(ends.size());
-    std::copy(ends.begin(), ends.end(), data_of<int64_t>(array));
-    return array;
+    return to_indices(ends);
   }
 
  private:
@@ -94,25 +83,30 @@ class Reader {
     }
   }
 
-  std::unique_ptr<ByteSource> open(nb::handle source, uint64_t size) const {
-    if (is_file_) return std::make_unique<FileSource>(nb::cast<int>(source), size);
-    return std::make_unique<StreamSource>(source);
-  }
-
   bool may_need_input(uint64_t count) const {
-    return !reader_.record() ||
-           count >= reader_.buffered() / (reader_.offset() / reader_.record() + 1);
+    return !reader_->record() ||
+           count >= reader_->buffered() / (reader_->offset() / reader_->record() + 1);
   }
 
-  bool is_file_;
-  RecordReader reader_;
+  bool is_file_ = false;
+  std::unique_ptr<RecordReader> reader_;
 };
 
+Reader fixed_reader(const Input& input, uint64_t record_bytes, uint64_t footer_bytes) {
+  return Reader::of<FixedReader>(input, record_bytes, footer_bytes);
+}
+
+Reader line_reader(const Input& input, bool skip_blank, bool lone_cr_ends, int delimiter,
+                   bool quoted) {
+  return Reader::of<LineReader>(input, LineFormat{skip_blank, lone_cr_ends, delimiter, quoted});
+}
+
 nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array,
-                  nb::handle offset_array, nb::handle size_array) {
+                  nb::handle offset_array, nb::handle size_array, nb::tuple fetched) {
   const Indices files(file_array, paths.size()), numbers(number_array), offsets(offset_array),
       sizes(size_array, INT64_MAX);
-  if (numbers.size != files.size || offsets.size != files.size || sizes.size != files.size) {
+  if (numbers.size != files.size || offsets.size != files.size || sizes.size != files.size ||
+      (fetched.size() && fetched.size() != files.size)) {
     throw nb::value_error("the arrays differ in length");
   }
   std::vector<RecordPlace> places(files.size);
@@ -124,6 +118,11 @@ nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array
     places[i].origin = {path, static_cast<uint64_t>(numbers.data[i])};
     places[i].offset = offsets.data[i];
     places[i].size = sizes.data[i];
+    if (fetched.size()) {
+      const View frame = view_of_bytes(nb::cast<nb::bytes>(fetched[i]));
+      places[i].fetched = frame.data;
+      places[i].size = frame.size;
+    }
   }
   ByteStrings records;
   std::vector<size_t> missed;
@@ -161,9 +160,12 @@ void bind_records(nb::module_& module) {
       .value("OVER_LIMIT", RecordFault::kOverLimit)
       .value("LENGTH_CHECKSUM", RecordFault::kLengthChecksum)
       .value("CUT_HEADER", RecordFault::kCutHeader)
-      .value("CUT_RECORD", RecordFault::kCutRecord);
+      .value("CUT_RECORD", RecordFault::kCutRecord)
+      .value("OPEN_QUOTE", RecordFault::kOpenQuote);
   nb::class_<Reader>(module, "RecordReader")
-      .def(nb::init<nb::handle, uint64_t, nb::bytes, size_t, uint64_t>())
+      .def_static("of_tfrecords", Reader::of<TFRecordReader>)
+      .def_static("of_fixed_records", fixed_reader)
+      .def_static("of_lines", line_reader)
       .def("start_at", &Reader::start_at)
       .def("scan", &Reader::scan, "count"_a, "positions"_a.none(), "max_bytes"_a)
       .def("find_ends", &Reader::find_ends)

@@ -1,7 +1,11 @@
 // ByteStrings and StringSlots.
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <charconv>
+
 #include "../string_slots.h"
+#include "../utf8.h"
 #include "support.h"
 
 namespace feedline::python {
@@ -54,7 +58,32 @@ nb::object origin(const ByteStrings& strings, size_t index) {
   if (index >= strings.size()) throw nb::index_error("the index is out of range");
   const Origin& origin = strings[index].origin;
   if (!origin.path) return nb::none();
-  return nb::make_tuple(nb::bytes(origin.path->data(), origin.path->size()), origin.record);
+  return nb::make_tuple(nb::bytes(origin.path->data(), origin.path->size()),
+                        uint64_t{origin.record}, origin.is_line != 0);
+}
+
+nb::object find_invalid_utf8(const ByteStrings& strings) {
+  for (size_t index = 0; index < strings.size(); ++index) {
+    if (!is_utf8(strings[index].bytes.text())) return nb::int_(index);
+  }
+  return nb::none();
+}
+
+ByteStrings numbered(nb::bytes prefix, nb::handle number_array) {
+  constexpr size_t kMostDigits = 20;
+  const Indices numbers(number_array);
+  const Buffer buffer(checked_product(numbers.size, prefix.size() + kMostDigits));
+  char* to = buffer.data<char>();
+  ByteStrings strings;
+  strings.reserve(numbers.size);
+  for (size_t i = 0; i < numbers.size; ++i) {
+    char* digits = std::copy_n(prefix.c_str(), prefix.size(), to);
+    char* end = std::to_chars(digits, digits + kMostDigits, numbers.data[i]).ptr;
+    const View bytes{reinterpret_cast<uint8_t*>(to), static_cast<size_t>(end - to)};
+    strings.push_back({bytes, buffer.header(), {}});
+    to = end;
+  }
+  return strings;
 }
 
 void append(StringSlots& slots, const ByteStrings& incoming) {
@@ -85,6 +114,8 @@ void bind_strings(nb::module_& module) {
       .def("take", take)
       .def_static("join", join)
       .def_static("blank", blank)
+      .def_static("numbered", numbered)
+      .def("find_invalid_utf8", find_invalid_utf8)
       .def("compacted", &ByteStrings::compacted)
       .def("to_array", to_array)
       .def("origin", origin);

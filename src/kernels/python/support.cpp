@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "../byte_strings.h"
 #include "../rows.h"
 
 namespace feedline::python {
@@ -49,6 +50,21 @@ Indices::Indices(nb::handle array, size_t bound) : Indices(array) {
   if (outside) throw nb::index_error("an index is out of range");
 }
 
+std::vector<View> views_of(nb::handle strings) {
+  std::vector<View> views;
+  views.reserve(nb::len(strings));
+  if (nb::isinstance<ByteStrings>(strings)) {
+    for (const ByteString& item : nb::cast<const ByteStrings&>(strings))
+      views.push_back(item.bytes);
+    return views;
+  }
+  for (nb::handle record : nb::cast<nb::tuple>(strings)) {
+    if (!PyBytes_Check(record.ptr())) throw nb::type_error("a record must be bytes");
+    views.push_back(view_of_bytes(record));
+  }
+  return views;
+}
+
 nb::object wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape) {
   nb::object array = array_over(buffer.data(), dtype, shape);
   nb::object owner = checked(PyCapsule_New(buffer.header(), nullptr, release_buffer));
@@ -70,6 +86,12 @@ nb::object new_array(PyArray_Descr* dtype, const Shape& shape) {
 
 nb::object new_indices(size_t count) {
   return new_array(builtin_dtype(NPY_INT64), {static_cast<npy_intp>(count)});
+}
+
+nb::object to_indices(const std::vector<int64_t>& numbers) {
+  nb::object array = new_indices(numbers.size());
+  copy_bytes(data_of(array), numbers.data(), numbers.size() * sizeof(int64_t));
+  return array;
 }
 
 PyArray_Descr* builtin_dtype(int type_number) {

@@ -13,6 +13,7 @@
 #include <numpy/arrayscalars.h>
 #include <unistd.h>
 
+#include <string>
 #include <vector>
 
 #include "../buffer.h"
@@ -22,10 +23,13 @@ namespace feedline::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_csv(nb::module_& module);
 void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
+void bind_json(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_sequences(nb::module_& module);
 void bind_stack(nb::module_& module);
 void bind_strings(nb::module_& module);
 
@@ -75,6 +79,11 @@ inline View view_of_bytes(nb::handle bytes) {
           static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
 }
 
+inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// The strings of a ByteStrings or of a tuple of bytes. Both are immutable.
+std::vector<View> views_of(nb::handle strings);
+
 // The bytes of any contiguous buffer, for as long as this lives.
 class BorrowedBytes {
  public:
@@ -111,6 +120,7 @@ bool is_buffer_owner(PyObject* base);
 // An uninitialised array; from the pool if it is large. An object array holds nulls.
 nb::object new_array(PyArray_Descr* dtype, const Shape& shape);
 nb::object new_indices(size_t count);
+nb::object to_indices(const std::vector<int64_t>& numbers);
 
 template <typename Scalar, typename Value>
 nb::object new_scalar(PyTypeObject& type, Value value) {

@@ -1,0 +1,131 @@
+// Splitting, surveying and parsing CSV records.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "../csv_parser.h"
+#include "support.h"
+
+namespace feedline::python {
+namespace {
+
+// Delimiter, whether quotes count, decimal point, and the text of a missing value.
+using Dialect = std::tuple<uint8_t, bool, uint8_t, nb::bytes>;
+// Field, dtype (None for a cell that must be empty), whether that is a guess, and filler.
+using Request = std::tuple<size_t, nb::object, bool, std::optional<nb::bytes>>;
+
+CsvDialect to_dialect(const Dialect& dialect) {
+  const auto& [delimiter, quoted, point, missing] = dialect;
+  return {delimiter, quoted, point, to_string(missing)};
+}
+
+PyArray_Descr* as_dtype(nb::handle dtype) {
+  if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("expected a dtype");
+  return reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+}
+
+CellRequest to_request(const Request& request) {
+  const auto& [field, dtype, is_guessed, filler] = request;
+  if (dtype.is_none()) return {field, CellType::kNothing, 1, false, std::nullopt};
+  const size_t type = std::string_view("iufbO").find(as_dtype(dtype)->kind);  // as in CellType
+  if (type == std::string_view::npos) throw nb::type_error("no cell has that dtype");
+  return {field, static_cast<CellType>(type),
+          static_cast<size_t>(PyDataType_ELSIZE(as_dtype(dtype))), is_guessed,
+          filler ? std::optional(to_string(*filler)) : std::nullopt};
+}
+
+std::vector<CellRequest> to_requests(const std::vector<Request>& requests) {
+  std::vector<CellRequest> converted;
+  for (const Request& request : requests) converted.push_back(to_request(request));
+  return converted;
+}
+
+class RowParser {
+ public:
+  RowParser(const Dialect& dialect, const std::vector<Request>& requests, size_t fewest,
+            size_t most)
+      : parser_(to_dialect(dialect), to_requests(requests), fewest, most) {
+    for (const Request& request : requests) dtypes_.push_back(std::get<1>(request));
+  }
+
+  nb::object parse(const ByteStrings& records) const {
+    std::vector<CsvFailure> failures;
+    std::vector<CsvColumn> columns;
+    {
+      // A byte of CSV is several times the work of a byte that is only copied.
+      const ReleaseGil released(4 * records.total_bytes() >= kBytesWorthReleasing);
+      columns = parser_.parse(records, failures);
+    }
+    nb::list values, described;
+    const Shape shape{static_cast<npy_intp>(records.size())};
+    for (size_t index = 0; index < columns.size(); ++index) {
+      const CellType type = parser_.requests()[index].type;
+      if (type == CellType::kString) {
+        values.append(std::move(columns[index].strings));
+      } else if (type != CellType::kNothing) {
+        values.append(
+            wrap_buffer(std::move(columns[index].numbers), as_dtype(dtypes_[index]), shape));
+      }
+    }
+    for (const auto& [row, fault, field] : failures)
+      described.append(nb::make_tuple(row, fault, field));
+    return nb::make_tuple(values, described);
+  }
+
+ private:
+  CsvParser parser_;
+  std::vector<nb::object> dtypes_;
+};
+
+nb::object split(nb::bytes record, const Dialect& dialect) {
+  CellArena arena(record.size());
+  nb::list cells;
+  size_t field;
+  const auto add = [&](size_t, View cell, bool) {
+    cells.append(nb::bytes(cell.data, cell.size));
+    return CsvFault::kNone;
+  };
+  const CsvFault fault =
+      for_each_cell(view_of_bytes(record), to_dialect(dialect), arena, field, add);
+  return fault == CsvFault::kNone ? nb::object(cells) : nb::none();
+}
+
+std::vector<unsigned> survey(const ByteStrings& records, const Dialect& given, size_t width) {
+  const CsvDialect dialect = to_dialect(given);
+  const ReleaseGil released(records.total_bytes() >= kBytesWorthReleasing);
+  CellArena arena(records.total_bytes());
+  std::vector<unsigned> found(width), row(width);
+  const auto note = [&](size_t field, View cell, bool) {
+    // Nothing changes what a column with text is.
+    if (field < width) row[field] = found[field] & kText ? kText : spelling_of(cell, dialect);
+    return CsvFault::kNone;
+  };
+  for (const ByteString& record : records) {
+    size_t count;
+    if (for_each_cell(record.bytes, dialect, arena, count, note) != CsvFault::kNone) continue;
+    for (size_t field = 0; count == width && field < width; ++field) found[field] |= row[field];
+  }
+  return found;
+}
+
+}  // namespace
+
+void bind_csv(nb::module_& module) {
+  nb::enum_<CsvFault>(module, "CsvFault")
+      .value("STRAY_QUOTE", CsvFault::kStrayQuote)
+      .value("TEXT_AFTER_QUOTE", CsvFault::kTextAfterQuote)
+      .value("FIELD_COUNT", CsvFault::kFieldCount)
+      .value("MISSING", CsvFault::kMissing)
+      .value("WRONG_TYPE", CsvFault::kWrongType)
+      .value("OUT_OF_RANGE", CsvFault::kOutOfRange);
+  nb::class_<RowParser>(module, "CsvParser")
+      .def(nb::init<const Dialect&, const std::vector<Request>&, size_t, size_t>())
+      .def("parse", &RowParser::parse);
+  module.def("split_csv", split);
+  module.def("survey_csv", survey);
+  module.def("spelling_of", [](nb::bytes cell, const Dialect& dialect) -> unsigned {
+    return spelling_of(view_of_bytes(cell), to_dialect(dialect));
+  });
+}
+
+}  // namespace feedline::python

@@ -1,0 +1,63 @@
+#include "sources.h"
+
+#include <algorithm>
+
+namespace feedline::python {
+namespace {
+
+// Fills `to` from call(bytes wanted, bytes done), which returns a new reference to the next piece.
+template <typename Call>
+size_t read_pieces(uint8_t* to, size_t size, Call&& call) {
+  size_t done = 0;
+  while (done < size) {
+    const BorrowedBytes piece(checked(call(nb::int_(size - done), done)));
+    if (!piece.view().size) break;
+    if (piece.view().size > size - done) throw nb::value_error("the stream returned too much");
+    std::memcpy(to + done, piece.view().data, piece.view().size);
+    done += piece.view().size;
+  }
+  return done;
+}
+
+class StreamSource : public ByteSource {
+ public:
+  explicit StreamSource(nb::handle stream)
+      : stream_(nb::borrow(stream)), read_(stream.attr("read")) {}
+
+  size_t read(uint8_t* to, size_t size) override {
+    return read_pieces(to, size, [&](nb::handle wanted, size_t) {
+      return or_sleep_forever([&] { return PyObject_CallOneArg(read_.ptr(), wanted.ptr()); });
+    });
+  }
+  bool is_damaged() const override { return !nb::object(stream_.attr("damage")).is_none(); }
+
+ private:
+  nb::object stream_, read_;
+};
+
+class RangeSource : public SizedSource {
+ public:
+  RangeSource(nb::handle file, uint64_t size) : SizedSource(size), read_at_(file.attr("read_at")) {}
+
+ private:
+  size_t read_at(uint64_t offset, uint8_t* to, size_t size) override {
+    return read_pieces(to, size, [&](nb::handle wanted, size_t done) {
+      const nb::int_ start(offset + done);
+      return or_sleep_forever([&] {
+        return PyObject_CallFunctionObjArgs(read_at_.ptr(), start.ptr(), wanted.ptr(), nullptr);
+      });
+    });
+  }
+
+  nb::object read_at_;
+};
+
+}  // namespace
+
+std::unique_ptr<ByteSource> open_source(nb::handle source, std::optional<uint64_t> size) {
+  if (!size) return std::make_unique<StreamSource>(source);
+  if (PyLong_Check(source.ptr())) return std::make_unique<FileSource>(nb::cast<int>(source), *size);
+  return std::make_unique<RangeSource>(source, *size);
+}
+
+}  // namespace feedline::python
