@@ -23,7 +23,7 @@ from support import (
 
 import feedline as fl
 from feedline import _kernels
-from feedline.formats.tfrecord_reader import RecordFile
+from feedline.formats.tfrecord_reader import TFRecordFile
 
 D = fl.Dataset
 
@@ -147,7 +147,7 @@ def test_offsets_are_cached_until_the_file_changes(tmp_path, cache_folder, monke
     [entry] = [entry for entry in cache_folder.rglob("*") if entry.is_file()]
     assert os.listdir(tmp_path) == ["f"]
     with monkeypatch.context() as patched:
-        patched.delattr(RecordFile, "find_ends")
+        patched.delattr(TFRecordFile, "find_ends")
         assert shuffled() == [b"a", b"bcd"]
 
     write(entry, flip(entry.read_bytes(), 48))

@@ -2,7 +2,12 @@
 
 from feedline import spec, testing
 from feedline.dataset import Dataset
-from feedline.dataset.files import TFRecordDataset
+from feedline.dataset.files import (
+    CsvDataset,
+    FixedLengthRecordDataset,
+    TextLineDataset,
+    TFRecordDataset,
+)
 from feedline.engine.options import Options
 from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.workers import AUTOTUNE
@@ -27,12 +32,14 @@ __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
+    "CsvDataset",
     "DataLossError",
     "Dataset",
     "DatasetSpec",
     "FeedlineError",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
+    "FixedLengthRecordDataset",
     "Iterator",
     "Options",
     "ParseError",
@@ -46,6 +53,7 @@ __all__ = [
     "TFRecordDataset",
     "TFRecordWriter",
     "TensorSpec",
+    "TextLineDataset",
     "VarLenFeature",
     "parse_example",
     "parse_single_example",

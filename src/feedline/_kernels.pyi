@@ -76,11 +76,15 @@ class ByteStrings:
     @staticmethod
     def blank() -> ByteStrings:
         """One empty string."""
+    @staticmethod
+    def numbered(prefix: bytes, numbers: _Indices, /) -> ByteStrings:
+        """The prefix and the digits of each number."""
+    def find_invalid_utf8(self) -> int | None: ...
     def compacted(self) -> ByteStrings:
         """The same strings, copied together if they keep over twice their own size alive."""
     def to_array(self) -> NDArray[np.object_]: ...
-    def origin(self, index: int, /) -> tuple[bytes, int] | None:
-        """The path and the record number that the string was read from."""
+    def origin(self, index: int, /) -> tuple[bytes, int, bool] | None:
+        """The string's file, its number there from 0, and whether that counts lines."""
 
 class StringSlots:
     """Holds strings for long without pinning the buffers they came in. For one thread at a time."""
@@ -100,15 +104,24 @@ def held_inputs(key: int, steps: int, size: int, /) -> _Indices: ...
 def oldest_held_input(key: int, steps: int, size: int, /) -> int: ...
 def weave_order(counts: Sequence[int], turn_length: int, used: int, /) -> _Indices: ...
 
-# TFRecords.
+# Files of records.
 
 def crc32c(data: _Bytes, /) -> int: ...
 def frame_record(payload: _Bytes, /) -> bytes: ...
 def starts_with_record(head: bytes, /) -> bool: ...
 def gather_records(
-    paths: list[bytes], files: _Indices, numbers: _Indices, offsets: _Indices, sizes: _Indices, /
+    paths: list[bytes],
+    files: _Indices,
+    numbers: _Indices,
+    offsets: _Indices,
+    sizes: _Indices,
+    fetched: tuple[bytes, ...],
+    /,
 ) -> tuple[ByteStrings, list[int]]:
-    """The records at these places, and the indices of those that could not be read."""
+    """The records at these places, and the indices of those that could not be read.
+
+    With `fetched`, the bytes at each place, it opens no file.
+    """
 
 class RecordFault(enum.Enum):
     PAYLOAD_CHECKSUM = 0
@@ -116,27 +129,43 @@ class RecordFault(enum.Enum):
     LENGTH_CHECKSUM = 2
     CUT_HEADER = 3
     CUT_RECORD = 4
+    OPEN_QUOTE = 5
 
 # Fault, offset, record number and claimed length.
 _Damage: TypeAlias = tuple[RecordFault, int, int, int]
 
+# The kept records, how many were passed, the damage among the kept by index, and their keys.
+_Scan: TypeAlias = tuple[ByteStrings, int, dict[int, _Damage], _Indices]
+
 class _Stream(Protocol):
+    @property
+    def damage(self) -> str | None: ...
     def read(self, size: int, /) -> _Bytes: ...
 
+class _File(Protocol):
+    def read_at(self, offset: int, size: int, /) -> _Bytes: ...
+
+# A descriptor or a file with its size, or a stream with None. Then the path, the bytes for each
+# read, the limit of a record, and whether keys are wanted.
+_Input: TypeAlias = tuple[int | _File | _Stream, int | None, bytes, int, int, bool]
+
 class RecordReader:
-    """Reads the first `size` bytes of a file descriptor, or a stream. For one thread at a time."""
+    """For one thread at a time."""
 
-    def __init__(
-        self, source: int | _Stream, size: int, path: bytes, read_bytes: int, limit: int, /
-    ) -> None: ...
+    @staticmethod
+    def of_tfrecords(source: _Input, /) -> RecordReader: ...
+    @staticmethod
+    def of_fixed_records(
+        source: _Input, record_bytes: int, footer_bytes: int, /
+    ) -> RecordReader: ...
+    @staticmethod
+    def of_lines(
+        source: _Input, skip_blank: bool, lone_cr_ends: bool, delimiter: int, quoted: bool, /
+    ) -> RecordReader:
+        """See src/kernels/line_reader.h."""
     def start_at(self, offset: int, record: int, /) -> bool: ...
-    def scan(
-        self, count: int, positions: _Indices | None, max_bytes: int
-    ) -> tuple[ByteStrings, int, dict[int, _Damage]]:
-        """Passes up to `count` records, and keeps those at `positions` (all, if None).
-
-        Returns the kept records, how many were passed, and the damage among the kept by index.
-        """
+    def scan(self, count: int, positions: _Indices | None, max_bytes: int) -> _Scan:
+        """Passes up to `count` records, and keeps those at `positions` (all, if None)."""
     def find_ends(self, count: int, /) -> _Indices:
         """Passes up to `count` records, and returns the offset after each."""
     @property
@@ -145,6 +174,37 @@ class RecordReader:
     def record(self) -> int: ...
     @property
     def fatal_damage(self) -> _Damage | None: ...
+
+# CSV.
+
+class CsvFault(enum.Enum):
+    STRAY_QUOTE = 1
+    TEXT_AFTER_QUOTE = 2
+    FIELD_COUNT = 3
+    MISSING = 4
+    WRONG_TYPE = 5
+    OUT_OF_RANGE = 6
+
+# Delimiter, whether quotes count, decimal point, and the text of a missing value.
+_Dialect: TypeAlias = tuple[int, bool, int, bytes]
+# Field, dtype (None for a cell that must be empty), whether that is a guess, and filler.
+_CellRequest: TypeAlias = tuple[int, np.dtype[Any] | None, bool, bytes | None]
+
+class CsvParser:
+    def __init__(
+        self, dialect: _Dialect, requests: Sequence[_CellRequest], fewest: int, most: int, /
+    ) -> None: ...
+    def parse(
+        self, records: ByteStrings, /
+    ) -> tuple[list[_Array | ByteStrings], list[tuple[int, CsvFault, int]]]:
+        """A column for each request with a dtype, and each bad row with its fault and field."""
+
+def split_csv(record: bytes, dialect: _Dialect, /) -> list[bytes] | None:
+    """None if its quotes are wrong."""
+
+def spelling_of(cell: bytes, dialect: _Dialect, /) -> int: ...
+def survey_csv(records: ByteStrings, dialect: _Dialect, width: int, /) -> list[int]:
+    """For each field, the joined spellings of its cells in the records of that width."""
 
 # Examples.
 
@@ -182,3 +242,20 @@ class ExampleParser:
 
 def encode_feature(values: _Values, /) -> bytes: ...
 def encode_example(features: list[tuple[bytes, _Values]], /) -> bytes: ...
+def parse_feature_lists(
+    records: ByteStrings | tuple[bytes, ...], requests: Sequence[tuple[bytes, Kind, bool]], /
+) -> list[tuple[_Array, _Indices, _Indices]] | _ParseFailure:
+    """For each key, kind and whether it is required: values, their splits by step, and the steps'
+    splits by record. In a failure, the count is the step."""
+
+def decode_whole_example(
+    record: bytes, /
+) -> tuple[dict[bytes, _Array | None], dict[bytes, tuple[_Array | None, _Indices]]] | None:
+    """Each feature's values, and each feature list's with their splits. None if malformed."""
+
+def decode_json_examples(
+    texts: ByteStrings | tuple[bytes, ...], /
+) -> tuple[ByteStrings, list[tuple[int, int, str | None, str]]]:
+    """The Examples, and for each bad text its row, the offset, the feature and the problem."""
+
+def decode_varints(packed: _Bytes, /) -> _Indices | None: ...

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.dataset import Dataset
-from feedline.dataset.arguments import (
-    as_buffer_size,
-    as_cycle_length,
-)
-from feedline.engine.plan import label_of
+from feedline.dataset.arguments import as_buffer_size, as_cycle_length
+from feedline.engine.plan import Plan, label_of
 from feedline.formats.compression import check_compression
+from feedline.formats.csv.dialect import CsvOptions
+from feedline.formats.csv.inference import infer_schema
+from feedline.formats.csv.schema import schema_of_defaults
+from feedline.formats.encodings import check_encoding
+from feedline.formats.fixed_reader import FixedLayout
 from feedline.formats.paths import find_files
-from feedline.formats.tfrecord_reader import MAX_RECORD_BYTES, ReadOptions
-from feedline.sources.tfrecord import read_records
-from feedline.spec.arguments import checking, integer
+from feedline.formats.record_file import MAX_RECORD_BYTES, ReadOptions
+from feedline.formats.storage import Storage
+from feedline.sources.files import CandidateFiles
+from feedline.sources.text import CsvFiles, FixedFiles, LineFiles
+from feedline.sources.tfrecord import TFRecordFiles
+from feedline.spec.arguments import checking, flag, integer
 
 
 class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums of each are verified.
 
     Args:
-        filenames: A path, a glob, `name@8` (for `name-00000-of-00008` and the rest), a list of
-            these, or a dataset of paths. A path that exists is never read as a glob, and a glob's
-            matches are sorted.
+        filenames: A path or URL, a glob, `name@8` (for `name-00000-of-00008` and the rest), a list
+            of these, or a dataset of paths. A path that exists is never read as a glob, and a
+            glob's matches are sorted.
         compression_type: `"GZIP"`, `"ZLIB"` or `""`. None detects it for each file.
         buffer_size: How many bytes to read at a time.
         num_parallel_reads: How many files to read at once, a record from each in turn. `AUTOTUNE`
             is 16. None reads one file after another.
         name: A name for errors.
         max_record_bytes: A longer record is a `DataLossError`.
+        keyed: Whether an element is `(b"<path>:<byte offset>", record)`.
+        storage_options: For fsspec, if the paths are URLs.
 
     Raises:
         FileNotFoundError: No files match a pattern.
@@ -44,15 +52,199 @@ class TFRecordDataset(Dataset):
         name: str | None = None,
         *,
         max_record_bytes: int = MAX_RECORD_BYTES,
+        keyed: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         with checking(label_of("TFRecordDataset", name)):
-            options = ReadOptions.of(
-                check_compression(compression_type),
-                as_buffer_size(buffer_size),
-                integer(max_record_bytes, "max_record_bytes", 0),
+            options = _options(
+                storage_options, compression_type, buffer_size, keyed, max_record_bytes
             )
-            cycle = None
-            if num_parallel_reads is not None:
-                cycle = as_cycle_length(num_parallel_reads, "num_parallel_reads")
-            paths = filenames._plan if isinstance(filenames, Dataset) else find_files(filenames)
-        super().__init__(read_records(paths, options, cycle, name))
+            cycle = _cycle(num_parallel_reads)
+            model = TFRecordFiles((), options, storage=options.storage, name=name)
+            super().__init__(model.read_from(_paths(filenames, options), cycle))
+
+
+class TextLineDataset(Dataset):
+    """The lines of text files, as `bytes`, without their LF or CRLF or a byte-order mark.
+
+    Args:
+        skip_blank: Whether to pass over lines of only spaces and tabs, as JSON Lines need.
+        encoding: The files' encoding, from which lines are converted to UTF-8. With None, their
+            bytes stay as they are, and UTF-16 or a known binary format is a `ParseError`.
+        keyed: Whether an element is `(b"<path>:<line number from 1>", line)`.
+
+    The other arguments are those of `TFRecordDataset`.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        skip_blank: bool = False,
+        encoding: str | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        keyed: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        with checking(label_of("TextLineDataset", name)):
+            options = _options(
+                storage_options, compression_type, buffer_size, keyed, max_record_bytes
+            )
+            cycle = _cycle(num_parallel_reads)
+            framing = check_encoding(encoding), flag(skip_blank, "skip_blank")
+            model = LineFiles((), options, *framing, storage=options.storage, name=name)
+            super().__init__(model.read_from(_paths(filenames, options), cycle))
+
+
+class FixedLengthRecordDataset(Dataset):
+    """The records of files in which all have one length, as `bytes`.
+
+    Args:
+        record_bytes: The length of a record.
+        header_bytes: How many bytes to pass over at the start of each file.
+        footer_bytes: The same at its end.
+        keyed: Whether an element is `(b"<path>:<record number from 0>", record)`.
+
+    The other arguments are those of `TFRecordDataset`.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_bytes: int,
+        header_bytes: int | None = None,
+        footer_bytes: int | None = None,
+        buffer_size: int | None = None,
+        compression_type: str | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        keyed: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        with checking(label_of("FixedLengthRecordDataset", name)):
+            options = _options(storage_options, compression_type, buffer_size, keyed)
+            cycle = _cycle(num_parallel_reads)
+            layout = FixedLayout(
+                integer(record_bytes, "record_bytes", 1),
+                0 if header_bytes is None else integer(header_bytes, "header_bytes", 0),
+                0 if footer_bytes is None else integer(footer_bytes, "footer_bytes", 0),
+            )
+            if max(layout) >= 1 << 62:
+                raise ValueError(f"no file has {max(layout)} bytes")
+            model = FixedFiles((), options, layout, storage=options.storage, name=name)
+            super().__init__(model.read_from(_paths(filenames, options), cycle))
+
+
+class CsvDataset(Dataset):
+    """The rows of CSV files: tuples with `record_defaults`, and else dicts by column name.
+
+    Without `record_defaults`, the names come from the first file's header, and each type is
+    inferred now from a sample of rows, as the narrowest of int64, float64 and string that loses
+    nothing. An empty cell is then NaN or `b""`. Strings are `bytes`.
+
+    Args:
+        record_defaults: For each column to read, the value of an empty cell, which also gives the
+            dtype; or just a dtype, for a column that may not be empty.
+        header: Whether each file starts with one. None detects it, and passes over a title above.
+        field_delim: One character. None detects a comma, a semicolon, a tab or `|`.
+        use_quote_delim: If False, a double quote is a character like any other.
+        na_value: A text that stands for an empty cell.
+        select_cols: The columns to read, by index or, without `record_defaults`, by name.
+        exclude_cols: The columns not to read.
+        column_names: A name for each column of the files, in place of a header's.
+        dtypes: A dict from columns to dtypes, a list of one for each selected column, or one dtype.
+        decimal: `","` for decimal commas, or `"."`. With None, a number with a comma is an error.
+        skip_rows: How many lines lie above the header or the data. None detects a title.
+        encoding: As for `TextLineDataset`.
+        keyed: Whether an element is `(b"<path>:<line number from 1>", row)`.
+
+    The other arguments are those of `TFRecordDataset`.
+
+    Raises:
+        ParseError: The first rows allow two readings. It names the argument that settles it.
+    """
+
+    def __init__(
+        self,
+        filenames: Any,
+        record_defaults: Sequence[Any] | None = None,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        header: bool | None = None,
+        field_delim: str | None = None,
+        use_quote_delim: bool = True,
+        na_value: str = "",
+        select_cols: Sequence[int | str] | None = None,
+        exclude_cols: Sequence[int | str] | None = None,
+        *,
+        column_names: Sequence[str] | None = None,
+        dtypes: Any = None,
+        decimal: str | None = None,
+        skip_rows: int | None = None,
+        encoding: str | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        max_record_bytes: int = MAX_RECORD_BYTES,
+        keyed: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        with checking(label_of("CsvDataset", name)):
+            options = _options(
+                storage_options, compression_type, buffer_size, keyed, max_record_bytes
+            )
+            cycle, paths = _cycle(num_parallel_reads), _paths(filenames, options)
+            csv = CsvOptions.checked(
+                header, field_delim, use_quote_delim, na_value, decimal, skip_rows, encoding
+            )
+            selection = select_cols, exclude_cols
+            if record_defaults is None:
+                known = _known_files(paths, options.storage)
+                schema = infer_schema(known, options, csv, column_names, dtypes, *selection)
+            elif column_names is None and dtypes is None:
+                schema = schema_of_defaults(record_defaults, *selection)
+            else:
+                raise ValueError("column_names and dtypes are for use without record_defaults")
+            model = CsvFiles((), options, csv, schema, storage=options.storage, name=name)
+            super().__init__(model.read_from(paths, cycle))
+
+
+def _options(
+    storage_options: Any,
+    compression_type: Any,
+    buffer_size: Any,
+    keyed: Any,
+    max_record_bytes: Any = MAX_RECORD_BYTES,
+) -> ReadOptions:
+    return ReadOptions(
+        Storage(storage_options),
+        check_compression(compression_type),
+        as_buffer_size(buffer_size),
+        integer(max_record_bytes, "max_record_bytes", 0),
+        flag(keyed, "keyed"),
+    )
+
+
+def _cycle(num_parallel_reads: Any) -> int | None:
+    if num_parallel_reads is None:
+        return None
+    return as_cycle_length(num_parallel_reads, "num_parallel_reads")
+
+
+def _paths(filenames: Any, options: ReadOptions) -> Plan | tuple[str, ...]:
+    if isinstance(filenames, Dataset):
+        return filenames._plan
+    return find_files(filenames, options.storage)
+
+
+def _known_files(paths: Plan | tuple[str, ...], storage: Storage) -> Sequence[str]:
+    """The files that can be named without running a dataset of paths."""
+    if not isinstance(paths, Plan):
+        return paths
+    source = CandidateFiles.behind(paths, storage, None) or paths.walk()[0]
+    names = source.paths if isinstance(source, CandidateFiles) else ()
+    return [path for path, is_file in zip(names, storage.are_files(names), strict=True) if is_file]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from feedline.dataset.arguments import (
@@ -16,6 +16,7 @@ from feedline.dataset.base import DatasetBase, wrap
 from feedline.engine.calls import adopted
 from feedline.engine.plan import label_of
 from feedline.formats.paths import list_paths
+from feedline.formats.storage import Storage
 from feedline.ops.map import Declared
 from feedline.sources.borrowed import Borrowed
 from feedline.sources.files import ListedFiles
@@ -182,17 +183,20 @@ class Sources(DatasetBase):
         shuffle: bool | None = None,
         seed: int | None = None,
         name: str | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Dataset:
         """The paths, as `bytes`, that match a glob or a list of them. They are listed now.
 
-        They are shuffled anew in each epoch, or sorted if `shuffle` is False.
+        They are shuffled anew in each epoch, or sorted if `shuffle` is False. A pattern may be a
+        URL, for which fsspec gets `storage_options`.
 
         Raises:
             FileNotFoundError: Nothing matches.
         """
         with checking(label_of("list_files", name)):
-            order = as_seed(seed)
-            files = ListedFiles(list_paths(file_pattern), name=name)
+            order, storage = as_seed(seed), Storage(storage_options)
+            files = ListedFiles(list_paths(file_pattern, storage), storage=storage, name=name)
             return wrap(files.shuffled(order) if optional_flag(shuffle, "shuffle", True) else files)
 
 

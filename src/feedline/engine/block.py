@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.engine.columns import Column, Objects, Strings, alike
+from feedline.engine.columns import Column, Objects, alike
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 from feedline.spec.nest import Structure
@@ -135,10 +135,8 @@ class Block:
         return Block(columns, self._size, self.structure, self.failures)
 
     def compacted(self) -> Block:
-        """The same elements, not pinning much more memory than they take."""
-        if not isinstance(column := self.sole_column(), Strings):
-            return self
-        return Block([Strings(column.strings.compacted())], self._size, None, self.failures)
+        columns = [column.compacted() for column in self.columns]
+        return Block(columns, self._size, self.structure, self.failures)
 
     def as_objects(self) -> Block:
         return Block.of(self.elements(), self.failures)

@@ -52,6 +52,10 @@ class Column(ABC):
         """The same rows, with any copying that was put off done."""
         return self
 
+    def compacted(self) -> Column:
+        """The same rows, not pinning much more memory than they take."""
+        return self
+
     def stack(self, start: int, stop: int) -> Any:
         """These rows of a `loaded` column as one leaf of a batch."""
         return stack(self.slice(start, stop).rows())
@@ -154,6 +158,12 @@ class Strings(Column):
     def rows(self) -> list[Any]:
         rows: list[bytes] = self.strings.to_array().tolist()
         return rows
+
+    def stack(self, start: int, stop: int) -> Array:
+        return self.strings.slice(start, stop).to_array()
+
+    def compacted(self) -> Strings:
+        return Strings(self.strings.compacted())
 
     def pack(self) -> ByteStrings:
         return self.strings

@@ -29,7 +29,7 @@ class Indexed(Plan):
 class IndexedCursor(Cursor):
     def __init__(self, rows: Rows, mark: Mark) -> None:
         self._index: int = mark.get("index", 0)
-        self._length, self._make, row_bytes = rows
+        self._length, self._make, row_bytes, _ = rows
         self._largest_block = max(1, BLOCK_BYTES // max(row_bytes, 8))
 
     def read(self, n: int) -> Block | None:

@@ -35,6 +35,7 @@ class Rows(NamedTuple):
     length: int
     make: Callable[[Indices], Block]
     row_bytes: int = 8
+    lot: int = 1  # how many are worth making at once, though fewer were asked for
 
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))

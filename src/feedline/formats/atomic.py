@@ -4,7 +4,8 @@ import contextlib
 import os
 import stat
 
-from feedline.formats.paths import check_regular
+from feedline.formats.remote import Url
+from feedline.formats.storage import Storage, check_regular, is_url
 
 
 class AtomicFile:
@@ -54,3 +55,23 @@ class AtomicFile:
             self._file.close()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._aside)
+
+
+class _Upload(AtomicFile):
+    """Written to a temporary file, which `commit` uploads."""
+
+    def __init__(self, url: Url) -> None:
+        import tempfile  # slow to import
+
+        self._url = url
+        descriptor, self._aside = tempfile.mkstemp(prefix="feedline-")
+        self._file = open(descriptor, "wb", buffering=0)  # noqa: SIM115
+
+    def commit(self) -> None:
+        self._file.close()
+        self._url.upload(self._aside)
+        self.discard()
+
+
+def create_atomic(path: str, storage: Storage) -> AtomicFile:
+    return _Upload(Url(path, storage.options)) if is_url(path) else AtomicFile(path)

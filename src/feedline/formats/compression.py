@@ -1,10 +1,12 @@
 """GZIP and ZLIB streams."""
 
-from typing import Any, BinaryIO
+import contextlib
+from typing import Any
 
 from zlib_ng import zlib_ng as _zlib_ng
 
-from feedline.formats.lookalikes import HEAD_BYTES
+from feedline.formats.lookalikes import HEAD_BYTES, is_text
+from feedline.formats.open_file import Bytes, Stream, read_up_to
 
 zlib_ng: Any = _zlib_ng  # its type stubs lack `copy`, and mistype `error`
 
@@ -36,6 +38,19 @@ def guess_compression(head: bytes) -> str:
     return PLAIN
 
 
+def sniff_compression(head: bytes) -> str:
+    """`guess_compression` for a file that may start with any bytes, a ZLIB header's among them."""
+    guess = guess_compression(head)
+    if guess == GZIP:
+        return GZIP if head[2:3] in (b"", b"\x08") and head[3:4] < b"\x20" else PLAIN
+    if guess == ZLIB and not is_text(head):
+        trial = zlib_ng.decompressobj(_WINDOW_BITS[ZLIB])
+        with contextlib.suppress(zlib_ng.error):
+            trial.decompress(head)
+            return ZLIB if trial.eof or head[0] == 0x78 else PLAIN
+    return PLAIN
+
+
 def new_compressor(compression: str) -> Any:
     return zlib_ng.compressobj(wbits=_WINDOW_BITS[compression])
 
@@ -46,19 +61,19 @@ class Inflater:
     Damage ends the output, after all that can be recovered before it, and is kept in `damage`.
     """
 
-    def __init__(self, file: BinaryIO, compression: str) -> None:
+    def __init__(self, file: Stream, compression: str) -> None:
         self.damage: str | None = None
         self.head = b""
         self._file = file
         self._compression = compression
         self._member: Any = None
-        self._input = b""
+        self._input: Bytes = b""
         self._output = memoryview(b"")
 
     def read(self, size: int, /) -> memoryview:
         """Up to `size` bytes; none at the end."""
         while not self._output and self.damage is None:
-            self._input = self._input or self._file.read(_INPUT_BYTES)
+            self._input = self._input or read_up_to(self._file, _INPUT_BYTES)
             if not self._input and self._member is None:
                 break
             self._output = memoryview(self._inflate())
@@ -82,7 +97,7 @@ class Inflater:
         return output
 
 
-def _salvage(member: Any, data: bytes) -> bytes:
+def _salvage(member: Any, data: Bytes) -> bytes:
     """The output of the longest prefix that inflates: a failing call returns none of its own."""
     output, good, bad = b"", -1, len(data)
     while bad - good > 1:

@@ -2,10 +2,13 @@
 
 import codecs
 
-_SIGNATURES = {
+_POINTERS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the data with `git lfs pull`",
     b"/annex/objects/": "a git-annex pointer; fetch the data with `git annex get`",
-    b"PK\x03\x04": "a zip archive; unpack it first",
+}
+_SIGNATURES = {
+    **_POINTERS,
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack or export it first",
     b"BZh": "bzip2 data; decompress it first",
     b"\xfd7zXZ\x00": "xz data; decompress it first",
     b"\x28\xb5\x2f\xfd": "Zstandard data; decompress it first",
@@ -23,6 +26,14 @@ HEAD_BYTES = 512
 
 def describe_contents(head: bytes) -> str | None:
     """What a file that starts with `head` looks like, as in "it looks like ..."."""
+    if found := describe_by_signature(head):
+        return found
+    if is_text(head) and len(text := head.decode("utf-8-sig", "ignore")) >= 2:
+        return f"text, starting {text[:40]!r}"
+    return None
+
+
+def describe_by_signature(head: bytes) -> str | None:
     for signature, description in _SIGNATURES.items():
         if head.startswith(signature):
             return description
@@ -30,10 +41,17 @@ def describe_contents(head: bytes) -> str | None:
         return "a tar archive; unpack it first"
     if len(head) >= 12 and not any(head):
         return "zeros, as an unfinished download or copy leaves"
+    return None
+
+
+def is_pointer(head: bytes) -> bool:
+    """Whether it is a text that stands for data which was never fetched."""
+    return head.startswith(tuple(_POINTERS))
+
+
+def is_text(head: bytes) -> bool:
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
     except UnicodeDecodeError:
-        return None
-    if len(text) >= 2 and "".join(text.split()).isprintable():
-        return f"text, starting {text[:40]!r}"
-    return None
+        return False
+    return "".join(text.split()).isprintable()

@@ -1,18 +1,19 @@
 """From paths, globs and shard patterns to lists of files."""
 
-import glob
 import logging
 import os
 import re
-import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from feedline.formats.storage import Storage, check_regular, folder_error, is_url
+
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _SHARDS = re.compile(r"(?P<prefix>.*)@(?P<count>[1-9][0-9]*)(?P<suffix>\.[^/@]*)?", re.DOTALL)
+_SHARDS_AT_ONCE = 256
 
 
 class NoFilesError(FileNotFoundError, ValueError):
@@ -27,18 +28,18 @@ def as_path(value: Any) -> str:
     return str(os.fsdecode(value))
 
 
-def find_files(patterns: Any) -> tuple[str, ...]:
+def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """The files that a pattern, or a list of them, names. Each must name some."""
-    return tuple(path for pattern in _each_of(patterns) for path in _expand(pattern))
+    return tuple(path for pattern in _each_of(patterns) for path in _expand(pattern, storage))
 
 
-def list_paths(patterns: Any) -> tuple[str, ...]:
+def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """The files and folders that the patterns name, sorted. Only one of them must name some."""
     paths: list[str] = []
     misses = []
     for pattern in _each_of(patterns):
         try:
-            paths += _expand(pattern, folders=True)
+            paths += _expand(pattern, storage, folders=True)
         except NoFilesError as error:
             misses.append(str(error))
     if not paths:
@@ -46,6 +47,11 @@ def list_paths(patterns: Any) -> tuple[str, ...]:
     for miss in misses:
         logging.getLogger("feedline").warning("list_files: %s", miss)
     return tuple(sorted(paths, key=os.fsencode))
+
+
+def spread(paths: Sequence[str], count: int) -> Sequence[str]:
+    """Up to `count` of the paths, evenly spaced from the first."""
+    return paths[:: -(-len(paths) // count) or 1]
 
 
 def _each_of(patterns: Any) -> list[str]:
@@ -58,33 +64,44 @@ def _each_of(patterns: Any) -> list[str]:
     return [as_path(patterns)]
 
 
-def check_regular(path: str, status: os.stat_result) -> None:
-    if stat.S_ISDIR(status.st_mode):
-        everything = os.path.join(path, "*")
-        raise IsADirectoryError(f"{path!r} is a folder; name its files, as in {everything!r}")
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(f"{path!r} is a pipe or a device, not a regular file; save it to one first")
-
-
-def _expand(pattern: str, folders: bool = False) -> list[str]:
-    if os.path.exists(pattern):
+def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
+    if is_url(pattern):
+        if status := storage.status(pattern):
+            if status.is_folder and not folders:
+                raise folder_error(pattern)
+            return [pattern]
+    elif os.path.exists(pattern):
         if not folders:
             check_regular(pattern, os.stat(pattern))
         return [pattern]
     if shards := _SHARDS.fullmatch(pattern):
-        count, paths = int(shards["count"]), []
-        for index in range(count):
-            paths.append(f"{shards['prefix']}-{index:05}-of-{count:05}{shards['suffix'] or ''}")
-            if not os.path.isfile(paths[-1]):
-                raise NoFilesError(f"No files match {paths[-1]!r}, a shard of {pattern!r}")
-        return paths
-    # A dangling link stays in, to fail when it is opened instead of going missing unnoticed.
-    matches = sorted(
-        path for path in glob.glob(pattern, recursive=True) if folders or not os.path.isdir(path)
+        return _expand_shards(shards, storage)
+    for reading in _readings_of(pattern):
+        if matches := storage.glob(reading, folders):
+            return sorted(matches)
+    hint = "" if os.path.isabs(pattern) or is_url(pattern) else f" in {os.getcwd()!r}"
+    raise NoFilesError(f"No files match {pattern!r}{hint}")
+
+
+def _expand_shards(shards: re.Match[str], storage: Storage) -> list[str]:
+    count, paths = int(shards["count"]), []
+    for start in range(0, count, _SHARDS_AT_ONCE):
+        some = [
+            f"{shards['prefix']}-{index:05}-of-{count:05}{shards['suffix'] or ''}"
+            for index in range(start, min(start + _SHARDS_AT_ONCE, count))
+        ]
+        for path, is_there in zip(some, storage.are_files(some), strict=True):
+            if not is_there:
+                raise NoFilesError(f"No files match {path!r}, a shard of {shards.string!r}")
+        paths += some
+    return paths
+
+
+def _readings_of(pattern: str) -> list[str]:
+    """The pattern with its brackets as parts of names, then with ever more of them as classes."""
+    parts = pattern.split("/")
+    readings = (
+        "/".join([part.replace("[", "[[]") for part in parts[:literal]] + parts[literal:])
+        for literal in range(len(parts), -1, -1)
     )
-    if not matches:
-        hint = "" if os.path.isabs(pattern) else f" in {os.getcwd()!r}"
-        if "://" in pattern:
-            hint = "; only local files can be read"
-        raise NoFilesError(f"No files match {pattern!r}{hint}")
-    return matches
+    return list(dict.fromkeys(readings))

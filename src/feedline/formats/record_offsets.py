@@ -9,30 +9,20 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from feedline import _kernels
 from feedline.formats.atomic import AtomicFile
-from feedline.formats.tfrecord_reader import ReadOptions, RecordFile
+from feedline.formats.open_file import FileVersion
+from feedline.formats.record_file import ReadOptions
+from feedline.formats.storage import is_url
+from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.spec.dtypes import Indices
 
 _MAGIC = b"fl-offs1"  # its last byte is the format's version
 _HEADER = struct.Struct("<8sQQqq")
 _RECORDS_PER_CALL = 1 << 16
-
-
-class FileVersion(NamedTuple):
-    size: int
-    inode: int
-    modified: int
-    changed: int  # which, unlike the time before, no program can set back
-
-    @staticmethod
-    def of(path: str) -> "FileVersion":
-        status = os.stat(path)
-        return FileVersion(status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def record_offsets(
@@ -44,7 +34,7 @@ def record_offsets(
     if (offsets := _load(entry, header)) is not None:
         return offsets
     parts = [np.zeros(1, np.int64)]
-    with contextlib.closing(RecordFile(path, options)) as file:
+    with contextlib.closing(TFRecordFile(path, options)) as file:
         while len(ends := file.find_ends(_RECORDS_PER_CALL)):
             parts.append(ends)
             check_stop()
@@ -56,7 +46,9 @@ def record_offsets(
 
 def _entry_for(path: str) -> str:
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    name = hashlib.sha256(
+        os.fsencode(path if is_url(path) else os.path.realpath(path))
+    ).hexdigest()[:32]
     return os.path.join(caches, "feedline", "record-offsets", name)
 
 

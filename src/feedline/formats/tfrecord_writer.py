@@ -3,13 +3,15 @@
 import os
 import threading
 import warnings
+from collections.abc import Mapping
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from feedline import _kernels
-from feedline.formats.atomic import AtomicFile
+from feedline.formats.atomic import AtomicFile, create_atomic
 from feedline.formats.compression import check_compression, new_compressor
 from feedline.formats.paths import Path, as_path
+from feedline.formats.storage import Storage
 
 _BUFFER_BYTES = 1 << 20
 
@@ -21,13 +23,20 @@ class TFRecordWriter:
     that was at `path` stays as it was.
 
     Args:
-        path: The file to write.
+        path: The file to write. For a URL, a temporary file is uploaded on `close`.
         compression_type: `"GZIP"`, `"ZLIB"`, or None for none.
+        storage_options: For fsspec, if `path` is a URL.
     """
 
     _file: AtomicFile | None = None
 
-    def __init__(self, path: Path, compression_type: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        compression_type: str | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         compression = check_compression(compression_type)
         self._path = as_path(path)
         self._compressor = new_compressor(compression) if compression else None
@@ -35,7 +44,7 @@ class TFRecordWriter:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._failure: BaseException | None = None
-        self._file = AtomicFile(self._path)
+        self._file = create_atomic(self._path, Storage(storage_options))
 
     def write(self, record: bytes | bytearray | memoryview | str) -> None:
         """Adds one record, such as the result of `serialize_example`. A `str` becomes UTF-8."""

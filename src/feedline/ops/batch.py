@@ -78,9 +78,13 @@ class Batch(Unary):
         for at in sorted(block.failures):
             failures.setdefault(at // self.size, block.failures[at])
         bounds = [(at, min(at + self.size, len(block))) for at in range(0, len(block), self.size)]
-        if isinstance(column := block.sole_column(), Strings) and type(self).stack is Batch.stack:
-            lazy = StringBatches([column.strings.slice(start, stop) for start, stop in bounds])
-            return Block([lazy], len(bounds), None, failures)
+        strings = [column.strings for column in block.columns if isinstance(column, Strings)]
+        if strings and len(strings) == len(block.columns) and type(self).stack is Batch.stack:
+            lazy: list[Column] = [
+                StringBatches([whole.slice(start, stop) for start, stop in bounds])
+                for whole in strings
+            ]
+            return Block(lazy, len(bounds), block.structure, failures)
         block = block.loaded()  # one long gather beats one for each batch
         batches = []
         for index, (start, stop) in enumerate(bounds):

@@ -60,9 +60,9 @@ class Repeat(_Chain, Unary):
         if not isinstance(self.source, OneElement):
             return super().open(run, mark)
         # A constant, which would otherwise cost a cursor for each element.
-        _, make, row_bytes = self.source.rows(run)
+        _, make, *hints = self.source.rows(run)
         length = ENDLESS if self.count < 0 else self.count
-        return IndexedCursor(Rows(length, lambda at: make(np.zeros_like(at)), row_bytes), mark)
+        return IndexedCursor(Rows(length, lambda at: make(np.zeros_like(at)), *hints), mark)
 
     def ordering(self) -> dict[str, Any]:
         return {"count": self.count}
@@ -122,7 +122,8 @@ class Concatenate(_Chain):
             blocks = [parts[at].make(indices[owners == at] - bounds[at]) for at in present]
             return concatenate(blocks).take(np.argsort(np.argsort(owners, kind="stable")))
 
-        return Rows(int(bounds[-1]), make, max(part.row_bytes for part in parts))
+        row_bytes, lot = max(part.row_bytes for part in parts), max(part.lot for part in parts)
+        return Rows(int(bounds[-1]), make, row_bytes, lot)
 
     def _run_for(self, run: Run, number: int) -> Run:
         run = run.branch(number)

@@ -19,6 +19,7 @@ from feedline.engine.specs import PlanHolder
 from feedline.engine.state import Outline
 from feedline.engine.workers import AUTOTUNE
 from feedline.errors import StateError
+from feedline.formats.open_file import is_own_failure
 from feedline.formats.paths import NoFilesError
 
 
@@ -53,7 +54,7 @@ class Child(Plan):
             self.function, self.input, run.scope, self.parent_label, False
         )
         if failures:
-            if isinstance(failures[0], NoFilesError):
+            if isinstance(failures[0], NoFilesError) or is_own_failure(failures[0]):
                 raise failures[0]  # an I/O failure, which `ignore_errors` must not drop
             return _Failure(failures[0])
         if isinstance(made, PlanHolder | Plan):

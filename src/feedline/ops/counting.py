@@ -94,8 +94,8 @@ class Skip(_Counted):
         return None
 
     def rows(self, run: Run) -> Rows:
-        length, make, row_bytes = self.source.rows(run)
-        return Rows(self._left_of(length), lambda indices: make(indices + self.count), row_bytes)
+        length, make, *hints = self.source.rows(run)
+        return Rows(self._left_of(length), lambda indices: make(indices + self.count), *hints)
 
     def _left_of(self, length: int) -> int:
         return 0 if self.count < 0 else max(0, length - self.count)

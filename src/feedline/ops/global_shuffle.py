@@ -3,8 +3,10 @@
 from typing import Any
 
 from feedline import _kernels
+from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
 from feedline.engine.indexed import Indexed, IndexedCursor
+from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.plan import (
     INFINITE_CARDINALITY,
@@ -16,6 +18,7 @@ from feedline.engine.plan import (
     plan_node,
 )
 from feedline.engine.seeds import Seed
+from feedline.engine.workers import Scope
 
 
 @plan_node
@@ -35,12 +38,15 @@ class GlobalShuffle(Indexed, Unary):
             raise ValueError("the input is endless; take() a part of it, or use shuffle()")
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        return _ScopedCursor(self, run.in_new_scope(), mark)
+        run = run.in_new_scope()
+        rows = self.rows(run)
+        cursor = _ScopedCursor(rows, run.scope, mark)
+        return cursor if rows.lot == 1 or run.status.probing else _LotReader(cursor, rows.lot)
 
     def rows(self, run: Run) -> Rows:
-        length, make, row_bytes = self.source.rows(run)
+        length, make, *hints = self.source.rows(run)
         key = run.random_key(self.seed, self.reshuffle)
-        return Rows(length, lambda places: make(_kernels.permute(key, length, places)), row_bytes)
+        return Rows(length, lambda places: make(_kernels.permute(key, length, places)), *hints)
 
     def ordering(self) -> dict[str, Any]:
         return {"seed": self.seed.given, "reshuffle_each_iteration": self.reshuffle}
@@ -52,9 +58,20 @@ class GlobalShuffle(Indexed, Unary):
 class _ScopedCursor(IndexedCursor):
     """Ends the threads that the input's rows are made on."""
 
-    def __init__(self, plan: GlobalShuffle, run: Run, mark: Mark) -> None:
-        super().__init__(plan.rows(run), mark)
-        self._scope = run.scope
+    def __init__(self, rows: Rows, scope: Scope, mark: Mark) -> None:
+        super().__init__(rows, mark)
+        self._scope = scope
 
     def close(self) -> None:
         self._scope.stop()
+
+
+class _LotReader(Lookahead):
+    """Asks for many at once, since remote records are too slow for a request to grow by itself."""
+
+    def __init__(self, source: Cursor, lot: int) -> None:
+        super().__init__(source)
+        self._lot = lot
+
+    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
+        return super()._fetch(max(n, self._lot))

@@ -56,10 +56,8 @@ class Shard(Unary):
     def rows(self, run: Run) -> Rows:
         if run.status.probing:
             return self.source.rows(run)
-        length, make, row_bytes = self.source.rows(run._replace(sharded=True))
-        return Rows(
-            self._share_of(length), lambda at: make(at * self.count + self.index), row_bytes
-        )
+        length, make, *hints = self.source.rows(run._replace(sharded=True))
+        return Rows(self._share_of(length), lambda at: make(at * self.count + self.index), *hints)
 
     def salt(self) -> int:
         return self.index

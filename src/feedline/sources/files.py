@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from feedline.engine.indexed import Indexed
 from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
 from feedline.formats.paths import as_path
+from feedline.formats.storage import Storage
 from feedline.ops.shuffle import Shuffle
 from feedline.sources.memory import Slices
 from feedline.spec.dtypes import Indices
@@ -31,6 +33,11 @@ class FileSource(Plan):
     """Its order is fixed by the files' base names and sizes, so they may move."""
 
     paths: tuple[str, ...]
+    storage: Storage = field(kw_only=True)
+
+    def framing(self) -> dict[str, Any]:
+        """The arguments that decide which records a file has."""
+        return {}
 
     def ordering(self) -> dict[str, Any]:
         groups = self._groups()
@@ -38,6 +45,7 @@ class FileSource(Plan):
             "files": len(self.paths),
             "names": "".join(_fingerprint(map(os.path.basename, paths)) for paths in groups),
             "sizes": "".join(map(self._fingerprint_sizes, groups)),
+            **self.framing(),
         }
 
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
@@ -51,7 +59,8 @@ class FileSource(Plan):
                 return f"was saved with a file of another name in the place of {which}. {cure}"
             if saved["sizes"][part] not in (current["sizes"][part], _UNKNOWN):
                 return f"reads a changed file: {which} had another size when it was saved. {cure}"
-        return None
+        then, now = ({key: stage.get(key) for key in self.framing()} for stage in (saved, current))
+        return None if then == now else super().explain_change(then, now)
 
     def spec(self, of: SpecOf) -> Any:
         return TensorSpec((), "string")
@@ -60,7 +69,7 @@ class FileSource(Plan):
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
 
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
-        return _fingerprint(map(os.path.getsize, paths))
+        return _fingerprint(version.size for version in self.storage.versions(paths))
 
     def _groups(self) -> list[tuple[str, ...]]:
         size = math.ceil(len(self.paths) / _FINGERPRINTS) or 1
@@ -88,18 +97,19 @@ class CandidateFiles(FileNames):
     """The paths that a dataset of paths starts from. Not all of them need be files."""
 
     @staticmethod
-    def behind(paths: Plan, name: str | None) -> CandidateFiles | None:
+    def behind(paths: Plan, storage: Storage, name: str | None) -> CandidateFiles | None:
         source = paths.walk()[0]
         if not isinstance(source, Slices) or source.structure is not None:
             return None
         items = source.tables[0].copy_rows(np.arange(source.length)).rows()
         if not all(isinstance(item, str | bytes | os.PathLike) for item in items):
             return None
-        return CandidateFiles(tuple(map(as_path, items)), name=name)
+        return CandidateFiles(tuple(map(as_path, items)), storage=storage, name=name)
 
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
         # They may appear later, or be names that a function makes paths of.
-        return super()._fingerprint_sizes(paths) if all(map(os.path.isfile, paths)) else _UNKNOWN
+        are_files = all(self.storage.are_files(paths))
+        return super()._fingerprint_sizes(paths) if are_files else _UNKNOWN
 
 
 class ListedFiles(CandidateFiles):

@@ -1,0 +1,1 @@
+"""CSV files: their layout, the types of their columns, and reading them."""

@@ -1,0 +1,192 @@
+"""The names and types of CSV files' columns, from a sample of their rows."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings
+from feedline.formats.csv.dialect import CsvOptions, Spelling, show
+from feedline.formats.csv.layout import Expected
+from feedline.formats.csv.reader import CsvFile, CsvRows
+from feedline.formats.csv.schema import Column, Schema, as_cell_dtype, as_list, check_one_selection
+from feedline.formats.paths import spread
+from feedline.formats.record_file import ReadOptions
+from feedline.formats.text_reader import line_error
+from feedline.spec.arguments import integer
+from feedline.spec.dtypes import STRING, DType
+
+_SAMPLED_FILES = 8
+_SAMPLED_BYTES = 4 << 20  # of them all
+_INTEGERS = Spelling.INTEGER | Spelling.LONG_INTEGER
+
+
+def infer_schema(
+    paths: Sequence[str],
+    options: ReadOptions,
+    csv: CsvOptions,
+    column_names: Any,
+    dtypes: Any,
+    select_cols: Any,
+    exclude_cols: Any,
+) -> Schema:
+    """It reads no file if `column_names` and `dtypes` say everything."""
+    if column_names is None:
+        names, by_header = _find_names(paths, options.for_a_look(), csv)
+    else:
+        names, by_header = _check_names(column_names), False
+    fields = _select(names, select_cols, exclude_cols)
+    given = _check_dtypes(dtypes, names, fields)
+    as_text = tuple(Column(field, STRING, b"") for field in fields)
+    schema = Schema(as_text, len(names), names=names, is_named_by_header=by_header)
+    found = _survey(paths, options, csv, schema, given) if len(given) < len(fields) else {}
+    columns = []
+    for field in fields:
+        dtype = given[field] if field in given else _dtype_for(found[field])
+        filler = np.array(np.nan, dtype).tobytes() if dtype.kind == "f" else None
+        columns.append(Column(field, dtype, b"" if dtype == STRING else filler, field not in given))
+    return replace(schema, columns=tuple(columns))
+
+
+def _dtype_for(found: Spelling) -> DType:
+    """The narrowest of int64, float64 and string that loses nothing of such cells."""
+    kinds = found & ~Spelling.EMPTY
+    if not kinds or kinds & (Spelling.TEXT | Spelling.CODE | Spelling.OTHER_POINT):
+        return STRING
+    if found in _INTEGERS:
+        return np.dtype(np.int64)
+    may_be_ids = Spelling.BARE_EXPONENT in kinds and Spelling.FRACTION not in kinds
+    return STRING if may_be_ids or Spelling.LONG_INTEGER in kinds else np.dtype(np.float64)
+
+
+def _find_names(
+    paths: Sequence[str], options: ReadOptions, csv: CsvOptions
+) -> tuple[tuple[str, ...], bool]:
+    """The first file's names, and whether a header gave them."""
+    for path in _required(paths):
+        rows = CsvRows(path, options, {}, csv, Expected(needs_names=True))
+        with contextlib.closing(rows):
+            if (layout := rows.layout) and (layout.width or layout.header is not None):
+                return rows.header_names(layout), layout.header is not None
+            scan = rows.scan(1, None, 1)
+            if scan.errors:
+                raise scan.errors[0]
+            if origin := scan.passed and scan.records.origin(0):
+                raise rows.quote_error(origin[1] + 1, _kernels.CsvFault.STRAY_QUOTE)
+    raise ValueError(
+        f"{paths[0]!r} is empty, so its columns are unknown; pass column_names= or record_defaults="
+    )
+
+
+def _survey(
+    paths: Sequence[str],
+    options: ReadOptions,
+    csv: CsvOptions,
+    schema: Schema,
+    given: Mapping[int, DType],
+) -> dict[int, Spelling]:
+    """How the cells of each column are spelled. Damage is left to be raised at its place."""
+    found = {column.field: Spelling(0) for column in schema.columns}
+    sampled = spread(_required(paths), _SAMPLED_FILES)
+    share = _SAMPLED_BYTES // len(sampled)
+    first_commas: dict[int, tuple[CsvFile, ByteStrings, int]] = {}
+    for path in sampled:
+        with contextlib.closing(CsvFile(path, options.for_a_look(share), {}, csv, schema)) as file:
+            # Short of the share, so that one request is enough.
+            records = file.scan(sys.maxsize, None, share * 3 // 4).records
+            if csv.encoding is None:
+                _check_utf8(file, records)
+            spellings = _kernels.survey_csv(records, file.dialect, file.width)
+            for field, place in zip(found, file.fields, strict=True):
+                found[field] |= spellings[place]
+                if spellings[place] & Spelling.OTHER_POINT:
+                    first_commas.setdefault(field, (file, records, place))
+    for field, sample in first_commas.items():
+        is_numeric = not found[field] & (Spelling.TEXT | Spelling.CODE)
+        if csv.decimal is None and is_numeric and field not in given and schema.names:
+            _refuse_commas(*sample, schema.names[field])
+    return found
+
+
+def _check_utf8(file: CsvFile, records: ByteStrings) -> None:
+    if (row := records.find_invalid_utf8()) is not None and (origin := records.origin(row)):
+        record = records.slice(row, row + 1).to_array()[0]
+        cells = _kernels.split_csv(record, file.dialect) or [record]
+        cell = next((c for c in cells if c.decode(errors="ignore").encode() != c), record)
+        raise file.encoding_error(origin[1] + 1, cell)
+
+
+def _refuse_commas(file: CsvFile, records: ByteStrings, field: int, name: str) -> None:
+    for row, record in enumerate(records.to_array()):
+        cells = _kernels.split_csv(record, file.dialect) or []
+        if len(cells) != file.width or not (origin := records.origin(row)):
+            continue
+        if _kernels.spelling_of(cells[field], file.dialect) == Spelling.OTHER_POINT:
+            problem = (
+                f"column {name!r} holds {show(cells[field])}, in which the comma may be a decimal "
+                "point, or may group digits. For a decimal comma pass decimal=','; to keep the "
+                f"text, pass dtypes={{{name!r}: 'string'}}"
+            )
+            raise line_error(file.path, origin[1] + 1, problem, name)
+
+
+def _required(paths: Sequence[str]) -> Sequence[str]:
+    if not paths:
+        raise ValueError(
+            "no file is known yet to find the columns from. Give the paths themselves, or "
+            "record_defaults=, or both column_names= and dtypes="
+        )
+    return paths
+
+
+def _check_names(column_names: Any) -> tuple[str, ...]:
+    names = tuple(as_list(column_names, "column_names"))
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"column_names must be strings, not {list(names)}")
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"column_names must name each column once, but is {list(names)}")
+    return tuple(map(str, names))
+
+
+def _select(names: tuple[str, ...], select_cols: Any, exclude_cols: Any) -> list[int]:
+    check_one_selection(select_cols, exclude_cols)
+    if select_cols is None:
+        listed = [] if exclude_cols is None else as_list(exclude_cols, "exclude_cols")
+        excluded = {_field_of(column, names, "exclude_cols") for column in listed}
+        fields = [field for field in range(len(names)) if field not in excluded]
+    else:
+        listed = as_list(select_cols, "select_cols")
+        fields = [_field_of(column, names, "select_cols") for column in listed]
+    if not fields or len(set(fields)) < len(fields):
+        raise ValueError(f"the selection {listed} must leave a column, and name none twice")
+    return fields
+
+
+def _check_dtypes(dtypes: Any, names: tuple[str, ...], fields: list[int]) -> dict[int, DType]:
+    if isinstance(dtypes, Mapping):
+        given = {_field_of(key, names, "dtypes"): as_cell_dtype(dtypes[key]) for key in dtypes}
+        return {field: given[field] for field in fields if field in given}
+    if not isinstance(dtypes, list | tuple):
+        return {} if dtypes is None else dict.fromkeys(fields, as_cell_dtype(dtypes))
+    if len(dtypes) != len(fields):
+        raise ValueError(f"dtypes has {len(dtypes)} entries for {len(fields)} columns")
+    return dict(zip(fields, map(as_cell_dtype, dtypes), strict=True))
+
+
+def _field_of(column: Any, names: tuple[str, ...], what: str) -> int:
+    if not isinstance(column, str):
+        if (field := integer(column, f"a column in {what}", 0)) >= len(names):
+            raise ValueError(f"{what} has {field}, but there are only {len(names)} columns")
+        return field
+    if column not in names:
+        import difflib  # slow to import
+
+        nearest = difflib.get_close_matches(column, names, 10, 0)
+        raise ValueError(f"{what} has {column!r}, which is no column; the nearest are {nearest}")
+    return names.index(column)

@@ -1,0 +1,98 @@
+"""What local and remote files have in common."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol, TypeAlias
+
+Bytes: TypeAlias = bytes | memoryview
+
+_OWN = "_is_feedlines_own"
+
+
+class FileVersion(NamedTuple):
+    """Differs after a file has changed."""
+
+    size: int
+    identity: int  # the inode, or a hash of what a server says about the contents
+    modified: int = 0
+    changed: int = 0  # which, unlike the time before, no program can set back
+
+
+class FileStatus(NamedTuple):
+    is_folder: bool
+    version: FileVersion
+
+
+class Stream(Protocol):
+    """Bytes in sequence. Damage ends them, after all that can be had before it."""
+
+    @property
+    def damage(self) -> str | None: ...
+
+    def read(self, size: int, /) -> Bytes:
+        """Up to `size` bytes; none at the end."""
+
+
+class OpenFile(ABC):
+    size: int
+    descriptor: int | None = None  # with one, kernels can read without the GIL
+
+    @abstractmethod
+    def read_at(self, offset: int, size: int, /) -> Bytes:
+        """Up to `size` bytes; none only at the end."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class MemoryFile(OpenFile):
+    def __init__(self, data: bytes) -> None:
+        self._data = memoryview(data)
+        self.size = len(data)
+
+    def read_at(self, offset: int, size: int, /) -> Bytes:
+        return self._data[offset : offset + size]
+
+    def close(self) -> None:
+        pass
+
+
+class FileStream:
+    """A file from its start."""
+
+    damage = None
+
+    def __init__(self, file: OpenFile) -> None:
+        self._file = file
+        self._offset = 0
+
+    def read(self, size: int, /) -> Bytes:
+        piece = self._file.read_at(self._offset, size)
+        self._offset += len(piece)
+        return piece
+
+
+def read_up_to(stream: Stream, size: int) -> bytes:
+    """`size` bytes, or fewer at the end."""
+    pieces = []
+    while size and (piece := stream.read(size)):
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
+
+
+@contextlib.contextmanager
+def as_own_failure() -> Iterator[None]:
+    """Marks an I/O failure, so that it is no element even after passing a user's function."""
+    try:
+        yield
+    except (OSError, ImportError) as error:
+        setattr(error, _OWN, True)
+        raise
+
+
+def is_own_failure(error: Exception) -> bool:
+    return hasattr(error, _OWN)

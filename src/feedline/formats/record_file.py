@@ -1,0 +1,193 @@
+"""One open file of records, whatever frames them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from feedline._kernels import ByteStrings, RecordFault, RecordReader
+from feedline.errors import DataLossError, FeedlineError, StateError
+from feedline.formats.compression import PLAIN, Inflater, sniff_compression
+from feedline.formats.lookalikes import HEAD_BYTES
+from feedline.formats.open_file import FileStream, OpenFile, Stream, read_up_to
+from feedline.formats.storage import Storage
+from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline._kernels import _Damage, _Input, _Scan
+
+MAX_RECORD_BYTES = 2 << 30
+RESTORE_OR_IGNORE = "Restore the file, or go on without the damaged part by ignore_errors()"
+# Small enough to be still in the CPU's cache when its checksums are computed.
+_READ_BYTES = 256 << 10
+_MOST_READ_BYTES = 64 << 20
+_SMALLEST_RANGE_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    storage: Storage
+    compression: str | None = None  # None detects it
+    buffer_size: int = 0  # the user's, if it is positive
+    max_record_bytes: int = MAX_RECORD_BYTES
+    keyed: bool = False
+
+    @property
+    def read_bytes(self) -> int:
+        return min(self.buffer_size, _MOST_READ_BYTES) if self.buffer_size > 0 else _READ_BYTES
+
+    @property
+    def range_bytes(self) -> int | None:
+        return max(self.buffer_size, _SMALLEST_RANGE_BYTES) if self.buffer_size > 0 else None
+
+    def for_a_look(self, nbytes: int = 1) -> ReadOptions:
+        """For reading only about `nbytes` of each file."""
+        return replace(self, buffer_size=nbytes, keyed=False)
+
+
+class Scan(NamedTuple):
+    records: ByteStrings
+    passed: int
+    errors: dict[int, Exception]  # by their index among the records
+    keys: ByteStrings | None
+
+
+def key_prefix(path: str) -> bytes:
+    return os.fsencode(path) + b":"
+
+
+class RecordFile(ABC):
+    """Damage takes the place of a record, for skipping as for reading.
+
+    Attributes:
+        form: What the file's start showed about how to read it, as JSON. A `place` holds it, so
+            that a resume need not read the start again.
+    """
+
+    _file: OpenFile | None = None
+
+    def __init__(
+        self, path: str, options: ReadOptions, place: Mapping[str, Any] | None = None
+    ) -> None:
+        place = place or {}
+        self.path = path
+        self.ended = False
+        self.early_end: FeedlineError | None = None  # the error that cost the file's rest
+        self.form: dict[str, Any] = dict(place.get("form", {}))
+        self._options = options
+        self._file = self._opened = options.storage.open(path, options.range_bytes)
+        self.compression = options.compression
+        if self.compression is None:
+            self.compression = PLAIN if place.get("plain") else self._detect_compression()
+        self._stream: Stream | None = None
+        self._reader: RecordReader | None = None
+        offset, record = place.get("offset", 0), place.get("record", 0)
+        try:
+            start = (offset, record) if offset else self._inspect()
+        except FeedlineError as refusal:
+            self.early_end = refusal.with_traceback(None)
+            return
+        self._reader = self._make_reader(self._make_input())
+        if self._reader.start_at(*start):
+            return
+        if offset:
+            raise StateError(
+                f"cannot resume at byte {offset} of {path!r}: its data ends before that, so the "
+                "file has changed. Restore the file, or start without the state."
+            )
+        self._reader, self.early_end = None, self._explain((RecordFault.CUT_HEADER, 0, 0, 0))
+
+    @abstractmethod
+    def _make_reader(self, source: _Input) -> RecordReader: ...
+
+    @abstractmethod
+    def _explain(self, damage: _Damage) -> FeedlineError: ...
+
+    def _inspect(self) -> tuple[int, int]:
+        """Sets `form`, and returns the first record's offset and number, or refuses the file."""
+        return 0, 0
+
+    def _detect_compression(self) -> str:
+        return sniff_compression(self._stored_head)
+
+    def _open_stream(self) -> Stream | None:
+        """The contents from their start, unless they are the stored bytes themselves."""
+        return Inflater(FileStream(self._opened), self.compression) if self.compression else None
+
+    def place(self) -> dict[str, Any]:
+        """Where it stands, as JSON, after a `scan` that did not end it."""
+        assert self._reader
+        place: dict[str, Any] = {"offset": self._reader.offset, "record": self._reader.record}
+        if not self.compression and self._opened.descriptor is None:
+            place["plain"] = True  # which saves a request for the file's start
+        return {**place, "form": self.form} if self.form else place
+
+    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> Scan:
+        """Passes up to `count` records, and keeps those at `positions` (all, if None).
+
+        Once `ended` is set, there is nothing more.
+        """
+        if reader := self._reader:
+            try:
+                records, passed, damaged, numbers = self._pass(reader, count, positions, max_bytes)
+            except OSError as error:
+                raise self._named(error) from error.__cause__
+            if passed:
+                keyed = self._options.keyed
+                keys = ByteStrings.numbered(key_prefix(self.path), numbers) if keyed else None
+                errors = {index: self._explain(what) for index, what in damaged.items()}
+                return Scan(records, passed, dict(errors), keys)
+            self.early_end = self._judge_end(reader)
+        self.ended = True
+        is_wanted = positions is None or (len(positions) and positions[0] == 0)
+        failed = {0: self.early_end} if self.early_end and is_wanted else {}
+        filler = ByteStrings.blank().slice(0, len(failed))
+        keys = filler if self._options.keyed else None
+        return Scan(filler, int(self.early_end is not None), dict(failed), keys)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _pass(
+        self, reader: RecordReader, count: int, positions: Indices | None, max_bytes: int
+    ) -> _Scan:
+        return reader.scan(count, positions, max_bytes)
+
+    def _judge_end(self, reader: RecordReader) -> FeedlineError | None:
+        return self._explain(reader.fatal_damage) if reader.fatal_damage else None
+
+    @cached_property
+    def _stored_head(self) -> bytes:
+        return read_up_to(FileStream(self._opened), HEAD_BYTES)
+
+    @property
+    def _stream_damage(self) -> str | None:
+        return self._stream.damage if self._stream else None
+
+    def _make_input(self) -> _Input:
+        file, options = self._opened, self._options
+        self._stream = self._open_stream()
+        source = self._stream or (file if file.descriptor is None else file.descriptor)
+        size = None if self._stream else file.size
+        limit = min(options.max_record_bytes, sys.maxsize)
+        return source, size, os.fsencode(self.path), options.read_bytes, limit, options.keyed
+
+    def _named(self, error: OSError) -> OSError:
+        if error.errno:
+            error.filename = self.path
+        return error
+
+    def _data_loss(self, damage: _Damage, problem: str, cure: str) -> DataLossError:
+        _, offset, record, _ = damage
+        place = f"byte {offset}" + (" of the uncompressed data" if self.compression else "")
+        message = f"record {record} of {self.path!r}, at {place}: {problem}. {cure}."
+        return DataLossError(message, self.path, offset, record)

@@ -1,0 +1,212 @@
+"""Files behind fsspec's URLs: large ranged reads, retried when a connection drops."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from feedline.formats.open_file import Bytes, FileStatus, FileVersion, OpenFile, as_own_failure
+
+RANGE_BYTES = 8 << 20
+CONCURRENT_REQUESTS = 32
+# The pause after each failed attempt but the last.
+_RETRY_SECONDS = (0.05, 0.2, 0.5, 1.5)
+# Another attempt would fail in the same way.
+_LASTING = (
+    FileNotFoundError,
+    PermissionError,
+    IsADirectoryError,
+    ImportError,
+    MemoryError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+)
+# What file systems call the facts that change with a file's contents, without case or punctuation.
+_VERSION_FACTS = {"etag", "generation", "crc", "mtime", "lastmodified", "updated", "created"}
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Url:
+    def __init__(self, text: str, options: Mapping[str, Any]) -> None:
+        import fsspec  # slow to import
+
+        self.text = text
+        with as_own_failure():
+            self._system, self._path = fsspec.core.url_to_fs(text, **options)
+
+    def status(self) -> FileStatus | None:
+        self._system.invalidate_cache(self._path)  # an old listing's size would cut a read short
+        try:
+            facts = self._attempt("look up", lambda: self._system.info(self._path))
+        except FileNotFoundError:
+            return None
+        if facts["type"] == "directory":
+            return FileStatus(True, FileVersion(0, 0))
+        if facts.get("size") is None:
+            raise OSError(f"the server does not give the size of {self.text!r}; download it first")
+        known = sorted(
+            str(value)
+            for name, value in facts.items()
+            if re.sub("[^a-z]", "", name.lower()) in _VERSION_FACTS
+        )
+        identity = int.from_bytes(hashlib.sha256(repr(known).encode()).digest()[:8])
+        return FileStatus(False, FileVersion(int(facts["size"]), identity))
+
+    def glob(self, folders: bool) -> list[str]:
+        """The URLs that match, spelled as this one is."""
+        if not (magic := re.search(r"[*?\[]", self._path)):
+            return []
+        root = self._path.rfind("/", 0, magic.start()) + 1
+        before, _, after = self.text.partition(self._path[root:])
+        self._system.invalidate_cache()
+        try:
+            found = self._attempt("list", lambda: self._system.glob(self._path, detail=True))
+        except FileNotFoundError:
+            return []
+        # As on a disk, a wildcard matches no hidden name, such as that of a write under way.
+        hides = "/." not in "/" + self._path[root:]
+        return [
+            before + path[root:] + after
+            for path, facts in found.items()
+            if (folders or facts["type"] != "directory")
+            and not (hides and "/." in "/" + path[root:])
+        ]
+
+    def fetch(self, offset: int, size: int) -> bytes:
+        """Exactly these bytes."""
+
+        def request() -> bytes:
+            data: bytes = self._system.cat_file(self._path, start=offset, end=offset + size)
+            if len(data) < size:
+                raise ConnectionError(f"{len(data)} of {size} bytes came")
+            if len(data) > size and offset:
+                raise NotImplementedError("the server ignores byte ranges; download the file first")
+            return bytes(data[:size])
+
+        return self._attempt(f"read byte {offset} of", request) if size else b""
+
+    def upload(self, local_path: str) -> None:
+        """The file appears whole, or not at all."""
+        system, path = self._system, self._path
+        if system.async_impl:  # an object store, where an upload is atomic
+            self._attempt("write", lambda: system.put_file(local_path, path))
+            return
+        folder, slash, name = path.rpartition("/")
+        aside = f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
+        try:
+            self._attempt("write", lambda: system.put_file(local_path, aside))
+            self._attempt("write", lambda: system.mv(aside, path))
+        except BaseException:
+            with contextlib.suppress(Exception):
+                system.rm_file(aside)
+            raise
+
+    def _attempt(self, doing: str, request: Callable[[], _Result]) -> _Result:
+        with as_own_failure():
+            for attempts, pause in enumerate((*_RETRY_SECONDS, None), start=1):
+                try:
+                    return request()
+                except (FileNotFoundError, PermissionError) as error:
+                    hint = "; check storage_options" if type(error) is PermissionError else ""
+                    reason = f"{type(error).__name__}: {error}{hint}"
+                    raise type(error)(f"cannot {doing} {self.text!r}: {reason}") from error
+                except (ImportError, MemoryError):
+                    raise
+                except Exception as error:  # each driver has its own kinds
+                    if pause is None or isinstance(error, _LASTING):
+                        raise OSError(
+                            f"cannot {doing} {self.text!r}, in {attempts} attempt(s): "
+                            f"{type(error).__name__}: {error}"
+                        ) from error
+                    time.sleep(pause)
+        raise AssertionError("the last attempt returns or raises")
+
+
+class RemoteFile(OpenFile):
+    """Holds one range. While it is read in sequence, the next one is fetched meanwhile."""
+
+    def __init__(self, url: Url, range_bytes: int | None) -> None:
+        status = url.status()
+        if not status or status.is_folder:
+            with as_own_failure():
+                raise FileNotFoundError(2, "No such file", url.text)
+        self.size = status.version.size
+        self._url = url
+        self._range_bytes = range_bytes or RANGE_BYTES
+        self._start = 0
+        self._data = memoryview(b"")
+        self._next: Future[bytes] | None = None
+
+    def read_at(self, offset: int, size: int, /) -> Bytes:
+        if offset < self.size and not 0 <= offset - self._start < len(self._data):
+            self._move_to(offset)
+        return self._data[offset - self._start :][:size]
+
+    def close(self) -> None:
+        self._data, self._next = memoryview(b""), None
+
+    def _move_to(self, offset: int) -> None:
+        end = self._start + len(self._data)
+        in_sequence = bool(self._data) and 0 <= offset - end < self._range_bytes
+        fetched, self._next = self._next, None
+        if fetched and in_sequence:
+            self._start, self._data = end, memoryview(fetched.result())
+        else:
+            self._start, self._data = offset, memoryview(self._fetch(offset))
+        if in_sequence and (end := self._start + len(self._data)) < self.size:
+            self._next = _in_background(lambda: self._fetch(end))
+
+    def _fetch(self, offset: int) -> bytes:
+        return self._url.fetch(offset, min(self._range_bytes, self.size - offset))
+
+
+def concurrently(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], is_remote: bool = True
+) -> list[_Result]:
+    """`work` on each item. If that waits for a network, many are under way at once."""
+    if not is_remote or len(items) < 2:
+        return list(map(work, items))
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def serve() -> None:
+        try:
+            while True:
+                try:
+                    at = waiting.pop()
+                except IndexError:
+                    return
+                results[at] = work(items[at])
+        finally:
+            waiting.clear()  # after a failure, the others stop too
+
+    try:
+        for server in [_in_background(serve) for _ in items[:CONCURRENT_REQUESTS]]:
+            server.result()
+    finally:
+        waiting.clear()
+    return results
+
+
+def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    """On a daemon thread, so that a stalled request cannot hang the interpreter's exit."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="feedline-fetch", daemon=True).start()
+    return future

@@ -1,0 +1,95 @@
+"""Files on a disk or behind a URL, through one interface."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from feedline.formats import remote
+from feedline.formats.open_file import FileStatus, FileVersion, OpenFile, as_own_failure
+
+_URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and bool(_URL.match(path))
+
+
+def check_regular(path: str, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise folder_error(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(f"{path!r} is a pipe or a device, not a regular file; save it to one first")
+
+
+def folder_error(path: str) -> OSError:
+    everything = os.path.join(path, "*")
+    return IsADirectoryError(f"{path!r} is a folder; name its files, as in {everything!r}")
+
+
+class Storage:
+    """Opens and lists paths. A URL goes to fsspec, with `options`."""
+
+    def __init__(self, options: Any = None) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+        self.options = dict(options or {})
+
+    def open(self, path: str, range_bytes: int | None = None) -> OpenFile:
+        """`range_bytes` is how much of a remote file one request fetches."""
+        if is_url(path):
+            return remote.RemoteFile(remote.Url(path, self.options), range_bytes)
+        return _LocalFile(path)
+
+    def status(self, path: str) -> FileStatus | None:
+        """None if there is nothing at `path`."""
+        if is_url(path):
+            return remote.Url(path, self.options).status()
+        try:
+            found = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+        version = FileVersion(found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+        return FileStatus(stat.S_ISDIR(found.st_mode), version)
+
+    def versions(self, paths: Sequence[str]) -> list[FileVersion]:
+        def version_of(path: str) -> FileVersion:
+            if status := self.status(path):
+                return status.version
+            raise FileNotFoundError(2, "No such file", path)
+
+        return remote.concurrently(version_of, paths, any(map(is_url, paths)))
+
+    def are_files(self, paths: Sequence[str]) -> list[bool]:
+        def is_file(path: str) -> bool:
+            if not is_url(path):
+                return os.path.isfile(path)
+            return bool((status := self.status(path)) and not status.is_folder)
+
+        return remote.concurrently(is_file, paths, any(map(is_url, paths)))
+
+    def glob(self, pattern: str, folders: bool) -> list[str]:
+        if is_url(pattern):
+            return remote.Url(pattern, self.options).glob(folders)
+        # A dangling link stays in, to fail when it is opened instead of going missing unnoticed.
+        matches = glob.glob(pattern, recursive=True)
+        return [path for path in matches if folders or not os.path.isdir(path)]
+
+
+class _LocalFile(OpenFile):
+    def __init__(self, path: str) -> None:
+        with as_own_failure():
+            check_regular(path, os.stat(path))  # opening a pipe would block
+            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+        self.descriptor = self._file.fileno()
+        self.size = os.fstat(self.descriptor).st_size
+
+    def read_at(self, offset: int, size: int, /) -> bytes:
+        return os.pread(self._file.fileno(), max(0, min(size, self.size - offset)), offset)
+
+    def close(self) -> None:
+        self._file.close()
