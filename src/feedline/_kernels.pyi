@@ -227,7 +227,9 @@ class ParseFault(enum.Enum):
     WRONG_COUNT = 4
 
 # Name, key, kind, layout, shape, and the default or padding as a serialized Feature.
-_Request: TypeAlias = tuple[str, bytes, Kind, Layout, tuple[int, ...], bytes | None]
+_Request: TypeAlias = tuple[
+    str | tuple[str, int], bytes, Kind, Layout, tuple[int, ...], bytes | None
+]
 # Row, fault, the request's index, and the kind and count found.
 _ParseFailure: TypeAlias = tuple[int, ParseFault, int, Kind, int]
 _Values: TypeAlias = tuple[bytes, ...] | _Array | None
@@ -236,9 +238,9 @@ class ExampleParser:
     def __init__(self, requests: Sequence[_Request], /) -> None: ...
     def parse_batches(
         self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], /
-    ) -> list[tuple[dict[str, Any], list[_ParseFailure]]]:
+    ) -> list[tuple[dict[Any, Any], list[_ParseFailure]]]:
         """An array for each name; `(values, splits)` for the list layout."""
-    def parse_single(self, record: bytes, /) -> dict[str, Any] | _ParseFailure: ...
+    def parse_single(self, record: bytes, /) -> dict[Any, Any] | _ParseFailure: ...
 
 def encode_feature(values: _Values, /) -> bytes: ...
 def encode_example(features: list[tuple[bytes, _Values]], /) -> bytes: ...

@@ -18,8 +18,9 @@ from feedline.engine.plan import label_of
 from feedline.engine.workers import AUTOTUNE
 from feedline.formats.example_parser import ExampleParser
 from feedline.formats.features import Features
+from feedline.formats.json_example import decode_json_example
 from feedline.ops.map import Map
-from feedline.ops.parse import ParseExample
+from feedline.ops.parse import DecodeJson, ParseExample
 from feedline.ops.random_map import random_map
 from feedline.ops.scan import Accumulator, Scan
 from feedline.ops.zip import Zip
@@ -63,7 +64,8 @@ class Mapping(DatasetBase):
             if optional_flag(synchronous, "synchronous", False) and workers is not None:
                 raise ValueError("synchronous=True cannot be combined with num_parallel_calls")
             call, signature = function(map_func, "map_func"), as_signature(output_signature)
-            return wrap(Map(self._plan, workers, call, signature, name=name))
+            kind = DecodeJson if call is decode_json_example and signature is None else Map
+            return wrap(kind(self._plan, workers, call, signature, name=name))
 
     def random_map(
         self,
@@ -96,7 +98,7 @@ class Mapping(DatasetBase):
         """Parses serialized Examples, or batches of them, into dicts.
 
         It is as fast before `batch` as after. Before, a bad record fails alone; after, it fails
-        its batch, and a `FixedLenSequenceFeature` is padded.
+        its batch, and a `FixedLenSequenceFeature` is padded. A pair `(key, record)` keeps its key.
 
         Args:
             features: A description of each feature to return, by name.

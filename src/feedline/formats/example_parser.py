@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from feedline import _kernels
-from feedline._kernels import ByteStrings, Kind, Layout, ParseFault
+from feedline._kernels import Kind, Layout, ParseFault
 from feedline.errors import ParseError, add_label
+from feedline.formats.composed_features import compose, recipe_for
 from feedline.formats.features import (
     KINDS,
     Feature,
@@ -21,19 +21,27 @@ from feedline.formats.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     RaggedFeature,
+    SparseFeature,
     VarLenFeature,
 )
-from feedline.spec.dtypes import dtype_name
+from feedline.formats.parse_errors import (
+    MALFORMED,
+    Problem,
+    error_in_batch,
+    error_in_record,
+    error_in_single,
+    explain_kind,
+)
+from feedline.formats.serialized import Records, as_batch, as_record
+from feedline.spec.dtypes import DType, dtype_name
 from feedline.spec.lists import DenseStyle, ListStyle, RaggedStyle, SparseStyle
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
+from feedline.spec.values import RaggedTensor
 
 if TYPE_CHECKING:
     from feedline._kernels import _ParseFailure, _Request
 
-Records: TypeAlias = ByteStrings | tuple[bytes, ...]
 Parsed: TypeAlias = dict[str, Any]
-
-_KIND_NAMES = {kind: dtype_name(dtype) for dtype, kind in KINDS.items()}
 
 
 def parse_example(
@@ -75,22 +83,26 @@ class ExampleParser:
     """Parses by one dict of features. Threads can share it."""
 
     def __init__(self, features: Features) -> None:
-        if not isinstance(features, Mapping):
-            raise TypeError(f"features must be a dict of feature descriptions, not {features!r}")
-        if not features:
-            raise ValueError("features is empty; describe at least one feature")
-        requests = [_request(name, feature) for name, feature in features.items()]
-        # TensorFlow's order: sparse, dense, then ragged features, each by name.
-        ranks = {VarLenFeature: 0, RaggedFeature: 2}
-        requests.sort(key=lambda request: (ranks.get(type(features[request[0]]), 1), request[0]))
-        self._features = {name: features[name] for name, *_ in requests}
+        self._features = features = in_result_order(features)
+        self._composed = {
+            name: recipe
+            for name, feature in features.items()
+            if (recipe := recipe_for(name, feature))
+        }
+        requests: list[_Request] = []
+        for name, feature in features.items():
+            parts = self._composed[name].parts if name in self._composed else None
+            requests += _part_requests(name, parts) if parts else [_request(name, feature)]
+        self._requests = requests
         self._padding = _kernels.ExampleParser(requests)
         self._listing = _kernels.ExampleParser([_unpadded(request) for request in requests])
         # The features that `parse_columns` gives as (values, splits).
         self.list_styles = {
-            name: style for name, feature in features.items() if (style := _style(name, feature))
+            name: style
+            for name, feature in features.items()
+            if name not in self._composed and (style := _style(name, feature))
         }
-        self._composites = [
+        self._styled = [
             (name, style)
             for name, style in self.list_styles.items()
             if not isinstance(style, DenseStyle)
@@ -101,26 +113,16 @@ class ExampleParser:
 
     def spec(self) -> dict[str, ArraySpec]:
         """The spec of one parsed record."""
-        return {name: _spec(feature) for name, feature in self._features.items()}
+        return {
+            name: self._composed[name].spec() if name in self._composed else _spec(feature)
+            for name, feature in self._features.items()
+        }
 
     def parse(self, serialized: Any, example_names: Any = None) -> Parsed:
         """Parses a batch or one record, whichever `serialized` is."""
-        if isinstance(serialized, np.ndarray):
-            if serialized.ndim > 1:
-                raise ValueError(f"expected a vector of records, not the shape {serialized.shape}")
-            if serialized.dtype.kind == "S":
-                raise TypeError(
-                    "NumPy's fixed-width strings drop the zero bytes that end a record; pass a "
-                    "list of bytes, or an array with dtype=object"
-                )
-            serialized = serialized.tolist()
-        if not isinstance(serialized, list | tuple):
+        if (records := as_batch(serialized, example_names)) is None:
             return self.parse_single(serialized, example_names)
-        if example_names is not None and len(example_names) not in (0, len(serialized)):
-            raise ValueError(f"{len(example_names)} example_names for {len(serialized)} records")
-        if set(map(type, serialized)) != {bytes}:
-            serialized = [as_record(record) for record in serialized]
-        [result] = self.parse_batches([tuple(serialized)], example_names)
+        [result] = self.parse_batches([records], example_names)
         if isinstance(result, ParseError):
             raise result
         return result
@@ -129,11 +131,18 @@ class ExampleParser:
         record = serialized if type(serialized) is bytes else as_record(serialized)
         parsed = self._listing.parse_single(record)
         if isinstance(parsed, tuple):
-            where = "" if example_name is None else f"Example {example_name!r}: "
-            raise self._error(parsed, where, None)
-        for name, style in self._composites:
+            raise error_in_single(self._explain(parsed), example_name)
+        for name, style in self._styled:
             parsed[name] = style.single(parsed[name])
-        return parsed
+        if not self._composed:
+            return parsed
+        for key in [key for key in parsed if isinstance(key, tuple)]:
+            parsed[key] = parsed[key], np.array([0, len(parsed[key])])
+        if problems := self._compose(parsed):
+            raise error_in_single(problems[0], example_name)
+        for name, recipe in self._composed.items():
+            [parsed[name]] = recipe.rows_of(parsed[name])
+        return self._ordered(parsed)
 
     def parse_batches(
         self, batches: Sequence[Records], example_names: Any = None
@@ -142,46 +151,74 @@ class ExampleParser:
         results: list[Parsed | ParseError] = []
         outcomes = self._padding.parse_batches(tuple(batches))
         for records, (parsed, failures) in zip(batches, outcomes, strict=True):
+            problems = self._compose(parsed)
             if failures:
-                failure = min(failures, key=lambda failure: failure[0])
-                where = f"record {failure[0]} of the batch: "
-                if example_names is not None and len(example_names):
-                    where = f"Example {example_names[failure[0]]!r}: "
-                results.append(self._error(failure, where, records))
+                problems.append(self._explain(min(failures, key=lambda failure: failure[0])))
+            if problems:
+                first = min(reversed(problems), key=lambda problem: problem.row)
+                results.append(error_in_batch(first, records, example_names))
                 continue
-            for name, style in self._composites:
+            for name, style in self._styled:
                 parsed[name] = style.batch(*parsed[name])
-            results.append(parsed)
+            results.append(self._ordered(parsed))
         return results
 
     def parse_columns(self, records: Records) -> tuple[Parsed, dict[int, ParseError]]:
-        """Each feature's values for all records, unpadded, and each bad record's error."""
+        """Each feature's values for all records, unpadded, and each bad record's error.
+
+        A feature of several parts is a list of its rows, or a RaggedTensor of one level.
+        """
         [(columns, failures)] = self._listing.parse_batches((records,))
-        return columns, {failure[0]: self._error(failure, "", records) for failure in failures}
+        problems = self._compose(columns) + list(map(self._explain, failures))
+        for name, recipe in self._composed.items():
+            if not isinstance(columns[name], RaggedTensor) or isinstance(
+                columns[name].values, RaggedTensor
+            ):
+                columns[name] = recipe.rows_of(columns[name])
+        errors = {problem.row: error_in_record(problem, records) for problem in problems}
+        return self._ordered(columns), errors
 
-    def _error(self, failure: _ParseFailure, where: str, records: Records | None) -> ParseError:
+    def _compose(self, parsed: dict[Any, Any]) -> list[Problem]:
+        """Replaces the parts of features by their batches."""
+        problems = []
+        for name, recipe in self._composed.items():
+            parts = [parsed.pop((name, at)) for at in range(len(recipe.parts))]
+            parsed[name], faults = compose(recipe, parts)
+            problems += [Problem(row, name, text) for row, text in faults.items()]
+        return problems
+
+    def _ordered(self, parsed: Parsed) -> Parsed:
+        return {name: parsed[name] for name in self._features} if self._composed else parsed
+
+    def _explain(self, failure: _ParseFailure) -> Problem:
         row, fault, index, kind, count = failure
-        path = record = None
-        if isinstance(records, ByteStrings) and (origin := records.origin(row)):
-            path, record = os.fsdecode(origin[0]), origin[1]
-            where = f"record {record} of {path!r}: "
         if fault is ParseFault.NOT_AN_EXAMPLE:
-            problem = "the bytes are not a serialized tf.train.Example; check what wrote them"
-            return ParseError(where + problem, None, path, record)
-        name, feature = list(self._features.items())[index]
-        problem = _explain(fault, feature, kind, count)
-        return ParseError(f"{where}feature {name!r} {problem}", name, path, record)
+            text = "the bytes are not a serialized tf.train.Example; check what wrote them"
+            return Problem(row, None, text)
+        name, key, wanted, *_ = self._requests[index]
+        if not isinstance(name, tuple):
+            return Problem(row, name, _explain(fault, self._features[name], kind, count))
+        text = explain_kind(kind, wanted) if fault is ParseFault.WRONG_KIND else MALFORMED
+        return Problem(row, name[0], f"reads the key {key.decode()!r}, which {text}")
 
 
-def as_record(value: Any) -> bytes:
-    if isinstance(value, np.ndarray) and value.shape == () and value.dtype == object:
-        value = value.item()
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, str):
-        return value.encode()
-    hint = "; for a batch, use parse_example" if isinstance(value, list | np.ndarray) else ""
-    raise TypeError(f"a serialized Example must be bytes, not {type(value).__name__}{hint}")
+def in_result_order(features: Features) -> dict[str, Feature]:
+    """Checks the descriptions, and sorts them as TensorFlow does: by kind, then by name."""
+    if not isinstance(features, Mapping):
+        raise TypeError(f"features must be a dict of feature descriptions, not {features!r}")
+    if not features:
+        raise ValueError("features is empty; describe at least one feature")
+    for name, feature in features.items():
+        if not isinstance(name, str):
+            raise TypeError(f"a feature's name must be a str, not {name!r}")
+        if not isinstance(feature, Feature):
+            raise TypeError(
+                f"feature {name!r} must be described by feedline's FixedLenFeature, "
+                "FixedLenSequenceFeature, VarLenFeature, RaggedFeature or SparseFeature, not by "
+                f"{feature!r}"
+            )
+    ranks = {VarLenFeature: 0, SparseFeature: 2, RaggedFeature: 3}
+    return dict(sorted(features.items(), key=lambda item: (ranks.get(type(item[1]), 1), item[0])))
 
 
 # By the id of a dict of features: its keys and values when it was last seen, and its parser.
@@ -210,13 +247,6 @@ def _equal_parser(items: tuple[tuple[str, Feature], ...]) -> ExampleParser:
 
 
 def _request(name: str, feature: Feature) -> _Request:
-    if not isinstance(name, str):
-        raise TypeError(f"a feature's name must be a str, not {name!r}")
-    if not isinstance(feature, Feature):
-        raise TypeError(
-            f"feature {name!r} must be described by feedline's FixedLenFeature, "
-            f"FixedLenSequenceFeature, VarLenFeature or RaggedFeature, not by {feature!r}"
-        )
     kind = KINDS[feature.dtype]
     if isinstance(feature, FixedLenFeature):
         return name, name.encode(), kind, Layout.FIXED, feature.shape, feature._filler
@@ -229,6 +259,13 @@ def _request(name: str, feature: Feature) -> _Request:
         return name, name.encode(), kind, Layout.PADDED, feature.shape, feature._filler
     key = feature.value_key if isinstance(feature, RaggedFeature) else None
     return name, (name if key is None else key).encode(), kind, Layout.LIST, (), None
+
+
+def _part_requests(name: str, parts: list[tuple[str, DType]]) -> list[_Request]:
+    return [
+        ((name, at), key.encode(), KINDS[dtype], Layout.LIST, (), None)
+        for at, (key, dtype) in enumerate(parts)
+    ]
 
 
 def _unpadded(request: _Request) -> _Request:
@@ -249,6 +286,7 @@ def _spec(feature: Feature) -> ArraySpec:
         return SparseTensorSpec([None], feature.dtype)
     if isinstance(feature, RaggedFeature):
         return RaggedTensorSpec([None], feature.dtype, 0, feature.row_splits_dtype)
+    assert not isinstance(feature, SparseFeature)
     steps = [None] if isinstance(feature, FixedLenSequenceFeature) else []
     return TensorSpec([*steps, *feature.shape], feature.dtype)
 
@@ -258,8 +296,7 @@ def _explain(fault: ParseFault, feature: Feature, kind: Kind, count: int) -> str
     if fault is ParseFault.MISSING:
         return f"({expected}) is missing; check its name, or give it a default_value"
     if fault is ParseFault.WRONG_KIND:
-        found = _KIND_NAMES[kind]
-        return f"holds {found} values, but {expected} was expected; describe it as {found!r}"
+        return explain_kind(kind, KINDS[feature.dtype])
     if fault is ParseFault.WRONG_COUNT and isinstance(feature, FixedLenFeature):
         return (
             f"has {count} value(s), but the shape {list(feature.shape)} needs "
@@ -271,4 +308,4 @@ def _explain(fault: ParseFault, feature: Feature, kind: Kind, count: int) -> str
             f"has {count} value(s), but steps of the shape {list(feature.shape)} need a multiple "
             f"of {math.prod(feature.shape)}; correct the shape"
         )
-    return "is not valid protobuf; check what wrote it"
+    return MALFORMED

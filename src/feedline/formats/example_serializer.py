@@ -1,4 +1,4 @@
-"""Dicts as serialized Examples."""
+"""Dicts as serialized Examples and SequenceExamples."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from feedline import _kernels
+from feedline.formats.protobuf import delimited
 from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array
+from feedline.spec.values import RaggedTensor, rows_of
 
 _STRINGS = (bytes, str, bytearray, memoryview)
 _STORED = (np.dtype(np.int64), np.dtype(np.float32))
@@ -23,15 +25,59 @@ def serialize_example(features: Mapping[str, Any]) -> bytes:
     Raises:
         TypeError, ValueError: An Example cannot hold a value. The message names its key.
     """
+    items = _sorted_items(features, "serialize_example takes a dict")
+    return _kernels.encode_example([(k.encode(), to_feature_values(v, k)) for k, v in items])
+
+
+def serialize_sequence_example(
+    context: Mapping[str, Any] | None = None, feature_lists: Mapping[str, Any] | None = None
+) -> bytes:
+    """Serializes a `tf.train.SequenceExample`, with its keys sorted.
+
+    Args:
+        context: A dict, as for `serialize_example`.
+        feature_lists: For each name its steps: a list, an array's rows or a `RaggedTensor`'s. A
+            step is any value that `serialize_example` takes, and all must be of one kind.
+
+    Raises:
+        TypeError, ValueError: It cannot hold a value. The message names its key.
+    """
+    lists = {} if feature_lists is None else feature_lists
+    entries = [
+        delimited(1, delimited(1, name.encode()) + delimited(2, _encode_steps(steps, name)))
+        for name, steps in _sorted_items(lists, "feature_lists must be a dict")
+    ]
+    start = b"" if context is None else serialize_example(context)
+    return start if feature_lists is None else start + delimited(2, b"".join(entries))
+
+
+def _sorted_items(features: Any, requirement: str) -> list[tuple[str, Any]]:
     if not isinstance(features, Mapping):
-        raise TypeError(f"serialize_example takes a dict, not {type(features).__name__}")
-    entries = []
-    for key, value in features.items():
+        raise TypeError(f"{requirement}, not {type(features).__name__}")
+    for key in features:
         if not isinstance(key, str):
             raise TypeError(f"a feature's name must be a str, not {key!r}")
-        entries.append((key.encode(), to_feature_values(value, key)))
-    entries.sort(key=lambda entry: entry[0])
-    return _kernels.encode_example(entries)
+    return [(key, features[key]) for key in sorted(features)]
+
+
+def _encode_steps(steps: Any, name: str) -> bytes:
+    if isinstance(steps, RaggedTensor):
+        steps = rows_of(steps)
+    elif not isinstance(steps, list | tuple) and not (steps := to_array(steps)).ndim:
+        raise TypeError(f"feature list {name!r} must be a list of steps, not a single value")
+    values = [to_feature_values(step, name) for step in steps]
+    kinds = {
+        step.dtype.name if isinstance(step, np.ndarray) else "string"
+        for step in values
+        if step is not None
+    }
+    if kinds == {"float32", "int64"}:  # as in [[1, 2], [0.5]]
+        values = [
+            step.astype(np.float32) if isinstance(step, np.ndarray) else step for step in values
+        ]
+    elif len(kinds) > 1:
+        raise TypeError(f"feature list {name!r} has steps of strings and steps of numbers")
+    return b"".join([delimited(1, _kernels.encode_feature(step)) for step in values])
 
 
 def to_feature_values(value: Any, name: str) -> tuple[bytes, ...] | Array | None:

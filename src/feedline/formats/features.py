@@ -8,6 +8,15 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.formats.example_serializer import to_feature_values
+from feedline.formats.partitions import (
+    Partition,
+    RowLengths,
+    RowLimits,
+    RowSplits,
+    RowStarts,
+    UniformRowLength,
+    ValueRowIds,
+)
 from feedline.spec.arguments import flag, integer
 from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import STRING, DType, as_dtype, dtype_name
@@ -41,7 +50,7 @@ class _Feature:
         fields = (
             f"{name}={dtype_name(value) if isinstance(value, np.dtype) else value!r}"
             for name, value in vars(self).items()
-            if not name.startswith("_") and value is not None
+            if not name.startswith("_") and value is not None and (name != "partitions" or value)
         )
         return f"{type(self).__name__}({', '.join(fields)})"
 
@@ -78,9 +87,9 @@ class FixedLenSequenceFeature(_Feature):
     Args:
         shape: The shape of one step. `[]` is a scalar.
         dtype: `"float32"`, `"int64"` or `"string"`.
-        allow_missing: Must be True to parse an Example, as in TensorFlow. A missing feature has
-            no steps.
-        default_value: The scalar that pads; by default 0 or `b""`.
+        allow_missing: Whether a missing feature has no steps, or is an error. It must be True to
+            parse an Example, as in TensorFlow.
+        default_value: The scalar that pads; by default 0 or `b""`. A feature list takes none.
     """
 
     shape: tuple[int, ...]
@@ -122,12 +131,22 @@ class RaggedFeature(_Feature):
     Args:
         dtype: `"float32"`, `"int64"` or `"string"`.
         value_key: The key to read, if it differs from the name in the result.
-        partitions: Must be empty.
+        partitions: Each cuts the values into rows, and so adds an axis; the outermost comes first.
+            `RowSplits`, `RowLengths`, `RowStarts`, `RowLimits` and `ValueRowIds` name an int64
+            feature, and `UniformRowLength` takes a number. All are attributes of this class.
         row_splits_dtype: `"int32"` or `"int64"`.
-        validate: Concerns only partitions.
+        validate: Has no effect; a partition that does not fit the values is always a `ParseError`.
     """
 
+    RowSplits = RowSplits
+    RowLengths = RowLengths
+    RowStarts = RowStarts
+    RowLimits = RowLimits
+    ValueRowIds = ValueRowIds
+    UniformRowLength = UniformRowLength
+
     value_key: str | None
+    partitions: tuple[Partition, ...]
     row_splits_dtype: DType
 
     def __init__(
@@ -141,10 +160,12 @@ class RaggedFeature(_Feature):
         dtype, splits_dtype = _check_dtype(dtype), as_dtype(row_splits_dtype)
         if value_key is not None and not isinstance(value_key, str):
             raise TypeError(f"value_key must be a str, not {value_key!r}")
-        if len(partitions):
+        if isinstance(partitions, Partition) or not all(
+            isinstance(p, Partition) for p in partitions
+        ):
             raise ValueError(
-                "RaggedFeature does not support partitions; parse the values and the partition "
-                "as two features, and join them with RaggedTensor(values, row_splits)"
+                "partitions must be a list of RaggedFeature.RowLengths(key) and its like, not "
+                f"{partitions!r}"
             )
         if splits_dtype not in (np.int32, np.int64):
             raise ValueError(f"row_splits_dtype must be int32 or int64, not {splits_dtype}")
@@ -152,12 +173,55 @@ class RaggedFeature(_Feature):
         vars(self).update(
             dtype=dtype,
             value_key=value_key,
+            partitions=tuple(partitions),
             row_splits_dtype=splits_dtype,
-            _identity=(dtype, value_key, splits_dtype),
+            _identity=(dtype, value_key, tuple(partitions), splits_dtype),
         )
 
 
-Feature: TypeAlias = FixedLenFeature | FixedLenSequenceFeature | VarLenFeature | RaggedFeature
+class SparseFeature(_Feature):
+    """A `SparseTensor` whose indices and values are features of their own.
+
+    Args:
+        index_key: The int64 feature that holds each value's index, or a list of one for each axis.
+        value_key: The feature that holds the values.
+        dtype: `"float32"`, `"int64"` or `"string"`.
+        size: The length of the axis, or a list of them. Indices are not checked against it.
+        already_sorted: If False, the values are sorted by index.
+    """
+
+    index_key: str | list[str]
+    value_key: str
+    size: int | list[int]
+    already_sorted: bool
+    _index_keys: tuple[str, ...]
+    _shape: tuple[int, ...]
+
+    def __init__(
+        self, index_key: Any, value_key: str, dtype: Any, size: Any, already_sorted: bool = False
+    ) -> None:
+        keys = tuple(index_key) if isinstance(index_key, list | tuple) else (index_key,)
+        if not all(isinstance(key, str) for key in (*keys, value_key)):
+            raise TypeError(f"the keys must be strings, not {index_key!r} and {value_key!r}")
+        shape, dtype = _check_shape(size), _check_dtype(dtype)
+        if not keys or len(keys) != len(shape):
+            raise ValueError(f"size must have a length for each of {list(keys)}, but is {size!r}")
+        already_sorted = flag(already_sorted, "already_sorted")
+        vars(self).update(
+            index_key=index_key,
+            value_key=value_key,
+            dtype=dtype,
+            size=size,
+            already_sorted=already_sorted,
+            _index_keys=keys,
+            _shape=shape,
+            _identity=(keys, value_key, dtype, shape, already_sorted),
+        )
+
+
+Feature: TypeAlias = (
+    FixedLenFeature | FixedLenSequenceFeature | VarLenFeature | RaggedFeature | SparseFeature
+)
 Features: TypeAlias = Mapping[str, Feature]
 
 

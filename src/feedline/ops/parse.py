@@ -1,27 +1,52 @@
-"""`parse_example`, on records or on batches of them."""
+"""`parse_example` and the decoding of JSON Examples, on records or on batches of them."""
 
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.block import Block, Failures
-from feedline.engine.columns import Dense, Lists, StringBatches, Strings
+from feedline.engine.columns import Column, Dense, Lists, Objects, StringBatches, Strings
 from feedline.engine.plan import SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
-from feedline.formats.example_parser import ExampleParser, Records, as_record
+from feedline.formats.example_parser import ExampleParser
+from feedline.formats.json_example import decode_json
+from feedline.formats.parse_errors import error_in_record
+from feedline.formats.serialized import Records, as_record
+from feedline.ops.map import Map
 from feedline.spec.dtypes import STRING
 from feedline.spec.specs import NeedsData, TensorSpec, batched
+from feedline.spec.values import RaggedTensor
 
 
 @plan_node
 class ParseExample(Transform):
+    """Of a pair `(key, record)`, it parses the second."""
+
     op = "parse_example"
     vectorized = True
 
     parser: ExampleParser
 
     def apply(self, block: Block, scope: Scope) -> Block:
+        if not (pair := _split_pairs(block)):
+            return self._parse(block)
+        parsed = self._parse(Block([pair[1]], len(block), None, block.failures))
+        return Block.of_columns((pair[0], parsed.nested_columns()), len(block), parsed.failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        element = of(self.source)
+        if _is_pair(element):
+            return element[0], self._spec_for(element[1])
+        return self._spec_for(element)
+
+    def _spec_for(self, records: Any) -> Any:
+        single = self.parser.spec()
+        if not (shape := _strings_spec(records).shape):
+            return single
+        return {name: batched(spec, shape[0]) for name, spec in single.items()}
+
+    def _parse(self, block: Block) -> Block:
         column = block.sole_column()
         if isinstance(column, Strings):
             return self._parse_records(column.strings, block.failures)
@@ -35,31 +60,81 @@ class ParseExample(Transform):
         records = tuple(record or b"" for record in checked.elements())
         return self._parse_records(records, checked.failures)
 
-    def spec(self, of: SpecOf) -> Any:
-        records = of(self.source)
-        if not isinstance(records, TensorSpec) or records.dtype != STRING or records.shape is None:
-            raise NeedsData  # the first element then gives the spec, or says what is wrong
-        single = self.parser.spec()
-        if not records.shape:
-            return single
-        return {name: batched(spec, records.shape[0]) for name, spec in single.items()}
-
     def _parse_records(self, records: Records, earlier: Failures) -> Block:
         """Gives columns, which `batch` only has to cut."""
         parsed, errors = self.parser.parse_columns(records)
-        styles = self.parser.list_styles
-        columns = {
-            name: Lists(value[0], value[1], styles[name]) if name in styles else Dense(value)
-            for name, value in parsed.items()
-        }
+        columns = {name: self._to_column(name, value) for name, value in parsed.items()}
         failures = {at: self.sign(error) for at, error in errors.items()}
         return Block.of_columns(columns, len(records), {**failures, **earlier})
+
+    def _to_column(self, name: str, value: Any) -> Column:
+        if isinstance(value, np.ndarray):
+            return Dense(value)
+        if isinstance(value, tuple):
+            return Lists(value[0], value[1], self.parser.list_styles[name])
+        return Lists.of(value) if isinstance(value, RaggedTensor) else Objects(value)
 
     def _to_block(self, results: list[Any], earlier: Failures) -> Block:
         block = Block.of_outcomes(results)
         failures = {at: self.sign(error) for at, error in block.failures.items()}
         block.failures = {**failures, **earlier}
         return block
+
+
+@plan_node
+class DecodeJson(Map):
+    """`map(decode_json_example)`. Lines from files stay in their buffers, and keep their places."""
+
+    vectorized = True
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        if pair := _split_pairs(block):
+            decoded = self.apply(Block([pair[1]], len(block), None, block.failures), scope)
+            return Block.of_columns((pair[0], decoded.columns[0]), len(block), decoded.failures)
+        column = block.sole_column()
+        if isinstance(column, Strings):
+            batches = [column.strings]
+        elif isinstance(column, StringBatches):
+            batches = column.items
+        else:
+            return super().apply(block, scope)
+        examples, failures = [], dict(block.failures)
+        for at, texts in enumerate(batches):
+            records, problems = decode_json(texts)
+            examples.append(records)
+            for problem in problems:
+                place = problem.row if isinstance(column, Strings) else at
+                failures.setdefault(place, self.sign(error_in_record(problem, texts)))
+        result = Strings(examples[0]) if isinstance(column, Strings) else StringBatches(examples)
+        return Block([result], len(block), None, failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        element = of(self.source)
+        _strings_spec(element[1] if _is_pair(element) else element)
+        return element
+
+
+def _is_pair(value: Any) -> bool:
+    return type(value) is tuple and len(value) == 2
+
+
+def _split_pairs(block: Block) -> tuple[Column, Column] | None:
+    """The keys and the records, if the elements are such pairs."""
+    nested = block.nested_columns()
+    if _is_pair(nested):
+        return nested if all(isinstance(part, Column) for part in nested) else None
+    if type(nested) is not Objects:
+        return None
+    pairs = [(b"", b"") if at in block.failures else item for at, item in enumerate(nested.items)]
+    if not all(map(_is_pair, pairs)) or len(block.failures) == len(block):
+        return None
+    return Objects([pair[0] for pair in pairs]), Objects([pair[1] for pair in pairs])
+
+
+def _strings_spec(spec: Any) -> TensorSpec:
+    if not isinstance(spec, TensorSpec) or spec.dtype != STRING or spec.shape is None:
+        raise NeedsData  # the first element then gives the spec, or says what is wrong
+    return spec
 
 
 def _attempt(function: Any, element: Any) -> Any:

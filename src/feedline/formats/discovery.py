@@ -1,0 +1,187 @@
+"""Finding out what Examples hold, with no description of them."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings
+from feedline.formats.compression import check_compression
+from feedline.formats.features import (
+    Feature,
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    VarLenFeature,
+)
+from feedline.formats.parse_errors import Problem, error_in_record, error_in_single
+from feedline.formats.paths import find_files, spread
+from feedline.formats.record_file import ReadOptions
+from feedline.formats.serialized import as_record
+from feedline.formats.storage import Storage
+from feedline.formats.tfrecord_reader import TFRecordFile
+from feedline.spec.arguments import checking, flag, integer
+from feedline.spec.dtypes import Array, DType, Indices, dtype_name
+from feedline.spec.values import RaggedTensor
+
+SAMPLED_RECORDS = 10_000
+_SAMPLED_FILES = 16
+_SAMPLED_BYTES = 64 << 20
+_NO_EXAMPLE = (
+    "the bytes are neither a serialized tf.train.Example nor a SequenceExample; check what wrote "
+    "them"
+)
+
+
+def decode_example(record: Any) -> dict[str, Any]:
+    """Every feature of one serialized Example, by sorted name.
+
+    Each is a vector of int64, float32 or `bytes`, or None if it has no kind. A SequenceExample's
+    feature lists follow, each a `RaggedTensor` with a row for each step; one that is named like a
+    context feature gets the prefix `"feature_lists/"`.
+
+    Raises:
+        ParseError: The bytes are another message.
+    """
+    if (decoded := _decode(as_record(record, "a single record"))) is None:
+        raise error_in_single(Problem(0, None, _NO_EXAMPLE))
+    features: dict[str, Any] = dict(sorted(decoded[0].items()))
+    for name, (values, splits) in sorted(decoded[1].items()):
+        steps = RaggedTensor(np.empty(0, np.float32) if values is None else values, splits)
+        features[f"feature_lists/{name}" if name in decoded[0] else name] = steps
+    return features
+
+
+def infer_features(
+    filenames: Any,
+    compression_type: str | None = None,
+    *,
+    num_records: int = SAMPLED_RECORDS,
+    feature_lists: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> dict[str, Feature]:
+    """A dict of features that parses a sample of TFRecord files' Examples. It prints as code.
+
+    A feature that always has the same number of values is a `FixedLenFeature`, and any other a
+    `VarLenFeature`. The sample comes from the starts of up to 16 files, and stops at 64 MiB.
+
+    Args:
+        filenames: As for `TFRecordDataset`, but not a dataset.
+        compression_type: None detects it.
+        num_records: How many records to look at.
+        feature_lists: For SequenceExamples, whether to describe their feature lists, in place of
+            their context.
+        storage_options: For fsspec, if the paths are URLs.
+
+    Raises:
+        ParseError: A record is no Example, or a feature's dtype differs between records.
+    """
+    with checking("infer_features"):
+        options = ReadOptions(Storage(storage_options), check_compression(compression_type))
+        paths = find_files(filenames, options.storage)
+        wants_lists = flag(feature_lists, "feature_lists")
+        survey = Survey(paths, options, integer(num_records, "num_records", 1))
+        if not survey.records:
+            raise ValueError(f"there is no record in {list(paths[:3])}")
+    if survey.lists and not wants_lists:
+        logging.getLogger("feedline").warning(
+            "infer_features: feature_lists=True describes the lists of these SequenceExamples: %s",
+            sorted(survey.lists),
+        )
+    described = _PrintedAsCode()
+    for name, seen in sorted((survey.lists if wants_lists else survey.features).items()):
+        shape, is_everywhere = seen.shape(), seen.records == survey.records
+        if shape is not None and wants_lists:
+            described[name] = FixedLenSequenceFeature(shape, seen.dtype, not is_everywhere)
+        elif shape is not None and is_everywhere:
+            described[name] = FixedLenFeature(shape, seen.dtype)
+        else:
+            described[name] = VarLenFeature(seen.dtype)
+    return described
+
+
+@dataclass
+class Seen:
+    """What a sample showed of one key."""
+
+    dtype: DType
+    counts: set[int]  # of values, in a record or a step
+    records: int = 0
+
+    def shape(self) -> list[int] | None:
+        """None if the count varies, or is 0."""
+        count = next(iter(self.counts)) if len(self.counts) == 1 else 0
+        return None if not count else [count] * (count > 1)
+
+
+class Survey:
+    def __init__(self, paths: Sequence[str], options: ReadOptions, most: int) -> None:
+        self.records = 0
+        self.features: dict[str, Seen] = {}
+        self.lists: dict[str, Seen] = {}
+        # If the spaced files are all empty, any other will do.
+        for some in (spread(paths, _SAMPLED_FILES), paths):
+            for records in () if self.records else _sample(some, options, most):
+                for row, record in enumerate(records.to_array()):
+                    if problem := self._add(record, row):
+                        raise error_in_record(problem, records)
+
+    def _add(self, record: bytes, row: int) -> Problem | None:
+        if (decoded := _decode(record)) is None:
+            return Problem(row, None, _NO_EXAMPLE)
+        self.records += 1
+        found = [(self.features, k, v, [len(v)]) for k, v in decoded[0].items() if v is not None]
+        for name, (steps, splits) in decoded[1].items():
+            if steps is not None:
+                found.append((self.lists, name, steps, np.diff(splits).tolist()))
+        for table, name, values, counts in found:
+            seen = table.get(name) or table.setdefault(name, Seen(values.dtype, set()))
+            if values.dtype != seen.dtype:
+                text = (
+                    f"holds {dtype_name(values.dtype)} values, but {dtype_name(seen.dtype)} in an "
+                    "earlier record, so no description fits both; decode_example reads either"
+                )
+                return Problem(row, name, text)
+            seen.counts.update(counts)
+            seen.records += 1
+        return None
+
+
+def _sample(paths: Sequence[str], options: ReadOptions, most: int) -> Iterator[ByteStrings]:
+    """What one file does not use of its share is left to the next."""
+    room = _SAMPLED_BYTES
+    for at, path in enumerate(paths):
+        if most <= 0 or room <= 0:
+            return
+        count, nbytes = (
+            -(-budget // min(len(paths) - at, _SAMPLED_FILES)) for budget in (most, room)
+        )
+        with contextlib.closing(TFRecordFile(path, options.for_a_look(1 << 20))) as file:
+            scan = file.scan(count, None, nbytes)
+        if scan.errors:
+            raise scan.errors[min(scan.errors)]
+        most, room = most - scan.passed, room - scan.records.nbytes
+        yield scan.records
+
+
+def _decode(
+    record: bytes,
+) -> tuple[dict[str, Array | None], dict[str, tuple[Array | None, Indices]]] | None:
+    if (decoded := _kernels.decode_whole_example(record)) is None:
+        return None
+    try:
+        features, lists = decoded
+        return {k.decode(): features[k] for k in features}, {k.decode(): lists[k] for k in lists}
+    except UnicodeDecodeError:
+        return None
+
+
+class _PrintedAsCode(dict[str, Feature]):
+    def __repr__(self) -> str:
+        lines = [f"    {name!r}: fl.{feature!r},\n" for name, feature in self.items()]
+        return "{\n" + "".join(lines) + "}" if lines else "{}"

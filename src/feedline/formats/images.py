@@ -1,0 +1,81 @@
+"""Encoded images as arrays, through Pillow."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from feedline.errors import ParseError
+from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
+from feedline.formats.open_file import as_own_failure
+from feedline.formats.serialized import as_record
+from feedline.spec.arguments import integer
+from feedline.spec.dtypes import Array
+
+# Not all of Pillow's: some of its readers run other programs.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_OWN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # any other mode has 3
+_DEEP_MODES = ("I", "F")  # one channel of over 8 bits
+
+
+def require_pillow() -> Any:
+    with as_own_failure():
+        try:
+            from PIL import Image
+        except ImportError:
+            raise ImportError(
+                "decoding images needs Pillow. Run `pip install pillow`, or, in a clone of "
+                "feedline, `pip install '.[images]'`"
+            ) from None
+    return Image
+
+
+def decode_image(data: Any, channels: int | None = None) -> Array:
+    """A JPEG, PNG, GIF, BMP, WebP, TIFF or PPM file's pixels, as height x width x channels.
+
+    The dtype is uint8, unless the image is gray with more bits, which it keeps. Of an animation it
+    gives the first frame. EXIF's orientation is not applied. It needs Pillow.
+
+    Args:
+        data: The file's bytes.
+        channels: 1 for gray, 2 for gray and alpha, 3 for RGB, 4 for RGBA. None or 0 keeps the
+            image's own, except that palette and CMYK images become RGB.
+
+    Raises:
+        ParseError: The bytes are no whole image.
+    """
+    pillow, encoded = require_pillow(), as_record(data, "an encoded image")
+    if channels is not None and integer(channels, "channels", 0) > 4:
+        raise ValueError(f"channels must be None, or 0 to 4, not {channels}")
+    try:
+        image = pillow.open(io.BytesIO(encoded), formats=_FORMATS)
+        image.load()
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise ParseError(f"the image cannot be decoded: {_why(error, encoded)}") from None
+    if image.mode.split(";")[0] in _DEEP_MODES:
+        return _widen(np.array(image), channels or 1)
+    mode = _MODES[channels or _OWN_CHANNELS.get(image.mode, 3)]
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # Pillow warns if it is dropped in the same step
+    pixels = np.array(image if image.mode == mode else image.convert(mode))
+    return pixels.reshape(image.height, image.width, len(mode))
+
+
+def _widen(gray: Array, channels: int) -> Array:
+    """Pillow would clip such pixels to 8 bits."""
+    gray = gray.astype(gray.dtype.newbyteorder("="), copy=False)
+    planes = [gray] * (1 if channels < 3 else 3)
+    if channels % 2 == 0:
+        planes.append(np.full_like(gray, 1 if gray.dtype.kind == "f" else np.iinfo(gray.dtype).max))
+    return np.stack(planes, axis=-1)
+
+
+def _why(error: Exception, encoded: bytes) -> str:
+    if type(error).__name__ != "UnidentifiedImageError":
+        return str(error)
+    found = describe_contents(encoded[:HEAD_BYTES])
+    reason = f"its {len(encoded)} bytes do not start as a sound {', '.join(_FORMATS)} file does"
+    return f"{reason}; they look like {found}" if found else reason
