@@ -18,7 +18,7 @@ LAYERS = [
     {"engine"},
     {"ops", "sources"},
     {"dataset", "iterator"},
-    {"testing"},
+    {"batch_io", "testing"},
     {"__init__"},
 ]
 
@@ -41,7 +41,8 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, feedline; print(*{'tensorflow', 'optree', 'ml_dtypes'} & set(sys.modules))"
+    heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL"}
+    code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"
 
 

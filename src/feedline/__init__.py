@@ -1,6 +1,16 @@
 """tf.data's input pipelines and TensorFlow's files, without TensorFlow."""
 
 from feedline import spec, testing
+from feedline.batch_io import (
+    TextLineReader,
+    TFRecordReader,
+    queue_parsed_features,
+    read_batch_examples,
+    read_batch_features,
+    read_batch_record_features,
+    read_keyed_batch_examples,
+    read_keyed_batch_features,
+)
 from feedline.dataset import Dataset
 from feedline.dataset.files import (
     CsvDataset,
@@ -8,18 +18,25 @@ from feedline.dataset.files import (
     TextLineDataset,
     TFRecordDataset,
 )
+from feedline.dataset.tfds import load_tfds
 from feedline.engine.options import Options
 from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.workers import AUTOTUNE
 from feedline.errors import DataLossError, FeedlineError, ParseError, StateError
+from feedline.formats.discovery import decode_example, infer_features
 from feedline.formats.example_parser import parse_example, parse_single_example
-from feedline.formats.example_serializer import serialize_example
+from feedline.formats.example_serializer import serialize_example, serialize_sequence_example
 from feedline.formats.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     RaggedFeature,
+    SparseFeature,
     VarLenFeature,
 )
+from feedline.formats.images import decode_image
+from feedline.formats.json_example import decode_json_example
+from feedline.formats.sequence_parser import parse_sequence_example, parse_single_sequence_example
+from feedline.formats.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.tfrecord_writer import TFRecordWriter
 from feedline.iterator import Iterator
 from feedline.ops.reducer import Reducer
@@ -47,17 +64,37 @@ __all__ = [
     "RaggedTensor",
     "RaggedTensorSpec",
     "Reducer",
+    "SparseFeature",
     "SparseTensor",
     "SparseTensorSpec",
     "StateError",
     "TFRecordDataset",
+    "TFRecordReader",
     "TFRecordWriter",
     "TensorSpec",
     "TextLineDataset",
+    "TextLineReader",
     "VarLenFeature",
+    "decode_example",
+    "decode_image",
+    "decode_json_example",
+    "decode_raw",
+    "infer_features",
+    "load_tfds",
     "parse_example",
+    "parse_sequence_example",
     "parse_single_example",
+    "parse_single_sequence_example",
+    "parse_tensor",
+    "queue_parsed_features",
+    "read_batch_examples",
+    "read_batch_features",
+    "read_batch_record_features",
+    "read_keyed_batch_examples",
+    "read_keyed_batch_features",
     "serialize_example",
+    "serialize_sequence_example",
+    "serialize_tensor",
     "spec",
     "testing",
 ]

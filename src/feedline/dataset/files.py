@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.dataset import Dataset
-from feedline.dataset.arguments import as_buffer_size, as_cycle_length
+from feedline.dataset.arguments import as_buffer_size, as_cycle_length, as_seed
 from feedline.engine.plan import Plan, label_of
 from feedline.formats.compression import check_compression
 from feedline.formats.csv.dialect import CsvOptions
@@ -14,10 +14,11 @@ from feedline.formats.csv.inference import infer_schema
 from feedline.formats.csv.schema import schema_of_defaults
 from feedline.formats.encodings import check_encoding
 from feedline.formats.fixed_reader import FixedLayout
-from feedline.formats.paths import find_files
+from feedline.formats.paths import NoFilesError, find_files
 from feedline.formats.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.formats.storage import Storage
-from feedline.sources.files import CandidateFiles
+from feedline.sources.files import CandidateFiles, ListedFiles
+from feedline.sources.records import with_keys
 from feedline.sources.text import CsvFiles, FixedFiles, LineFiles
 from feedline.sources.tfrecord import TFRecordFiles
 from feedline.spec.arguments import checking, flag, integer
@@ -211,6 +212,23 @@ class CsvDataset(Dataset):
                 raise ValueError("column_names and dtypes are for use without record_defaults")
             model = CsvFiles((), options, csv, schema, storage=options.storage, name=name)
             super().__init__(model.read_from(paths, cycle))
+
+
+def files_in_order(
+    file_pattern: Any, shuffle: bool, seed: Any, name: str | None, storage_options: Any
+) -> Dataset:
+    """`list_files`, but of the files that a reader would take, and in its order."""
+    storage = Storage(storage_options)
+    if not (paths := find_files(file_pattern, storage)):
+        raise NoFilesError("No files match an empty list of patterns")
+    files, order = ListedFiles(paths, storage=storage, name=name), as_seed(seed)
+    return Dataset(files.shuffled(order) if shuffle else files)
+
+
+def keyed_records(records: Dataset) -> Dataset | None:
+    """The dataset as `keyed=True` would have made it, if it has that option."""
+    plan = with_keys(records._plan)
+    return None if plan is None else Dataset(plan)
 
 
 def _options(

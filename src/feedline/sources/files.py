@@ -43,7 +43,7 @@ class FileSource(Plan):
         groups = self._groups()
         return {
             "files": len(self.paths),
-            "names": "".join(_fingerprint(map(os.path.basename, paths)) for paths in groups),
+            "names": "".join(fingerprint(map(os.path.basename, paths)) for paths in groups),
             "sizes": "".join(map(self._fingerprint_sizes, groups)),
             **self.framing(),
         }
@@ -69,7 +69,7 @@ class FileSource(Plan):
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
 
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
-        return _fingerprint(version.size for version in self.storage.versions(paths))
+        return fingerprint(version.size for version in self.storage.versions(paths))
 
     def _groups(self) -> list[tuple[str, ...]]:
         size = math.ceil(len(self.paths) / _FINGERPRINTS) or 1
@@ -123,6 +123,6 @@ class _ShuffledFiles(Shuffle):
     op = ListedFiles.op
 
 
-def _fingerprint(values: Any) -> str:
+def fingerprint(values: Any) -> str:
     text = os.fsencode("/".join(map(str, values)))
     return f"{_kernels.crc32c(text):08x}"[:_DIGITS]

@@ -1,0 +1,112 @@
+"""`load_tfds`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.dataset import Dataset
+from feedline.dataset.arguments import as_seed
+from feedline.dataset.base import wrap
+from feedline.engine.workers import AUTOTUNE
+from feedline.formats.paths import NoFilesError, Path, as_path
+from feedline.formats.record_file import ReadOptions
+from feedline.formats.storage import Storage
+from feedline.spec.arguments import checking, flag, integer
+
+
+def load_tfds(
+    directory: Path,
+    split: str = "train",
+    shuffle_files: bool = False,
+    seed: int | None = None,
+    shard: tuple[int, int] | None = None,
+    decode_images: bool = True,
+    steps: str = "dataset",
+    check_counts: bool = True,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """The elements of a folder that TensorFlow Datasets has prepared, such as an RLDS dataset.
+
+    Shards are read one after another. Text is `bytes`, and a label its int64.
+
+    Args:
+        directory: The folder with dataset_info.json, or one above it that holds a single dataset,
+            of which the latest version is read. It may be a URL.
+        split: As in TFDS: `"train"`, `"train[:10%]"`, `"train[100:200]"`, `"train[:2shard]"`,
+            `"train+test"` or `"all"`.
+        shuffle_files: Whether the shards come in a new order in each epoch.
+        seed: For that order.
+        shard: `(count, index)` reads only each `count`-th file of the split, from `index`.
+        decode_images: If False, an image stays its file's `bytes`, and Pillow is not needed.
+        steps: `"dataset"` gives an episode's steps as a dataset, whose images are decoded when they
+            are read. `"arrays"` gives arrays with a time axis.
+        check_counts: Whether a shard with another number of records than is declared ends in a
+            `DataLossError`. With it, the dataset has a `len()`.
+        storage_options: For fsspec, if `directory` is a URL.
+    """
+    # Here, to keep `import feedline` quick.
+    from feedline.formats.discovery import SAMPLED_RECORDS, Seen, Survey
+    from feedline.formats.images import require_pillow
+    from feedline.formats.tfds.features import Codec, leaves_of, read_features
+    from feedline.formats.tfds.folder import Folder
+    from feedline.formats.tfds.splits import find_spans
+    from feedline.ops.tfds import DecodeTfds, TreeDecoder
+    from feedline.sources.tfds import Shards
+
+    with checking("load_tfds"):
+        if steps not in ("dataset", "arrays"):
+            raise ValueError(f"steps must be 'dataset' or 'arrays', not {steps!r}")
+        order, options = as_seed(seed), ReadOptions(Storage(storage_options))
+        folder = Folder(as_path(directory), options.storage)
+        whole = find_spans(folder, split, flag(check_counts, "check_counts"))
+        own = whole if shard is None else _share_of(whole, shard)
+        paths = tuple(path for path, _ in own)
+        _require_files(paths, options.storage)
+
+        @functools.cache
+        def sample() -> tuple[dict[str, Seen], int]:
+            # Of all the splits, so that all, and all the ranks, get the same features.
+            everything = [
+                shard.path for name in folder.split_names for shard in folder.shards(name)
+            ]
+            present = list(itertools.compress(everything, options.storage.are_files(everything)))
+            survey = Survey(present, options, SAMPLED_RECORDS)
+            return survey.features, survey.records
+
+        tree = read_features(folder, sample)
+        has_images = any(leaf.codec is Codec.IMAGE for leaf in leaves_of(tree))
+        if flag(decode_images, "decode_images") and has_images:
+            require_pillow()
+        decoder = TreeDecoder(tree, decode_images, wrap if steps == "dataset" else None)
+        shards = Shards(paths, options, tuple(span for _, span in own), storage=options.storage)
+        records = shards.shuffled(order) if flag(shuffle_files, "shuffle_files") else shards
+        return wrap(DecodeTfds(records, AUTOTUNE, decoder))
+
+
+def _share_of(files: list[Any], shard: Any) -> list[Any]:
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise TypeError(f"shard must be a pair (count, index), not {shard!r}")
+    count, index = integer(shard[0], "shard's count", 1), integer(shard[1], "shard's index", 0)
+    if index >= count:
+        raise ValueError(f"shard is (count, index), and the index must be below the count: {shard}")
+    if count > max(len(files), 1):
+        raise ValueError(
+            f"the split has {len(files)} file(s), too few for {count} shards; leave shard out, and "
+            f"call .shard({count}, {index}) on the dataset"
+        )
+    return files[index::count]
+
+
+def _require_files(paths: tuple[str, ...], storage: Storage) -> None:
+    missing = [
+        path for path, is_there in zip(paths, storage.are_files(paths), strict=True) if not is_there
+    ]
+    if missing:
+        raise NoFilesError(
+            f"No files match {missing[0]!r}; {len(missing)} of the {len(paths)} shards to read are "
+            "missing. Copy them, or name those that are there, as in split='train[:2shard]'"
+        )

@@ -1,0 +1,1 @@
+"""The folders that TensorFlow Datasets prepares, RLDS among them."""

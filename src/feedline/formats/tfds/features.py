@@ -1,0 +1,230 @@
+"""What a folder's Examples hold, from features.json in any of its forms, or from the Examples."""
+
+from __future__ import annotations
+
+import enum
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.formats.discovery import Seen
+from feedline.formats.tfds.folder import Folder
+from feedline.spec.dtypes import STRING, DType, as_dtype
+
+FEATURES = "features.json"
+FLAT_VALUES = "/ragged_flat_values"
+ROW_LENGTHS = "/ragged_row_lengths_"
+
+Shape: TypeAlias = tuple[int | None, ...]
+# What a sample of the Examples shows, by key, and how many it has.
+Sampler: TypeAlias = Callable[[], tuple[dict[str, Seen], int]]
+
+_DEEPEST = 100
+# The kinds of the current form, by the last part of the class's name in the older ones.
+_KINDS = {
+    "FeaturesDict": "featuresDict",
+    "Sequence": "sequence",
+    "Dataset": "sequence",
+    "Tensor": "tensor",
+    "Scalar": "tensor",
+    "ClassLabel": "classLabel",
+    "Image": "image",
+    "LabeledImage": "image",
+    "Video": "video",
+    "Audio": "audio",
+    "BBoxFeature": "boundingBox",
+    "Text": "text",
+    "Translation": "translation",
+    "TranslationVariableLanguages": "translation",
+}
+
+
+class Codec(enum.Enum):
+    """How an item is stored: as its values, or as one string."""
+
+    NONE = enum.auto()
+    BYTES = enum.auto()
+    ZLIB = enum.auto()
+    IMAGE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Leaf:
+    key: str
+    dtype: DType
+    shape: Shape = ()  # of one item
+    lengths: Shape = ()  # of the sequences that hold it, the outermost first
+    codec: Codec = Codec.NONE
+    is_optional: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    children: dict[str, Node]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A sequence that TFDS gives as a dataset."""
+
+    key: str
+    step: Node
+
+
+Node: TypeAlias = Leaf | Group | Steps
+
+
+def read_features(folder: Folder, sample: Sampler) -> Node:
+    reader = _Reader(folder, sample)
+    if not folder.has(FEATURES):
+        return reader.observe("")
+    with folder.reading(FEATURES) as description:
+        tree = reader.read(description, "", ())
+    return reader.fill_in(tree)
+
+
+def leaves_of(node: Node) -> list[Leaf]:
+    if isinstance(node, Group):
+        return [leaf for child in node.children.values() for leaf in leaves_of(child)]
+    return leaves_of(node.step) if isinstance(node, Steps) else [node]
+
+
+@dataclass
+class _Reader:
+    folder: Folder
+    sample: Sampler
+    # The stand-ins for features whose classes are unknown, which only the Examples explain.
+    unknown: list[Leaf] = field(default_factory=list)
+
+    def read(self, node: dict[str, Any], key: str, lengths: Shape) -> Node:
+        if key.count("/") + len(lengths) > _DEEPEST:
+            raise ValueError(f"the features are nested over {_DEEPEST} levels deep")
+        name, kind, body = _unwrap(node)
+
+        def leaf(dtype: str, shape: Shape = ()) -> Leaf:
+            own = _as_shape(body["shape"]) if body.get("shape") is not None else shape
+            return Leaf(key, _as_dtype(body.get("dtype") or dtype), own, lengths)
+
+        if kind == "featuresDict":
+            return Group({n: self.read(body[n], _child(key, n), lengths) for n in sorted(body)})
+        if kind == "sequence":
+            inner = self.read(body["feature"], key, (*lengths, _as_size(body.get("length"))))
+            return Steps(key, inner) if name == "Dataset" and not lengths else inner
+        if kind in ("tensor", "audio") and not _get(body, "lazy_decode"):
+            plain = leaf("int64", (None,)) if kind == "audio" else leaf("float32")
+            codec = Codec[str(body.get("encoding") or "none").upper()]
+            if codec is Codec.IMAGE:
+                raise ValueError(f"{key!r} has an unknown encoding")
+            return replace(plain, codec=codec, is_optional=bool(body.get("optional")))
+        if kind == "image":
+            return replace(leaf("uint8", (None, None, 3)), codec=Codec.IMAGE)
+        if kind == "video":
+            video = leaf("uint8", (None, None, None, 3))
+            frames, *shape = video.shape
+            return replace(video, shape=tuple(shape), lengths=(*lengths, frames), codec=Codec.IMAGE)
+        if kind == "boundingBox":
+            return leaf("float32", (4,))
+        if kind == "classLabel":
+            return Leaf(key, np.dtype(np.int64), (), lengths)
+        if kind in ("text", "audio") and not body.get("use_encoder"):
+            return Leaf(key, STRING, (), lengths)
+        if kind == "translation" and not body.get("use_encoder"):
+            varies = "Variable" in name or _get(body, "variable_languages_per_example")
+            names = ["language", "translation"] if varies else sorted(body["languages"])
+            around = (*lengths, None) if varies else lengths
+            return Group({n: Leaf(_child(key, n), STRING, (), around) for n in names})
+        self.unknown.append(Leaf(key, STRING, (), lengths))
+        return self.unknown[-1]
+
+    def fill_in(self, node: Node) -> Node:
+        if isinstance(node, Group):
+            return Group({name: self.fill_in(child) for name, child in node.children.items()})
+        if isinstance(node, Leaf):
+            return self.observe(node.key) if node in self.unknown else node
+        is_known = not any(leaf in self.unknown for leaf in leaves_of(node))
+        return node if is_known else self.fill_in(node.step)  # as stored, it has no steps
+
+    def observe(self, prefix: str) -> Node:
+        """The features at or under `prefix`, as they are stored."""
+        seen, records = self.sample()
+        root: dict[str, Node] = {}
+        for key in sorted(seen):
+            if ROW_LENGTHS in key or (prefix and not f"{key}/".startswith(f"{prefix}/")):
+                continue
+            leaf = self._observe_leaf(key, seen, records)
+            if leaf.key == prefix:
+                return leaf
+            *folders, last = leaf.key[len(prefix) + bool(prefix) :].split("/")
+            children = root
+            while folders and isinstance(
+                group := children.setdefault(folders[0], Group({})), Group
+            ):
+                children, folders = group.children, folders[1:]
+            children["/".join([*folders, last])] = leaf
+        return Group(root)
+
+    def _observe_leaf(self, key: str, seen: dict[str, Seen], records: int) -> Leaf:
+        found, key = seen[key], key.removesuffix(FLAT_VALUES)
+        depth = sum(other.startswith(key + ROW_LENGTHS) for other in seen)
+        counted = found.shape() if found.records == records and not depth else None
+        outer: Shape = (None,) * (depth + 1) if counted is None else tuple(counted)
+        kind, declared = self._declared(key)
+        if found.dtype == STRING:
+            sidecar = f"{key.replace('/', '-')}.image.json"
+            if not sidecar.startswith(".") and self.folder.has(sidecar):
+                with self.folder.reading(sidecar) as image:
+                    kind, declared = "INT", _as_shape(image["shape"])
+            if kind == "INT" and len(declared) >= 3:
+                around = declared[:-3] if declared[:-3] and not depth else outer
+                return Leaf(key, np.dtype(np.uint8), declared[-3:], around, Codec.IMAGE)
+        if declared and not depth and declared.count(None) <= 1:
+            return Leaf(key, found.dtype, declared)
+        return Leaf(key, found.dtype, (), outer)
+
+    def _declared(self, key: str) -> tuple[str | None, Shape]:
+        """The type and the shape in the schema that old folders have."""
+        with self.folder.blaming():
+            for feature in self.folder.info.get("schema", {}).get("feature", []):
+                if feature["name"] == key:
+                    sizes = [dim.get("size", 0) for dim in feature.get("shape", {}).get("dim", [])]
+                    return feature.get("type"), _as_shape(sizes)
+        return None, ()
+
+
+def _unwrap(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
+    """A node's class, its kind, and its body, in which a dict's features are the items."""
+    name = str(_get(node, "python_class_name") or node.get("type", "")).rpartition(".")[2]
+    kind, is_proto = _KINDS.get(name), bool(node.get("proto_cls"))
+    if "content" in node:
+        body = node["content"]
+    elif "jsonFeature" in node:
+        body = node["jsonFeature"].get("json", "{}")
+    else:
+        kind = next((kind for kind in _KINDS.values() if kind in node), None)
+        body, is_proto = node.get(kind or "", {}), True
+    body = (json.loads(body) if isinstance(body, str) else body) or {}
+    return name, kind, body.get("features", {}) if kind == "featuresDict" and is_proto else body
+
+
+def _get(body: dict[str, Any], snake_name: str) -> Any:
+    return body.get(snake_name, body.get(re.sub("_(.)", lambda m: m[1].upper(), snake_name)))
+
+
+def _child(key: str, name: str) -> str:
+    return f"{key}/{name}" if key else name
+
+
+def _as_dtype(name: str) -> DType:
+    return STRING if name in ("str", "str_", "object") else as_dtype(name)
+
+
+def _as_size(size: Any) -> int | None:
+    return None if size is None or int(size) < 0 else int(size)
+
+
+def _as_shape(shape: Any) -> Shape:
+    return tuple(map(_as_size, shape.get("dimensions", []) if isinstance(shape, dict) else shape))
