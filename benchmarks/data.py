@@ -1,4 +1,4 @@
-"""The benchmarks' files. TensorFlow writes them, once."""
+"""The benchmarks' files, which are written once: TFRecords and JSON by TensorFlow."""
 
 import json
 import shutil
@@ -12,6 +12,12 @@ import numpy as np
 SHARDS = 8
 CLICK_FLOATS = [f"float_{i}" for i in range(13)]
 CLICK_INTS = ["label", *(f"int_{i}" for i in range(26))]
+CSV_COLUMNS = {
+    **dict.fromkeys(["label", "a", "b", "c"], "int64"),
+    **dict.fromkeys(["w", "x", "y", "z"], "float64"),
+    **dict.fromkeys(["city", "user", "grade", "day"], "string"),
+}
+TEXT_BATCH = 1024
 
 Values = dict[str, Any]
 
@@ -36,12 +42,63 @@ def blobs(rng: np.random.Generator, count: int) -> Iterator[Values]:
         yield {"image": [rng.bytes(size)], "label": [int(rng.integers(1000))]}
 
 
+def photos(rng: np.random.Generator, count: int) -> Iterator[Values]:
+    import tensorflow as tf
+
+    for _ in range(count):
+        # Smooth shapes with grain, which compress about as a photograph does.
+        shapes = tf.image.resize(rng.uniform(0, 255, (12, 16, 3)), (375, 500), "bicubic").numpy()
+        pixels = np.clip(shapes + rng.normal(0, 12, (375, 500, 1)), 0, 255).astype(np.uint8)
+        jpeg = tf.io.encode_jpeg(pixels, quality=90).numpy()
+        yield {"image": [jpeg], "label": [int(rng.integers(1000))]}
+
+
+def lines(rng: np.random.Generator, count: int) -> Iterator[tuple[str, int]]:
+    """Each with its label, which for the last line of a batch is its length."""
+    words = ["".join(rng.choice(list("etaoinshrdlu"), size)) for size in rng.integers(2, 10, 5000)]
+    for number, length in enumerate(rng.integers(4, 24, count), start=1):
+        line = " ".join([words[index] for index in rng.integers(0, len(words), length).tolist()])
+        yield line, 0 if number % TEXT_BATCH else len(line)
+
+
+def json_lines(rng: np.random.Generator, count: int) -> Iterator[tuple[str, int]]:
+    from google.protobuf import json_format
+
+    for values in clicks(rng, count):
+        yield json.dumps(json_format.MessageToDict(to_example(values))), values["label"][0]
+
+
+def csv_rows(rng: np.random.Generator, count: int) -> Iterator[tuple[str, int]]:
+    yield ",".join(CSV_COLUMNS), 0
+    ids = (10 ** rng.uniform(0, 9, (count, 4))).astype(np.int64)
+    ids[:, 0] = rng.integers(0, 2, count)
+    reals = (100 * rng.standard_normal((count, 4))).round(4).tolist()
+    cities = ["Oslo", "Lima", "Buenos Aires", '"Washington, D.C."', "Accra", "Ho Chi Minh City"]
+    for integers, numbers, pick in zip(
+        ids.tolist(), reals, rng.integers(0, 1 << 32, count).tolist(), strict=True
+    ):
+        words = [
+            cities[pick % 6],
+            f"user-{pick:08x}",
+            "ABC"[pick % 3],
+            f"2024-03-{pick % 28 + 1:02}",
+        ]
+        yield ",".join(map(str, integers + numbers + words)), integers[0]
+
+
+# Generator and lines.
+TEXT_SETS: dict[str, tuple[Callable[..., Iterator[tuple[str, int]]], int]] = {
+    "lines": (lines, 256 * SHARDS * TEXT_BATCH),
+    "json": (json_lines, 40_000),
+    "csv": (csv_rows, 800_000),
+}
 # Generator, records, compression.
 SETS: dict[str, tuple[Callable[..., Iterator[Values]], int, str]] = {
     "clicks": (clicks, 400_000, ""),
     "clicks-gzip": (clicks, 400_000, "GZIP"),
     "tokens": (tokens, 120_000, ""),
     "blobs": (blobs, 8_000, ""),
+    "photos": (photos, 1_600, ""),
 }
 
 
@@ -54,24 +111,41 @@ def totals_of(root: Path, name: str) -> list[int]:
     return json.loads((root / name / "totals.json").read_text())
 
 
-def write(root: Path, name: str) -> None:
+def to_example(values: Values) -> Any:
+    import tensorflow as tf
+
+    example = tf.train.Example()
+    lists = {float: "float_list", int: "int64_list", bytes: "bytes_list"}
+    for key, value in values.items():
+        getattr(example.features.feature[key], lists[type(value[0])]).value.extend(value)
+    return example
+
+
+def write_records(path: str, name: str, rng: np.random.Generator) -> int:
     import tensorflow as tf
 
     generate, count, compression = SETS[name]
+    labels = 0
+    with tf.io.TFRecordWriter(path, compression) as writer:
+        for values in generate(rng, count // SHARDS):
+            writer.write(to_example(values).SerializeToString())
+            labels += values["label"][0]
+    return labels
+
+
+def write_text(path: str, name: str, rng: np.random.Generator) -> int:
+    generate, count = TEXT_SETS[name]
+    texts, labels = zip(*generate(rng, count // SHARDS), strict=True)
+    Path(path).write_text("\n".join(texts) + "\n")
+    return sum(labels)
+
+
+def write(root: Path, name: str) -> None:
     shutil.rmtree(root / name, ignore_errors=True)
     (root / name).mkdir(parents=True)
-    lists = {float: "float_list", int: "int64_list", bytes: "bytes_list"}
-    rng, labels = np.random.default_rng(0), 0
-    for path in files_of(root, name):
-        with tf.io.TFRecordWriter(path, compression) as writer:
-            for values in generate(rng, count // SHARDS):
-                example = tf.train.Example()
-                features = example.features.feature
-                for key, value in values.items():
-                    getattr(features[key], lists[type(value[0])]).value.extend(value)
-                writer.write(example.SerializeToString())
-                labels += values["label"][0]
-    (root / name / "totals.json").write_text(json.dumps([count, labels]))
+    rng, write_file = np.random.default_rng(0), write_records if name in SETS else write_text
+    labels = sum(write_file(path, name, rng) for path in files_of(root, name))
+    (root / name / "totals.json").write_text(json.dumps([(SETS | TEXT_SETS)[name][1], labels]))
 
 
 if __name__ == "__main__":

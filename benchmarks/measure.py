@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import data
-from workloads import ROWS, FileWorkload, Library
+import numpy as np
+from workloads import ON_FILES, ROWS, Library
 
 
 def peak_megabytes() -> float:
@@ -29,6 +30,12 @@ def consume(dataset: Any, expected: list[int]) -> None:
         if type(item) is dict:
             count += len(item["label"])
             labels.append(item["label"].sum())
+        elif type(item) is tuple:
+            count += len(item[0])
+            labels.append(item[0].sum())
+        elif type(item) is np.ndarray:
+            count += len(item)
+            labels.append(len(item[-1]))
         else:
             count += 1
             labels.append(item)
@@ -46,7 +53,7 @@ def read_bare(paths: list[str]) -> None:
 
 def prepare(args: argparse.Namespace) -> Callable[[], None]:
     workload = ROWS[args.row].alternative if args.alternative else ROWS[args.row].workload
-    if isinstance(workload, FileWorkload):
+    if isinstance(workload, ON_FILES):
         paths = data.files_of(args.root, workload.files) * args.copies
         if args.side == "bare":
             return lambda: read_bare(paths)

@@ -14,7 +14,7 @@ from typing import Any
 
 import data
 import resume
-from workloads import ROWS, FileWorkload
+from workloads import ON_FILES, ROWS, FileWorkload
 
 HERE = Path(__file__).parent
 REPEATS = 5
@@ -71,7 +71,8 @@ def print_table(header: str, rows: list[list[str]]) -> None:
 def is_flat(root: Path, name: str, plain: Figures, tenfold: Figures) -> bool:
     workload = ROWS[name].workload
     # A global shuffle holds 8 bytes for each record.
-    offsets = 0 if workload.shuffle else 9 * 8 * data.SETS[workload.files][1] / 1e6
+    is_global = isinstance(workload, FileWorkload) and not workload.shuffle
+    offsets = 9 * 8 * data.SETS[workload.files][1] / 1e6 if is_global else 0
     if tenfold["peak"] - offsets >= 1.25 * plain["peak"]:
         # More blocks meet rarer peaks, so compare with as many: twenty runs over the data.
         plain = race(root, {name: [name, "feedline"]}, 19)[name]
@@ -83,8 +84,10 @@ def race_rows(root: Path, names: list[str]) -> None:
     for peer in dict.fromkeys(ROWS[name].peer or name for name in names):
         print(f"racing {peer}", file=sys.stderr)
         group = [name for name in names if (ROWS[name].peer or name) == peer]
-        on_files = isinstance(ROWS[peer].workload, FileWorkload)
+        on_files = isinstance(ROWS[peer].workload, ON_FILES)
         sides = {name: [name, "feedline"] for name in group} | {"tf": [peer, "tensorflow"]}
+        if any(ROWS[name].overhead for name in group):
+            sides[peer] = [peer, "feedline"]
         if ROWS[peer].has_parallel_reads:
             parallel = ["--parallel-reads", data.SHARDS]
             sides["tf parallel"] = [peer, "tensorflow", *parallel]
@@ -100,11 +103,16 @@ def race_rows(root: Path, names: list[str]) -> None:
         for name in group:
             row, ours = ROWS[name], results[name]
             ratio = fastest["seconds"] / ours["seconds"]
+            target = " / ".join(f"{target:g}" for target in (row.must, row.goal) if target)
+            if row.overhead:
+                share = ours["seconds"] / results[peer]["seconds"]
+                target = f"{row.overhead:g} of {peer}' time; took {share:.2f}"
+                target += require(share <= row.overhead, f"{name}: overhead")
             speed.append(
                 [
                     name,
                     f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
-                    " / ".join(f"{target:g}" for target in (row.must, row.goal) if target),
+                    target,
                     f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
                     f"{results['ours parallel']['seconds']:.3f}"
                     if row.has_parallel_reads and not row.peer
@@ -177,7 +185,7 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    for name in data.SETS:
+    for name in data.SETS | data.TEXT_SETS:
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
             subprocess.run(command("data.py", args.data, name), env=ENVIRONMENT, check=True)

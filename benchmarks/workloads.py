@@ -122,6 +122,79 @@ class FileWorkload:
         return batches.prefetch(lib.data.AUTOTUNE)
 
 
+@dataclass(frozen=True)
+class ReaderWorkload:
+    files: str
+    pipeline: Callable[[Library, list[str]], Any]
+
+    def build(self, lib: Library, paths: list[str], parallel_reads: int | None) -> Any:
+        return self.pipeline(lib, paths)
+
+
+def text_lines(lib: Library, paths: list[str]) -> Any:
+    return lib.data.TextLineDataset(paths).batch(data.TEXT_BATCH).prefetch(lib.data.AUTOTUNE)
+
+
+def json_examples(lib: Library, paths: list[str]) -> Any:
+    batches = lib.data.TextLineDataset(paths).batch(256)
+    features, tuned = click_features(lib.io), lib.data.AUTOTUNE
+    if lib.is_tensorflow:
+        decode, parse = lib.io.decode_json_example, lib.io.parse_example
+        return batches.map(lambda lines: parse(decode(lines), features), tuned).prefetch(tuned)
+    return batches.map(lib.io.decode_json_example, tuned).parse_example(features).prefetch(tuned)
+
+
+def csv_defaults() -> list[Any]:
+    return [b"" if kind == "string" else np.zeros((), kind) for kind in data.CSV_COLUMNS.values()]
+
+
+def typed_csv(lib: Library, paths: list[str]) -> Any:
+    defaults, tuned = csv_defaults(), lib.data.AUTOTUNE
+    kind = (lib.data.experimental if lib.is_tensorflow else lib.data).CsvDataset
+    return kind(paths, defaults, header=True).batch(data.TEXT_BATCH).prefetch(tuned)
+
+
+def decoded_csv(lib: Library, paths: list[str]) -> Any:
+    """tf.data's other way, which parses batches of lines on all cores, but no quoted line ends."""
+    defaults, tuned = csv_defaults(), lib.data.AUTOTUNE
+    files = lib.data.Dataset.from_tensor_slices(paths)
+    lines = files.flat_map(lambda path: lib.data.TextLineDataset(path).skip(1))
+    batches = lines.batch(data.TEXT_BATCH)
+    return batches.map(lambda batch: lib.io.decode_csv(batch, defaults), tuned).prefetch(tuned)
+
+
+def inferred_csv(lib: Library, paths: list[str]) -> Any:
+    return lib.data.CsvDataset(paths).batch(data.TEXT_BATCH).prefetch(lib.data.AUTOTUNE)
+
+
+def one_call(lib: Library, paths: list[str]) -> Any:
+    return lib.data.read_batch_record_features(paths, 1024, click_features(lib.io), num_epochs=1)
+
+
+def resized_photos(lib: Library, paths: list[str]) -> Any:
+    if lib.is_tensorflow:
+        import tensorflow as tf
+
+        def resize(jpeg: Any) -> Any:
+            return tf.image.resize(tf.io.decode_jpeg(jpeg, 3), (224, 224))
+    else:
+        from PIL import Image
+
+        def resize(jpeg: Any) -> Any:
+            image = Image.fromarray(lib.io.decode_image(jpeg, 3))
+            return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
+
+    features, tuned = blob_features(lib.io), lib.data.AUTOTUNE
+
+    def prepare(record: Any) -> Any:
+        example = lib.io.parse_single_example(record, features)
+        return {"image": resize(example["image"]), "label": example["label"]}
+
+    return lib.data.TFRecordDataset(paths).map(prepare, tuned).batch(32).prefetch(tuned)
+
+
+ON_FILES = (FileWorkload, ReaderWorkload)
+
 ARRAY_ROWS = 500_000
 ELEMENTS = 100_000
 CHILDREN = 20_000
@@ -160,12 +233,14 @@ def windows(lib: Library) -> tuple[Any, list[int]]:
 
 @dataclass(frozen=True)
 class Row:
-    workload: FileWorkload | Callable[[Library], tuple[Any, list[int]]]
+    workload: FileWorkload | ReaderWorkload | Callable[[Library], tuple[Any, list[int]]]
     must: float = 0
     goal: float | None = None
     peer: str | None = None  # the row whose tf.data run this one is compared with
     # Another spelling for tf.data, where neither is always the faster.
-    alternative: FileWorkload | None = None
+    alternative: FileWorkload | ReaderWorkload | None = None
+    # How many times as long as feedline's own run of the peer it may take.
+    overhead: float | None = None
 
     @property
     def has_parallel_reads(self) -> bool:
@@ -191,12 +266,18 @@ ROWS = {
     "clicks-batch-map": Row(_clicks(spelling=batch_then_map), 4, 8, peer="clicks"),
     "clicks-map-batch": Row(_clicks(spelling=map_then_batch), 1, 3, peer="clicks"),
     "clicks-global": Row(replace(_clicks(), shuffle=None), peer="clicks"),
+    "clicks-one-call": Row(ReaderWorkload("clicks", one_call), peer="clicks", overhead=1.2),
     "clicks-interleave": Row(replace(_clicks(), reading=read_interleaved), 4),
     "clicks-gzip": Row(_clicks("clicks-gzip"), 2, 3),
     "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 4, 8),
     "tokens-padded": _sequences(padded),
     "tokens-bucketed": _sequences(bucketed),
     "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 2.5, 5),
+    "lines": Row(ReaderWorkload("lines", text_lines), 5),
+    "json": Row(ReaderWorkload("json", json_examples), 2, 5),
+    "csv": Row(ReaderWorkload("csv", typed_csv), 3, alternative=ReaderWorkload("csv", decoded_csv)),
+    "csv-inferred": Row(ReaderWorkload("csv", inferred_csv), 3, peer="csv"),
+    "jpeg": Row(ReaderWorkload("photos", resized_photos)),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
     "short-rows": Row(short_rows),
