@@ -104,7 +104,7 @@ def test_a_file_that_is_no_text(tmp_path, data, compression, hint):
     path = write(tmp_path / "f", data)
     with pytest.raises(fl.ParseError, match=hint):
         list(fl.TextLineDataset(path, compression))
-    assert list(fl.TextLineDataset(path, compression, encoding="utf-8"))[0][:3] == data[:3]
+    assert values(fl.TextLineDataset(path, compression, encoding="utf-8"))[0][:3] == data[:3]
 
 
 @pytest.mark.parametrize(

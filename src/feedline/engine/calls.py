@@ -10,6 +10,7 @@ from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError
+from feedline.formats.open_file import is_own_failure
 from feedline.spec.arrays import list_to_array
 from feedline.spec.values import RaggedTensor, SparseTensor
 
@@ -54,6 +55,8 @@ def call_on_each(
         except (MemoryError, StateError):
             raise
         except Exception as error:
+            if isinstance(error, ImportError) and is_own_failure(error):
+                raise  # a missing extra is no fault of this element
             results[position:] = [None]
             failures[position] = _as_failure(error, label)
     return results, failures

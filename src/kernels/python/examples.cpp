@@ -204,7 +204,7 @@ void bind_examples(nb::module_& module) {
       .def(nb::init<const std::vector<Request>&>())
       .def("parse_batches", &Parser::parse_batches)
       .def("parse_single", &Parser::parse_single);
-  module.def("encode_feature", encode_feature);
+  module.def("encode_feature", encode_feature, nb::arg().none());
   module.def("encode_example", encode_example);
 }
 
