@@ -1,0 +1,244 @@
+"""URLs: a file system that counts and fails its requests, and S3 on a server of the test's own."""
+
+import gzip
+import logging
+import threading
+import zipfile
+
+import fsspec
+import numpy as np
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+from support import PATIENCE, check_every_break, frame, outcomes, through_json, write
+from tfds_by_hand import numbered
+
+import feedline as fl
+from feedline.formats import remote
+
+RANGE = 64 << 10
+RECORDS = [b"%05d" % n * 200 for n in range(600)]
+# Each is a file's contents, and its reader.
+FORMATS = {
+    "TFRecord": (frame(*RECORDS), fl.TFRecordDataset),
+    "lines": (b"\n".join(RECORDS), fl.TextLineDataset),
+    "fixed": (b"".join(RECORDS), lambda url, **kw: fl.FixedLengthRecordDataset(url, 1000, **kw)),
+    "CSV": (
+        b"".join(b"%s;1\n" % record for record in RECORDS),
+        lambda url, **kw: fl.CsvDataset(url, ["", 0], **kw).map(lambda text, _: text),
+    ),
+}
+
+
+class Server:
+    """What `Watched` has been asked for. `answer` can alter or refuse a reply."""
+
+    def __init__(self):
+        self.requests = []
+        self.answer = lambda start, data: data
+
+
+class Watched(LocalFileSystem):
+    protocol = "watched"
+    cachable = False
+
+    def __init__(self, server):
+        super().__init__()
+        self._server = server
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("watched://"))
+
+    def cat_file(self, path, start=None, end=None):
+        self._server.requests.append((start, end))
+        return self._server.answer(start, super().cat_file(path, start, end))
+
+
+fsspec.register_implementation("watched", Watched, clobber=True)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(remote, "_RETRY_SECONDS", (0,) * len(remote._RETRY_SECONDS))
+    return Server()
+
+
+@pytest.fixture(params=FORMATS)
+def read(request, tmp_path, server):
+    data, reader = FORMATS[request.param]
+    url = "watched://" + write(tmp_path / "f", data)
+    return lambda **options: reader(url, storage_options={"server": server}, **options)
+
+
+def test_reads_are_large(read, server):
+    assert list(read()) == RECORDS
+    assert len(server.requests) == 1
+
+
+def test_ranges_cover_a_file_once(read, server):
+    assert list(read(buffer_size=RANGE)) == RECORDS
+    assert [start for start, _ in server.requests] == list(range(0, 600_000, RANGE))
+
+
+def test_a_resume_fetches_only_from_its_mark(read, server):
+    with read().iterator() as iterator:
+        outcomes(iterator, 500)
+        state = through_json(iterator.state_dict())
+    server.requests.clear()
+    resumed = iter(read())
+    resumed.load_state_dict(state)
+    assert list(resumed) == RECORDS[500:]
+    [(start, _)] = server.requests
+    assert start > 200_000
+
+
+@pytest.mark.parametrize("failure", ["raises", "is short"])
+def test_a_dropped_connection_is_retried_from_its_offset(read, server, failure):
+    def answer(start, data):
+        if start == 3 * RANGE and server.requests.count((start, start + RANGE)) < 3:
+            if failure == "raises":
+                raise ConnectionResetError("reset by peer")
+            return data[:100]
+        return data
+
+    server.answer = answer
+    assert list(read(buffer_size=RANGE)) == RECORDS
+    assert server.requests.count((3 * RANGE, 4 * RANGE)) == 3
+
+
+def test_retries_end_and_lose_nothing(read, server):
+    def answer(start, data):
+        if start == 3 * RANGE:
+            raise TimeoutError("no reply")
+        return data
+
+    server.answer, seen = answer, []
+    iterator = iter(read(buffer_size=RANGE).ignore_errors())
+    with pytest.raises(OSError, match=rf"byte {3 * RANGE} of 'watched://.* 5 attempt.*no reply"):
+        seen.extend(iterator)
+    assert server.requests.count((3 * RANGE, 4 * RANGE)) == 5
+
+    server.answer = lambda start, data: data
+    resumed = iter(read().ignore_errors())
+    resumed.load_state_dict(iterator.state_dict())
+    assert seen + list(resumed) == RECORDS
+
+
+def test_a_refusal_is_not_retried(read, server):
+    def answer(start, data):
+        raise PermissionError("denied")
+
+    server.answer = answer
+    with pytest.raises(PermissionError, match=r"watched://.*storage_options"):
+        list(read())
+    assert len(server.requests) == 1
+
+
+def test_a_global_shuffle_fetches_records_concurrently(tmp_path, server):
+    path = write(tmp_path / "f", frame(*RECORDS))
+    dataset = fl.TFRecordDataset("watched://" + path, storage_options={"server": server})
+    shuffled = dataset.global_shuffle(seed=1).batch(16)
+    expected = outcomes(fl.TFRecordDataset(path).global_shuffle(seed=1).batch(16))
+    under_way, together = set(), threading.Event()
+
+    def answer(start, data):
+        if len(data) < 5000:
+            under_way.add(start)
+            if len(under_way) >= 8:
+                together.set()
+            assert together.wait(PATIENCE)
+        return data
+
+    server.answer = answer
+    assert outcomes(shuffled) == expected
+    assert together.is_set()
+
+
+def test_a_file_inside_an_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data/a.csv", "a,b\n1,x\n")
+    assert list(fl.CsvDataset(f"zip://data/*.csv::{tmp_path}/all.zip")) == [{"a": 1, "b": b"x"}]
+
+
+def test_an_unknown_protocol():
+    with pytest.raises(ValueError, match="nosuch"):
+        fl.TextLineDataset("nosuch://file")
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """The options that reach a bucket named "data", on loopback."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        from moto.server import ThreadedMotoServer
+
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        # So that even a call that lost its options could reach nothing else.
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
+        fsspec.filesystem("s3", **options).mkdir("data")
+        yield options
+        server.stop()
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_s3_files_are_read_and_resumed(s3, name):
+    data, reader = FORMATS[name]
+    files = {f"data/{name} [1]/a": data, f"data/{name} [1]/\u00e9": gzip.compress(data)}
+    fsspec.filesystem("s3", **s3).pipe(files)
+
+    def make():
+        return reader(f"s3://data/{name} [1]/*", storage_options=s3)
+
+    assert list(make()) == RECORDS * 2
+    fl.testing.check_resume(lambda: make().shuffle(50, seed=1).batch(100), 12)
+
+
+def test_s3_files_are_written_whole_and_shuffled(s3):
+    records = [fl.serialize_example({"n": n}) for n in range(12)]
+    for shard in range(2):
+        url = f"s3://data/written/part-0000{shard}-of-00002"
+        with fl.TFRecordWriter(url, storage_options=s3) as writer:
+            for record in records[6 * shard :][:6]:
+                writer.write(record)
+            with pytest.raises(FileNotFoundError, match="No files match"):
+                fl.TFRecordDataset(url, storage_options=s3)
+
+    def make():
+        return fl.TFRecordDataset("s3://data/written/part@2", storage_options=s3)
+
+    assert list(make()) == records
+    assert sorted(make().global_shuffle(seed=1)) == records
+    check_every_break(lambda: make().global_shuffle(seed=1).batch(5))
+
+    pattern = "s3://data/written/*"
+    features = fl.infer_features(pattern, storage_options=s3)
+    [batch] = fl.read_batch_record_features(pattern, 20, features, True, 1, storage_options=s3)
+    assert np.sort(batch["n"]).tolist() == list(range(12))
+    listed = fl.Dataset.list_files(pattern, shuffle=False, storage_options=s3)
+    assert list(fl.TFRecordDataset(listed, storage_options=s3)) == records
+
+
+def test_a_changed_s3_file_refuses_a_state(s3):
+    system = fsspec.filesystem("s3", **s3)
+    system.pipe("data/changed", b"a\nb\n")
+    iterator = iter(fl.TextLineDataset("s3://data/changed", storage_options=s3))
+    next(iterator)
+    state = iterator.state_dict()
+    assert "dummy" not in str(state)
+    system.pipe("data/changed", b"longer\nb\n")
+    with pytest.raises(fl.StateError):
+        iter(fl.TextLineDataset("s3://data/changed", storage_options=s3)).load_state_dict(state)
+
+
+def test_a_tfds_folder_on_s3(s3, tmp_path):
+    fsspec.filesystem("s3", **s3).put(str(numbered(tmp_path)), "data/toy/1.0.0", recursive=True)
+    dataset = fl.load_tfds("s3://data/toy", "train[2:]", storage_options=s3)
+    assert [element["n"] for element in dataset] == list(range(2, 10))
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        fl.TFRecordDataset("s3://data/toy", storage_options=s3)
