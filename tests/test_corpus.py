@@ -1,11 +1,15 @@
 """Real public files, from the folder that FEEDLINE_CORPUS names."""
 
+import csv
 import hashlib
 import json
 import os
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support import outcomes
 
 import feedline as fl
 
@@ -42,7 +46,47 @@ def test_tfrecord_files(entry, each_instruction_set):
 
 
 @entries("tfds")
-def test_the_shards_of_tfds_folders(entry):
+def test_tfds_folders(entry):
     for split, count in entry["expect"]["splits"].items():
+        load = partial(fl.load_tfds, CORPUS / entry["path"], split, check_counts=False)
         shards = fl.TFRecordDataset(CORPUS / entry["path"] / f"*-{split}.tfrecord-*")
-        assert len(list(shards)) == count
+        for element, record in zip(load(steps="arrays", decode_images=False), shards, strict=True):
+            stored = fl.decode_example(record)
+            assert dict(flattened(element)) == {key: stored[key].tolist() for key in stored}
+        fl.testing.check_resume(partial(load, steps="arrays"), count)
+
+
+def flattened(tree, prefix=""):
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, [value] if isinstance(value, bytes) else np.ravel(value).tolist()
+
+
+def test_episodes_from_a_shard_that_was_cut_short():
+    *episodes, error = outcomes(fl.load_tfds(CORPUS / "octo-bridge"), convert=dict)
+    assert len(episodes) == 4
+    assert "has 4 records, but dataset_info.json declares 25" in str(error)
+    steps = list(episodes[0]["steps"])
+    assert [step["is_first"] for step in steps] == [True] + [False] * (len(steps) - 1)
+    assert steps[0]["observation"]["image_0"].shape[2:] == (3,)
+
+
+def test_images_in_a_folder_with_no_features_json():
+    element = next(iter(fl.load_tfds(CORPUS / "larq-flowers")))
+    assert (element["image"].dtype, element["image"].shape[2:]) == (np.uint8, (3,))
+
+
+@entries("csv")
+def test_csv_files(entry):
+    expected, path = entry["expect"], CORPUS / entry["path"]
+    [columns] = fl.CsvDataset(path).batch(1000)
+    assert [len(column) for column in columns.values()] == [expected["rows"]] * expected["columns"]
+
+    with path.open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert (list(columns) == header) == expected["header"]
+    for column, cells in zip(columns.values(), zip(*rows, strict=True), strict=True):
+        convert = str.encode if column.dtype == object else float
+        np.testing.assert_array_equal(column, list(map(convert, cells)))
