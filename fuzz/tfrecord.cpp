@@ -6,31 +6,12 @@
 
 #include "check.h"
 #include "crc32c.h"
+#include "memory_source.h"
 #include "string_slots.h"
 
 using namespace feedline;
 
 namespace {
-
-class MemorySource : public ByteSource {
- public:
-  MemorySource(const std::vector<uint8_t>& bytes, bool sized) : bytes_(bytes), sized_(sized) {}
-
-  size_t read(uint8_t* to, size_t size) override {
-    size = std::min(size, bytes_.size() - at_);
-    copy_bytes(to, bytes_.data() + at_, size);
-    at_ += size;
-    return size;
-  }
-  std::optional<uint64_t> remaining() const override {
-    return sized_ ? std::optional(bytes_.size() - at_) : std::nullopt;
-  }
-
- private:
-  const std::vector<uint8_t>& bytes_;
-  bool sized_;
-  size_t at_ = 0;
-};
 
 // A fuzzer cannot guess checksums, so the file is built of whole records, lies and raw bytes.
 std::vector<uint8_t> build_file(FuzzedDataProvider& input) {

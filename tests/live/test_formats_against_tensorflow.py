@@ -44,8 +44,8 @@ def test_lines_and_fixed_length_records(tmp_path, cycle):
 
 CELLS = ["", "1", "-7", " 2 ", "+3", "007", "2.5", "1e3", ".5", "nan", "-inf", "1e99", "x", "NA"]
 CELLS += ['""', '"4"', '"a,b"', '"a\nb"', '"q""q"', '"NA"', "3000000000", "1.", "-", "1 2"]
-DEFAULTS = [np.int32(9), np.int64(9), np.float32(9), np.float64(9), "nine"]
-DEFAULTS += [np.empty(0, np.int64), np.empty(0, np.float32)]
+DEFAULTS = [tf.constant(9, dtype) for dtype in ("int32", "int64", "float32", "float64")]
+DEFAULTS += ["none", [b"none"], tf.constant([], "int64"), tf.float32, tf.string]
 
 
 @settings(max_examples=300)
@@ -55,14 +55,15 @@ def test_csv(tmp_path_factory, data, header, quoted, missing, selection):
     row = st.lists(st.sampled_from(CELLS), min_size=width, max_size=width).map(",".join)
     rows = ["a,b,c,d"[: 2 * width - 1]] * header + data.draw(st.lists(row, max_size=3))
     ending = data.draw(st.sampled_from(["\n", "\r\n", "\r"]))
-    path = write(tmp_path_factory.mktemp("f") / "f", ending.join(rows).encode())
+    text = ending.join(rows) + ending * (bool(rows) and data.draw(st.booleans()))
+    path = write(tmp_path_factory.mktemp("f") / "f", text.encode())
     defaults = [
         data.draw(st.sampled_from(DEFAULTS)) for _ in range([width, 1, width - 1][selection])
     ]
     chosen = [(None, None), ([1], None), (None, [0])][selection]
     arguments = path, defaults, None, None, header, ",", quoted, missing, *chosen
     expected = until_an_error(tf.data.experimental.CsvDataset(*arguments))
-    assert until_an_error(fl.CsvDataset(*arguments)) == expected
+    assert until_an_error(fl.CsvDataset(*arguments, skip_rows=0)) == expected
 
 
 @settings(max_examples=100)
