@@ -73,8 +73,8 @@ def test_a_delimiter_at_the_end_of_each_row(read):
     assert values(read(b"a,b,\n" + b"1,2,\n" * 70 + b"1,2,3\n"))[-1] is fl.ParseError
 
 
-def test_spaces_around_names_and_numbers(read):
-    assert columns_of(read(b"a, b\n1, 2.5 \n")) == {"a": [1], "b": [2.5]}
+def test_spaces_are_kept_only_around_strings(read):
+    assert columns_of(read(b"a, b, c\n1, 2.5 , x\n")) == {"a": [1], "b": [2.5], "c": [b" x"]}
 
 
 @settings(max_examples=200)
@@ -116,6 +116,8 @@ def test_reals_are_rounded_as_python_rounds_them(tmp_path_factory, numbers, form
         (["0x10", "1"], "string"),
         (["2024-01-05", "2024-01-06"], "string"),
         (["1", "NA"], "string"),
+        (["1,234.25", "(3.5)", "3.5-", "\N{MINUS SIGN}3", "#DIV/0!"], "string"),
+        (["1.0", "2.0"], "float64"),
         (["", ""], "string"),
     ],
 )
@@ -170,6 +172,7 @@ LATE = b"n,x\n" + b"1,2\n" * 1_200_000
         (b"n;x\n1;2\n2;3,5\n", 3, "'3,5'", {"decimal": ","}, 3.5),
         (b'n,x\n1,"1,234"\n', 2, "group digits", {"dtypes": {"x": "string"}}, b"1,234"),
         (b"n,2023\n1,5\n2,6\n", 1, "like a header", {"header": True}, 6),
+        (b"Who,,How many\nfirst,last,n\na,b,3\n", 1, "header too", {"skip_rows": 1}, 3),
         (b'n,x\n1,5" disk\n', 2, "quote", {"use_quote_delim": False}, b'5" disk'),
         (b'n,x\n1,a\n2,"b\n3,c\n', 3, "never closed", {"use_quote_delim": False}, b"c"),
         (LATE + b"1,2.5\n", 1_200_002, "'2.5'", {"dtypes": {"x": "float64"}}, 2.5),

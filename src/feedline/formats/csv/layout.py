@@ -80,6 +80,12 @@ def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) 
     first = table.rows[table.first]
     if not table.has_header(path):
         return Layout(table.delimiter, None, table.width, False, *start)
+    if options.skip_rows is None and table.has_second_header():
+        problem = (
+            "it has gaps, and the line below is like a header too. If that one names the columns, "
+            f"pass skip_rows={first.end[1]}, and if this one does, skip_rows={first.line - 1}"
+        )
+        raise line_error(path, first.line, problem)
     has_last_delimiter = table.width > 1 and not any(
         row.cells[-1].strip() for row in table.rows[table.first :] if len(row.cells) == table.width
     )
@@ -168,6 +174,17 @@ class _Table:
             )
         return verdict is _Verdict.HEADER or (
             verdict is _Verdict.ONLY_WORDS and self._expected.needs_names
+        )
+
+    def has_second_header(self) -> bool:
+        """As under a spreadsheet's row of headings that each span several columns."""
+        rows = self.rows[self.first :][:2]
+        if not self._expected.needs_names or len(rows) < 2 or len(rows[1].cells) != self.width:
+            return False
+        return (
+            not all(rows[0].cells[1:])
+            and all(self._kind(cell) is _Cell.WORDS for cell in rows[1].cells)
+            and self._judge(self.first + 1) is _Verdict.HEADER
         )
 
     def share_of_values(self, below: int) -> float:
