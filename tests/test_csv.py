@@ -56,6 +56,8 @@ SAVED = {
     "a title": b"Scores by city\n" + spell(),
     "a title with a comma": b"Scores, by city\nExported 2024-01-05\n\n" + spell(),
     "a padded title": b"Scores;;\n;;\n" + spell(delimiter=";"),
+    "a title as wide as the table": b"Scores, by city, 2024\n\n" + spell(),
+    "a padded title of two lines": b"Scores,,\nMade:,2024-01-05,\n,,\n" + spell(),
     "a comment": b"# made by a script\n" + spell(),
     "a separator hint": b"sep=;\r\n" + spell(delimiter=";"),
     "gzip": gzip.compress(spell(), mtime=0),
@@ -147,6 +149,14 @@ def test_empty_cells(read):
         (b"name\nAda\n", {"name": [b"Ada"]}),
         (b"en,fr\ncat,chat\n", {"en": [b"cat"], "fr": [b"chat"]}),
         (b",a,a\n0,1,2\n", {"column_0": [0], "a": [1], "a.1": [2]}),
+        (b",city\nal,rome\nbo,oslo\n", {"column_0": [b"al", b"bo"], "city": [b"rome", b"oslo"]}),
+        (b"Towns\nname,city\nbo,oslo\n", {"name": [b"bo"], "city": [b"oslo"]}),
+        (b"Sales\n\namount\n1\n2\n", {"amount": [1, 2]}),
+        (b"a,n\nx,many\ny,2\n", {"a": [b"x", b"y"], "n": [b"many", b"2"]}),
+        (b"a,n\n\nx,many\n\ny,2\n", {"a": [b"x", b"y"], "n": [b"many", b"2"]}),
+        (b"town,sales_2023\nx,1234\n", {"town": [b"x"], "sales_2023": [1234]}),
+        (b"al,2019\nbo,150\n", {"column_0": [b"al", b"bo"], "column_1": [2019, 150]}),
+        (b"start time\n2020-01-01 10:00\n", {"start time": [b"2020-01-01 10:00"]}),
         (b"x y\n1 2\n3 4\n", {"x": [1, 3], "y": [2, 4]}),
         (b"text\tn\na, b\t1\nc, d\t2\n", {"text": [b"a, b", b"c, d"], "n": [1, 2]}),
     ],
@@ -161,6 +171,22 @@ def test_with_record_defaults_a_row_of_words_is_data_unless_a_column_is_numeric(
     assert values(read(b"a,b\n1,2\n", [0, 0], header=False)) == [fl.ParseError, (1, 2)]
 
 
+@pytest.mark.parametrize("first", [b"C536379,pen", b"<NA>,pen", b"missing,pen", b".,pen"])
+def test_a_first_row_of_data_is_not_taken_for_a_header(read, first):
+    data = first + b"\n536380,ink\n536381,mug\n"
+    assert len(list(read(data, ["", ""]))) == 3
+    assert len(list(read(data, column_names=["invoice", "item"]))) == 3
+    assert values(read(data, [0, ""]))[0] is fl.ParseError
+
+
+def test_record_defaults_settle_no_ambiguous_layout(read):
+    assert list(read(b"Towns\n\nname,city\nbo,oslo\n", ["", ""], header=True)) == [(b"bo", b"oslo")]
+    with pytest.raises(fl.ParseError, match="field_delim="):
+        list(read(b"Smith;1,5\nDoe;2,5\n", ["", 0.0]))
+    with pytest.raises(fl.ParseError, match="header=True"):
+        list(read(b"country,2019\nPeru,1.5\n", ["", 0.0]))
+
+
 LATE = b"n,x\n" + b"1,2\n" * 1_200_000
 
 
@@ -173,6 +199,14 @@ LATE = b"n,x\n" + b"1,2\n" * 1_200_000
         (b'n,x\n1,"1,234"\n', 2, "group digits", {"dtypes": {"x": "string"}}, b"1,234"),
         (b"n,2023\n1,5\n2,6\n", 1, "like a header", {"header": True}, 6),
         (b"Who,,How many\nfirst,last,n\na,b,3\n", 1, "header too", {"skip_rows": 1}, 3),
+        (b"Sales, 2024\nname,n\na,1\n", 1, "header too", {"skip_rows": 1}, 1),
+        (b"Towns, 2024\n\nname,city\nbo,oslo\n", 1, "header too", {"skip_rows": 2}, b"oslo"),
+        (b"Sales\namount\n1\n2\n", 1, "header too", {"skip_rows": 1}, 2),
+        (b"name,\nal,rome\nbo,oslo\n", 1, "header too", {"skip_rows": 0}, b"oslo"),
+        (b"tags\na|b\nc|d\n", 1, "header too", {"skip_rows": 1}, b"d"),
+        (b"country,2019,2020\nPeru,1,2\n", 1, "like a header", {"header": True}, 2),
+        (b"country,1/22/20\nPeru,1\n", 1, "like a header", {"header": True}, 1),
+        (b",0,1\n0,0.5,7\n", 1, "like a header", {"header": True}, 7),
         (b'n,x\n1,5" disk\n', 2, "quote", {"use_quote_delim": False}, b'5" disk'),
         (b'n,x\n1,a\n2,"b\n3,c\n', 3, "never closed", {"use_quote_delim": False}, b"c"),
         (LATE + b"1,2.5\n", 1_200_002, "'2.5'", {"dtypes": {"x": "float64"}}, 2.5),

@@ -13,7 +13,7 @@ import numpy as np
 from feedline import _kernels
 from feedline._kernels import ByteStrings
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
-from feedline.formats.csv.layout import Expected
+from feedline.formats.csv.header import Expected
 from feedline.formats.csv.reader import CsvFile, CsvRows
 from feedline.formats.csv.schema import Column, Schema, as_cell_dtype, as_list, check_one_selection
 from feedline.formats.paths import spread
@@ -41,8 +41,9 @@ def infer_schema(
         names, by_header = _find_names(paths, options.for_a_look(), csv)
     else:
         names, by_header = _check_names(column_names), False
-    fields = _select(names, select_cols, exclude_cols)
-    given = _check_dtypes(dtypes, names, fields)
+    places = {name: field for field, name in enumerate(names)}
+    fields = _select(places, select_cols, exclude_cols)
+    given = _check_dtypes(dtypes, places, fields)
     as_text = tuple(Column(field, STRING, b"") for field in fields)
     schema = Schema(as_text, len(names), names=names, is_named_by_header=by_header)
     found = _survey(paths, options, csv, schema, given) if len(given) < len(fields) else {}
@@ -154,7 +155,7 @@ def _check_names(column_names: Any) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _select(names: tuple[str, ...], select_cols: Any, exclude_cols: Any) -> list[int]:
+def _select(names: Mapping[str, int], select_cols: Any, exclude_cols: Any) -> list[int]:
     check_one_selection(select_cols, exclude_cols)
     if select_cols is None:
         listed = [] if exclude_cols is None else as_list(exclude_cols, "exclude_cols")
@@ -168,7 +169,7 @@ def _select(names: tuple[str, ...], select_cols: Any, exclude_cols: Any) -> list
     return fields
 
 
-def _check_dtypes(dtypes: Any, names: tuple[str, ...], fields: list[int]) -> dict[int, DType]:
+def _check_dtypes(dtypes: Any, names: Mapping[str, int], fields: list[int]) -> dict[int, DType]:
     if isinstance(dtypes, Mapping):
         given = {_field_of(key, names, "dtypes"): as_cell_dtype(dtypes[key]) for key in dtypes}
         return {field: given[field] for field in fields if field in given}
@@ -179,7 +180,7 @@ def _check_dtypes(dtypes: Any, names: tuple[str, ...], fields: list[int]) -> dic
     return dict(zip(fields, map(as_cell_dtype, dtypes), strict=True))
 
 
-def _field_of(column: Any, names: tuple[str, ...], what: str) -> int:
+def _field_of(column: Any, names: Mapping[str, int], what: str) -> int:
     if not isinstance(column, str):
         if (field := integer(column, f"a column in {what}", 0)) >= len(names):
             raise ValueError(f"{what} has {field}, but there are only {len(names)} columns")
@@ -189,4 +190,4 @@ def _field_of(column: Any, names: tuple[str, ...], what: str) -> int:
 
         nearest = difflib.get_close_matches(column, names, 10, 0)
         raise ValueError(f"{what} has {column!r}, which is no column; the nearest are {nearest}")
-    return names.index(column)
+    return names[column]

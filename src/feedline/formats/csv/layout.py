@@ -6,36 +6,23 @@ file differently breaks the states that were saved over it.
 
 from __future__ import annotations
 
-import enum
-import re
 import sys
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline import _kernels
 from feedline._kernels import RecordReader
-from feedline.formats.csv.dialect import CsvOptions, Spelling, show
+from feedline.errors import ParseError
+from feedline.formats.csv.dialect import CsvOptions, show
+from feedline.formats.csv.header import Cell, Expected, Judge, Verdict
 from feedline.formats.open_file import MemoryFile
 from feedline.formats.text_reader import Head, line_error
 
 _DELIMITERS = "\t,;|"  # a tie goes to the first
 _SAMPLED_ROWS = 64
 _MOST_TITLE_ROWS = 32
-# Numbers, and what else no header is made of: dates, times, amounts and truth values.
-_VALUE = re.compile(rb"[$+-]*\d[\d\s.,:/+\-TZ%]*|(?i:true|false)")
-_NO_VALUE = {b"", b"na", b"n/a", b"#n/a", b"null", b"none", b"\\n", b"?", b"-"}
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What is known about the columns beforehand."""
-
-    width: int | None = None
-    numeric: frozenset[int] = frozenset()  # the fields with a declared type other than string
-    names: frozenset[str] = frozenset()
-    needs_names: bool = False  # whether a first row of words is a header, with no more evidence
-    is_typed: bool = False  # whether a first row that is no data would fail by its types
+# How far down a row is suspected of being the real header.
+_SUSPECTED_ROWS = 8
 
 
 class Layout(NamedTuple):
@@ -54,21 +41,6 @@ class _Row(NamedTuple):
     end: tuple[int, int]  # the offset and the lines after it
 
 
-class _Cell(enum.Enum):
-    NOTHING = enum.auto()
-    VALUE = enum.auto()
-    WORDS = enum.auto()
-
-
-class _Verdict(enum.Enum):
-    """What a first row is."""
-
-    HEADER = enum.auto()
-    DATA = enum.auto()
-    ONLY_WORDS = enum.auto()  # above more words, so it could be either
-    MIXED = enum.auto()  # like a header in some columns, and like data in others
-
-
 def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) -> Layout:
     """Raises ParseError where the rows allow two readings."""
     start = _pass_lines(head, options.skip_rows or 0)
@@ -78,14 +50,9 @@ def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) 
             raise line_error(path, 1, "the file has no header, but header=True; it is empty")
         return Layout(table.delimiter, None, 0, False, *start)
     first = table.rows[table.first]
+    table.check_title(path)
     if not table.has_header(path):
         return Layout(table.delimiter, None, table.width, False, *start)
-    if options.skip_rows is None and table.has_second_header():
-        problem = (
-            "it has gaps, and the line below is like a header too. If that one names the columns, "
-            f"pass skip_rows={first.end[1]}, and if this one does, skip_rows={first.line - 1}"
-        )
-        raise line_error(path, first.line, problem)
     has_last_delimiter = table.width > 1 and not any(
         row.cells[-1].strip() for row in table.rows[table.first :] if len(row.cells) == table.width
     )
@@ -105,7 +72,7 @@ def _choose_table(
     wide = [table for table in tables if table.width > 1]
     if not wide:
         spaced = table_for(" ")
-        if spaced.width > 1 and spaced.fit == 1 and spaced.share_of_values(1) == 1:
+        if spaced.width > 1 and spaced.fit == 1 and spaced.holds_only_numbers():
             return spaced
         if not expected.is_typed:
             _refuse_narrow_first_row(
@@ -118,11 +85,10 @@ def _choose_table(
     def rank(table: _Table) -> tuple[float, ...]:
         fits = table.width == expected.width
         splits_numbers = table.delimiter == options.decimal
-        return fits, table.fit, -table.first, not splits_numbers, table.share_of_values(0)
+        return fits, table.fit, -table.first, not splits_numbers, table.share_of_values()
 
     best, second = sorted(wide, key=rank, reverse=True)[:2]
-    is_tie = rank(best) == rank(second) and (best.delimiter, second.delimiter) == (",", ";")
-    if is_tie and not expected.is_typed:
+    if rank(best) == rank(second) and (best.delimiter, second.delimiter) == (",", ";"):
         problem = "both ',' and ';' could separate the fields; pass one as field_delim="
         raise line_error(path, best.rows[best.first].line, problem)
     return best
@@ -153,111 +119,132 @@ class _Table:
         self.delimiter = delimiter
         self._options = options
         self._expected = expected
-        self._dialect = options.dialect(delimiter)
-        has_title = options.skip_rows is None and options.header is not False
-        self.first = self._count_title_rows() if has_title else 0
+        self._judge = Judge(options, delimiter, expected)
+        self._may_have_title = options.skip_rows is None and options.header is not False
+        self._filled = [sum(map(bool, map(bytes.strip, row.cells))) for row in rows]
+        self.first = self._count_title_rows() if self._may_have_title else 0
         widths = [len(row.cells) for row in rows[self.first :]]
         self.width = widths[0] if rows else 0
         self.fit = widths.count(self.width) / max(len(widths), 1)
 
+    def check_title(self, path: str) -> None:
+        """Raises if the header could lie on another line."""
+        if self.first and self._may_be_a_header_above(self.first):
+            raise self._two_headers(path, self.first - 1, self.first)
+        if self._may_have_title and not self._expected.is_typed:
+            for at in range(self.first + 1, min(self.first + _SUSPECTED_ROWS, len(self.rows))):
+                if self._is_a_better_header(at):
+                    raise self._two_headers(path, self.first, at)
+
     def has_header(self, path: str) -> bool:
         if self._options.header is not None:
             return self._options.header
-        verdict = self._judge(self.first)
-        if verdict is _Verdict.MIXED and not self._expected.is_typed:
-            row = self.rows[self.first]
+        verdict = self._verdict(self.first)
+        if verdict is Verdict.AXIS or (verdict is Verdict.MIXED and not self._expected.is_typed):
             raise line_error(
                 path,
-                row.line,
-                f"{show(self.delimiter.encode().join(row.cells))} is like a header in some columns "
-                "and like data in others; pass header=True or header=False",
+                self.rows[self.first].line,
+                f"{self._show(self.first)} is like a header in some ways and like data in others; "
+                "pass header=True or header=False",
             )
-        return verdict is _Verdict.HEADER or (
-            verdict is _Verdict.ONLY_WORDS and self._expected.needs_names
+        return verdict is Verdict.HEADER or (
+            verdict is Verdict.ONLY_WORDS and self._expected.needs_names
         )
 
-    def has_second_header(self) -> bool:
-        """As under a spreadsheet's row of headings that each span several columns."""
-        rows = self.rows[self.first :][:2]
-        if not self._expected.needs_names or len(rows) < 2 or len(rows[1].cells) != self.width:
-            return False
-        return (
-            not all(rows[0].cells[1:])
-            and all(self._kind(cell) is _Cell.WORDS for cell in rows[1].cells)
-            and self._judge(self.first + 1) is _Verdict.HEADER
-        )
+    def share_of_values(self) -> float:
+        cells = [cell for row in self.rows[self.first :] for cell in row.cells]
+        return sum(self._judge.kind(cell) is Cell.VALUE for cell in cells) / max(len(cells), 1)
 
-    def share_of_values(self, below: int) -> float:
-        cells = [cell for row in self.rows[self.first + below :] for cell in row.cells]
-        return sum(self._kind(cell) is _Cell.VALUE for cell in cells) / max(len(cells), 1)
+    def holds_only_numbers(self) -> bool:
+        """Below the first row."""
+        cells = [cell for row in self.rows[self.first + 1 :] for cell in row.cells]
+        return bool(cells) and all(map(self._judge.is_number, cells))
 
     def _count_title_rows(self) -> int:
         """Rows are a title only above a header, so that no damaged row of data is passed over."""
-        rows = self.rows
-        filled = [sum(bool(cell.strip()) for cell in row.cells) for row in rows[:_MOST_TITLE_ROWS]]
-        for at in range(1, len(filled)):
-            above = rows[at - 1].cells
-            if filled[at - 1] > 1 and self._kind(above[0]) is _Cell.VALUE:
+        rows, filled, found = self.rows, self._filled, 0
+        for at in range(1, min(len(rows), _MOST_TITLE_ROWS)):
+            if filled[at - 1] > 1 and self._judge.kind(rows[at - 1].cells[0]) is Cell.VALUE:
                 break
             width = len(rows[at].cells)
-            if filled[at] < 2 or any(
-                count > 1 and len(row.cells) == width
-                for row, count in zip(rows[:at], filled, strict=False)
-            ):
-                continue
-            if Counter(len(row.cells) for row in rows[at:]).most_common(1)[0][0] != width:
-                continue
-            verdict = self._judge(at)
-            is_set_apart = max(filled[:at]) <= 1 or rows[at].line > rows[at - 1].end[1] + 1
-            wants_one = self._expected.needs_names or (
-                self._options.header and not self._expected.is_typed
-            )
-            if verdict is _Verdict.HEADER or (
-                verdict is not _Verdict.DATA and is_set_apart and wants_one
-            ):
-                return at
-        return 0
+            is_usual = Counter(len(row.cells) for row in rows[at:]).most_common(1)[0][0] == width
+            if is_usual and filled[at] >= min(2, width) > 0 and self._follows_title(at, width):
+                found = at
+                if not self._has_gap(at, 1):  # or it may be the title's last line
+                    break
+        return found
 
-    def _judge(self, at: int) -> _Verdict:
-        cells, expected = self.rows[at].cells, self._expected
-        if cells and {cell.strip().decode(errors="replace") for cell in cells} <= expected.names:
-            return _Verdict.HEADER
-        below = [
-            row.cells
-            for row in self.rows[at + 1 :]
-            if len(row.cells) == len(cells) and row.cells != cells
-        ]
-        labels = values = recurs = has_value = False
-        for field, cell in enumerate(cells):
-            kind = self._kind(cell)
-            has_value |= kind is _Cell.VALUE
-            column = [row[field] for row in below]
-            if field in expected.numeric or self._are_values(column):
-                labels |= kind is _Cell.WORDS
-                values |= kind is _Cell.VALUE
-            else:
-                recurs |= kind is _Cell.WORDS and cell in column
-        if labels:
-            return _Verdict.MIXED if values or recurs else _Verdict.HEADER
-        if has_value or not cells or (recurs and not expected.needs_names):
-            return _Verdict.DATA
-        return _Verdict.MIXED if recurs else _Verdict.ONLY_WORDS
+    def _follows_title(self, at: int, width: int) -> bool:
+        above, has_gap = self.rows[:at], self._has_gap(at, -1)
+        as_wide = [row for row in range(at) if len(above[row].cells) == width]
+        if any(self._filled[row] >= min(2, width) for row in as_wide):
+            # Such rows could belong to the table, so it takes all the evidence there can be.
+            return self._starts_a_block(at) and self._verdict(at) is Verdict.HEADER
+        if width == 2 and not has_gap and at - 1 in as_wide and not above[-1].cells[0].strip():
+            return False  # it is a header that leaves the index column nameless
+        verdict, expected = self._verdict(at), self._expected
+        # tf.data's header=True passes one row of any width, but fails at a blank line.
+        wants_one = expected.needs_names or bool(
+            self._options.header and (has_gap or not expected.is_typed)
+        )
+        is_set_apart = has_gap or max(self._filled[:at]) <= 1
+        return verdict is Verdict.HEADER or (
+            verdict is not Verdict.DATA and is_set_apart and wants_one
+        )
 
-    def _are_values(self, column: list[bytes]) -> bool:
-        seen = False
-        for kind in map(self._kind, column):
-            if kind is _Cell.WORDS:
-                return False
-            seen |= kind is _Cell.VALUE
-        return seen
+    def _has_gap(self, at: int, side: int) -> bool:
+        """Whether a blank line or an empty row lies above a row (-1), or below it (1)."""
+        if (other := at + side) == len(self.rows):
+            return False
+        is_empty = bool(self.rows[other].cells) and not self._filled[other]
+        return is_empty or self.rows[max(at, other)].line > self.rows[min(at, other)].end[1] + 1
 
-    def _kind(self, cell: bytes) -> _Cell:
-        spelling = _kernels.spelling_of(cell, self._dialect)
-        if spelling != Spelling.TEXT:
-            return _Cell.NOTHING if spelling == Spelling.EMPTY else _Cell.VALUE
-        if (text := cell.strip()).lower() in _NO_VALUE:
-            return _Cell.NOTHING
-        return _Cell.VALUE if _VALUE.fullmatch(text) else _Cell.WORDS
+    def _starts_a_block(self, at: int) -> bool:
+        return self._has_gap(at, -1) and not self._has_gap(at, 1)
+
+    def _may_be_a_header_above(self, at: int) -> bool:
+        """Whether the title's last row could name a column, or the one column."""
+        if self._has_gap(at, -1) or self._verdict(at) is Verdict.HEADER:
+            return False
+        width = len(self.rows[at - 1].cells)
+        may_be_lists = self.delimiter in ";|" and not self._options.delimiter
+        is_hint = self.rows[at - 1].cells[:1] == [b"sep="]
+        return not is_hint and (width == self.width == 2 or (width == 1 and may_be_lists))
+
+    def _is_a_better_header(self, at: int) -> bool:
+        """A row of words could be a bad one, so it counts only below an unlikely header."""
+        first, cells = self.rows[self.first].cells, self.rows[at].cells
+        if len(cells) != self.width or cells == first:
+            return False
+        if any(self._judge.kind(cell) is not Cell.WORDS for cell in cells):
+            return False
+        if self.width == 1:
+            return at == self.first + 1 and self._verdict(at) is Verdict.HEADER
+        if not any(
+            self._judge.kind(own) is not Cell.WORDS or own[:1] == b" " != other[:1]
+            for own, other in zip(first[1:], cells[1:], strict=True)
+        ):
+            return False
+        verdict = self._verdict(at)
+        return verdict is Verdict.HEADER or (
+            verdict is Verdict.ONLY_WORDS and self._starts_a_block(at)
+        )
+
+    def _two_headers(self, path: str, upper: int, lower: int) -> ParseError:
+        line, later = self.rows[upper].line, self.rows[lower].line
+        return line_error(
+            path,
+            line,
+            f"{self._show(upper)} could start the table, or be a title above line {later}, which "
+            f"is like a header too. Pass skip_rows={line - 1} for the first reading, or "
+            f"skip_rows={later - 1} for the second",
+        )
+
+    def _verdict(self, at: int) -> Verdict:
+        return self._judge.verdict(self.rows[at].cells, [row.cells for row in self.rows[at + 1 :]])
+
+    def _show(self, at: int) -> str:
+        return show(self.delimiter.encode().join(self.rows[at].cells))
 
 
 def _open_lines(head: Head, start: tuple[int, int], delimiter: int, quoted: bool) -> RecordReader:

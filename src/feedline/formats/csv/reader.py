@@ -11,7 +11,8 @@ from feedline import _kernels
 from feedline._kernels import ByteStrings, CsvFault, RecordReader
 from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
-from feedline.formats.csv.layout import Expected, Layout, find_layout
+from feedline.formats.csv.header import Expected
+from feedline.formats.csv.layout import Layout, find_layout
 from feedline.formats.csv.schema import Column, Schema
 from feedline.formats.record_file import ReadOptions
 from feedline.formats.text_reader import TextFile, line_error
@@ -149,7 +150,7 @@ class CsvFile(CsvRows):
         found = {name: field for field, name in enumerate(self.header_names(layout))}
         names = [wanted[column.field] for column in self._schema.columns]
         missing = [name for name in names if name not in found]
-        extra = [name for name in found if name not in wanted and len(names) == len(wanted)]
+        extra = sorted(found.keys() - set(wanted)) if len(names) == len(wanted) else []
         if missing or extra:
             differences = [f"lacks {missing}"] * bool(missing) + [f"adds {extra}"] * bool(extra)
             raise line_error(

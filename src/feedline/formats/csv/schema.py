@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.csv.layout import Expected
+from feedline.formats.csv.header import Expected
 from feedline.spec.arguments import checking, integer
 from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import STRING, DType, as_dtype, dtype_name
