@@ -1,16 +1,19 @@
 """URLs: a file system that counts and fails its requests, and S3 on a server of the test's own."""
 
 import gzip
+import itertools
 import logging
 import threading
 import zipfile
 
+import flask
 import fsspec
 import numpy as np
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 from support import PATIENCE, check_every_break, frame, outcomes, through_json, write
-from tfds_by_hand import numbered
+from tfds_by_hand import numbered, prepare, tensor
+from werkzeug.serving import make_server
 
 import feedline as fl
 from feedline.formats import remote
@@ -165,6 +168,49 @@ def test_an_unknown_protocol():
         fl.TextLineDataset("nosuch://file")
 
 
+@pytest.fixture
+def site(tmp_path, server, monkeypatch):
+    """Serves tmp_path on loopback. A name in `faults` is first answered with those statuses."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    app, faults = flask.Flask("site"), {}
+
+    @app.get("/<name>")
+    def send(name):
+        if faults.get(name):
+            flask.abort(faults[name].pop())
+        return flask.send_from_directory(tmp_path, name)
+
+    http = make_server("127.0.0.1", 0, app, threaded=True)
+    thread = threading.Thread(target=http.serve_forever, args=[0.01])
+    thread.start()
+    yield f"http://127.0.0.1:{http.port}", faults
+    http.shutdown()
+    thread.join()
+
+
+def test_a_failed_look_up_is_no_missing_file(site, tmp_path):
+    url, faults = site
+    prepare(tmp_path, {"x": tensor("bool")}, {"train": [[{"x": 1}]]})
+    faults["features.json"] = [503] * 4
+    assert fl.load_tfds(url).element_spec == {"x": fl.TensorSpec([], "bool")}
+    faults["features.json"] = [403] * 2
+    with pytest.raises(PermissionError, match="403"):
+        fl.load_tfds(url)
+    with pytest.raises(FileNotFoundError, match="No files match"):
+        fl.TextLineDataset(f"{url}/absent")
+
+
+@pytest.mark.parametrize("cycle", [None, 2])
+def test_a_url_that_is_signed_again_resumes(site, tmp_path, cycle):
+    write(tmp_path / "f", b"a\nb\nc\n")
+    signatures = itertools.count()
+
+    def make():
+        return fl.TextLineDataset(f"{site[0]}/f?sig={next(signatures)}/=", num_parallel_reads=cycle)
+
+    assert len(check_every_break(make)) == 3
+
+
 @pytest.fixture(scope="module")
 def s3():
     """The options that reach a bucket named "data", on loopback."""
@@ -222,6 +268,13 @@ def test_s3_files_are_written_whole_and_shuffled(s3):
     assert np.sort(batch["n"]).tolist() == list(range(12))
     listed = fl.Dataset.list_files(pattern, shuffle=False, storage_options=s3)
     assert list(fl.TFRecordDataset(listed, storage_options=s3)) == records
+
+
+def test_a_folders_marker_is_no_file(s3):
+    system = fsspec.filesystem("s3", **s3)
+    for key in ("marked/", "marked/in/", "marked/in/f"):
+        system.call_s3("put_object", Bucket="data", Key=key, Body=b"a" * (key[-1] == "f"))
+    assert list(fl.TextLineDataset("s3://data/marked/**", storage_options=s3)) == [b"a"]
 
 
 def test_a_changed_s3_file_refuses_a_state(s3):

@@ -49,6 +49,12 @@ def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     return tuple(sorted(paths, key=os.fsencode))
 
 
+def base_name(path: str) -> str:
+    """Without a web address's query, which changes each time that it is signed."""
+    is_web = path.startswith(("http://", "https://"))
+    return os.path.basename(path.partition("?")[0] if is_web else path)
+
+
 def spread(paths: Sequence[str], count: int) -> Sequence[str]:
     """Up to `count` of the paths, evenly spaced from the first."""
     return paths[:: -(-len(paths) // count) or 1]

@@ -8,7 +8,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -78,7 +78,7 @@ class Url:
         return [
             before + path[root:] + after
             for path, facts in found.items()
-            if (folders or facts["type"] != "directory")
+            if (folders or (facts["type"] != "directory" and path[root:][-1:] not in ("", "/")))
             and not (hides and "/." in "/" + path[root:])
         ]
 
@@ -115,7 +115,8 @@ class Url:
         with as_own_failure():
             for attempts, pause in enumerate((*_RETRY_SECONDS, None), start=1):
                 try:
-                    return request()
+                    with _as_true_cause():
+                        return request()
                 except (FileNotFoundError, PermissionError) as error:
                     hint = "; check storage_options" if type(error) is PermissionError else ""
                     reason = f"{type(error).__name__}: {error}{hint}"
@@ -130,6 +131,21 @@ class Url:
                         ) from error
                     time.sleep(pause)
         raise AssertionError("the last attempt returns or raises")
+
+
+@contextlib.contextmanager
+def _as_true_cause() -> Iterator[None]:
+    """fsspec's HTTP driver reports every failed look-up as a missing file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = error.__cause__
+        status = getattr(cause, "status", None)
+        is_http = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
+        if not is_http or status in (404, 410):
+            raise
+        kind = PermissionError if status in (401, 403) else ConnectionError
+        raise kind(f"{type(cause).__name__}: {cause}") from cause
 
 
 class RemoteFile(OpenFile):

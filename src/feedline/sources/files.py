@@ -15,7 +15,7 @@ from feedline.engine.block import Block
 from feedline.engine.indexed import Indexed
 from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
-from feedline.formats.paths import as_path
+from feedline.formats.paths import as_path, base_name
 from feedline.formats.storage import Storage
 from feedline.ops.shuffle import Shuffle
 from feedline.sources.memory import Slices
@@ -43,7 +43,7 @@ class FileSource(Plan):
         groups = self._groups()
         return {
             "files": len(self.paths),
-            "names": "".join(fingerprint(map(os.path.basename, paths)) for paths in groups),
+            "names": "".join(fingerprint(map(base_name, paths)) for paths in groups),
             "sizes": "".join(map(self._fingerprint_sizes, groups)),
             **self.framing(),
         }
