@@ -146,6 +146,13 @@ def test_a_reader_resumes_through_its_filter_and_shuffle(files, reader):
     fl.testing.check_resume(make, 10)
 
 
+def test_csv_files_share_their_types(tmp_path):
+    write(tmp_path / "0", b"id,v\n00123,1\n")
+    write(tmp_path / "1", b"id,v\n10123,1.5\n")
+    [batch] = fl.read_batch_examples(tmp_path / "*", 2, fl.CsvDataset, num_epochs=1)
+    assert sorted(zip(batch["id"], batch["v"], strict=True)) == [(b"00123", 1), (b"10123", 1.5)]
+
+
 def test_an_error_names_its_record(files):
     read = fl.read_batch_record_features
     with pytest.raises(fl.ParseError, match=r"record 0 of .*0\.tfr"):

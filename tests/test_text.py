@@ -88,6 +88,13 @@ def test_a_wide_encoding_is_named_and_then_read(tmp_path, encoding):
     assert list(fl.TextLineDataset(path, encoding=encoding)) == LINES
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["\u0434\u0430 \u0436\n\u044f\n", "\u4e0a\u6d77\n\u6587\n"])
+def test_utf_16_with_no_mark_and_no_latin_letter(tmp_path, text, encoding):
+    with pytest.raises(fl.ParseError, match=f"encoding={encoding!r}"):
+        list(fl.TextLineDataset(write(tmp_path / "f", text.encode(encoding))))
+
+
 def test_text_that_is_not_in_the_given_encoding(tmp_path):
     path = write(tmp_path / "f", b"one\ntwo\ncaf\xe9\nfour\n")
     *lines, error = outcomes(fl.TextLineDataset(path, encoding="ascii"), convert=bytes)

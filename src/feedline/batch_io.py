@@ -11,7 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.dataset import Dataset
-from feedline.dataset.files import TextLineDataset, TFRecordDataset, files_in_order, keyed_records
+from feedline.dataset.files import (
+    CsvDataset,
+    TextLineDataset,
+    TFRecordDataset,
+    files_in_order,
+    keyed_records,
+)
 from feedline.engine.workers import AUTOTUNE
 from feedline.formats.features import Features
 from feedline.formats.json_example import decode_json_example
@@ -177,7 +183,7 @@ def queue_parsed_features(
     Args:
         features: A dataset of dicts or of such pairs, or one dict, which makes one element.
         keys: For a dataset of dicts, a dataset of their keys; for one dict, its keys. Without
-            them, an element's keys are None.
+            them, an element's keys are None. Two datasets are paired as by `zip`.
         feature_queue_capacity: How many elements may be made ahead of time.
     """
     capacity = _positive(feature_queue_capacity, "feature_queue_capacity")
@@ -269,7 +275,7 @@ class _Recipe:
         }
         if self.reader is TextLineDataset:
             return self.reader(files, skip_blank=self.parse_fn is decode_json_example, **common)
-        if self.reader is TFRecordDataset:
+        if self.reader in (TFRecordDataset, CsvDataset):  # one set of types for all CSV files
             return self.reader(files, **common)
         return files.flat_map(partial(_read_file, self.reader, keyed), name=self.name)
 

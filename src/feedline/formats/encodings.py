@@ -32,9 +32,18 @@ def guess_wide_encoding(head: bytes) -> str | None:
         ("utf-16-le", head[1::2], head[::2]),
         ("utf-16-be", head[::2], head[1::2]),
     ):
-        if len(head) >= 4 and high.count(0) > 0.7 * len(high) and not low.count(0):
+        is_latin = len(head) >= 4 and high.count(0) > 0.7 * len(high) and not low.count(0)
+        if is_latin or _has_lines_in(name, head):
             return name
     return None
+
+
+def _has_lines_in(encoding: str, head: bytes) -> bool:
+    try:
+        text = codecs.getincrementaldecoder(encoding)().decode(head)
+    except UnicodeError:
+        return False
+    return "\n" in text and "".join(text.split()).isprintable()
 
 
 class Transcoder:
