@@ -151,6 +151,7 @@ def test_empty_cells(read):
         (b",a,a\n0,1,2\n", {"column_0": [0], "a": [1], "a.1": [2]}),
         (b",city\nal,rome\nbo,oslo\n", {"column_0": [b"al", b"bo"], "city": [b"rome", b"oslo"]}),
         (b"Towns\nname,city\nbo,oslo\n", {"name": [b"bo"], "city": [b"oslo"]}),
+        (b"Towns\nname;city\nbo;oslo\n", {"name": [b"bo"], "city": [b"oslo"]}),
         (b"Sales\n\namount\n1\n2\n", {"amount": [1, 2]}),
         (b"a,n\nx,many\ny,2\n", {"a": [b"x", b"y"], "n": [b"many", b"2"]}),
         (b"a,n\n\nx,many\n\ny,2\n", {"a": [b"x", b"y"], "n": [b"many", b"2"]}),
@@ -171,7 +172,7 @@ def test_with_record_defaults_a_row_of_words_is_data_unless_a_column_is_numeric(
     assert values(read(b"a,b\n1,2\n", [0, 0], header=False)) == [fl.ParseError, (1, 2)]
 
 
-@pytest.mark.parametrize("first", [b"C536379,pen", b"<NA>,pen", b"missing,pen", b".,pen"])
+@pytest.mark.parametrize("first", [b"C536379,pen", b"<NA>,pen", b".,pen"])
 def test_a_first_row_of_data_is_not_taken_for_a_header(read, first):
     data = first + b"\n536380,ink\n536381,mug\n"
     assert len(list(read(data, ["", ""]))) == 3
@@ -184,7 +185,34 @@ def test_record_defaults_settle_no_ambiguous_layout(read):
     with pytest.raises(fl.ParseError, match="field_delim="):
         list(read(b"Smith;1,5\nDoe;2,5\n", ["", 0.0]))
     with pytest.raises(fl.ParseError, match="header=True"):
-        list(read(b"country,2019\nPeru,1.5\n", ["", 0.0]))
+        list(read(b"country,2019,2020\nPeru,1.5,2\n", ["", 0.0, 0.0]))
+    assert len(list(read(b"Ann,2000\nBob,2500.5\n", ["", 0.0]))) == 2
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"sample,conc\nA1,0.5\nA2,0.7\n\nB1,ND\nB2,0.4\n",
+        b"name,score\nAnn,1\n\nname,score\nCy,3\nDi,4\n",
+        b"name,score\n\nAnn,absent\nBob,2\nCy,3\nDi,4\n",
+        b"title\nAlien\nHeat\n\nJaws\n1917\n",
+    ],
+)
+def test_rows_above_a_blank_line_are_no_title(read, data):
+    assert len(list(read(data))) == 4
+
+
+@pytest.mark.parametrize("label", [b"sales_202401", b"SRR103950"])
+def test_a_name_with_digits_is_no_id(read, label):
+    data = b"store,%s\nA,123456\n" % label
+    assert columns_of(read(data, column_names=["a", "b"])) == {"a": [b"A"], "b": [123456]}
+
+
+def test_a_word_for_no_value_may_name_a_column(read):
+    data = b"column,missing\nage,3\n"
+    assert columns_of(read(data)) == {"column": [b"age"], "missing": [3]}
+    with pytest.raises(fl.ParseError, match="header=True or header=False"):
+        read(data, column_names=["a", "b"]).get_single_element()
 
 
 LATE = b"n,x\n" + b"1,2\n" * 1_200_000
@@ -205,6 +233,9 @@ LATE = b"n,x\n" + b"1,2\n" * 1_200_000
         (b"name,\nal,rome\nbo,oslo\n", 1, "header too", {"skip_rows": 0}, b"oslo"),
         (b"tags\na|b\nc|d\n", 1, "header too", {"skip_rows": 1}, b"d"),
         (b"country,2019,2020\nPeru,1,2\n", 1, "like a header", {"header": True}, 2),
+        (b"land,1960,1961,\nA,NA,1,\nB,2,3,\n", 1, "like a header", {"header": True}, 3),
+        (b"region,0-14,65+\nA,1,2\n", 1, "like a header", {"header": True}, 2),
+        (b"qid,,\nq1,a,b\nq2,c,d\n", 1, "header too", {"skip_rows": 0}, b"d"),
         (b"country,1/22/20\nPeru,1\n", 1, "like a header", {"header": True}, 1),
         (b",0,1\n0,0.5,7\n", 1, "like a header", {"header": True}, 7),
         (b'n,x\n1,5" disk\n', 2, "quote", {"use_quote_delim": False}, b'5" disk'),

@@ -198,6 +198,8 @@ def test_a_failed_look_up_is_no_missing_file(site, tmp_path):
         fl.load_tfds(url)
     with pytest.raises(FileNotFoundError, match="No files match"):
         fl.TextLineDataset(f"{url}/absent")
+    faults["toy-train.tfrecord@1"] = [403] * 2
+    assert len(list(fl.TFRecordDataset(f"{url}/toy-train.tfrecord@1"))) == 1
 
 
 @pytest.mark.parametrize("cycle", [None, 2])
@@ -209,6 +211,9 @@ def test_a_url_that_is_signed_again_resumes(site, tmp_path, cycle):
         return fl.TextLineDataset(f"{site[0]}/f?sig={next(signatures)}/=", num_parallel_reads=cycle)
 
     assert len(check_every_break(make)) == 3
+    first, other = (iter(fl.TextLineDataset(f"{site[0]}/f?id={n}")) for n in (1, 2))
+    with pytest.raises(fl.StateError, match="another name"):
+        other.load_state_dict(first.state_dict())
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from feedline.formats.open_file import FileStatus
 from feedline.formats.storage import Storage, check_regular, folder_error, is_url
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _SHARDS = re.compile(r"(?P<prefix>.*)@(?P<count>[1-9][0-9]*)(?P<suffix>\.[^/@]*)?", re.DOTALL)
 _SHARDS_AT_ONCE = 256
+_SIGNED = re.compile(r"https?://.*[?&]([\w-]*signature|sig)=", re.IGNORECASE)
 
 
 class NoFilesError(FileNotFoundError, ValueError):
@@ -50,9 +52,8 @@ def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
 
 
 def base_name(path: str) -> str:
-    """Without a web address's query, which changes each time that it is signed."""
-    is_web = path.startswith(("http://", "https://"))
-    return os.path.basename(path.partition("?")[0] if is_web else path)
+    """Without the query of a signed URL, which changes each time that it is signed."""
+    return os.path.basename(path.partition("?")[0] if _SIGNED.match(path) else path)
 
 
 def spread(paths: Sequence[str], count: int) -> Sequence[str]:
@@ -72,7 +73,7 @@ def _each_of(patterns: Any) -> list[str]:
 
 def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
     if is_url(pattern):
-        if status := storage.status(pattern):
+        if status := _status_unless_refused(pattern, storage):
             if status.is_folder and not folders:
                 raise folder_error(pattern)
             return [pattern]
@@ -87,6 +88,16 @@ def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
             return sorted(matches)
     hint = "" if os.path.isabs(pattern) or is_url(pattern) else f" in {os.getcwd()!r}"
     raise NoFilesError(f"No files match {pattern!r}{hint}")
+
+
+def _status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
+    """Some servers refuse a pattern, where others say that there is no such file."""
+    try:
+        return storage.status(url)
+    except OSError:
+        if _SHARDS.fullmatch(url) or "*" in url:
+            return None
+        raise
 
 
 def _expand_shards(shards: re.Match[str], storage: Storage) -> list[str]:

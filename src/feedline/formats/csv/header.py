@@ -11,8 +11,9 @@ from feedline.formats.csv.dialect import CsvOptions, Spelling
 
 # Numbers, and what else no header is made of: dates, times, amounts and truth values.
 _VALUE = re.compile(rb"[$+-]*\d[\d\s.,:/+\-TZ%]*|(?i:true|false)")
-_NO_VALUE = re.compile(rb"(?i)\W*(n/?a|null|none|nil|\\n|missing|unknown|undefined)\W*|[?.\-*]*")
-_DATE = re.compile(rb"\d+([-/.]\d+){1,2}")
+_NO_VALUE = re.compile(rb"(?i)\W*(n/?a|null|none|nil|\\n)\W*|[?.\-*]*")
+# These stand for no value, but can name a column too.
+_NAME_OR_NO_VALUE = {b"missing", b"unknown", b"undefined"}
 _YEAR = re.compile(rb"(18|19|20)\d\d")
 
 
@@ -53,7 +54,7 @@ class Judge:
         if cells and {cell.strip().decode(errors="replace") for cell in cells} <= expected.names:
             return Verdict.HEADER
         below = [row for row in rows_below if len(row) == len(cells) and row != cells]
-        labels = values = doubts = recurs = has_value = False
+        labels = values = doubts = gaps = recurs = has_value = False
         for field, cell in enumerate(cells):
             kind = self.kind(cell)
             has_value |= kind is Cell.VALUE
@@ -62,6 +63,8 @@ class Judge:
                 recurs |= kind is Cell.WORDS and cell in column
             elif kind is Cell.WORDS and _is_id_among(cell, column):
                 doubts = True
+            elif cell.lower() in _NAME_OR_NO_VALUE:
+                gaps = True
             else:
                 labels |= kind is Cell.WORDS
                 values |= kind is Cell.VALUE
@@ -71,13 +74,14 @@ class Judge:
             return Verdict.AXIS
         if has_value or not cells or ((recurs or doubts) and not expected.needs_names):
             return Verdict.DATA
-        return Verdict.MIXED if recurs or doubts else Verdict.ONLY_WORDS
+        is_unclear = recurs or doubts or (gaps and not expected.needs_names)
+        return Verdict.MIXED if is_unclear else Verdict.ONLY_WORDS
 
     def kind(self, cell: bytes) -> Cell:
         spelling = _kernels.spelling_of(cell, self._dialect)
         if spelling != Spelling.TEXT:
             return Cell.NOTHING if spelling == Spelling.EMPTY else Cell.VALUE
-        if _NO_VALUE.fullmatch(text := cell.strip()):
+        if _NO_VALUE.fullmatch(text := cell.strip()) or text.lower() in _NAME_OR_NO_VALUE:
             return Cell.NOTHING
         return Cell.VALUE if _VALUE.fullmatch(text) else Cell.WORDS
 
@@ -96,22 +100,25 @@ class Judge:
     def _is_axis(self, cells: list[bytes], below: list[list[bytes]]) -> bool:
         """As in `country,2019,2020`, `town,1/22/20`, or pandas' `,0,1`."""
         start = [self.kind(cell) for cell in cells].index(Cell.VALUE)
-        ticks = [cell.strip() for cell in cells[start:]]
-        under = [cell.strip() for row in below for cell in row[start:] if cell.strip()]
+        ticks = [cell.strip() for cell in cells[start:] if cell.strip()]
+        under = [
+            c.strip() for row in below for c in row[start:] if self.kind(c) is not Cell.NOTHING
+        ]
         if not start or not under or not all(map(self.is_number, under)):
             return False
-        if all(_DATE.fullmatch(tick) and not self.is_number(tick) for tick in ticks):
+        if all(_kernels.spelling_of(tick, self._dialect) == Spelling.TEXT for tick in ticks):
             return True
+        # One number among others like it is no evidence.
+        if len(ticks) == 1 and (not self._expected.needs_names or any(map(bytes.isdigit, under))):
+            return False
         if all(map(_YEAR.fullmatch, ticks)):
-            # One number among others like it is no evidence.
-            stands_out = len(ticks) > 1 or not any(map(bytes.isdigit, under))
-            return stands_out and sum(map(bool, map(_YEAR.fullmatch, under))) < len(under) / 2
+            years = list(map(int, ticks))
+            is_run = years == sorted(set(years)) or len(years) > 2
+            return is_run and sum(map(bool, map(_YEAR.fullmatch, under))) < len(under) / 2
         return cells[:start] == [b""] and ticks == [b"%d" % at for at in range(len(ticks))]
 
 
 def _is_id_among(cell: bytes, column: list[bytes]) -> bool:
     """As C536379 is, above 536380."""
-    digits = re.search(rb"\d{5,}", cell)
-    return bool(
-        digits and any(len(other) == len(digits[0]) and other.isdigit() for other in column)
-    )
+    found = re.fullmatch(rb"[A-Z]{0,2}(\d{5,})[A-Z]{0,2}", cell)
+    return bool(found and column and all(len(other) == len(found[1]) for other in column))

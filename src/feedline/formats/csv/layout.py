@@ -6,6 +6,7 @@ file differently breaks the states that were saved over it.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import Counter
 from typing import NamedTuple
@@ -23,6 +24,8 @@ _SAMPLED_ROWS = 64
 _MOST_TITLE_ROWS = 32
 # How far down a row is suspected of being the real header.
 _SUSPECTED_ROWS = 8
+# More like a column's name than like a title.
+_IDENTIFIER = re.compile(rb"[a-z][a-z0-9_]*")
 
 
 class Layout(NamedTuple):
@@ -175,11 +178,12 @@ class _Table:
         return found
 
     def _follows_title(self, at: int, width: int) -> bool:
-        above, has_gap = self.rows[:at], self._has_gap(at, -1)
+        rows, above, has_gap = self.rows, self.rows[:at], self._has_gap(at, -1)
         as_wide = [row for row in range(at) if len(above[row].cells) == width]
-        if any(self._filled[row] >= min(2, width) for row in as_wide):
+        if rivals := [above[row].cells for row in as_wide if self._filled[row] >= min(2, width)]:
             # Such rows could belong to the table, so it takes all the evidence there can be.
-            return self._starts_a_block(at) and self._verdict(at) is Verdict.HEADER
+            is_title = at == 1 if width == 1 else all(_is_prose(r, rows[at].cells) for r in rivals)
+            return is_title and self._starts_a_block(at) and self._verdict(at) is Verdict.HEADER
         if width == 2 and not has_gap and at - 1 in as_wide and not above[-1].cells[0].strip():
             return False  # it is a header that leaves the index column nameless
         verdict, expected = self._verdict(at), self._expected
@@ -206,10 +210,9 @@ class _Table:
         """Whether the title's last row could name a column, or the one column."""
         if self._has_gap(at, -1) or self._verdict(at) is Verdict.HEADER:
             return False
-        width = len(self.rows[at - 1].cells)
-        may_be_lists = self.delimiter in ";|" and not self._options.delimiter
-        is_hint = self.rows[at - 1].cells[:1] == [b"sep="]
-        return not is_hint and (width == self.width == 2 or (width == 1 and may_be_lists))
+        cells = self.rows[at - 1].cells
+        may_hold_lists = len(cells) == 1 and self.delimiter == "|" and not self._options.delimiter
+        return may_hold_lists or bool(cells and _IDENTIFIER.fullmatch(cells[0]))
 
     def _is_a_better_header(self, at: int) -> bool:
         """A row of words could be a bad one, so it counts only below an unlikely header."""
@@ -220,10 +223,8 @@ class _Table:
             return False
         if self.width == 1:
             return at == self.first + 1 and self._verdict(at) is Verdict.HEADER
-        if not any(
-            self._judge.kind(own) is not Cell.WORDS or own[:1] == b" " != other[:1]
-            for own, other in zip(first[1:], cells[1:], strict=True)
-        ):
+        is_whole = all(self._judge.kind(cell) is Cell.WORDS for cell in first[1:])
+        if is_whole and not _is_prose(first, cells):
             return False
         verdict = self._verdict(at)
         return verdict is Verdict.HEADER or (
@@ -245,6 +246,12 @@ class _Table:
 
     def _show(self, at: int) -> str:
         return show(self.delimiter.encode().join(self.rows[at].cells))
+
+
+def _is_prose(cells: list[bytes], header: list[bytes]) -> bool:
+    """As `Made:,today` is, or `Sales, 2024` above a header with no such spaces."""
+    is_spaced = all(cell[:1] == b" " for cell in cells[1:]) and header[-1][:1] != b" "
+    return is_spaced or cells[0].endswith(b":")
 
 
 def _open_lines(head: Head, start: tuple[int, int], delimiter: int, quoted: bool) -> RecordReader:
