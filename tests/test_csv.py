@@ -317,6 +317,16 @@ def test_rows_resume(tmp_path, pack, options):
     fl.testing.check_resume(lambda: make().ignore_errors().shuffle(4, seed=1).repeat(2).batch(3), 5)
 
 
+def test_batches_of_rows_pass_through_later_operators(read):
+    rows = read(spell([["n", "s"], *[[n, f"s{n}"] for n in range(9)], ["bad"]]), [0, ""])
+    expected = [(n, b"s%d" % n) for n in range(9)]
+    batches = rows.batch(3).ignore_errors()
+    assert sorted(batches.shuffle(2, seed=1).prefetch(1).unbatch()) == expected
+    assert list(batches.rebatch(2).unbatch()) == expected
+    assert columns_of(batches)[1][2] == [b"s6", b"s7", b"s8"]
+    assert values(rows.batch(4).map(lambda n, s: len(s))) == [4, 4, fl.ParseError]
+
+
 def test_a_state_is_refused_for_other_columns(read):
     iterator = iter(read(spell()))
     next(iterator)

@@ -35,11 +35,16 @@ class ByteStrings {
   void reserve(size_t count) { items_.reserve(count); }
 
   // Keeps the string's buffer alive.
-  void push_back(const ByteString& item) {
+  FEEDLINE_INLINE void push_back(const ByteString& item) {
     if (owners_.empty() || owners_.back().header() != item.owner) {
       owners_.push_back(Buffer::share(item.owner));
     }
-    items_.push_back(item);
+    // By member: loading the whole of an item that was just stored in pieces stalls the CPU.
+    ByteString& added = items_.emplace_back();
+    added.bytes.data = item.bytes.data;
+    added.bytes.size = item.bytes.size;
+    added.owner = item.owner;
+    added.origin = item.origin;
     total_bytes_ += item.bytes.size;
   }
 

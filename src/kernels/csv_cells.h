@@ -39,6 +39,22 @@ class CellArena {
   Buffer buffer_;
 };
 
+// A word at a time, since a loop over a cell's bytes ends in a mispredicted branch.
+FEEDLINE_INLINE const uint8_t* find_either(const uint8_t* at, const uint8_t* end, uint8_t one,
+                                           uint8_t other) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  // Only its lowest bit is sure to mark a zero byte.
+  const auto zeros = [](uint64_t word) { return (word - kOnes) & ~word & (kOnes << 7); };
+  for (; end - at >= 8; at += 8) {
+    const uint64_t word = load<uint64_t>(at);
+    if (const uint64_t found = zeros(word ^ (kOnes * one)) | zeros(word ^ (kOnes * other))) {
+      return at + __builtin_ctzll(found) / 8;
+    }
+  }
+  while (at < end && *at != one && *at != other) ++at;
+  return at;
+}
+
 // Calls visit(field, cell, is_in_arena) on each cell, until it returns a fault. `field` ends as the
 // number of fields, or as the one at fault. The arena needs room for the record.
 template <typename Visit>
@@ -59,7 +75,7 @@ FEEDLINE_INLINE CsvFault for_each_cell(View record, const CsvDialect& dialect, C
       cell.size = at - 1 - cell.data;
       if (is_escaped) cell = arena.unescape(cell);
     } else {
-      while (at < end && *at != delimiter && *at != quote) ++at;
+      at = find_either(at, end, delimiter, quote);
       if (at < end && *at != delimiter) return CsvFault::kStrayQuote;
       cell.size = at - cell.data;
     }

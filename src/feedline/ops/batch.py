@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.block import Block, concatenate
-from feedline.engine.columns import Column, StringBatches, Strings, is_ragged
+from feedline.engine.columns import Column, Dense, Objects, StringBatches, Strings, is_ragged
 from feedline.engine.cursor import Cursor, read_fully
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary, plan_node
@@ -78,13 +78,9 @@ class Batch(Unary):
         for at in sorted(block.failures):
             failures.setdefault(at // self.size, block.failures[at])
         bounds = [(at, min(at + self.size, len(block))) for at in range(0, len(block), self.size)]
-        strings = [column.strings for column in block.columns if isinstance(column, Strings)]
-        if strings and len(strings) == len(block.columns) and type(self).stack is Batch.stack:
-            lazy: list[Column] = [
-                StringBatches([whole.slice(start, stop) for start, stop in bounds])
-                for whole in strings
-            ]
-            return Block(lazy, len(bounds), block.structure, failures)
+        if self._can_put_off_strings(block):
+            columns = [_cut_lazily(column, bounds) for column in block.columns]
+            return Block(columns, len(bounds), block.structure, failures)
         block = block.loaded()  # one long gather beats one for each batch
         batches = []
         for index, (start, stop) in enumerate(bounds):
@@ -94,6 +90,21 @@ class Batch(Unary):
                 batches.append(None)
                 failures[index] = self.sign(error.with_traceback(None))
         return Block.of(batches, failures)
+
+    def _can_put_off_strings(self, block: Block) -> bool:
+        """Then a parser needs no `bytes`, and a consumer makes its own while a prefetch goes on."""
+        kinds = set(map(type, block.columns))
+        if type(self).stack is not Batch.stack or Strings not in kinds:
+            return False
+        return kinds == {Strings} or (kinds == {Strings, Dense} and not self._ragged_input[1])
+
+
+def _cut_lazily(column: Column, bounds: list[tuple[int, int]]) -> Column:
+    if not isinstance(column, Strings):
+        return Objects([column.stack(start, stop) for start, stop in bounds])
+    if len(bounds) == 1:
+        return StringBatches([column.strings])
+    return StringBatches([column.strings.slice(start, stop) for start, stop in bounds])
 
 
 @dataclass

@@ -140,8 +140,12 @@ size_t estimate_bytes(nb::handle value, int depth) {
       return PyArray_NBYTES(array);
     }
     for (npy_intp i = 0, count = PyArray_SIZE(array); i < count; ++i) {
-      if (PyObject* item = data_of<PyObject*>(value)[i])
+      PyObject* item = data_of<PyObject*>(value)[i];
+      if (item && PyBytes_CheckExact(item)) {
+        total += kObjectBytes + PyBytes_GET_SIZE(item);
+      } else if (item) {
         total += estimate_bytes(nb::borrow(item), depth + 1);
+      }
     }
     return total;
   }
