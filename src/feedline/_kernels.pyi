@@ -260,4 +260,39 @@ def decode_json_examples(
 ) -> tuple[ByteStrings, list[tuple[int, int, str | None, str]]]:
     """The Examples, and for each bad text its row, the offset, the feature and the problem."""
 
-def decode_varints(packed: _Bytes, /) -> _Indices | None: ...
+# TensorProtos; see src/kernels/tensor_proto.h.
+
+class Wrapping(enum.Enum):
+    NONE = 0
+    SPARSE = 1
+    RAGGED = 2
+
+# A tensor for each row of an array, each string, or each item of a list.
+_Tensors: TypeAlias = _Array | ByteStrings | list[Any]
+# DataType, dtype, shape with -1 for an unknown size, and whether its strings are `str`.
+_TensorRequest: TypeAlias = tuple[int, np.dtype[Any], Sequence[int] | None, bool]
+
+class TensorColumn:
+    # False if a row is not contiguous, or no array, scalar or string of the dtype.
+    fits: bool
+    has_bytes: bool
+    has_text: bool
+    largest: int  # the bytes of the largest row's message
+    shape: tuple[int | None, ...] | None  # the most exact that all rows have
+    def __init__(self, code: int, dtype: np.dtype[Any], rows: _Tensors, /) -> None: ...
+
+def encode_elements(
+    leaves: Sequence[tuple[Wrapping, Sequence[TensorColumn]]], rows: int, /
+) -> tuple[_Array, _Indices]:
+    """A TFRecord for each leaf of each element, and where each element's start and end."""
+
+def decode_elements(
+    records: ByteStrings, leaves: Sequence[tuple[Wrapping, Sequence[_TensorRequest]]], /
+) -> tuple[list[list[_Tensors]], list[tuple[int, int, str]]]:
+    """The parts of each leaf, and each problem after its row and its leaf.
+
+    Rows of different shapes, and the parts of a wrapped leaf, come as a list.
+    """
+
+def decode_tensor(message: bytes, request: _TensorRequest, /) -> Any:
+    """An array or a scalar. Raises ValueError if the message is none such."""

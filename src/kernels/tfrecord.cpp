@@ -13,12 +13,16 @@ constexpr uint64_t kImpossibleLength = uint64_t{1} << 62;
 }  // namespace
 
 void frame_record(View payload, uint8_t* to) {
-  store<uint64_t>(to, payload.size);
-  store<uint32_t>(to + 8, masked_crc32c(to, 8));
   copy_bytes(to + kRecordHeaderBytes, payload.data, payload.size);
-  // Of the copy, which no other thread can change.
-  const uint32_t crc = masked_crc32c(to + kRecordHeaderBytes, payload.size);
-  store<uint32_t>(to + kRecordHeaderBytes + payload.size, crc);
+  seal_record(to, payload.size);  // the copy, which no other thread can change
+}
+
+uint8_t* seal_record(uint8_t* record, size_t size) {
+  uint8_t* payload = record + kRecordHeaderBytes;
+  store<uint64_t>(record, size);
+  store<uint32_t>(record + 8, masked_crc32c(record, 8));
+  store<uint32_t>(payload + size, masked_crc32c(payload, size));
+  return record + size + kRecordFrameBytes;
 }
 
 bool is_record_header(const uint8_t* header) {

@@ -11,6 +11,9 @@ constexpr size_t kRecordFrameBytes = 16;
 // Writes payload.size + kRecordFrameBytes bytes.
 void frame_record(View payload, uint8_t* to);
 
+// Frames the `size` bytes that already lie after the header's place. Returns the record's end.
+uint8_t* seal_record(uint8_t* record, size_t size);
+
 bool is_record_header(const uint8_t* header);
 
 // Its keys are offsets.

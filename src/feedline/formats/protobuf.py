@@ -1,6 +1,10 @@
 """Protobuf's wire format, for the small messages that need no kernel."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeAlias
+
+Fields: TypeAlias = defaultdict[int, list[memoryview]]
 
 _FIXED_SIZES = {1: 8, 5: 4}
 _VARINT, _DELIMITED = 0, 2
@@ -52,3 +56,18 @@ def fields_of(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             raise ValueError("a field is cut off")
         yield tag >> 3, message[at : at + size]
         at += size
+
+
+def by_number(message: memoryview) -> Fields:
+    fields: Fields = defaultdict(list)
+    for number, contents in fields_of(message):
+        fields[number].append(contents)
+    return fields
+
+
+def number_in(fields: Fields, field: int) -> int:
+    return read_varint(fields[field][-1])[0] if fields[field] else 0
+
+
+def bytes_in(fields: Fields, field: int) -> memoryview:
+    return fields[field][-1] if fields[field] else memoryview(b"")

@@ -1,54 +1,72 @@
 """Arrays as serialized TensorProtos, and as raw bytes."""
 
-import math
-from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline import _kernels
 from feedline.errors import ParseError, add_label
-from feedline.formats.protobuf import delimited, fields_of, number_field, read_varint
-from feedline.formats.record_file import MAX_RECORD_BYTES
+from feedline.formats.protobuf import by_number, delimited, number_field, number_in
 from feedline.formats.serialized import as_record, as_strings
 from feedline.spec.arguments import flag, integer
-from feedline.spec.arrays import object_array, to_array
+from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import STRING, Array, DType, as_dtype, dtype_name
-
-
-class _Type(NamedTuple):
-    name: str
-    field: int  # of the TensorProto, for its values one by one
-
+from feedline.spec.specs import Shape
 
 _DTYPE, _SHAPE, _CONTENT, _STRINGS = 1, 2, 4, 8
-_RAW_FIELDS = {5, 6, 9, 12}  # the others hold varints
 # By TensorFlow's DataType. A name's first entry is the one that is written.
-_TYPES = {
-    1: _Type("float32", 5),
-    2: _Type("float64", 6),
-    3: _Type("int32", 7),
-    4: _Type("uint8", 7),
-    5: _Type("int16", 7),
-    6: _Type("int8", 7),
-    7: _Type("string", _STRINGS),
-    8: _Type("complex64", 9),
-    9: _Type("int64", 10),
-    10: _Type("bool", 11),
-    14: _Type("bfloat16", 13),
-    17: _Type("uint16", 7),
-    18: _Type("complex128", 12),
-    19: _Type("float16", 13),
-    22: _Type("uint32", 16),
-    23: _Type("uint64", 17),
+_NAMES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "string",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
     # Quantized.
-    11: _Type("int8", 7),
-    12: _Type("uint8", 7),
-    13: _Type("int32", 7),
-    15: _Type("int16", 7),
-    16: _Type("uint16", 7),
+    11: "int8",
+    12: "uint8",
+    13: "int32",
+    15: "int16",
+    16: "uint16",
 }
-_CODES = {kind.name: code for code, kind in reversed(_TYPES.items())}
+_CODES = {name: code for code, name in reversed(_NAMES.items())}
+VARIANT = 21
+
+
+def code_of_dtype(dtype: DType) -> int:
+    if (code := _CODES.get(dtype_name(dtype))) is None:
+        raise TypeError(f"a TensorProto cannot hold the dtype {dtype}")
+    return code
+
+
+def dtype_of_code(code: int) -> DType:
+    if code not in _NAMES:
+        raise ValueError(f"its DataType is {code}, which is none of numbers or strings")
+    return as_dtype(_NAMES[code])
+
+
+def encode_shape(shape: Shape) -> bytes:
+    if shape is None:
+        return number_field(3, 1)
+    return b"".join(delimited(2, number_field(1, -1 if size is None else size)) for size in shape)
+
+
+def decode_shape(message: memoryview) -> Shape:
+    fields = by_number(message)
+    if number_in(fields, 3):
+        return None
+    sizes = (number_in(by_number(axis), 1) for axis in fields[2])
+    return tuple(None if size >> 63 else size for size in sizes)
 
 
 def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
@@ -58,10 +76,8 @@ def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
         TypeError: TensorFlow has no such dtype, or an object is no string.
     """
     array = to_array(tensor)
-    if (code := _CODES.get(dtype_name(array.dtype))) is None:
-        raise TypeError(f"a TensorProto cannot hold the dtype {array.dtype}")
-    shape = b"".join(delimited(2, number_field(1, size)) for size in array.shape)
-    pieces = [number_field(_DTYPE, code), delimited(_SHAPE, shape)]
+    code = code_of_dtype(array.dtype)
+    pieces = [number_field(_DTYPE, code), delimited(_SHAPE, encode_shape(array.shape))]
     if array.dtype == STRING:
         pieces += [delimited(_STRINGS, as_record(item, "each object")) for item in array.flat]
     elif array.size:
@@ -81,16 +97,18 @@ def parse_tensor(serialized: Any, out_type: Any = None, name: str | None = None)
     Raises:
         ParseError: The bytes are no TensorProto, or it has another dtype.
     """
-    data = memoryview(as_record(serialized, "a serialized tensor"))
+    data = as_record(serialized, "a serialized tensor")
     wanted = None if out_type is None else as_dtype(out_type)
     try:
-        array = _read_tensor(data)
+        code = number_in(by_number(memoryview(data)), _DTYPE)
+        dtype = dtype_of_code(code)
+        tensor = _kernels.decode_tensor(data, (code, dtype, None, False))
     except ValueError as reason:
         error = ParseError(f"the bytes are not a tensor that serialize_tensor could give: {reason}")
     else:
-        if wanted is None or array.dtype == wanted:
-            return array[()] if not array.ndim else array
-        found = dtype_name(array.dtype)
+        if wanted is None or dtype == wanted:
+            return tensor
+        found = dtype_name(dtype)
         error = ParseError(
             f"the tensor holds {found} values, but out_type is {dtype_name(wanted)}; pass {found!r}"
         )
@@ -151,61 +169,3 @@ def _why_not_raw(strings: tuple[bytes, ...], size: int, dtype: DType) -> str | N
 
 def _from_raw(data: bytearray, dtype: DType) -> Array:
     return np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
-
-
-def _read_tensor(data: memoryview) -> Array:
-    fields: defaultdict[int, list[memoryview]] = defaultdict(list)
-    for number, contents in fields_of(data):
-        fields[number].append(contents)
-    code = read_varint(fields[_DTYPE][-1])[0] if fields[_DTYPE] else 0
-    if code not in _TYPES:
-        raise ValueError(f"its DataType is {code}, which is none of numbers or strings")
-    dtype, shape = as_dtype(_TYPES[code].name), _read_shape(memoryview(b"".join(fields[_SHAPE])))
-    count = math.prod(shape)
-    if fields[_CONTENT] and (content := fields[_CONTENT][-1]):
-        if dtype == STRING:
-            return _split_strings(content, count).reshape(shape)
-        if len(content) != count * dtype.itemsize:
-            raise ValueError(f"it has {len(content)} bytes for {dtype.name} of the shape {shape}")
-        return _from_raw(bytearray(content), dtype).reshape(shape)
-    values = _read_listed(fields[_TYPES[code].field], _TYPES[code].field, dtype)
-    if len(values) > count or max(count - len(values), 0) * dtype.itemsize > MAX_RECORD_BYTES:
-        raise ValueError(f"it has {len(values)} value(s) for the shape {shape}")
-    if len(values) < count:  # the last value stands for the rest
-        last = values[-1:] if len(values) else np.full(1, b"" if dtype == STRING else 0, dtype)
-        values = np.concatenate([values, np.broadcast_to(last, count - len(values))])
-    return values.reshape(shape)
-
-
-def _read_shape(message: memoryview) -> tuple[int, ...]:
-    shape = []
-    for number, contents in fields_of(message):
-        sizes = [0]
-        if number == 2:
-            sizes += [read_varint(size)[0] for field, size in fields_of(contents) if field == 1]
-            shape.append(sizes[-1])
-        if sizes[-1] >> 63 or (number == 3 and read_varint(contents)[0]):
-            raise ValueError("its shape is not fully known")
-    return tuple(shape)
-
-
-def _read_listed(runs: list[memoryview], field: int, dtype: DType) -> Array:
-    if field == _STRINGS:
-        return object_array(list(map(bytes, runs)))
-    packed = bytearray().join(runs)
-    if field in _RAW_FIELDS:
-        return np.frombuffer(packed, dtype)
-    if (numbers := _kernels.decode_varints(packed)) is None:
-        raise ValueError("a number is cut off")
-    return numbers.astype(dtype) if dtype.kind in "biu" else numbers.astype(np.uint16).view(dtype)
-
-
-def _split_strings(content: memoryview, count: int) -> Array:
-    """All the lengths come first, and then all the bytes."""
-    lengths, at = [], 0
-    for _ in range(count):
-        length, at = read_varint(content, at)
-        lengths.append(length)
-    if at + sum(lengths) != len(content):
-        raise ValueError("its strings' lengths do not add up")
-    return object_array([bytes(content[at : (at := at + length)]) for length in lengths])

@@ -42,4 +42,6 @@ NB_MODULE(_kernels, module) {
   bind_csv(module);
   bind_orders(module);
   bind_records(module);
+  bind_tensor_encoding(module);
+  bind_tensor_decoding(module);
 }

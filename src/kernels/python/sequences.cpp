@@ -91,18 +91,11 @@ nb::object decode_whole(nb::bytes record_object) {
   return nb::none();
 }
 
-nb::object decode_packed(nb::handle packed) {
-  const BorrowedBytes borrowed(packed);
-  nb::object numbers = new_indices(count_varints(borrowed.view()));
-  return decode_varints(borrowed.view(), data_of<int64_t>(numbers)) ? numbers : nb::none();
-}
-
 }  // namespace
 
 void bind_sequences(nb::module_& module) {
   module.def("parse_feature_lists", parse_lists);
   module.def("decode_whole_example", decode_whole);
-  module.def("decode_varints", decode_packed);
 }
 
 }  // namespace feedline::python

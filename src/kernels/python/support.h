@@ -32,6 +32,8 @@ void bind_records(nb::module_& module);
 void bind_sequences(nb::module_& module);
 void bind_stack(nb::module_& module);
 void bind_strings(nb::module_& module);
+void bind_tensor_decoding(nb::module_& module);
+void bind_tensor_encoding(nb::module_& module);
 
 // Python ends a daemon thread that wants the GIL during shutdown by unwinding its stack, which
 // aborts the process from C++. This leaves such a thread asleep instead.
