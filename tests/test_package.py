@@ -17,6 +17,7 @@ LAYERS = [
     {"formats"},
     {"engine"},
     {"ops", "sources"},
+    {"variant"},
     {"dataset", "iterator"},
     {"batch_io", "testing"},
     {"__init__"},
@@ -41,7 +42,7 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL"}
+    heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"
 

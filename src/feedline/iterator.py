@@ -1,12 +1,25 @@
 """The iterator over a dataset."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from feedline.engine.specs import element_spec
+from feedline.dataset.base import plan_of, wrap
+from feedline.engine.plan import Plan
+from feedline.engine.specs import element_spec, require_spec_fit
 from feedline.engine.stream import Stream
+from feedline.formats.paths import Path, as_path
+from feedline.formats.storage import Storage
 from feedline.sources.borrowed import lend, withdraw
+from feedline.sources.unset import Unset
+from feedline.spec.arguments import checking, flag
+from feedline.spec.convert import to_spec
+from feedline.variant.files import read_iterator, require_stored_fit, write_iterator
+
+if TYPE_CHECKING:
+    from feedline.dataset import Dataset
 
 
 class Iterator:
@@ -20,6 +33,31 @@ class Iterator:
         self._stream = stream
         self._ready = stream.ready
         self._handle: str | None = None
+        self._declared: Unset | None = None  # what `from_structure` was given
+
+    @staticmethod
+    def from_structure(element_spec: Any) -> Iterator:
+        """An empty iterator for any pipeline whose elements fit `element_spec`.
+
+        It raises `StateError` until `restore` or `reset(dataset)` gives it one.
+        """
+        with checking("from_structure"):
+            plan = Unset(to_spec(element_spec))
+        iterator = Iterator(Stream(plan, None))
+        iterator._declared = plan
+        return iterator
+
+    @staticmethod
+    def load(
+        path: Path, allow_code: bool = False, *, storage_options: Mapping[str, Any] | None = None
+    ) -> Iterator:
+        """An iterator that continues the pipeline which `save` wrote. See `restore`."""
+        plan, state = read_iterator(
+            as_path(path), Storage(storage_options), flag(allow_code, "allow_code")
+        )
+        iterator = Iterator(Stream(Unset(None), None))
+        iterator._stream.load(state, plan)
+        return iterator
 
     def __iter__(self) -> Self:
         return self
@@ -59,11 +97,56 @@ class Iterator:
             StateError: The pipeline or its files have changed, or the state is damaged. The
                 iterator then stays as it was.
         """
-        self._stream.load(state)
+        self._stream.load(state, self._stream.plan)
 
-    def reset(self) -> None:
-        """Starts the same epoch again."""
-        self._stream.reset()
+    def save(self, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Writes the pipeline and the position to one file, which appears whole or not at all.
+
+        Arrays in memory go into it, and files by their paths. Your functions and objects are
+        stored with cloudpickle.
+
+        Raises:
+            StateError: Something cannot be saved; the message names it. Iterating goes on.
+        """
+        stream = self._stream
+        write_iterator(as_path(path), Storage(storage_options), stream.plan, stream.state())
+
+    def restore(
+        self,
+        path: Path,
+        allow_code: bool = False,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Continues the pipeline that `save` wrote, whichever this iterator had.
+
+        Args:
+            allow_code: Whether to unpickle the functions and objects in the file, which can run
+                any code. A pipeline of built-in operators and arrays has none.
+
+        Raises:
+            StateError: The file is damaged or needs `allow_code`, the elements do not fit this
+                iterator's `element_spec`, or the pipeline's files have changed. The iterator then
+                stays as it was.
+        """
+        path = as_path(path)
+        plan, state = read_iterator(path, Storage(storage_options), flag(allow_code, "allow_code"))
+        complaint = f"the pipeline in {path!r} does not fit this iterator's spec"
+        require_stored_fit(self._typical_plan, plan, complaint)
+        self._stream.load(state, plan)
+
+    def reset(self, dataset: Dataset | None = None) -> None:
+        """Starts the same epoch again; or the next epoch of `dataset`, as `iter(dataset)` would.
+
+        Raises:
+            TypeError: `dataset` has another nesting or dtype than this iterator's `element_spec`.
+            ValueError: It has another shape.
+        """
+        plan = None if dataset is None else plan_of(dataset, "reset: dataset")
+        if plan:
+            with checking("reset: the dataset does not fit this iterator's spec"):
+                require_spec_fit(self._typical_plan, plan)
+        self._stream.reset(plan)
 
     def close(self) -> None:
         """Ends the threads and closes the files, as dropping the iterator does.
@@ -80,8 +163,19 @@ class Iterator:
 
     @property
     def element_spec(self) -> Any:
-        """Its dataset's `element_spec`."""
-        return element_spec(self._stream.plan)
+        """What `from_structure` was given, or else its dataset's `element_spec`."""
+        return element_spec(self._typical_plan)
+
+    @property
+    def dataset(self) -> Dataset:
+        """The pipeline that it reads. After a restore, `iter(it.dataset)` is the next epoch."""
+        if isinstance(plan := self._stream.plan, Unset):
+            raise plan.error()
+        return wrap(plan)
+
+    @property
+    def _typical_plan(self) -> Plan:
+        return self._declared or self._stream.plan
 
     @property
     def errors_ignored(self) -> int:
@@ -100,4 +194,4 @@ class Iterator:
         self._stream.drop()
 
     def __reduce__(self) -> Any:
-        raise TypeError("an iterator cannot be pickled or copied; save its state_dict() instead")
+        raise TypeError("an iterator cannot be pickled or copied; use its save() or state_dict()")

@@ -19,6 +19,7 @@ from feedline.dataset.grouping import Grouping
 from feedline.dataset.mapping import Mapping
 from feedline.dataset.selecting import Selecting
 from feedline.dataset.sources import Sources
+from feedline.dataset.storing import Storing
 from feedline.engine.options import Options
 from feedline.engine.plan import (
     INFINITE_CARDINALITY,
@@ -33,7 +34,7 @@ from feedline.ops.scheduling import Prefetch, WithOptions
 from feedline.spec.arguments import checking, function, integer
 
 
-class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping):
+class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storing):
     """An immutable description of a sequence of elements. Methods return new datasets.
 
     Start from `TFRecordDataset`, or a static method such as `Dataset.from_tensor_slices`. Every

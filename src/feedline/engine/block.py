@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.engine.columns import Column, Objects, alike
 from feedline.spec import nest
+from feedline.spec.copies import copy_element
 from feedline.spec.dtypes import Indices
 from feedline.spec.nest import Structure
 from feedline.spec.stack import require_same
@@ -120,6 +121,14 @@ class Block:
         }
         columns = [column.take(indices) for column in self.columns]
         return Block(columns, len(indices), self.structure, failures)
+
+    def copy_rows(self, indices: Indices) -> Block:
+        """`take`, sharing nothing that can be changed in place."""
+        taken = self.take(indices)
+        for column in taken.columns:
+            if type(column) is Objects:  # whose `take` alone copies nothing
+                column.items = list(map(copy_element, column.items))
+        return taken
 
     def is_nested_like(self, other: Block) -> bool:
         return self.structure is other.structure or self.structure == other.structure

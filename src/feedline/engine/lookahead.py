@@ -86,3 +86,14 @@ class Lookahead(Cursor):
     def _finish(self, block: Block) -> Block:
         """What a block that was picked straight from `source` still needs."""
         return block
+
+
+class LotReader(Lookahead):
+    """Asks for many at once, where a read costs too much for requests to grow by themselves."""
+
+    def __init__(self, source: Cursor, lot: int) -> None:
+        super().__init__(source)
+        self._lot = lot
+
+    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
+        return super()._fetch(max(n, self._lot))

@@ -15,6 +15,7 @@ from feedline.engine.options import Options
 from feedline.engine.seeds import Draw, Seed, derive_key
 from feedline.engine.workers import BUFFER_BYTES, Scope
 from feedline.errors import StateError, add_label
+from feedline.formats.storage import Storage
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 
@@ -24,6 +25,7 @@ UNKNOWN_CARDINALITY: Final = -2
 # How a node asks for an input's element spec, or for its cardinality.
 SpecOf: TypeAlias = Callable[["Plan"], Any]
 CountOf: TypeAlias = Callable[["Plan"], int]
+Files: TypeAlias = dict[str, Storage]
 
 _Kind = TypeVar("_Kind")
 _Error = TypeVar("_Error", bound=Exception)
@@ -60,6 +62,8 @@ class Plan(_Node, ABC):
     op: ClassVar[str]
     # Whether an input may use a sloppy order; see `Run.grain`.
     allows_sloppy_input: ClassVar[bool] = False
+    # Whether it must be asked for an element after its last, though nobody wants one.
+    needs_its_end: ClassVar[bool] = False
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -92,6 +96,10 @@ class Plan(_Node, ABC):
     def has_own_start(self) -> bool:
         """Whether it may start elsewhere each time, so that even its start needs a real mark."""
         return False
+
+    def files(self) -> Files:
+        """The files that this node reads, for a cache to notice changes in."""
+        return {}
 
     def salt(self) -> int | None:
         """A number that a later `random_map` mixes into its key."""
@@ -130,6 +138,9 @@ class Plan(_Node, ABC):
         """The seeds of the tree's random operators."""
         found = [part for node in self.walk() for part in node.parts() if type(part) is Seed]
         return list(dict.fromkeys(found))
+
+    def all_files(self) -> Files:
+        return {path: storage for node in self.walk() for path, storage in node.files().items()}
 
     def salts(self) -> list[int]:
         return [salt for node in self.walk() if (salt := node.salt()) is not None]
@@ -229,6 +240,8 @@ class Run(NamedTuple):
     # A sloppy order cannot be replayed, so its blocks end at each multiple of this: then every
     # output has a mark of its own, and no state needs a `skip`.
     grain: int = 0
+    # Is told the files of each dataset that a function makes, while a cache is being filled.
+    note_files: Callable[[Files], None] | None = None
 
     @property
     def buffer_bytes(self) -> int:

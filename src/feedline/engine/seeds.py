@@ -16,21 +16,23 @@ class Draw(NamedTuple):
 class Seed:
     """A random operator's seed and epoch counter, shared by the datasets derived from it."""
 
-    def __init__(self, given: int | None) -> None:
+    def __init__(self, given: int | None, drawn: int | None = None, next_epoch: int = 0) -> None:
         self.given = given
-        # 48 bits survive any JSON reader.
-        self._value = int.from_bytes(os.urandom(6)) if given is None else given
-        self._next_epoch = 0
+        if drawn is None:
+            # 48 bits survive any JSON reader.
+            drawn = int.from_bytes(os.urandom(6)) if given is None else given
+        self._drawn = drawn
+        self._next_epoch = next_epoch
 
     def draw(self, epoch: int | None) -> Draw:
         """The draw for `epoch`, or for the next one if that is None."""
         if epoch is None:
             epoch = self._next_epoch
             self._next_epoch = epoch + 1
-        return Draw(self._value, epoch)
+        return Draw(self._drawn, epoch)
 
     def continue_after(self, draw: Draw) -> None:
-        self._value, self._next_epoch = draw.seed, draw.epoch + 1
+        self._drawn, self._next_epoch = draw.seed, draw.epoch + 1
 
 
 def derive_key(key: int, *numbers: int) -> int:

@@ -15,7 +15,7 @@ from feedline.engine.stream import Stream
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.spec import nest
-from feedline.spec.compare import common_spec
+from feedline.spec.compare import common_spec, require_fit
 from feedline.spec.convert import spec_of
 from feedline.spec.specs import DatasetValue, NeedsData, RaggedTensorSpec, without_sizes
 
@@ -77,6 +77,17 @@ def element_spec(plan: Plan) -> Any:
     return nest.map_leaves(lambda _, leaf: leaf, _found[plan])  # the caller's own dicts
 
 
+def require_spec_fit(target: Plan, source: Plan) -> None:
+    """`require_fit` for their specs. One that cannot be found fits any."""
+    try:
+        specs = element_spec(target), element_spec(source)
+    except MemoryError:
+        raise
+    except Exception:  # no element, or only failures, which iterating will show
+        return
+    require_fit(*specs)
+
+
 def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
     """The spec that all their elements fit. Raises TypeError if there is none."""
     specs = []
@@ -96,13 +107,13 @@ class _Specs(Transform):
         specs = [
             None
             if at in block.failures
-            else nest.map_leaves(_describe, block.nested_columns(), element)
+            else nest.map_leaves(spec_in_column, block.nested_columns(), element)
             for at, element in enumerate(block.elements())
         ]
         return Block.of(specs, block.failures)
 
 
-def _describe(_: nest.Path, column: Any, value: Any) -> Any:
+def spec_in_column(_: nest.Path, column: Any, value: Any) -> Any:
     if is_ragged(column):
         return RaggedTensorSpec(value.shape, value.dtype, 0, column.style.splits_dtype)
     return spec_of(value)

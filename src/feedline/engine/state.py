@@ -5,18 +5,15 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from feedline import _kernels
 from feedline.engine.marks import Deferred, Mark
 from feedline.engine.plan import Plan
 from feedline.engine.seeds import Draw
 from feedline.errors import StateError
+from feedline.formats.sealed import checksum_of
 
 VERSION = 1
 # A state lists this many stages at most, and has one checksum for those in the middle.
 _MOST_STAGES = 48
-
-
-_to_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class Outline:
@@ -31,11 +28,11 @@ class Outline:
         if len(self.stages) > _MOST_STAGES:
             middle = slice(_MOST_STAGES // 4, -_MOST_STAGES // 4)
             left_out = self.stages[middle]
-            self.stages[middle] = [{"op": f"{len(left_out)} more", "digest": _checksum(left_out)}]
+            self.stages[middle] = [{"op": f"{len(left_out)} more", "digest": checksum_of(left_out)}]
             self._nodes[middle] = [None]
 
     def digest(self) -> int:
-        return _checksum(self.stages)
+        return checksum_of(self.stages)
 
     def require_same(self, saved: list[dict[str, Any]]) -> None:
         if [stage["op"] for stage in saved] != [stage["op"] for stage in self.stages]:
@@ -67,7 +64,7 @@ def encode_state(outline: Outline, draws: list[Draw], position: Mark) -> dict[st
     }
     # Through text, so that the caller's copy shares nothing with the cursors.
     state = json.loads(json.dumps(state, default=Deferred.to_json))
-    return {**state, "checksum": _checksum(state)}
+    return {**state, "checksum": checksum_of(state)}
 
 
 def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
@@ -92,7 +89,7 @@ def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
             f"cannot resume: the state has format version {state['version']!r}, and this feedline "
             f"reads version {VERSION}. Upgrade feedline."
         )
-    if state.pop("checksum") != _checksum(state):
+    if state.pop("checksum") != checksum_of(state):
         raise damaged
     outline.require_same(state["pipeline"])
     return [Draw(**draw) for draw in state["seeds"]], state["position"]
@@ -102,11 +99,6 @@ def _to_plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return value.tolist() if hasattr(value, "tolist") else operator.index(value)
-
-
-def _checksum(data: Any) -> int:
-    # 31 bits survive libraries that store integers as int32.
-    return _kernels.crc32c(_to_sorted_json(data).encode()) >> 1
 
 
 def _chain(stages: list[dict[str, Any]]) -> str:

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -46,6 +46,10 @@ _UNREPEATABLE = partial(
 def options_of(plan: Plan) -> Options:
     parts = (part for node in plan.walk() for part in node.parts())
     return merge_options(part for part in parts if isinstance(part, Options))
+
+
+def _why_unsaveable(plan: Plan) -> str | None:
+    return next(filter(None, (node.why_unsaveable() for node in plan.walk())), None)
 
 
 @dataclass(slots=True)
@@ -94,6 +98,14 @@ class _Session:
         if self._cursor:
             self._cursor.close()
         self.scope.join()
+
+
+def blocks_of(plan: Plan) -> Generator[Block, None, None]:
+    """The next epoch as the cursors give it, for a consumer that needs no states."""
+    draws = [seed.draw(None) for seed in plan.seeds()]
+    with contextlib.closing(_Session(plan, draws, Status(), START)) as session:
+        while block := session.pace.read(session.cursor().read, sys.maxsize)[0]:
+            yield block
 
 
 class Stream:
@@ -164,36 +176,43 @@ class Stream:
         return None
 
     def state(self) -> dict[str, Any]:
-        if reason := self.status.unsaveable or self._why_unsaveable():
+        if reason := self.status.unsaveable or _why_unsaveable(self.plan):
             raise StateError(f"cannot save this iterator: {reason}")
         if not self._position() and any(node.has_own_start() for node in self.plan.walk()):
             self._settle_start()
         return encode_state(self._outline, self._draws, self._position())
 
-    def load(self, state: Any) -> None:
-        if reason := self._why_unsaveable():
+    def load(self, state: Any, plan: Plan) -> None:
+        if reason := _why_unsaveable(plan):
             raise StateError(f"cannot resume: {reason}")
-        outline = Outline(self.plan)
+        outline = Outline(plan)
         draws, position = decode_state(state, outline)
         status = Status(errors_ignored=self.status.errors_ignored)
-        session = _Session(self.plan, draws, status, position)
+        session = _Session(plan, draws, status, position)
         try:
             session.cursor()
         except BaseException:
             session.close()
             raise
+        # A stored copy of this stream's own pipeline must move the user's dataset on too.
+        is_own = outline.stages == self._outline.stages and len(draws) == len(self._draws)
+        moved = [plan, self.plan] if is_own else [plan]
         with self._lock:
             self._move_to(position, end=None)
-            self._outline, self._draws, self._session = outline, draws, session
+            self.plan, self._outline, self._draws, self._session = plan, outline, draws, session
             self.status = status
-        for seed, draw in zip(self.plan.seeds(), draws, strict=True):
-            seed.continue_after(draw)
+        for each in moved:
+            for seed, draw in zip(each.seeds(), draws, strict=True):
+                seed.continue_after(draw)
 
-    def reset(self) -> None:
-        outline = Outline(self.plan)
+    def reset(self, other: Plan | None) -> None:
+        """Starts the same epoch again, or the next epoch of another plan."""
+        plan = other or self.plan
+        outline = Outline(plan)
+        draws = [seed.draw(None) for seed in other.seeds()] if other else self._draws
         with self._lock:
             self._move_to(START, end=None)
-            self._outline = outline
+            self.plan, self._outline, self._draws = plan, outline, draws
             self.status = Status(errors_ignored=self.status.errors_ignored)
 
     def close(self) -> None:
@@ -222,9 +241,6 @@ class Stream:
                     self._move_to(session.cursor().mark(), self._end)
         finally:
             self._lock.release()
-
-    def _why_unsaveable(self) -> str | None:
-        return next(filter(None, (node.why_unsaveable() for node in self.plan.walk())), None)
 
     def _position(self) -> Mark:
         delivery = self._delivery

@@ -51,6 +51,10 @@ class ListTable(Table):
         self._splits_dtype = ragged.row_splits.dtype
         self.row_bytes = lists.nbytes() // len(lists.splits)
 
+    @property
+    def ragged(self) -> RaggedTensor:
+        return RaggedTensor(self._lists.values, self._lists.splits.astype(self._splits_dtype))
+
     def copy_rows(self, indices: Indices) -> Column:
         return self._lists.take(indices)
 

@@ -13,7 +13,8 @@ from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.pace import Pace
 from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
-from feedline.engine.workers import AUTOTUNE, Pool, Scope, usable_cores
+from feedline.engine.workers import AUTOTUNE, Pool, Scope
+from feedline.formats.background import usable_cores
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
@@ -21,12 +20,6 @@ BUFFER_BYTES = 32 << 20
 _JOIN_SECONDS = 2.0
 
 _Result = TypeVar("_Result")
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Stopped(BaseException):

@@ -1,17 +1,24 @@
-"""GZIP and ZLIB streams."""
+"""GZIP, ZLIB and SNAPPY streams."""
 
 import contextlib
+import struct
 from typing import Any
 
 from zlib_ng import zlib_ng as _zlib_ng
 
+from feedline.formats import snappy
+from feedline.formats.background import concurrently, usable_cores
 from feedline.formats.lookalikes import HEAD_BYTES, is_text
-from feedline.formats.open_file import Bytes, Stream, read_up_to
+from feedline.formats.open_file import Bytes, FileStream, OpenFile, Stream, read_up_to
 
 zlib_ng: Any = _zlib_ng  # its type stubs lack `copy`, and mistype `error`
 
 PLAIN, GZIP, ZLIB = "", "GZIP", "ZLIB"
+SNAPPY = "SNAPPY"  # only in saved datasets
 _WINDOW_BITS = {GZIP: 31, ZLIB: 15}
+_HEADERS = {GZIP: bytes.fromhex("1f8b08000000000000ff"), ZLIB: bytes.fromhex("789c")}
+_LAST_BLOCK = b"\x03\x00"
+_PIECE_BYTES = 512 << 10
 
 # Fixed, so that how much of a broken stream is recovered depends on the file alone.
 _INPUT_BYTES = 128 << 10
@@ -51,8 +58,55 @@ def sniff_compression(head: bytes) -> str:
     return PLAIN
 
 
-def new_compressor(compression: str) -> Any:
-    return zlib_ng.compressobj(wbits=_WINDOW_BITS[compression])
+class Compressor:
+    """Makes one stream of pieces that are each compressed alone.
+
+    So it holds no memory between calls, and a long call runs on all cores.
+
+    Attributes:
+        checksum: The CRC-32 of all the input.
+    """
+
+    def __init__(self, compression: str) -> None:
+        self.checksum = 0
+        self._compression = compression
+        self._header = _HEADERS.get(compression, b"")
+        self._adler = 1
+        self._size = 0
+
+    def compress(self, data: Bytes | bytearray, last: bool = False) -> Bytes:
+        view, kind = memoryview(data), self._compression
+        self.checksum = zlib_ng.crc32(view, self.checksum)
+        self._size += len(view)
+        if kind == PLAIN:
+            return view
+        if kind == ZLIB:
+            self._adler = zlib_ng.adler32(view, self._adler)
+        header, self._header = self._header, b""
+        pack, step = (
+            (snappy.pack, snappy.BLOCK_BYTES) if kind == SNAPPY else (_deflate, _PIECE_BYTES)
+        )
+        pieces = [view[at : at + step] for at in range(0, len(view), step)]
+        packed = concurrently(pack, pieces, usable_cores())
+        return b"".join([header, *packed, self._trailer() if last else b""])
+
+    def _trailer(self) -> bytes:
+        if self._compression == GZIP:
+            return _LAST_BLOCK + struct.pack("<II", self.checksum, self._size % (1 << 32))
+        return _LAST_BLOCK + struct.pack(">I", self._adler) if self._compression == ZLIB else b""
+
+
+def _deflate(piece: memoryview) -> bytes:
+    """Whole blocks, none of them the last."""
+    deflater = zlib_ng.compressobj(wbits=-15)
+    return b"".join([deflater.compress(piece), deflater.flush(zlib_ng.Z_SYNC_FLUSH)])
+
+
+def decompressed(file: OpenFile, compression: str) -> Stream | None:
+    """The contents, unless they are the stored bytes themselves."""
+    if compression == SNAPPY:
+        return snappy.Unpacker(file)
+    return Inflater(FileStream(file), compression) if compression else None
 
 
 class Inflater:

@@ -148,6 +148,7 @@ class RaggedFeature(_Feature):
     value_key: str | None
     partitions: tuple[Partition, ...]
     row_splits_dtype: DType
+    _validate = False
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline._kernels import ByteStrings, RecordFault, RecordReader
 from feedline.errors import DataLossError, FeedlineError, StateError
-from feedline.formats.compression import PLAIN, Inflater, sniff_compression
+from feedline.formats.compression import PLAIN, decompressed, sniff_compression
 from feedline.formats.lookalikes import HEAD_BYTES
 from feedline.formats.open_file import FileStream, OpenFile, Stream, read_up_to
 from feedline.formats.storage import Storage
@@ -80,7 +80,7 @@ class RecordFile(ABC):
         self.early_end: FeedlineError | None = None  # the error that cost the file's rest
         self.form: dict[str, Any] = dict(place.get("form", {}))
         self._options = options
-        self._file = self._opened = options.storage.open(path, options.range_bytes)
+        self._file = self._opened = self._open_file()
         self.compression = options.compression
         if self.compression is None:
             self.compression = PLAIN if place.get("plain") else self._detect_compression()
@@ -108,6 +108,9 @@ class RecordFile(ABC):
     @abstractmethod
     def _explain(self, damage: _Damage) -> FeedlineError: ...
 
+    def _open_file(self) -> OpenFile:
+        return self._options.storage.open(self.path, self._options.range_bytes)
+
     def _inspect(self) -> tuple[int, int]:
         """Sets `form`, and returns the first record's offset and number, or refuses the file."""
         return 0, 0
@@ -116,8 +119,7 @@ class RecordFile(ABC):
         return sniff_compression(self._stored_head)
 
     def _open_stream(self) -> Stream | None:
-        """The contents from their start, unless they are the stored bytes themselves."""
-        return Inflater(FileStream(self._opened), self.compression) if self.compression else None
+        return decompressed(self._opened, self.compression or PLAIN)
 
     def place(self) -> dict[str, Any]:
         """Where it stands, as JSON, after a `scan` that did not end it."""

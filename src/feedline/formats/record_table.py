@@ -8,10 +8,11 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
+from feedline.formats.background import concurrently
 from feedline.formats.record_file import ReadOptions, key_prefix
 from feedline.formats.record_offsets import record_offsets
-from feedline.formats.remote import Url, concurrently
-from feedline.formats.storage import is_url
+from feedline.formats.remote import CONCURRENT_REQUESTS, Url
+from feedline.formats.storage import is_url, threads_for
 from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.spec.dtypes import Indices
 
@@ -33,7 +34,7 @@ class RecordTable:
         bounds = [np.empty(0, np.int64)]
         files = list(zip(paths, self._versions, strict=True))
         found = concurrently(
-            lambda file: record_offsets(*file, options, check_stop), files, self.is_remote
+            lambda file: record_offsets(*file, options, check_stop), files, threads_for(paths)
         )
         for (path, version), offsets in zip(files, found, strict=True):
             if offsets[-1] != version.size:
@@ -86,7 +87,9 @@ class RecordTable:
             for path in [self._paths[file]]
         }
         places = list(zip(files.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
-        return tuple(concurrently(lambda place: urls[place[0]].fetch(*place[1:]), places))
+        return tuple(
+            concurrently(lambda at: urls[at[0]].fetch(*at[1:]), places, CONCURRENT_REQUESTS)
+        )
 
     def _explain(self, number: int, offset: int, record: int) -> Exception:
         """Reads the record again the slow way. Raises OSError if it is not the data's fault."""

@@ -6,12 +6,12 @@ import contextlib
 import hashlib
 import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from feedline.formats.background import in_background
 from feedline.formats.open_file import Bytes, FileStatus, FileVersion, OpenFile, as_own_failure
 
 RANGE_BYTES = 8 << 20
@@ -32,7 +32,6 @@ _LASTING = (
 # What file systems call the facts that change with a file's contents, without case or punctuation.
 _VERSION_FACTS = {"etag", "generation", "crc", "mtime", "lastmodified", "updated", "created"}
 
-_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -111,6 +110,15 @@ class Url:
                 system.rm_file(aside)
             raise
 
+    def make_folder(self) -> None:
+        if not self._system.async_impl:  # an object store has no folders
+            self._attempt("make", lambda: self._system.makedirs(self._path, exist_ok=True))
+
+    def remove(self) -> None:
+        """A file, or a folder with all in it."""
+        self._system.invalidate_cache()
+        self._attempt("remove", lambda: self._system.rm(self._path, recursive=True))
+
     def _attempt(self, doing: str, request: Callable[[], _Result]) -> _Result:
         with as_own_failure():
             for attempts, pause in enumerate((*_RETRY_SECONDS, None), start=1):
@@ -180,49 +188,7 @@ class RemoteFile(OpenFile):
         else:
             self._start, self._data = offset, memoryview(self._fetch(offset))
         if in_sequence and (end := self._start + len(self._data)) < self.size:
-            self._next = _in_background(lambda: self._fetch(end))
+            self._next = in_background(lambda: self._fetch(end))
 
     def _fetch(self, offset: int) -> bytes:
         return self._url.fetch(offset, min(self._range_bytes, self.size - offset))
-
-
-def concurrently(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], is_remote: bool = True
-) -> list[_Result]:
-    """`work` on each item. If that waits for a network, many are under way at once."""
-    if not is_remote or len(items) < 2:
-        return list(map(work, items))
-    results: list[Any] = [None] * len(items)
-    waiting = list(range(len(items)))[::-1]
-
-    def serve() -> None:
-        try:
-            while True:
-                try:
-                    at = waiting.pop()
-                except IndexError:
-                    return
-                results[at] = work(items[at])
-        finally:
-            waiting.clear()  # after a failure, the others stop too
-
-    try:
-        for server in [_in_background(serve) for _ in items[:CONCURRENT_REQUESTS]]:
-            server.result()
-    finally:
-        waiting.clear()
-    return results
-
-
-def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
-    """On a daemon thread, so that a stalled request cannot hang the interpreter's exit."""
-    future: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="feedline-fetch", daemon=True).start()
-    return future

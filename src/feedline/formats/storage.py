@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -10,13 +11,26 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.formats import remote
-from feedline.formats.open_file import FileStatus, FileVersion, OpenFile, as_own_failure
+from feedline.formats.background import concurrently
+from feedline.formats.open_file import (
+    FileStatus,
+    FileStream,
+    FileVersion,
+    OpenFile,
+    as_own_failure,
+    read_up_to,
+)
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
 
 
 def is_url(path: str) -> bool:
     return "://" in path and bool(_URL.match(path))
+
+
+def threads_for(paths: Sequence[str]) -> int:
+    """How many requests about these files to have under way at once."""
+    return remote.CONCURRENT_REQUESTS if any(map(is_url, paths)) else 1
 
 
 def check_regular(path: str, status: os.stat_result) -> None:
@@ -45,6 +59,10 @@ class Storage:
             return remote.RemoteFile(remote.Url(path, self.options), range_bytes)
         return _LocalFile(path)
 
+    def read(self, path: str) -> bytes:
+        with contextlib.closing(self.open(path)) as file:
+            return read_up_to(FileStream(file), file.size)
+
     def status(self, path: str) -> FileStatus | None:
         """None if there is nothing at `path`."""
         if is_url(path):
@@ -62,7 +80,7 @@ class Storage:
                 return status.version
             raise FileNotFoundError(2, "No such file", path)
 
-        return remote.concurrently(version_of, paths, any(map(is_url, paths)))
+        return concurrently(version_of, paths, threads_for(paths))
 
     def are_files(self, paths: Sequence[str]) -> list[bool]:
         def is_file(path: str) -> bool:
@@ -70,7 +88,7 @@ class Storage:
                 return os.path.isfile(path)
             return bool((status := self.status(path)) and not status.is_folder)
 
-        return remote.concurrently(is_file, paths, any(map(is_url, paths)))
+        return concurrently(is_file, paths, threads_for(paths))
 
     def glob(self, pattern: str, folders: bool) -> list[str]:
         if is_url(pattern):
@@ -78,6 +96,24 @@ class Storage:
         # A dangling link stays in, to fail when it is opened instead of going missing unnoticed.
         matches = glob.glob(pattern, recursive=True)
         return [path for path in matches if folders or not os.path.isdir(path)]
+
+    def make_folder(self, path: str) -> None:
+        if is_url(path):
+            remote.Url(path, self.options).make_folder()
+        else:
+            os.makedirs(path, exist_ok=True)
+
+    def remove(self, path: str) -> None:
+        """A file, or a folder with all in it, if it is there."""
+        import shutil  # slow to import
+
+        with contextlib.suppress(FileNotFoundError):
+            if is_url(path):
+                remote.Url(path, self.options).remove()
+            elif os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            else:
+                os.unlink(path)
 
 
 class _LocalFile(OpenFile):

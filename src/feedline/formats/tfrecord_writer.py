@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from feedline import _kernels
 from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.compression import check_compression, new_compressor
+from feedline.formats.compression import Compressor, check_compression
 from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
 
@@ -39,7 +39,7 @@ class TFRecordWriter:
     ) -> None:
         compression = check_compression(compression_type)
         self._path = as_path(path)
-        self._compressor = new_compressor(compression) if compression else None
+        self._compressor = Compressor(compression) if compression else None
         self._buffer = bytearray()
         self._lock = threading.Lock()
         self._pid = os.getpid()
@@ -61,9 +61,11 @@ class TFRecordWriter:
                 self._drain(last=False)
 
     def flush(self) -> None:
-        """Hands buffered records to the system. The file still appears only on `close`."""
+        """Hands uncompressed records to the system. The file still appears only on `close`."""
         with self._lock:
-            self._drain(last=False)
+            self._check_open()
+            if not self._compressor:  # short pieces would compress badly
+                self._drain(last=False)
 
     def close(self) -> None:
         """Syncs the file to disk and puts it at its path. Closing again does nothing."""
@@ -108,15 +110,11 @@ class TFRecordWriter:
         file = self._check_open()
         try:
             data, self._buffer = self._buffer, bytearray()
-            if self._compressor:
-                data = self._compressor.compress(data) + (self._compressor.flush() if last else b"")
-            file.write(data)
+            file.write(self._compressor.compress(data, last) if self._compressor else data)
             if last:
                 file.commit()
                 self._file = None
         except BaseException as error:
-            if isinstance(error, OSError) and error.errno and not error.filename:
-                error.filename = self._path
             self._failure = error
             self._discard()
             raise

@@ -53,7 +53,7 @@ class Buckets:
         group = _Group(
             source,
             bucket_of,
-            self.batch_sizes.__getitem__,
+            self._size_of,
             _for_one_batch,
             self,
             name=self.name,
@@ -73,6 +73,9 @@ class Buckets:
     @property
     def _pads_to_boundary(self) -> bool:
         return self.pad_to_boundary and not self.no_padding
+
+    def _size_of(self, bucket: np.int64) -> int:
+        return self.batch_sizes[bucket]
 
     def _bucket_of_like_leaves(self, *element: Any) -> int:
         """Without a spec, an array of another length may be a label, which must not be padded."""

@@ -106,6 +106,8 @@ class _ChildCursor(Cursor):
         if self._cursor is None:
             child, plan = self._child, self._child.make(self._run)
             self._digest = Outline(plan).digest()
+            if self._run.note_files:
+                self._run.note_files(plan.all_files())
             if self._saved.get("digest", self._digest) != self._digest:
                 raise StateError(
                     f"cannot resume: {child.label}, {plan.walk()[0].summary()}, has changed since "

@@ -152,7 +152,7 @@ class AssertCardinality(_Counted):
             raise self.mismatch(str(rows.length))
         return rows
 
-    def mismatch(self, found: str) -> ValueError:
+    def mismatch(self, found: str) -> Exception:
         should = "be endless" if self.count < 0 else f"have {self.count} elements"
         return self.sign(ValueError(f"the input should {should}, but has {found}"))
 

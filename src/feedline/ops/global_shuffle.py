@@ -3,10 +3,9 @@
 from typing import Any
 
 from feedline import _kernels
-from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
 from feedline.engine.indexed import Indexed, IndexedCursor
-from feedline.engine.lookahead import Lookahead
+from feedline.engine.lookahead import LotReader
 from feedline.engine.marks import Mark
 from feedline.engine.plan import (
     INFINITE_CARDINALITY,
@@ -41,7 +40,7 @@ class GlobalShuffle(Indexed, Unary):
         run = run.in_new_scope()
         rows = self.rows(run)
         cursor = _ScopedCursor(rows, run.scope, mark)
-        return cursor if rows.lot == 1 or run.status.probing else _LotReader(cursor, rows.lot)
+        return cursor if rows.lot == 1 or run.status.probing else LotReader(cursor, rows.lot)
 
     def rows(self, run: Run) -> Rows:
         length, make, *hints = self.source.rows(run)
@@ -64,14 +63,3 @@ class _ScopedCursor(IndexedCursor):
 
     def close(self) -> None:
         self._scope.stop()
-
-
-class _LotReader(Lookahead):
-    """Asks for many at once, since remote records are too slow for a request to grow by itself."""
-
-    def __init__(self, source: Cursor, lot: int) -> None:
-        super().__init__(source)
-        self._lot = lot
-
-    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
-        return super()._fetch(max(n, self._lot))

@@ -82,6 +82,9 @@ class _ZipCursor(Cursor):
         for cursor in self.inputs:
             n = n and min(n, cursor.stock(n))
         if not (n and self.inputs):
+            for source, cursor in zip(self.plan.sources, self.inputs, strict=False):
+                if any(node.needs_its_end for node in source.walk()):
+                    cursor.stock(1)
             self._end()
             return None
         return self.plan.join([block for cursor in self.inputs if (block := cursor.read(n))])

@@ -13,7 +13,7 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Plan, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import CountOf, Files, Plan, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
 from feedline.formats.paths import as_path, base_name
 from feedline.formats.storage import Storage
@@ -64,6 +64,9 @@ class FileSource(Plan):
 
     def spec(self, of: SpecOf) -> Any:
         return TensorSpec((), "string")
+
+    def files(self) -> Files:
+        return dict.fromkeys(self.paths, self.storage)
 
     def summary(self) -> str:
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label

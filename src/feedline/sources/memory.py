@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.engine.block import Block
 from feedline.engine.calls import adopted
-from feedline.engine.columns import Column, Objects
+from feedline.engine.columns import Column
 from feedline.engine.indexed import Indexed
 from feedline.engine.plan import CountOf, Rows, Run, SpecOf, plan_node
 from feedline.engine.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
@@ -137,11 +137,7 @@ class Stored(Indexed):
     def _make(self, indices: Indices) -> Block:
         if self.read_once and len(indices) == len(self.block):
             return self.block
-        taken = self.block.take(indices)
-        for column in taken.columns:
-            if type(column) is Objects:  # whose `take` alone copies nothing
-                column.items = list(map(copy_element, column.items))
-        return taken
+        return self.block.copy_rows(indices)
 
 
 def _spec_of_rows(table: Table, of: SpecOf) -> Any:

@@ -40,6 +40,13 @@ class RecordFiles(FileSource):
         """The nest of columns that the records make, and the errors in making it."""
         return Strings(scan.records), {}
 
+    def to_block(self, file: Any, scan: Scan) -> Block:
+        columns, errors = self.to_columns(file, scan)
+        if scan.keys is not None:
+            columns = Strings(scan.keys), columns
+        failures = {at: self.sign(error) for at, error in (errors | scan.errors).items()}
+        return Block.of_columns(columns, len(scan.records), failures)
+
     def record_spec(self) -> Any:
         return TensorSpec((), "string")
 
@@ -157,12 +164,5 @@ class _RecordCursor(Cursor):
                 self._file = None
                 self._number += 1
             if scan.passed:
-                return (self._to_block(file, scan) if scan.records else None), scan.passed
+                return (plan.to_block(file, scan) if scan.records else None), scan.passed
         return None, 0
-
-    def _to_block(self, file: RecordFile, scan: Scan) -> Block:
-        columns, errors = self._plan.to_columns(file, scan)
-        if scan.keys is not None:
-            columns = Strings(scan.keys), columns
-        failures = {at: self._plan.sign(error) for at, error in (errors | scan.errors).items()}
-        return Block.of_columns(columns, len(scan.records), failures)

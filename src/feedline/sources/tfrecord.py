@@ -9,9 +9,10 @@ from feedline.engine.block import Block
 from feedline.engine.columns import Objects, Strings
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import Rows, Run, plan_node
+from feedline.formats.background import concurrently
 from feedline.formats.record_table import RecordTable
-from feedline.formats.remote import CONCURRENT_REQUESTS, concurrently
-from feedline.formats.storage import is_url
+from feedline.formats.remote import CONCURRENT_REQUESTS
+from feedline.formats.storage import threads_for
 from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.sources.records import RecordFiles
 from feedline.spec.dtypes import Indices
@@ -32,7 +33,7 @@ class TFRecordFiles(RecordFiles):
                     "start. Store it uncompressed"
                 )
 
-        reasons = concurrently(reason_for, self.paths, any(map(is_url, self.paths)))
+        reasons = concurrently(reason_for, self.paths, threads_for(self.paths))
         return next(filter(None, reasons), None)
 
     def rows(self, run: Run) -> Rows:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline.spec import nest
-from feedline.spec.arrays import object_array
+from feedline.spec.arrays import is_foreign_array, object_array
 from feedline.spec.values import RaggedTensor, SparseTensor
 
 _MUTABLE = (np.ndarray, np.void, SparseTensor, RaggedTensor, list, set, bytearray)
@@ -16,10 +16,14 @@ def copy_element(element: Any) -> Any:
     """The element with nothing that can be changed in place shared, but for foreign objects."""
     if type(element) is np.ndarray and element.dtype != object:
         return element.copy()
+    if type(element) is bytes:
+        return element
     if type(element) is dict:
         return {key: copy_element(item) for key, item in element.items()}
     if nest.is_nest(element):
         return nest.rebuild(element, [copy_element(element[key]) for key in nest.keys_of(element)])
     if type(element) is np.ndarray:
         return object_array(list(map(copy_element, element.flat))).reshape(element.shape)
+    if is_foreign_array(element) and hasattr(element, "clone"):
+        return element.clone()  # torch's; JAX's and TensorFlow's cannot be changed
     return copy.deepcopy(element) if isinstance(element, _MUTABLE) else element

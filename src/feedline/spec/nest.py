@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 Path: TypeAlias = tuple[Any, ...]
 
-_DEEPEST = 100
+DEEPEST = 100
 
 
 class Structure(Protocol):
@@ -59,8 +59,8 @@ def map_leaves(function: Callable[..., Any], nest: Any, *others: Any, path: Path
     """
     if not is_nest(nest):
         return function(path, nest, *others)
-    if len(path) >= _DEEPEST:
-        raise ValueError(f"an element is nested over {_DEEPEST} levels deep")
+    if len(path) >= DEEPEST:
+        raise ValueError(f"an element is nested over {DEEPEST} levels deep")
     for other in others:
         is_quick_match = type(nest) is type(other) is dict and nest.keys() == other.keys()
         if not is_quick_match and layout(other) != layout(nest):

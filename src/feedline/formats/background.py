@@ -1,0 +1,60 @@
+"""Threads that live for one piece of work on files."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def concurrently(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
+) -> list[_Result]:
+    """`work` on each item, on up to so many threads."""
+    if min(threads, len(items)) < 2:
+        return list(map(work, items))
+    results: list[Any] = [None] * len(items)
+    waiting = list(range(len(items)))[::-1]
+
+    def serve() -> None:
+        try:
+            while True:
+                try:
+                    at = waiting.pop()
+                except IndexError:
+                    return
+                results[at] = work(items[at])
+        finally:
+            waiting.clear()  # after a failure, the others stop too
+
+    try:
+        servers = [in_background(serve) for _ in items[:threads]]
+        wait(servers)
+    finally:
+        waiting.clear()
+    for server in servers:
+        server.result()
+    return results
+
+
+def in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    """On a daemon thread, so that a stalled request cannot hang the interpreter's exit."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="feedline-io", daemon=True).start()
+    return future

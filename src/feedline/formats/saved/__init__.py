@@ -1,0 +1,1 @@
+"""The folders of `Dataset.save`, in TensorFlow's layout. docs/saving.md describes them."""

@@ -1,0 +1,172 @@
+"""A save under way. It fills a run's folder that nothing names, and one rename commits it."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import fcntl
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline.formats.atomic import prepared, sync_folder, write_atomic
+from feedline.formats.open_file import Bytes
+from feedline.formats.saved.folder import current_run, read_if_there
+from feedline.formats.saved.leaves import stored_code, stored_leaves
+from feedline.formats.saved.manifest import (
+    METADATA,
+    SIDE_FILE,
+    SPEC,
+    Metadata,
+    encode_side_file,
+    shard_file,
+)
+from feedline.formats.saved.spec_proto import encode_spec, nest_types
+from feedline.formats.sealed import checksum_of
+from feedline.formats.shard_writer import ShardWriter
+from feedline.formats.storage import Storage, is_url
+
+# TensorFlow's runs have 20 digits at most, so only feedline's are ever swept away.
+_RUN_DIGITS = 24
+_OWN_RUN = re.compile(rf"\d{{{_RUN_DIGITS}}}")
+_ASIDE = re.compile(rf"\.({METADATA}|{SPEC})\.[0-9a-f]+\.tmp")
+
+
+class Draft:
+    """Call `close` in the end, whether or not it was committed.
+
+    On a disk, a draft holds a lock on its run, which tells others that it is not abandoned, and
+    commits under a lock on the folder.
+    """
+
+    def __init__(self, path: str, compression: str, storage: Storage) -> None:
+        self._path = path if is_url(path) else os.path.abspath(path)
+        self._compression = compression
+        self._storage = storage
+        self._run = f"{int.from_bytes(os.urandom(9)):0{_RUN_DIGITS}}"
+        self._run_path = run_path = os.path.join(self._path, self._run)
+        self._lengths: Counter[int] = Counter()
+        self._writer = ShardWriter(
+            lambda number: os.path.join(run_path, shard_file(number)), compression, storage
+        )
+        self._pid = os.getpid()
+        self._held = contextlib.ExitStack()
+        storage.make_folder(self._path)
+        with _locked(self._path) as is_locked:
+            if is_locked:
+                self._sweep()
+            storage.make_folder(run_path)
+            self._held.enter_context(_locked(run_path))
+
+    def add(self, shard: int, records: Bytes, elements: int) -> None:
+        self._lengths[shard] += elements
+        self._writer.write(shard, records)
+
+    def commit(
+        self,
+        spec: Any,
+        text: list[int],
+        may_commit: Callable[[], bool],
+        cache: dict[str, Any] | None = None,
+    ) -> None:
+        """`may_commit` looks at what is there now, while no other draft can commit."""
+        self._writer.commit()
+        message = encode_spec(spec)
+        shards = sorted(self._writer.shards.items(), key=lambda item: shard_file(item[0]))
+        facts = {
+            "spec": base64.b64encode(message).decode(),
+            "types": nest_types(spec),
+            "text": text,
+            "compression": self._compression,
+            "shards": [[number, self._lengths[number], shard.size] for number, shard in shards],
+            "contents": checksum_of([[s.size, s.compressor.checksum] for _, s in shards]),
+            **({"cache": cache} if cache else {}),
+        }
+        side_path = os.path.join(self._run_path, SIDE_FILE)
+        write_atomic(side_path, [encode_side_file(facts)], self._storage)
+        sync_folder(self._path)
+        codes = bytes(stored_code(leaf) for _, leaf in stored_leaves(spec))
+        metadata = Metadata(self._run, codes, self._lengths.total()).encode()
+        with _locked(self._path):
+            if may_commit():
+                earlier = current_run(self._path, self._storage)
+                self._switch(metadata, message, earlier)
+                if earlier:
+                    self._remove_run(earlier)
+
+    def close(self) -> None:
+        if self._pid != os.getpid():
+            return  # it belongs to the parent of a fork
+        with self._held, contextlib.suppress(OSError):
+            self._writer.close()
+            if self._is_unnamed(self._run):
+                self._storage.remove(self._run_path)
+
+    def _switch(self, metadata: bytes, message: bytes, earlier: str | None) -> None:
+        """No rename can move both files, so a spec is never there beside another's metadata."""
+        storage, spec_path = self._storage, os.path.join(self._path, SPEC)
+        with (
+            prepared(os.path.join(self._path, METADATA), [metadata], storage) as new_metadata,
+            prepared(spec_path, [message], storage) as new_spec,
+        ):
+            old_message = read_if_there(spec_path, storage)
+            if earlier is None or old_message == message:
+                new_spec.commit()
+                new_metadata.commit()
+                return
+            if old_message is not None:
+                storage.make_folder(os.path.join(self._path, earlier))
+                write_atomic(os.path.join(self._path, earlier, SPEC), [old_message], storage)
+            try:
+                storage.remove(spec_path)
+                sync_folder(self._path)
+                new_metadata.commit()
+            finally:
+                if current_run(self._path, storage) == self._run:
+                    new_spec.commit()
+                elif old_message is not None:
+                    write_atomic(spec_path, [old_message], storage)
+
+    def _is_unnamed(self, run: str) -> bool:
+        """Whether it is sure that the metadata does not name this run."""
+        current = current_run(self._path, self._storage)
+        if current is None:  # damaged metadata may be mended, and then needs its run
+            return run == self._run or not self._storage.status(os.path.join(self._path, METADATA))
+        return run != current
+
+    def _remove_run(self, run: str) -> None:
+        path = os.path.join(self._path, run)
+        with contextlib.suppress(OSError):  # the commit stands, and the next draft sweeps
+            names = [] if is_url(path) else os.listdir(path)
+            if _OWN_RUN.fullmatch(run) or all(n == SPEC or n.endswith(".shard") for n in names):
+                self._storage.remove(path)
+
+    def _sweep(self) -> None:
+        """Removes what killed saves have left."""
+        for name in os.listdir(self._path):
+            path = os.path.join(self._path, name)
+            if _ASIDE.fullmatch(name):
+                self._storage.remove(path)
+            elif _OWN_RUN.fullmatch(name) and self._is_unnamed(name):
+                with _locked(path, wait=False) as is_abandoned:
+                    if is_abandoned:
+                        self._remove_run(name)
+
+
+@contextlib.contextmanager
+def _locked(folder: str, wait: bool = True) -> Iterator[bool]:
+    """Gives whether it has the lock. URLs, and some network file systems, have none."""
+    descriptor, is_locked, pid = None, False, os.getpid()
+    try:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_locked = True
+        yield is_locked
+    finally:
+        if descriptor is not None:
+            if is_locked and pid == os.getpid():
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
+            os.close(descriptor)

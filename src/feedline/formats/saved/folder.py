@@ -1,0 +1,233 @@
+"""Finding out what a saved dataset's folder holds."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import glob
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from feedline.errors import DataLossError
+from feedline.formats.background import concurrently
+from feedline.formats.saved.leaves import Decoder, stored_code, stored_leaves
+from feedline.formats.saved.manifest import (
+    METADATA,
+    SIDE_FILE,
+    SPEC,
+    Metadata,
+    decode_side_file,
+    shard_file,
+)
+from feedline.formats.saved.spec_proto import decode_spec
+from feedline.formats.sealed import checksum_of
+from feedline.formats.storage import Storage, threads_for
+from feedline.formats.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
+from feedline.spec import nest
+from feedline.spec.arguments import checking
+from feedline.spec.compare import require_fit
+from feedline.spec.specs import is_ragged_row
+
+
+class StoredShard(NamedTuple):
+    files: tuple[str, ...]  # inside the run's folder
+    length: int | None  # None where TensorFlow's layout does not say
+    size: int
+
+
+@dataclass(frozen=True)
+class SavedFolder:
+    """One run of a folder. A later save there makes another."""
+
+    path: str
+    storage: Storage
+    run: str
+    spec: Any
+    length: int
+    shards: tuple[StoredShard, ...]
+    identity: int  # differs for other contents
+    compression: str | None = None  # None detects it
+    text: tuple[int, ...] = ()  # the leaves whose strings are `str`
+    cache: dict[str, Any] | None = None  # what it was made from, if it is a cache
+
+    @cached_property
+    def leaves(self) -> list[tuple[nest.Path, Any]]:
+        return stored_leaves(self.spec)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder([spec for _, spec in self.leaves], self.text)
+
+    def paths_of(self, shard: StoredShard) -> tuple[str, ...]:
+        return tuple(os.path.join(self.path, self.run, file) for file in shard.files)
+
+    def tally(self, path: str, length: int) -> int | None:
+        """Notes that a file has been read to its end. Once all have, it gives their total."""
+        lengths = self._lengths
+        lengths[path] = length
+        if len(lengths) < len(self.shards) or len(lengths) < sum(len(s.files) for s in self.shards):
+            return None
+        total = sum(list(lengths.values()))
+        lengths.clear()
+        return total
+
+    @cached_property
+    def _lengths(self) -> dict[str, int]:
+        return {}
+
+    def is_replaced(self) -> bool:
+        return current_run(self.path, self.storage) not in (None, self.run)
+
+    def find_changed_shard(self) -> str | None:
+        """Says which file is missing, or has not the size that it was saved with."""
+        known = [(shard, self.paths_of(shard)) for shard in self.shards]
+        paths = [paths[0] for _, paths in known]
+        statuses = concurrently(self.storage.status, paths, threads_for(paths[:1]))
+        for (shard, (path, *more)), status in zip(known, statuses, strict=True):
+            if status is None:
+                return f"{path!r} is missing"
+            if status.version.size != shard.size and not more:
+                return f"{path!r} has {status.version.size} bytes, but was saved with {shard.size}"
+        return None
+
+    def read_as(self, spec: Any) -> SavedFolder:
+        """Raises TypeError or ValueError if the saved elements cannot fit `spec`."""
+
+        def as_stored(_: nest.Path, given: Any, saved: Any) -> Any:
+            if is_ragged_row(given) == is_ragged_row(saved):
+                return given
+            return saved.with_shape(given.shape)
+
+        with checking(f"element_spec does not fit the dataset in {self.path!r}"):
+            require_fit(spec, self.spec)
+        return replace(self, spec=nest.map_leaves(as_stored, spec, self.spec))
+
+
+def read_folder(path: str, storage: Storage, spec: Any = None) -> SavedFolder:
+    """`spec` is needed only if the folder has none.
+
+    Raises:
+        FileNotFoundError: No dataset is saved there.
+        DataLossError: What describes it is damaged.
+    """
+    while True:
+        if (metadata := read_if_there(os.path.join(path, METADATA), storage)) is None:
+            raise FileNotFoundError(f"no dataset is saved in {path!r}: it has no {METADATA}")
+        try:
+            folder = _read_run(path, storage, metadata, spec)
+        except (DataLossError, FileNotFoundError):
+            if metadata == read_if_there(os.path.join(path, METADATA), storage):
+                raise
+        else:
+            if not folder.is_replaced():  # by another process, meanwhile
+                return folder if spec is None else folder.read_as(spec)
+
+
+def current_run(path: str, storage: Storage) -> str | None:
+    with contextlib.suppress(ValueError):
+        return Metadata.decode(read_if_there(os.path.join(path, METADATA), storage) or b"").run
+    return None
+
+
+def read_if_there(path: str, storage: Storage) -> bytes | None:
+    try:
+        return storage.read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+@contextlib.contextmanager
+def _reading(path: str, cure: str = "Restore it, or save the dataset again") -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        cure = "" if "Upgrade" in str(error) else f" {cure}."
+        raise DataLossError(f"cannot read {path!r}: {error}.{cure}", path) from None
+
+
+def _read_run(path: str, storage: Storage, data: bytes, given_spec: Any) -> SavedFolder:
+    with _reading(os.path.join(path, METADATA)):
+        metadata = Metadata.decode(data)
+    side_path = os.path.join(path, metadata.run, SIDE_FILE)
+    spec_path = os.path.join(path, SPEC)
+    side, message = read_if_there(side_path, storage), read_if_there(spec_path, storage)
+    if side is None:
+        folder = _read_tensorflows(path, storage, metadata, message, given_spec)
+    else:
+        with _reading(side_path):
+            facts = decode_side_file(side)
+            own_message = base64.b64decode(facts["spec"])
+            folder = _read_ours(path, storage, metadata.run, facts, own_message)
+        with _reading(spec_path, "Remove it to load the dataset by the side file's copy"):
+            if message not in (None, own_message):
+                raise ValueError("it is not the spec that the dataset was saved with")
+    with _reading(os.path.join(path, METADATA)):
+        codes = [c if c == VARIANT else code_of_dtype(dtype_of_code(c)) for c in metadata.codes]
+        if not codes or codes != [stored_code(spec) for _, spec in folder.leaves]:
+            raise ValueError(f"its dtypes are not those of the spec {folder.spec}")
+        if metadata.length != folder.length:
+            raise ValueError(f"it counts {metadata.length} elements, not {folder.length}")
+    return folder
+
+
+def _read_ours(
+    path: str, storage: Storage, run: str, facts: dict[str, Any], message: bytes
+) -> SavedFolder:
+    shards = tuple(
+        StoredShard((shard_file(int(number)),), int(length), int(size))
+        for number, length, size in facts["shards"]
+    )
+    return SavedFolder(
+        path,
+        storage,
+        run,
+        decode_spec(message, facts["types"]),
+        sum(shard.length or 0 for shard in shards),
+        shards,
+        facts["contents"],
+        facts["compression"],
+        tuple(facts["text"]),
+        facts.get("cache"),
+    )
+
+
+def _read_tensorflows(
+    path: str, storage: Storage, metadata: Metadata, message: bytes | None, spec: Any
+) -> SavedFolder:
+    run = os.path.join(path, metadata.run)
+    if message is None:  # a save that was killed while it replaced this one has put it here
+        message = read_if_there(os.path.join(run, SPEC), storage)
+    if message is not None:
+        with _reading(os.path.join(path, SPEC)):
+            spec = decode_spec(message, None)
+    elif spec is None:
+        raise FileNotFoundError(f"the dataset in {path!r} has no {SPEC}; pass element_spec")
+    shards = _find_shards(run, storage)
+    if metadata.length and not shards:
+        raise DataLossError(
+            f"the dataset in {path!r} should have {metadata.length} elements, but {run!r} has no "
+            "shards. Copy the whole folder again.",
+            run,
+        )
+    if len(shards) == 1 and len(shards[0].files) == 1:
+        shards = (shards[0]._replace(length=metadata.length),)
+    identity = checksum_of([metadata.run, [shard.size for shard in shards]])
+    return SavedFolder(path, storage, metadata.run, spec, metadata.length, shards, identity)
+
+
+def _find_shards(run: str, storage: Storage) -> tuple[StoredShard, ...]:
+    paths = sorted(storage.glob(os.path.join(glob.escape(run), "*.shard", "*.snapshot"), False))
+    sizes = dict(zip(paths, (version.size for version in storage.versions(paths)), strict=True))
+    groups = [list(group) for _, group in itertools.groupby(paths, os.path.dirname)]
+    return tuple(
+        StoredShard(
+            tuple("/".join(path.split("/")[-2:]) for path in group),
+            None,
+            sum(sizes[path] for path in group),
+        )
+        for group in groups
+    )

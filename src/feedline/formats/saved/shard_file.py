@@ -1,0 +1,136 @@
+"""One file of a saved dataset, read by the element: a record for each leaf."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings, RecordReader
+from feedline.errors import DataLossError, FeedlineError
+from feedline.formats import snappy
+from feedline.formats.compression import GZIP, PLAIN, SNAPPY, guess_compression
+from feedline.formats.open_file import MemoryFile, OpenFile, as_own_failure
+from feedline.formats.record_file import RESTORE_OR_IGNORE, ReadOptions
+from feedline.formats.saved.folder import SavedFolder
+from feedline.formats.tfrecord_reader import TFRecordFile
+from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline._kernels import _Scan
+
+_MOST_ELEMENTS = 1 << 40
+
+
+def records_of(elements: Indices, width: int) -> Indices:
+    return (elements[:, None] * width + np.arange(width)).ravel()
+
+
+def miscount(place: str, found: object, saved: int) -> DataLossError:
+    return DataLossError(
+        f"{place!r} has {found} elements, but was saved with {saved}. {RESTORE_OR_IGNORE}.", place
+    )
+
+
+def require_compression(folder: SavedFolder, given: str) -> None:
+    found = folder.compression
+    if found is None and folder.shards:
+        path, options = folder.paths_of(folder.shards[0])[0], ReadOptions(folder.storage)
+        with contextlib.closing(ShardFile(path, options.for_a_look(), {}, folder, None)) as file:
+            found = file.compression
+    if found not in (None, given):
+        raise ValueError(
+            f"the dataset in {folder.path!r} has {found or 'no'} compression, not "
+            f"{given or 'none'}; leave compression at None, which detects it"
+        )
+
+
+class ShardFile(TFRecordFile):
+    """Its scans count elements, and give all the records of each."""
+
+    def __init__(
+        self,
+        path: str,
+        options: ReadOptions,
+        place: Mapping[str, Any],
+        folder: SavedFolder,
+        length: int | None,
+        tallies: bool = False,
+    ) -> None:
+        """With `tallies`, a file of no known `length` is checked together with all the others."""
+        self._tallies = tallies
+        self._folder = folder
+        self._width = len(folder.leaves)
+        self._length = length
+        self._is_missing = False
+        super().__init__(path, options, place)
+
+    @property
+    def elements_passed(self) -> int:
+        return self._reader.record // self._width if self._reader else 0
+
+    def _open_file(self) -> OpenFile:
+        try:
+            return super()._open_file()
+        except FileNotFoundError:
+            if self._folder.is_replaced():
+                with as_own_failure():
+                    raise FileNotFoundError(
+                        f"the dataset in {self._folder.path!r} has been saved over since it was "
+                        "loaded; load it again"
+                    ) from None
+            self._is_missing = True
+            return MemoryFile(b"")
+
+    def _detect_compression(self) -> str:
+        head = self._stored_head
+        if _kernels.starts_with_record(head):
+            return PLAIN
+        guess = guess_compression(head)
+        is_snappy = guess != GZIP and snappy.starts_with_block(head, self._opened.size)
+        return SNAPPY if is_snappy else guess
+
+    def _lookalike(self) -> None:
+        return None
+
+    def _pass(
+        self, reader: RecordReader, count: int, positions: Indices | None, max_bytes: int
+    ) -> _Scan:
+        width = self._width
+        wanted = None if positions is None else records_of(positions, width)
+        records, passed, damaged, keys = reader.scan(
+            min(count, _MOST_ELEMENTS) * width, wanted, max_bytes
+        )
+        if rest := -passed % width:  # the byte limit fell inside an element
+            is_wanted = len(records) % width > 0
+            more = reader.scan(rest, None if is_wanted else np.empty(0, np.int64), sys.maxsize)
+            damaged |= {len(records) + at: damage for at, damage in more[2].items()}
+            records, passed = ByteStrings.join([records, more[0]]), passed + more[1]
+            records = records.slice(0, len(records) - len(records) % width)
+        failed = {at // width: damage for at, damage in damaged.items() if at < len(records)}
+        return records, passed // width, failed, keys
+
+    def _judge_end(self, reader: RecordReader) -> FeedlineError | None:
+        if self._is_missing:
+            return DataLossError(f"{self.path!r} is missing. {RESTORE_OR_IGNORE}.", self.path)
+        if error := super()._judge_end(reader):
+            return error
+        if reader.record % self._width:
+            return DataLossError(
+                f"{self.path!r} is cut short inside element {self.elements_passed}. "
+                f"{RESTORE_OR_IGNORE}.",
+                self.path,
+                reader.offset,
+                reader.record,
+            )
+        folder, found = self._folder, self.elements_passed
+        if self._length is not None:
+            return None if found == self._length else miscount(self.path, found, self._length)
+        total = folder.tally(self.path, found) if self._tallies else None
+        return (
+            None if total in (None, folder.length) else miscount(folder.path, total, folder.length)
+        )

@@ -1,0 +1,150 @@
+"""`cache(path)`: a saved dataset whose side file says what it was made from."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import weakref
+from typing import Any
+
+from feedline.engine.block import Block
+from feedline.engine.plan import Files, Run, plan_node
+from feedline.engine.specs import NoElementError
+from feedline.errors import DataLossError
+from feedline.formats.background import concurrently
+from feedline.formats.compression import PLAIN
+from feedline.formats.paths import base_name
+from feedline.formats.saved.draft import Draft
+from feedline.formats.saved.folder import SavedFolder, read_folder
+from feedline.formats.saved.manifest import METADATA
+from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.ops.cache import Cache, Contents, Filling
+from feedline.ops.writing import Saver
+from feedline.sources.saved import elements_of
+
+
+@plan_node
+class FolderCache(Cache):
+    takes_other_seeds = True  # or no later process could use it
+
+    path: str
+    storage: Storage
+    pipeline: str  # the input's digest
+
+    def find(self, run: Run) -> Contents | None:
+        if not (folder := self.folder()) or not (facts := folder.cache):
+            return None
+        if reason := self.why_stale(folder):
+            if not run.status.probing:
+                logging.getLogger("feedline").warning(
+                    "%s: %r is not used, and a whole pass will replace it: %s",
+                    *(self.label, self.path, reason),
+                )
+            return None
+        if run.note_files:
+            run.note_files(dict.fromkeys(facts["opened"], Storage()))
+        return Contents(elements_of(folder), facts["seeds"], folder.identity)
+
+    def new_filling(self, seeds: str) -> Filling:
+        return _FolderFilling(self, seeds)
+
+    def folder(self) -> SavedFolder | None:
+        if not self.storage.status(os.path.join(self.path, METADATA)):
+            return None
+        try:
+            folder = read_folder(self.path, self.storage)
+        except DataLossError as error:
+            error.add_note(f"If {self.path!r} is only a cache, remove it.")
+            raise self.sign(error) from None
+        if folder.cache is None:
+            raise FileExistsError(
+                f"{self.label}: {self.path!r} holds a saved dataset, which a cache never replaces. "
+                "Read it with Dataset.load, or give the cache another path"
+            )
+        return folder
+
+    def origin(self) -> dict[str, Any]:
+        """What it would be made from now, as far as that is known without reading the input."""
+        stamps = list(_stamps(self.source.all_files()).items())
+        files = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
+        return {"pipeline": self.pipeline, "version": self.version, "files": files}
+
+    def why_stale(self, folder: SavedFolder) -> str | None:
+        then, now = folder.cache or {}, self.origin()
+        if then["version"] != now["version"]:
+            return f"it has version={then['version']!r}, not {now['version']!r}"
+        if then["pipeline"] != now["pipeline"]:
+            return "another pipeline made it"
+        if then["files"] != now["files"]:
+            return "it was made from other files, or they have changed"
+        for path, stamp in _stamps(dict.fromkeys(then["opened"], Storage())).items():
+            if stamp != then["opened"][path]:
+                return f"{path!r} has changed"
+        return folder.find_changed_shard()
+
+
+class _FolderFilling(Filling):
+    def __init__(self, plan: FolderCache, seeds: str) -> None:
+        self._plan = plan
+        # Before the files are read, so that a change meanwhile counts.
+        self._opened: dict[str, Any] = {}
+        self._facts = {**plan.origin(), "seeds": seeds, "opened": self._opened}
+        self._saver: Saver | None = None
+
+    def watching(self, run: Run) -> Run:
+        known, opened, outer = self._plan.source.all_files(), self._opened, run.note_files
+
+        def note(files: Files) -> None:
+            # Credentials stay out of the side file, so a file that needs them cannot be checked.
+            new = {
+                path: storage
+                for path, storage in files.items()
+                if path not in known and not (is_url(path) and (storage.options or "?" in path))
+            }
+            for path, stamp in _stamps(new).items():
+                opened.setdefault(path, stamp)
+            if outer:
+                outer(files)
+
+        return run._replace(note_files=note)
+
+    def add(self, block: Block) -> None:
+        self._started().add(block)
+
+    def commit(self) -> None:
+        def may_commit() -> bool:
+            """Not over what another process has finished meanwhile, and may be reading."""
+            folder = self._plan.folder()
+            return not folder or self._plan.why_stale(folder) is not None
+
+        with contextlib.suppress(NoElementError):  # then there is nothing to keep
+            self._started().commit(may_commit, self._facts)
+
+    def close(self) -> None:
+        if self._saver:
+            self._close_draft()
+
+    def _started(self) -> Saver:
+        """On demand, since many cursors are opened and never read."""
+        if self._saver is None:
+            plan = self._plan
+            saver = Saver(plan.source, plan.label, lambda: Draft(plan.path, PLAIN, plan.storage))
+            self._close_draft = weakref.finalize(self, saver.draft.close)  # also runs at exit
+            self._saver = saver
+        return self._saver
+
+
+def _stamps(files: Files) -> dict[str, list[int] | None]:
+    """For each file's full name, something that differs once it has changed."""
+
+    def stamp_of(path: str) -> tuple[str, list[int] | None]:
+        status = files[path].status(path)
+        if is_url(path):
+            name = f"{path.partition('?')[0].rpartition('/')[0]}/{base_name(path)}"
+            return name, status and [status.version.size, status.version.identity]
+        return os.path.abspath(path), status and [status.version.size, status.version.modified]
+
+    return dict(concurrently(stamp_of, list(files), threads_for(list(files))))
