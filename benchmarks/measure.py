@@ -14,6 +14,7 @@ from typing import Any
 
 import data
 import numpy as np
+import saving
 from workloads import ON_FILES, ROWS, Library
 
 
@@ -67,17 +68,23 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("row", choices=ROWS)
+    parser.add_argument("row", choices=[*ROWS, *saving.ROWS])
     parser.add_argument("side", choices=["feedline", "tensorflow", "bare"])
     parser.add_argument("--parallel-reads", type=int)
     parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
-    parser.add_argument("--copies", type=int, default=1, help="list each file this many times")
-    run = prepare(parser.parse_args())
+    parser.add_argument("--copies", type=int, default=1, help="take this many times the data")
+    parser.add_argument("--sync", action="store_true", help="leave a save its fsync")
+    args = parser.parse_args()
+    if args.row in saving.ROWS:
+        run, tidy = saving.prepare(args.root, args.row, args.side, args.copies, args.sync, consume)
+    else:
+        run, tidy = prepare(args), lambda: None
     idle = peak_megabytes()
     for _ in sys.stdin:
         wall, cpu = time.perf_counter(), time.process_time()
         run()
         figures = {"seconds": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
+        tidy()
         print(json.dumps({**figures, "peak": peak_megabytes(), "idle": idle}), flush=True)
 
 

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import data
 import resume
+import saving
 from workloads import ON_FILES, ROWS, FileWorkload
 
 HERE = Path(__file__).parent
@@ -142,6 +144,41 @@ def race_rows(root: Path, names: list[str]) -> None:
         print_table("workload | feedline peak MB (before running) | 10x the data | tf.data", memory)
 
 
+def race_saving(root: Path, names: list[str]) -> None:
+    def run(sides: dict[str, list[Any]], repeats: int = REPEATS) -> dict[str, Figures]:
+        try:
+            return race(root, sides, repeats)
+        finally:
+            shutil.rmtree(saving.folder_in(root), ignore_errors=True)
+
+    rows = []
+    for name in names:
+        print(f"racing {name}", file=sys.stderr)
+        row, sides = saving.ROWS[name], {"ours": [name, "feedline"], "tf": [name, "tensorflow"]}
+        results = run(sides if row.loads else sides | {"synced": [name, "feedline", "--sync"]})
+        ours, theirs = results["ours"], results["tf"]
+        larger = run({name: [name, "feedline", "--copies", 4]}, 1)[name]
+        ratio = theirs["seconds"] / ours["seconds"]
+        flat = require(larger["peak"] < 1.25 * ours["peak"], f"{name}: flat memory")
+        rows.append(
+            [
+                name,
+                f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
+                f"{row.must:g}" if row.must else "",
+                f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
+                "" if row.loads else f"{results['synced']['seconds']:.3f}",
+                f"{theirs['seconds']:.2f} ({theirs['cpu']:.2f})",
+                f"{ours['peak']:.0f} / {larger['peak']:.0f}{flat}",
+                f"{theirs['peak']:.0f}",
+            ]
+        )
+    print_table(
+        "workload | ratio | must | feedline s (CPU s) | with fsync | tf.data s (CPU s) | "
+        "feedline peak MB / 4x the data | tf.data peak MB",
+        rows,
+    )
+
+
 def measure_resume(root: Path) -> None:
     def first_batch(case: str, saved: Any) -> float:
         args = ["first_batch", root, case, json.dumps(saved)]
@@ -177,20 +214,23 @@ def measure_resume(root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(ROWS)}, resume; default: all")
+    everything = [*ROWS, *saving.ROWS, "resume"]
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
     args = parser.parse_args()
-    parts = args.parts or [*ROWS, "resume"]
-    if unknown := set(parts) - {*ROWS, "resume"}:
+    parts = args.parts or everything
+    if unknown := set(parts) - set(everything):
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    for name in data.SETS | data.TEXT_SETS:
+    for name in () if set(parts) <= set(saving.ROWS) else data.SETS | data.TEXT_SETS:
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
             subprocess.run(command("data.py", args.data, name), env=ENVIRONMENT, check=True)
     if rows := [part for part in parts if part in ROWS]:
         race_rows(args.data, rows)
+    if rows := [part for part in parts if part in saving.ROWS]:
+        race_saving(args.data, rows)
     if "resume" in parts:
         measure_resume(args.data)
     if missed:
