@@ -200,6 +200,7 @@ OWN_STEPS = {
     "ignore_errors": step(lambda d: d.ignore_errors()),
     "assert_cardinality": step(lambda d, a, b: d.assert_cardinality(a * b * 2)),
     "with_options": step(options),
+    "cache": step(lambda d, a: d.cache().repeat(a % 2 + 1)),
 }
 STEPS = FIXED_STEPS | OWN_STEPS
 
@@ -215,7 +216,10 @@ def build(lib, composition):
     dataset = lib.Dataset.range(length)
     for name, *arguments in steps:
         dataset = STEPS[name](lib, dataset, *arguments)
-        if name in ("repeat", "concatenate", "unbatch", "flat_map") or "interleave" in name:
+        if (
+            name in ("repeat", "concatenate", "unbatch", "flat_map", "cache")
+            or "interleave" in name
+        ):
             dataset = dataset.take(MOST_ELEMENTS)
     return dataset
 

@@ -32,6 +32,14 @@ def cache_folder(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def check_resume_checks_files_too(caplog, request):
+    """It only logs that a pipeline cannot be saved, which would hide an operator that cannot."""
+    yield
+    if "unpicklable" not in request.keywords:
+        assert not [r for r in caplog.get_records("call") if "checked only states" in r.message]
+
+
+@pytest.fixture(autouse=True)
 def no_thread_outlives_its_test():
     yield
 

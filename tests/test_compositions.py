@@ -9,6 +9,10 @@ from support import check_every_break, values
 import feedline as fl
 
 
+def other():
+    return fl.Dataset.range(500, 510).shuffle(3)
+
+
 @pytest.mark.parametrize("name", STEPS)
 @pytest.mark.parametrize("arguments", [(3, 2, 4, False), (2, 3, 1, True)])
 @pytest.mark.parametrize("context", ["alone", "among failures, before a shuffle"])
@@ -24,7 +28,7 @@ def test_each_operator_resumes_at_every_position(name, arguments, context):
     with random_block_sizes(0):
         assert check_every_break(make)
         if context == "alone":
-            fl.testing.check_resume(make)
+            fl.testing.check_resume(make, make_other=other)
 
 
 @settings(max_examples=300)
@@ -37,7 +41,7 @@ def test_a_random_composition_resumes(composition, seed):
         return build(library, composition).concatenate(fl.Dataset.range(1))
 
     with random_block_sizes(seed):
-        fl.testing.check_resume(make)
+        fl.testing.check_resume(make, make_other=other)
 
 
 @settings(max_examples=150)

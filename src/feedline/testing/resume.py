@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import json
+import logging
+import os
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
@@ -23,12 +25,14 @@ def check_resume(
     make_dataset: Callable[[], Dataset],
     num_outputs: int | None = None,
     verify_exhausted: bool = True,
+    make_other: Callable[[], Dataset] | None = None,
 ) -> None:
     """Asserts that a pipeline gives the same elements across saves and restores as without them.
 
     Each state goes through JSON into a newly built pipeline: before the first element; after the
     last, before and after the end is seen; at ten breaks in one run; into an iterator that is in
-    use; and before a `reset()`. A failed element must come again as an error of the same type. The
+    use; and before a `reset()`. A file from `Iterator.save` is restored into an empty iterator, and
+    into another pipeline's. A failed element must come again as an error of the same type. The
     order must be the fixed one, not a sloppy one.
 
     Args:
@@ -36,12 +40,16 @@ def check_resume(
         num_outputs: How many elements there must be.
         verify_exhausted: If False, the stream may be longer or endless, and only its first
             `num_outputs` are checked.
+        make_other: Builds the other pipeline, of a compatible spec. Without it that case is left
+            out, and a pipeline that cannot be pickled is only logged.
 
     Raises:
         AssertionError: It names the case and the first difference.
     """
     with checking("check_resume"):
         function(make_dataset, "make_dataset")
+        if make_other is not None:
+            function(make_other, "make_other")
         limit = None if num_outputs is None else integer(num_outputs, "num_outputs", 0)
         ends = flag(verify_exhausted, "verify_exhausted")
         if limit is None and (not ends or _is_endless(_build(make_dataset))):
@@ -74,6 +82,32 @@ def check_resume(
         runs.restore_into_used(count * 3 // 4, already_read=1)
     with _case("reset() after a restore"):
         runs.reset_after_restore(count // 2)
+    _check_files(runs, make_other)
+
+
+def _check_files(runs: "_Runs", make_other: Callable[[], Dataset] | None) -> None:
+    import tempfile  # slow to import
+
+    position = len(runs.expected) // 2
+    with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
+        path = os.path.join(folder, "iterator")
+        with _case("Iterator.save"), runs.iterator_at(position) as iterator:
+            try:
+                iterator.save(path)
+            except StateError as error:
+                if make_other:
+                    raise
+                # Its states work, and most pipelines need no more.
+                logging.getLogger("feedline").warning("check_resume checked only states: %s", error)
+                return
+            spec = _spec_if_any(iterator)
+        with _case("a restore into an empty iterator"), Iterator.from_structure(spec) as empty:
+            runs.restore_file(empty, path, position)
+        if make_other:
+            case = _case("a restore into make_other()'s iterator")
+            with case, _build(make_other).iterator() as other:
+                _read(other, 1)
+                runs.restore_file(other, path, position)
 
 
 def check_not_saveable(make_dataset: Callable[[], Dataset]) -> None:
@@ -122,9 +156,20 @@ class _Runs:
             iterator.reset()
             self._compare_rest(iterator, 0)
 
-    def _state_at(self, position: int) -> str:
+    def restore_file(self, iterator: Iterator, path: str, position: int) -> None:
+        iterator.restore(path, allow_code=True)
+        self._compare_rest(iterator, position)
+        iterator.reset()
+        self._compare(iterator, 0, position)
+
+    @contextlib.contextmanager
+    def iterator_at(self, position: int) -> Generator[Iterator, None, None]:
         with self._restored(self.start) as iterator:
             self._compare(iterator, 0, position)
+            yield iterator
+
+    def _state_at(self, position: int) -> str:
+        with self.iterator_at(position) as iterator:
             return _save(iterator)
 
     def _restored(self, state: str) -> Iterator:
@@ -161,6 +206,14 @@ def _build(make_dataset: Callable[[], Dataset]) -> Dataset:
     if not isinstance(dataset := make_dataset(), Dataset):
         raise TypeError(f"make_dataset must return a Dataset, not {type(dataset).__name__}")
     return dataset
+
+
+def _spec_if_any(iterator: Iterator) -> Any:
+    """A pipeline whose spec cannot be found fits any."""
+    with contextlib.suppress(Exception):
+        if (spec := iterator.element_spec) is not None:
+            return spec
+    return ()
 
 
 def _is_endless(dataset: Dataset) -> bool:
