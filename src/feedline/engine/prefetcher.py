@@ -11,6 +11,7 @@ from feedline.engine.marks import Mark
 from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run
 from feedline.engine.workers import AUTOTUNE
+from feedline.formats.background import next_in
 
 # With AUTOTUNE. A block is about a millisecond's work, or one element.
 _AUTOTUNED_BLOCKS = 4
@@ -62,7 +63,7 @@ class Prefetcher(Lookahead):
         self.start()
         if not self._started:
             return super()._fetch(n)
-        item = None if self._ended else self._ready.get()
+        item = None if self._ended else next_in(self._ready)
         if isinstance(item, tuple):
             block, mark, nbytes = item
             self._release(block, nbytes)

@@ -14,7 +14,7 @@ from feedline.engine.marks import Mark
 from feedline.engine.pace import Pace
 from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
 from feedline.engine.workers import AUTOTUNE, Pool, Scope
-from feedline.formats.background import usable_cores
+from feedline.formats.background import result_of, usable_cores
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 
@@ -95,7 +95,7 @@ class _Crew:
         share = -(-len(block) // self.size)
         starts = range(0, len(block), share)
         results = [self.submit(block.slice(at, min(at + share, len(block)))) for at in starts]
-        return concatenate([result.result()[0] for result in results])
+        return concatenate([result_of(result)[0] for result in results])
 
 
 class _Task(NamedTuple):
@@ -144,7 +144,7 @@ class _ParallelCursor(Lookahead):
                 raise self._source_error
             return None
         task = self._tasks.popleft()
-        block, seconds = task.result.result()
+        block, seconds = result_of(task.result)
         nbytes = block.nbytes()
         self._pace.record(task.request, max(nbytes, task.nbytes), seconds)
         self._output_row_bytes = nbytes // len(block)

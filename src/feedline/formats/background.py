@@ -1,10 +1,15 @@
-"""Threads that live for one piece of work on files."""
+"""Threads that live for one piece of work on files, and waiting for any thread."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+# Python misses a Ctrl-C that comes just as it begins to wait, until the wait ends.
+_WAKE_SECONDS = 0.5
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -14,6 +19,25 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def result_of(future: Future[_Result]) -> _Result:
+    wait_for(future)
+    return future.result()
+
+
+def wait_for(future: Future[Any]) -> None:
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(_WAKE_SECONDS)
+
+
+def next_in(queue: SimpleQueue[_Item]) -> _Item:
+    while True:
+        try:
+            return queue.get(timeout=_WAKE_SECONDS)
+        except Empty:
+            continue
 
 
 def concurrently(
@@ -38,7 +62,8 @@ def concurrently(
 
     try:
         servers = [in_background(serve) for _ in items[:threads]]
-        wait(servers)
+        for server in servers:
+            wait_for(server)
     finally:
         waiting.clear()
     for server in servers:

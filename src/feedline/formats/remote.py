@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from feedline.formats.background import in_background
+from feedline.formats.background import concurrently, in_background, result_of
 from feedline.formats.open_file import Bytes, FileStatus, FileVersion, OpenFile, as_own_failure
 
 RANGE_BYTES = 8 << 20
@@ -104,7 +104,7 @@ class Url:
         aside = f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
         try:
             self._attempt("write", lambda: system.put_file(local_path, aside))
-            self._attempt("write", lambda: system.mv(aside, path))
+            self._attempt("write", lambda: _move(system, aside, path))
         except BaseException:
             with contextlib.suppress(Exception):
                 system.rm_file(aside)
@@ -116,8 +116,19 @@ class Url:
 
     def remove(self) -> None:
         """A file, or a folder with all in it."""
-        self._system.invalidate_cache()
-        self._attempt("remove", lambda: self._system.rm(self._path, recursive=True))
+        system = self._system
+        system.invalidate_cache()
+        # Not by `rm`, which takes brackets for a pattern.
+        found = self._attempt("list", lambda: system.find(self._path, withdirs=True, detail=True))
+        folders = {path for path, facts in found.items() if facts["type"] == "directory"}
+        concurrently(
+            lambda path: self._attempt("remove", lambda: system.rm_file(path)),
+            sorted(found.keys() - folders),
+            CONCURRENT_REQUESTS if system.async_impl else 1,
+        )
+        for path in () if system.async_impl else sorted(folders, reverse=True):
+            with contextlib.suppress(OSError):
+                system.rmdir(path)
 
     def _attempt(self, doing: str, request: Callable[[], _Result]) -> _Result:
         with as_own_failure():
@@ -139,6 +150,16 @@ class Url:
                         ) from error
                     time.sleep(pause)
         raise AssertionError("the last attempt returns or raises")
+
+
+def _move(system: Any, source: str, target: str) -> None:
+    import fsspec
+
+    if type(system).mv is fsspec.AbstractFileSystem.mv:  # which takes brackets for a pattern
+        system.cp_file(source, target)
+        system.rm_file(source)
+    else:
+        system.mv(source, target)
 
 
 @contextlib.contextmanager
@@ -184,7 +205,7 @@ class RemoteFile(OpenFile):
         in_sequence = bool(self._data) and 0 <= offset - end < self._range_bytes
         fetched, self._next = self._next, None
         if fetched and in_sequence:
-            self._start, self._data = end, memoryview(fetched.result())
+            self._start, self._data = end, memoryview(result_of(fetched))
         else:
             self._start, self._data = offset, memoryview(self._fetch(offset))
         if in_sequence and (end := self._start + len(self._data)) < self.size:

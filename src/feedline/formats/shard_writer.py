@@ -6,7 +6,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
 from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.background import concurrently, in_background
+from feedline.formats.background import concurrently, in_background, result_of
 from feedline.formats.compression import Compressor
 from feedline.formats.open_file import Bytes
 from feedline.formats.storage import Storage
@@ -74,7 +74,7 @@ class ShardWriter:
 
     def _take_lot(self) -> dict[int, list[Bytes]]:
         if self._writing:
-            self._writing.result()
+            result_of(self._writing)
         lot, self._waiting, self._waiting_bytes = self._waiting, {}, 0
         return lot
 

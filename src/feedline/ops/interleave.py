@@ -21,6 +21,7 @@ from feedline.engine.marks import START, Mark
 from feedline.engine.plan import Plan, Run, plan_node
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.formats.background import next_in
 from feedline.ops.children import Child, ChildReader
 from feedline.spec.dtypes import Indices
 
@@ -246,7 +247,7 @@ class _InterleaveCursor(Cursor):
         scope = Scope(self._run.scope)
         scope.on_stop(partial(self._news.put, None))
         try:
-            self._news.get()
+            next_in(self._news)
             scope.check()
         finally:
             scope.stop()
