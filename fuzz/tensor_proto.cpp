@@ -37,12 +37,13 @@ void check_tensor(View message) {
   for (const Wrapping wrapping : {Wrapping::kNone, Wrapping::kSparse, Wrapping::kRagged}) {
     std::vector<uint8_t> written(leaf_size(wrapping, views, 3));
     CHECK(write_leaf(wrapping, views, 3, written.data()) == written.data() + written.size());
-    View parts[3];
-    parts[2] = {written.data(), written.size()};
-    CHECK(wrapping == Wrapping::kNone || unwrap_variant(parts[2], parts, 3).empty());
+    ParsedVariant variant{{}, {}, {{written.data(), written.size()}}};
+    if (wrapping != Wrapping::kNone) {
+      CHECK(unwrap_variant(variant.tensors[0], variant).empty() && variant.tensors.size() == 3);
+    }
     ParsedTensor again;
     std::vector<int64_t> same_sizes;
-    CHECK(parse_tensor(parts[2], false, again, same_sizes).empty());
+    CHECK(parse_tensor(variant.tensors.back(), false, again, same_sizes).empty());
     CHECK(same_sizes == sizes && Values(again) == values);
   }
 }
@@ -51,7 +52,8 @@ void check_tensor(View message) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   check_tensor({data, size});
-  View parts[2];
-  if (unwrap_variant({data, size}, parts, 2).empty()) std::for_each(parts, parts + 2, check_tensor);
+  ParsedVariant variant;
+  unwrap_variant({data, size}, variant);
+  for (const View tensor : variant.tensors) check_tensor(tensor);
   return 0;
 }

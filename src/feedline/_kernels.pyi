@@ -294,5 +294,8 @@ def decode_elements(
     Rows of different shapes, and the parts of a wrapped leaf, come as a list.
     """
 
+def split_variant(records: ByteStrings, index: int, /) -> tuple[list[int], ByteStrings]:
+    """That record's shape, and all the tensors inside it. Raises ValueError if it is no variant."""
+
 def decode_tensor(message: bytes, request: _TensorRequest, /) -> Any:
     """An array or a scalar. Raises ValueError if the message is none such."""

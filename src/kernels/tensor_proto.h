@@ -34,8 +34,15 @@ std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
 // Each writes `tensor.count` values.
 void read_numbers(const ParsedTensor& tensor, uint8_t* to);
 void read_strings(const ParsedTensor& tensor, View* to);
-// Finds the `count` tensors inside a sparse or ragged value. Returns what is wrong, or nothing.
-std::string unwrap_variant(View message, View* tensors, size_t count);
+
+// A sparse or ragged value, or a batch of them as tf.data leaves it: not yet joined.
+struct ParsedVariant {
+  std::vector<int64_t> shape;
+  std::vector<View> items, tensors;
+};
+
+// Returns what is wrong, or nothing.
+std::string unwrap_variant(View message, ParsedVariant& variant);
 
 // A tensor to write.
 struct TensorView {

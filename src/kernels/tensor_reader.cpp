@@ -183,29 +183,23 @@ void read_strings(const ParsedTensor& tensor, View* to) {
   std::fill(at, to + tensor.count, at == to ? View{} : at[-1]);
 }
 
-std::string unwrap_variant(View message, View* tensors, size_t count) {
-  static thread_local std::vector<int64_t> sizes;
-  sizes.clear();
+std::string unwrap_variant(View message, ParsedVariant& variant) {
+  variant.shape.clear();
+  variant.tensors.clear();
   ParsedTensor outer;
-  if (std::string problem = parse_tensor(message, false, outer, sizes); !problem.empty()) {
-    return problem;
-  }
-  View items[3];
-  if (outer.type.code != kVariantType || outer.count > std::size(items)) {
-    return "it is no sparse or ragged value";
-  }
-  read_strings(outer, items);
-  size_t found = 0;
-  for (size_t i = 0; i < outer.count; ++i) {
-    const bool sound = wire::for_each_field(items[i], [&](const Field& field) {
-      if (field.tag == tag(3, wire::kDelimited) && found++ < count)
-        tensors[found - 1] = field.value;
+  std::string problem = parse_tensor(message, false, outer, variant.shape);
+  if (!problem.empty()) return problem;
+  if (outer.type.code != kVariantType) return "it is no sparse or ragged value";
+  variant.items.resize(outer.count);
+  read_strings(outer, variant.items.data());
+  for (const View item : variant.items) {
+    const bool sound = wire::for_each_field(item, [&](const Field& field) {
+      if (field.tag == tag(3, wire::kDelimited)) variant.tensors.push_back(field.value);
       return true;
     });
     if (!sound) return "a field is cut off, or of no known type";
   }
-  if (found == count) return "";
-  return "it has " + std::to_string(found) + " parts, not " + std::to_string(count);
+  return {};
 }
 
 }  // namespace feedline

@@ -24,7 +24,8 @@ from feedline.engine.workers import Scope
 from feedline.errors import add_label
 from feedline.formats.example_serializer import serialize_example
 from feedline.formats.saved.draft import Draft
-from feedline.formats.saved.leaves import LeafEncoder, stored_leaves
+from feedline.formats.saved.encoder import LeafEncoder
+from feedline.formats.saved.leaves import stored_leaves
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.shard_writer import ShardWriter
 from feedline.formats.storage import Storage

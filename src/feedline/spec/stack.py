@@ -41,9 +41,13 @@ def stack(elements: list[Any], path: Path = ()) -> Any:
     if kind == "SparseTensor":
         return _stack_sparse(elements, path)
     if kind == "RaggedTensor":
-        splits = splits_of(list(map(len, elements)), first.row_splits.dtype)
-        return RaggedTensor(_join_any_rows(elements, path), splits)
+        return stack_ragged(elements, first.row_splits.dtype, path)
     return None if all(element is None for element in elements) else object_array(elements)
+
+
+def stack_ragged(rows: list[Any], splits_dtype: Any, path: Path = ()) -> RaggedTensor:
+    """The rows are arrays, or ragged themselves."""
+    return RaggedTensor(_join_any_rows(rows, path), splits_of(list(map(len, rows)), splits_dtype))
 
 
 def _stack_item(nests: list[Any], key: Any, path: Path) -> Any:

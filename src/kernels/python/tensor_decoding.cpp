@@ -196,15 +196,22 @@ class ParsedColumn {
   BytesMaker strings_;
 };
 
-void parse_leaf(const ByteStrings& records, size_t leaf, size_t width, bool is_wrapped,
+void parse_leaf(const ByteStrings& records, size_t leaf, size_t width, Wrapping wrapping,
                 std::vector<ParsedColumn>& columns, std::vector<Problem>& problems) {
-  std::vector<View> messages(columns.size());
+  ParsedVariant variant;
   for (size_t row = 0; row < records.size() / width; ++row) {
-    messages[0] = records[row * width + leaf].bytes;
+    const View message = records[row * width + leaf].bytes;
     std::string problem;
-    if (is_wrapped) problem = unwrap_variant(messages[0], messages.data(), messages.size());
-    for (size_t part = 0; problem.empty() && part < columns.size(); ++part) {
-      problem = columns[part].parse(row, messages[part]);
+    if (wrapping == Wrapping::kNone) {
+      problem = columns[0].parse(row, message);
+    } else if ((problem = unwrap_variant(message, variant)).empty()) {
+      const size_t rank = wrapping == Wrapping::kSparse ? 1 : 0;
+      if (variant.shape.size() != rank || variant.tensors.size() != columns.size()) {
+        problem = "it has other parts";
+      }
+      for (size_t part = 0; problem.empty() && part < columns.size(); ++part) {
+        problem = columns[part].parse(row, variant.tensors[part]);
+      }
     }
     if (!problem.empty()) problems.emplace_back(row, leaf, std::move(problem));
   }
@@ -215,7 +222,9 @@ nb::object decode_elements(const ByteStrings& records, const std::vector<Leaf>& 
   if (!width || records.size() % width) throw nb::value_error("the records make no whole elements");
   std::vector<std::vector<ParsedColumn>> columns(width);
   for (size_t leaf = 0; leaf < width; ++leaf) {
-    if (leaves[leaf].second.empty()) throw nb::value_error("a leaf has no parts");
+    const size_t parts = leaves[leaf].second.size();
+    if (leaves[leaf].first == Wrapping::kNone && parts != 1)
+      throw nb::value_error("it needs one part");
     for (const Part& part : leaves[leaf].second) {
       columns[leaf].emplace_back(part, records.size() / width);
     }
@@ -225,7 +234,7 @@ nb::object decode_elements(const ByteStrings& records, const std::vector<Leaf>& 
   {
     const ReleaseGil released(records.total_bytes() >= kBytesWorthReleasing);
     for (size_t leaf = 0; leaf < width; ++leaf) {
-      parse_leaf(records, leaf, width, is_wrapped(leaf), columns[leaf], problems);
+      parse_leaf(records, leaf, width, leaves[leaf].first, columns[leaf], problems);
     }
   }
   nb::list results;
@@ -248,6 +257,16 @@ nb::object decode_elements(const ByteStrings& records, const std::vector<Leaf>& 
   return nb::make_tuple(results, problems);
 }
 
+nb::object split_variant(const ByteStrings& records, size_t index) {
+  if (index >= records.size()) throw nb::index_error("the index is out of range");
+  ParsedVariant variant;
+  const std::string problem = unwrap_variant(records[index].bytes, variant);
+  if (!problem.empty()) throw nb::value_error(problem.c_str());
+  ByteStrings tensors;
+  for (const View tensor : variant.tensors) tensors.push_back({tensor, records[index].owner, {}});
+  return nb::make_tuple(variant.shape, std::move(tensors));
+}
+
 nb::object decode_tensor(nb::bytes message, const Part& part) {
   ParsedColumn column(part, 1);
   const std::string problem = column.parse(0, view_of_bytes(message), true);
@@ -261,6 +280,7 @@ nb::object decode_tensor(nb::bytes message, const Part& part) {
 
 void bind_tensor_decoding(nb::module_& module) {
   module.def("decode_elements", decode_elements);
+  module.def("split_variant", split_variant);
   module.def("decode_tensor", decode_tensor);
 }
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
 from feedline.formats.background import concurrently
-from feedline.formats.saved.leaves import Decoder, stored_code, stored_leaves
+from feedline.formats.saved.decoder import Decoder
+from feedline.formats.saved.leaves import stored_code, stored_leaves
 from feedline.formats.saved.manifest import (
     METADATA,
     SIDE_FILE,
