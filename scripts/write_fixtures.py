@@ -1,7 +1,9 @@
 """Has TensorFlow write tests/fixtures, so that `make test` can check against it without it."""
 
 import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import tensorflow as tf
 TESTS = Path(__file__).parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
 
+from saved_samples import COMPRESSIONS, their_samples  # noqa: E402
 from support import fixture_features, to_plain  # noqa: E402
 
 
@@ -40,6 +43,20 @@ def examples() -> list[bytes]:
     return records
 
 
+def save_datasets(archive: Path) -> None:
+    datasets = tf.data.Dataset
+    with tempfile.TemporaryDirectory() as folder:
+        for compression in COMPRESSIONS:
+            their_samples(tf).save(f"{folder}/{compression}", compression)
+        datasets.range(3).save(f"{folder}/range")
+        datasets.range(0).save(f"{folder}/empty")
+        datasets.range(7).save(f"{folder}/sharded", shard_func=lambda n: n // 3)
+        rows = tf.ragged.constant([[1], [], [2, 3]])
+        datasets.from_tensor_slices(rows).save(f"{folder}/rows")
+        datasets.from_tensor_slices((rows, rows.to_sparse())).batch(3).save(f"{folder}/batch")
+        shutil.make_archive(str(archive), "zip", folder)
+
+
 def main() -> None:
     folder, records = TESTS / "fixtures", examples()
     for compression in ("", "GZIP", "ZLIB"):
@@ -48,6 +65,8 @@ def main() -> None:
             for record in records:
                 writer.write(record)
     (folder / "example.pb").write_bytes(records[5])  # also where the fuzzers start from
+    save_datasets(folder / "saved-by-tensorflow")
+    (folder / "tensor.pb").write_bytes(tf.io.serialize_tensor([[1, -2]]).numpy())  # for a fuzzer
     features = fixture_features(tf.io)
     expected = {
         "records": [record.hex() for record in records],

@@ -300,3 +300,32 @@ def test_a_tfds_folder_on_s3(s3, tmp_path):
     assert [element["n"] for element in dataset] == list(range(2, 10))
     with pytest.raises(IsADirectoryError, match="is a folder"):
         fl.TFRecordDataset("s3://data/toy", storage_options=s3)
+
+
+@pytest.mark.parametrize("store", ["s3", "memory"])
+def test_saving_to_a_url(s3, store, tmp_path):
+    url, options = (
+        f"{store}://data/{tmp_path.name} [1]",
+        {"storage_options": s3 if store == "s3" else {}},
+    )
+    numbers = fl.Dataset.range(6)
+    numbers.map(str).save(f"{url}/d", "GZIP", **options)
+    with pytest.raises(FileExistsError):
+        numbers.save(f"{url}/d", **options)
+    loaded = fl.Dataset.load(f"{url}/d", **options).map(int)
+    loaded.save(f"{url}/d", shard_func=lambda n: n % 2, overwrite=True, **options)
+    files = fsspec.filesystem(store, **options["storage_options"])
+    assert len(files.find(f"{url}/d")) == 5
+
+    iterator = iter(fl.Dataset.load(f"{url}/d", **options).cache(f"{url}/c", **options))
+    assert next(iterator) == 0
+    iterator.save(f"{url}/iterator", **options)
+    assert list(fl.Iterator.load(f"{url}/iterator", **options)) == list(iterator) == [1, 2, 3, 4, 5]
+    assert len(fl.Dataset.load(f"{url}/c", **options)) == 6
+
+    files.rm_file(next(path for path in files.find(f"{url}/d") if path.endswith("feedline.json")))
+    assert list(fl.Dataset.load(f"{url}/d", **options)) == list(
+        numbers
+    )  # as TensorFlow's is listed
+    paths = numbers.map(str).write_tfrecords(f"{url}/t", 2, **options)
+    assert b"".join(fl.TFRecordDataset(paths, **options)) == b"024135"
