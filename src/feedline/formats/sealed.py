@@ -1,4 +1,4 @@
-"""JSON data under a checksum, alone or in a file with raw blobs. docs/saving.md has the layout."""
+"""JSON data under a checksum, alone or in a file with raw blobs. docs/formats.md has the layout."""
 
 import json
 import struct

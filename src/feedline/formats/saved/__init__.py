@@ -1,1 +1,1 @@
-"""The folders of `Dataset.save`, in TensorFlow's layout. docs/saving.md describes them."""
+"""The folders of `Dataset.save`, in TensorFlow's layout. docs/formats.md describes them."""
