@@ -133,6 +133,7 @@ def test_what_cannot_be_stored_is_named(tmp_path, dataset, message):
     [
         (lambda p: D.range(2).repeat().save(p), ValueError, "endless"),
         (lambda p: D.range(2).save(p, "LZ4"), ValueError, "'GZIP', 'SNAPPY'"),
+        (lambda p: D.range(2).save(__file__), NotADirectoryError, "is a file"),
         (lambda p: D.range(2).save(""), ValueError, "the path is empty"),
         (lambda p: D.range(2).save(p, shard_func=3), TypeError, "shard_func must be a function"),
         (lambda p: D.range(2).save(p, shard_func=float), ValueError, "shard_func must return"),

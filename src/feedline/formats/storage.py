@@ -100,8 +100,11 @@ class Storage:
     def make_folder(self, path: str) -> None:
         if is_url(path):
             remote.Url(path, self.options).make_folder()
-        else:
+            return
+        try:
             os.makedirs(path, exist_ok=True)
+        except FileExistsError:
+            raise NotADirectoryError(f"{path!r} is a file, where a folder is needed") from None
 
     def remove(self, path: str) -> None:
         """A file, or a folder with all in it, if it is there."""
