@@ -43,7 +43,7 @@ class Stack {
     if (!result_) return nb::none();
     const ReleaseGil released(rows_.size() * size_ >= kBytesWorthReleasing);
     for (const void* row : rows_) copy_bytes(std::exchange(next_, next_ + size_), row, size_);
-    return result_;
+    return std::move(result_);  // a copy would count a reference without the GIL
   }
 
  private:
