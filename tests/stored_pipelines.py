@@ -38,6 +38,7 @@ def without_code():
     for compression in COMPRESSIONS:
         our_samples(3).save(f"samples-{compression}", compression)
     D.range(7).map(lambda n: Pair(n, str(n))).save("shards", shard_func=lambda pair: pair[0] % 3)
+    shutil.copytree("shards", "theirs", ignore=shutil.ignore_patterns("feedline.json"))
     steps = {"steps": node("Dataset", feature={"a": tensor("int64")})}
     episodes = fl.load_tfds(prepare(Path("rlds"), steps, {"train": [[{"steps/a": [1, 2, 3]}] * 2]}))
     rows = D.from_tensor_slices(fl.RaggedTensor(np.arange(6), [0, 1, 1, 4, 6]))
@@ -100,6 +101,7 @@ def without_code():
         "episodes": episodes,
         "steps": next(iter(episodes))["steps"],
         "shards": D.load("shards"),
+        "without a side file": D.load("theirs"),
         "cache": numbers.cache("unfilled"),
     } | {f"samples-{each}": D.load(f"samples-{each}") for each in COMPRESSIONS}
 

@@ -1,6 +1,9 @@
 """`cache`, in memory and in a folder."""
 
 import copy
+import dataclasses
+import datetime
+import enum
 import functools
 import json
 import operator
@@ -13,6 +16,7 @@ from saved_samples import expected, our_samples
 from support import (
     PATIENCE,
     check_every_break,
+    flip,
     outcomes,
     run_python,
     start_python,
@@ -82,7 +86,7 @@ def test_changing_an_element_does_not_reach_the_cache(path, shapes):
 @pytest.mark.parametrize("seed", [None, 4])
 def test_the_input_is_that_of_epoch_0(path, seed):
     def draws(n):
-        return D.range(2).random_map(lambda x, rng: n + rng.random())
+        return D.range(2).random_map(lambda x, rng: n + rng.random(), seed=1)
 
     source = D.range(20).shuffle(20, seed).flat_map(draws)
     first = values(source)
@@ -160,23 +164,54 @@ def test_it_resumes_whether_or_not_it_is_filled(path, emptied):
     fl.testing.check_resume(make, make_other=lambda: D.range(3))
 
 
-def test_a_state_keeps_to_the_order_that_it_has_seen(path):
-    """An unseeded order is the cache's, which the state of a later process must remember."""
+@pytest.mark.parametrize("meanwhile", ["removed", "filled in another order"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda cached: cached().shuffle(9, 0).repeat(2).batch(3),
+        lambda cached: D.range(3).concatenate(cached()),
+        lambda cached: D.range(2).flat_map(lambda _: cached()).shuffle(9),
+    ],
+    ids=["repeat", "concatenate", "in a function"],
+)
+def test_a_state_keeps_to_the_order_that_it_has_seen(tmp_path, use, meanwhile):
+    """An unseeded order is that of the process which filled the cache."""
+    path, counted = tmp_path / "cache", Counted()
 
     def make():
-        return D.range(50).shuffle(50).cache(path).repeat(2)
+        return use(lambda: D.range(20).shuffle(20).map(counted).cache(path))
 
-    list(filled := make())
-    iterator = iter(make())
-    states = [through_json(iterator.state_dict())]
-    order = values(iterator, 5)
-    states.append(through_json(iterator.state_dict()))
-    order += values(iterator)
-    for at, state in zip((0, 5), states, strict=True):
-        shutil.rmtree(path or "no such folder", ignore_errors=True)
-        resumed = iter(filled)
+    list(make())
+    iterator, states, order = iter(make()), [], []
+    while states.append(through_json(iterator.state_dict())) or (step := values(iterator, 1)):
+        order += step
+    assert counted.calls == 20
+    for at, state in enumerate(states):
+        shutil.rmtree(path, ignore_errors=True)
+        if meanwhile != "removed":
+            list(make())
+        resumed = iter(make())
         resumed.load_state_dict(state)
         assert values(resumed) == order[at:]
+
+
+def test_ranks_share_what_one_process_has_filled(tmp_path):
+    counted = Counted()
+
+    def make():
+        return D.range(3).flat_map(lambda n: D.range(4).shuffle(4)).map(counted).cache(tmp_path)
+
+    before, whole = values(make().shard(2, 1)), values(make())
+    counted.calls = 0
+    assert (values(make().shard(2, 1)), before, counted.calls) == (whole[1::2], whole[1::2], 0)
+
+
+def test_memory_is_filled_again_for_a_state_of_another_seed():
+    iterator, filled = iter(D.range(20).shuffle(20).cache()), D.range(20).shuffle(20).cache()
+    list(filled)
+    resumed = iter(filled)
+    resumed.load_state_dict(iterator.state_dict())
+    assert values(resumed) == values(iterator) == values(filled)
 
 
 @pytest.mark.parametrize("taken", [4, 14], ids=["filling", "reading"])
@@ -224,6 +259,21 @@ def scaled(n, by=1):
     return n * by
 
 
+def configured(n, config):
+    return n * config.by
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    by: int
+
+    def scale(self, n):
+        return n * self.by
+
+
+Level = enum.IntEnum("Level", "LOW HIGH")
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -235,6 +285,10 @@ def scaled(n, by=1):
         (D.from_tensor_slices([1, 2]), D.from_tensor_slices([1, 3])),
         (D.from_sequence(["a"]), D.from_sequence(["b"])),
         tuple(D.range(3).map(functools.partial(scaled, by=by)) for by in (2, 3)),
+        tuple(D.range(3).map(functools.partial(scaled, by=by)) for by in Level),
+        tuple(D.range(3).map(functools.partial(configured, config=Config(by))) for by in (2, 3)),
+        tuple(D.range(3).map(Config(by).scale) for by in (2, 3)),
+        tuple(D.from_tensors(datetime.date(year, 1, 1)).map(str) for year in (2020, 2021)),
         tuple(
             D.from_tensors(b"").parse_example({"a": fl.FixedLenFeature([], "int64", default)})
             for default in (1, 2)
@@ -282,6 +336,21 @@ def test_a_changed_file_of_the_same_size_replaces_it(tmp_path, caplog, read):
     write(tmp_path / "f", b"new")
     assert list(read(file).map(counted).cache(tmp_path / "c")) == [b"new"]
     assert "changed" in caplog.text
+
+
+def test_a_file_that_is_listed_twice_replaces_it(tmp_path):
+    file = write(tmp_path / "f", b"line")
+    for count in (1, 2):
+        assert len(list(fl.TextLineDataset([file] * count).cache(tmp_path / "c"))) == count
+
+
+def test_damage_says_that_a_cache_can_be_removed(tmp_path):
+    list(cached := D.range(5).cache(tmp_path))
+    for pattern in ("*/*/*.snapshot", "snapshot.metadata"):
+        [path] = tmp_path.glob(pattern)
+        path.write_bytes(flip(path.read_bytes(), 20))
+        with pytest.raises(fl.DataLossError, match=r"cache \(remove .* to have it filled again"):
+            list(cached)
 
 
 def test_a_dataset_that_was_saved_again_replaces_it(tmp_path):

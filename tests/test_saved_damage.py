@@ -167,7 +167,8 @@ def test_a_missing_shard_costs_only_itself(tmp_path, caplog):
     (path := shard_files(tmp_path)[1]).unlink()
     assert values(D.load(tmp_path).ignore_errors()) == [0, 2, 3, 5]
     assert f"load: {str(path)!r} is missing" in caplog.text
-    assert f"{str(path)!r} is missing" in errors_in(D.load(tmp_path))[0]
+    [error] = errors_in(D.load(tmp_path))
+    assert f"{str(path)!r} is missing" in error
     assert errors_in(D.load(tmp_path, reader_func=lambda shards: shards.flat_map(lambda s: s)))
 
 

@@ -77,6 +77,16 @@ def test_the_spec_covers_every_element(tmp_path):
     assert shapes == [(2, None), None, (3,)]
 
 
+@pytest.mark.parametrize("item", [1, "word"])
+@pytest.mark.parametrize("lengths", [[2, 0, 1], [0] * 20 + [1, 0]])
+def test_an_empty_list_takes_the_dtype_of_the_others(tmp_path, item, lengths):
+    lists = [[item] * length for length in lengths]
+    loaded = saved(of(*lists), tmp_path)
+    assert values(loaded) == lists
+    assert {row.dtype for row in loaded} == {np.dtype(np.int64 if item == 1 else object)}
+    assert values(saved(of([], []), tmp_path / "empty")) == [[], []]
+
+
 def test_a_declared_spec_is_kept(tmp_path):
     batches = D.range(4).batch(2)
     assert saved(batches, tmp_path).element_spec == batches.element_spec

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from feedline.dataset.base import plan_of, wrap
-from feedline.engine.plan import Plan
-from feedline.engine.specs import element_spec, require_spec_fit
+from feedline.engine.specs import element_spec, require_spec_fit, spec_if_any
 from feedline.engine.stream import Stream
+from feedline.formats.atomic import write_atomic
 from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
 from feedline.sources.borrowed import lend, withdraw
 from feedline.sources.unset import Unset
 from feedline.spec.arguments import checking, flag
 from feedline.spec.convert import to_spec
-from feedline.variant.files import read_iterator, require_stored_fit, write_iterator
+from feedline.variant.files import SealedPlan, seal_plan
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -33,7 +33,7 @@ class Iterator:
         self._stream = stream
         self._ready = stream.ready
         self._handle: str | None = None
-        self._declared: Unset | None = None  # what `from_structure` was given
+        self._spec: Any = None  # fixed before it can change its pipeline
 
     @staticmethod
     def from_structure(element_spec: Any) -> Iterator:
@@ -44,7 +44,7 @@ class Iterator:
         with checking("from_structure"):
             plan = Unset(to_spec(element_spec))
         iterator = Iterator(Stream(plan, None))
-        iterator._declared = plan
+        iterator._spec = plan.signature
         return iterator
 
     @staticmethod
@@ -52,11 +52,9 @@ class Iterator:
         path: Path, allow_code: bool = False, *, storage_options: Mapping[str, Any] | None = None
     ) -> Iterator:
         """An iterator that continues the pipeline which `save` wrote. See `restore`."""
-        plan, state = read_iterator(
-            as_path(path), Storage(storage_options), flag(allow_code, "allow_code")
-        )
+        sealed = _read(path, allow_code, storage_options)
         iterator = Iterator(Stream(Unset(None), None))
-        iterator._stream.load(state, plan)
+        iterator._stream.load(sealed.state(), sealed.plan())
         return iterator
 
     def __iter__(self) -> Self:
@@ -108,8 +106,8 @@ class Iterator:
         Raises:
             StateError: Something cannot be saved; the message names it. Iterating goes on.
         """
-        stream = self._stream
-        write_iterator(as_path(path), Storage(storage_options), stream.plan, stream.state())
+        pieces = seal_plan(self._stream.plan, self._stream.state())
+        write_atomic(as_path(path), pieces, Storage(storage_options))
 
     def restore(
         self,
@@ -129,11 +127,10 @@ class Iterator:
                 iterator's `element_spec`, or the pipeline's files have changed. The iterator then
                 stays as it was.
         """
-        path = as_path(path)
-        plan, state = read_iterator(path, Storage(storage_options), flag(allow_code, "allow_code"))
-        complaint = f"the pipeline in {path!r} does not fit this iterator's spec"
-        require_stored_fit(self._typical_plan, plan, complaint)
-        self._stream.load(state, plan)
+        sealed = _read(path, allow_code, storage_options)
+        state = sealed.state()
+        sealed.require_fit(self._fixed_spec(), "this iterator's spec")
+        self._stream.load(state, sealed.plan())
 
     def reset(self, dataset: Dataset | None = None) -> None:
         """Starts the same epoch again; or the next epoch of `dataset`, as `iter(dataset)` would.
@@ -145,7 +142,7 @@ class Iterator:
         plan = None if dataset is None else plan_of(dataset, "reset: dataset")
         if plan:
             with checking("reset: the dataset does not fit this iterator's spec"):
-                require_spec_fit(self._typical_plan, plan)
+                require_spec_fit(self._fixed_spec(), plan)
         self._stream.reset(plan)
 
     def close(self) -> None:
@@ -163,8 +160,8 @@ class Iterator:
 
     @property
     def element_spec(self) -> Any:
-        """What `from_structure` was given, or else its dataset's `element_spec`."""
-        return element_spec(self._typical_plan)
+        """What `from_structure` was given, or else its first dataset's `element_spec`."""
+        return element_spec(self._stream.plan if self._spec is None else Unset(self._spec))
 
     @property
     def dataset(self) -> Dataset:
@@ -174,13 +171,15 @@ class Iterator:
         return wrap(plan)
 
     @property
-    def _typical_plan(self) -> Plan:
-        return self._declared or self._stream.plan
-
-    @property
     def errors_ignored(self) -> int:
         """How many errors `ignore_errors` has dropped for this iterator, read-ahead included."""
         return self._stream.status.errors_ignored
+
+    def _fixed_spec(self) -> Any:
+        """What every pipeline of this iterator must fit; None if that cannot be found."""
+        if self._spec is None:
+            self._spec = spec_if_any(self._stream.plan)
+        return self._spec
 
     def __enter__(self) -> Self:
         return self
@@ -195,3 +194,8 @@ class Iterator:
 
     def __reduce__(self) -> Any:
         raise TypeError("an iterator cannot be pickled or copied; use its save() or state_dict()")
+
+
+def _read(path: Path, allow_code: bool, storage_options: Any) -> SealedPlan:
+    place, allowed = as_path(path), flag(allow_code, "allow_code")
+    return SealedPlan(Storage(storage_options).read(place), repr(place), allowed)

@@ -109,7 +109,7 @@ def test_each_saves_over_the_other(tmp_path):
 
 def test_tensorflows_nested_datasets_are_refused(tmp_path):
     tf.data.Dataset.range(4).window(2).save(str(tmp_path))
-    with pytest.raises(fl.DataLossError, match="element is a DatasetSpec, which has no data"):
+    with pytest.raises(fl.DataLossError, match="element is a DatasetSpec, and only arrays"):
         fl.Dataset.load(tmp_path)
 
 

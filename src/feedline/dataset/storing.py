@@ -14,13 +14,13 @@ from feedline.formats.compression import GZIP, PLAIN, SNAPPY, ZLIB, check_compre
 from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
 from feedline.ops.memory_cache import MemoryCache
-from feedline.sources.unset import Unset
 from feedline.spec.arguments import checking, flag, function, integer
+from feedline.variant.files import SealedPlan, seal_plan, state_to_pickle
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
-# The modules behind these methods are imported on first use, to keep `import feedline` quick.
+# What reads and writes folders is imported on first use, to keep `import feedline` quick.
 
 
 class Storing(DatasetBase):
@@ -166,9 +166,7 @@ class Storing(DatasetBase):
         Raises:
             StateError: Something in it cannot be saved; the message names it.
         """
-        from feedline.variant.files import to_variant
-
-        return to_variant(self._plan)
+        return b"".join(seal_plan(self._plan))
 
     @staticmethod
     def from_variant(data: bytes, element_spec: Any = None, allow_code: bool = False) -> Dataset:
@@ -181,30 +179,24 @@ class Storing(DatasetBase):
         Raises:
             StateError: The data is damaged, needs `allow_code`, or does not fit `element_spec`.
         """
-        from feedline.variant.files import from_variant, require_stored_fit
-
         with checking("from_variant"):
             if not isinstance(data, bytes | bytearray | memoryview):
                 raise TypeError(
                     f"data must be the bytes of to_variant(), not {type(data).__name__}"
                 )
             spec, allowed = as_signature(element_spec), flag(allow_code, "allow_code")
-        plan = from_variant(data, allowed)
+        sealed = SealedPlan(bytearray(data), "the variant", allowed)
         if spec is not None:
-            require_stored_fit(Unset(spec), plan, "the variant does not fit element_spec")
-        return wrap(plan)
+            sealed.require_fit(spec, "element_spec")
+        return wrap(sealed.plan())
 
     def __getstate__(self) -> dict[str, Any]:
-        from feedline.variant.files import to_variant
-
-        return {**vars(self), "_plan": (to_variant(self._plan, keeps_classes=True), None)}
+        return state_to_pickle(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from feedline.variant.files import from_variant
-
         vars(self).update(state)
         if not isinstance(packed := state["_plan"], Plan):
-            self._plan = from_variant(packed[0], True, packed[1])
+            self._plan = SealedPlan(bytearray(packed[0]), "the dataset", True).plan(packed[1])
 
     # Copies would otherwise be pickled, which not every function can be.
 

@@ -101,6 +101,10 @@ class Plan(_Node, ABC):
         """The files that this node reads, for a cache to notice changes in."""
         return {}
 
+    def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
+        """What unseeded operators before this node take in place of their own draws."""
+        return {}
+
     def salt(self) -> int | None:
         """A number that a later `random_map` mixes into its key."""
         return None
@@ -138,6 +142,13 @@ class Plan(_Node, ABC):
         """The seeds of the tree's random operators."""
         found = [part for node in self.walk() for part in node.parts() if type(part) is Seed]
         return list(dict.fromkeys(found))
+
+    def settle(self, draws: dict[Seed, Draw], in_function: bool) -> dict[Seed, Draw]:
+        """The draws of the tree's seeds, with its `fixed_seeds`."""
+        for node in self.walk():
+            for seed, value in node.fixed_seeds(in_function).items():
+                draws[seed] = draws[seed]._replace(seed=value)
+        return draws
 
     def all_files(self) -> Files:
         return {path: storage for node in self.walk() for path, storage in node.files().items()}

@@ -77,15 +77,20 @@ def element_spec(plan: Plan) -> Any:
     return nest.map_leaves(lambda _, leaf: leaf, _found[plan])  # the caller's own dicts
 
 
-def require_spec_fit(target: Plan, source: Plan) -> None:
-    """`require_fit` for their specs. One that cannot be found fits any."""
+def spec_if_any(plan: Plan) -> Any:
+    """`element_spec`, or None if there is no element, or only failures, which iterating shows."""
     try:
-        specs = element_spec(target), element_spec(source)
+        return element_spec(plan)
     except MemoryError:
         raise
-    except Exception:  # no element, or only failures, which iterating will show
-        return
-    require_fit(*specs)
+    except Exception:
+        return None
+
+
+def require_spec_fit(target: Any, plan: Plan) -> None:
+    """`require_fit`, unless either spec is unknown."""
+    if target is not None and (spec := spec_if_any(plan)) is not None:
+        require_fit(target, spec)
 
 
 def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:

@@ -48,6 +48,11 @@ def options_of(plan: Plan) -> Options:
     return merge_options(part for part in parts if isinstance(part, Options))
 
 
+def _draw(plan: Plan, epoch: int | None) -> list[Draw]:
+    draws = {seed: seed.draw(epoch) for seed in plan.seeds()}
+    return list(plan.settle(draws, in_function=False).values()) if draws else []
+
+
 def _why_unsaveable(plan: Plan) -> str | None:
     return next(filter(None, (node.why_unsaveable() for node in plan.walk())), None)
 
@@ -102,8 +107,7 @@ class _Session:
 
 def blocks_of(plan: Plan) -> Generator[Block, None, None]:
     """The next epoch as the cursors give it, for a consumer that needs no states."""
-    draws = [seed.draw(None) for seed in plan.seeds()]
-    with contextlib.closing(_Session(plan, draws, Status(), START)) as session:
+    with contextlib.closing(_Session(plan, _draw(plan, None), Status(), START)) as session:
         while block := session.pace.read(session.cursor().read, sys.maxsize)[0]:
             yield block
 
@@ -127,7 +131,7 @@ class Stream:
         self._session: _Session | None = None
         self._lock = threading.RLock()
         self._outline = Outline(plan)
-        self._draws = [seed.draw(epoch) for seed in plan.seeds()]
+        self._draws = _draw(plan, epoch)
         self._delivery = _Delivery(START, START)
         # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
@@ -195,7 +199,12 @@ class Stream:
             session.close()
             raise
         # A stored copy of this stream's own pipeline must move the user's dataset on too.
-        is_own = outline.stages == self._outline.stages and len(draws) == len(self._draws)
+        ops = [[node.op for node in each.walk()] for each in (plan, self.plan)]
+        is_own = (outline.stages, ops[0], len(draws)) == (
+            self._outline.stages,
+            ops[1],
+            len(self._draws),
+        )
         moved = [plan, self.plan] if is_own else [plan]
         with self._lock:
             self._move_to(position, end=None)
@@ -209,7 +218,7 @@ class Stream:
         """Starts the same epoch again, or the next epoch of another plan."""
         plan = other or self.plan
         outline = Outline(plan)
-        draws = [seed.draw(None) for seed in other.seeds()] if other else self._draws
+        draws = _draw(other, None) if other else self._draws
         with self._lock:
             self._move_to(START, end=None)
             self.plan, self._outline, self._draws = plan, outline, draws

@@ -52,8 +52,16 @@ def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
 
 
 def base_name(path: str) -> str:
+    return os.path.basename(_unsigned(path))
+
+
+def full_name(path: str) -> str:
+    return _unsigned(path) if is_url(path) else os.path.abspath(path)
+
+
+def _unsigned(path: str) -> str:
     """Without the query of a signed URL, which changes each time that it is signed."""
-    return os.path.basename(path.partition("?")[0] if _SIGNED.match(path) else path)
+    return path.partition("?")[0] if _SIGNED.match(path) else path
 
 
 def spread(paths: Sequence[str], count: int) -> Sequence[str]:

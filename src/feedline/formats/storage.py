@@ -14,11 +14,9 @@ from feedline.formats import remote
 from feedline.formats.background import concurrently
 from feedline.formats.open_file import (
     FileStatus,
-    FileStream,
     FileVersion,
     OpenFile,
     as_own_failure,
-    read_up_to,
 )
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
@@ -59,9 +57,12 @@ class Storage:
             return remote.RemoteFile(remote.Url(path, self.options), range_bytes)
         return _LocalFile(path)
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str) -> bytearray:
         with contextlib.closing(self.open(path)) as file:
-            return read_up_to(FileStream(file), file.size)
+            data = bytearray()
+            while piece := file.read_at(len(data), remote.RANGE_BYTES):
+                data += piece
+            return data
 
     def status(self, path: str) -> FileStatus | None:
         """None if there is nothing at `path`."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
@@ -15,6 +15,7 @@ from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import CountOf, Plan, Run, Unary, cardinality_of, plan_node
 from feedline.engine.seeds import Draw, Seed
+from feedline.errors import add_label
 from feedline.ops.interleave import Interleave
 from feedline.spec.dtypes import Indices
 
@@ -23,8 +24,9 @@ class Contents(NamedTuple):
     """What a whole pass has kept."""
 
     plan: Plan
-    seeds: str  # those that its input had drawn
+    seeds: list[int]  # those that its input had drawn
     identity: int | None = None  # with one, the plan's marks hold wherever that is the same
+    cure: str | None = None  # a label for errors in reading it
 
 
 class Filling(ABC):
@@ -47,8 +49,6 @@ class Filling(ABC):
 class Cache(Unary):
     op = "cache"
     needs_its_end = True
-    # Whether a new pass takes contents that were made with other drawn seeds than its own.
-    takes_other_seeds: ClassVar[bool] = False
 
     version: str | int | None
 
@@ -56,29 +56,27 @@ class Cache(Unary):
     def find(self, run: Run) -> Contents | None: ...
 
     @abstractmethod
-    def new_filling(self, seeds: str) -> Filling: ...
+    def new_filling(self, seeds: list[int]) -> Filling: ...
+
+    def keeps_other_order(self) -> bool:
+        """Whether contents of other draws stay, though this pass cannot use them."""
+        return False
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         index: int = mark.get("index", 0)
-        # An iteration keeps to the seeds that it has taken, even if the contents are gone.
-        own = self._own_seeds(run)
-        seeds: str = mark.get("seeds", run.status.findings.get(self, own))
+        seeds = [run.draws[seed].seed for seed in self.unseeded()]
         found = self.find(run)
-        if found and self.takes_other_seeds and not mark:
-            seeds = found.seeds
-        if self.takes_other_seeds:
-            run.status.findings[self] = seeds
         if found and found.seeds == seeds:
             is_same = "at" in mark and mark["contents"] == found.identity
             cursor = run.open(found.plan, mark["at"] if is_same else advanced(START, index))
-            return _CacheCursor(cursor, index, seeds, found)
-        run = self._run_for_input(run, seeds, run.sharded and seeds == own)
-        if index or run.status.probing or (found and self.takes_other_seeds):
+            return _CacheCursor(cursor, index, found)
+        run = self._run_for_input(run)
+        if index or run.status.probing or (found and self.keeps_other_order()):
             cursor = run.open(self.source, mark.get("input", advanced(START, index)))
-            return _CacheCursor(cursor, index, seeds, None)
+            return _CacheCursor(cursor, index, None)
         filling = self.new_filling(seeds)
         cursor = filling.watching(run).open(self.source, mark.get("input", START))
-        return _FillingCursor(cursor, seeds, filling, cardinality_of(self.source))
+        return _FillingCursor(cursor, filling, cardinality_of(self.source))
 
     def ordering(self) -> dict[str, Any]:
         return {"version": self.version}
@@ -86,46 +84,37 @@ class Cache(Unary):
     def cardinality(self, of: CountOf) -> int:
         return of(self.source)
 
-    def has_own_start(self) -> bool:
-        return self.takes_other_seeds and bool(self._unseeded())
-
     def why_not_indexed(self) -> str:
         return f"{self.label} can only give its elements in order. Use save() and load()"
 
-    def _unseeded(self) -> list[Seed]:
-        return [seed for seed in self.source.seeds() if seed.given is None]
+    def unseeded(self) -> list[Seed]:
+        """Those whose draws decide the contents.
 
-    def _own_seeds(self, run: Run) -> str:
-        """As text, since a derived seed is too long for some JSON readers."""
-        nodes = self.source.walk() if run.sharded else []
-        # Before a shard, these stand at 0 in every process.
-        fixed = [node.seed for node in nodes if isinstance(node, Interleave)]
-        values = [0 if seed in fixed else run.draws[seed].seed for seed in self._unseeded()]
-        return " ".join(f"{value:x}" for value in values)
+        Not the seeds for functions' datasets. Few use theirs, so they stand at 0, as before a
+        `shard`, and processes that drew others can still share the contents.
+        """
+        unused = [node.seed for node in self.source.walk() if isinstance(node, Interleave)]
+        return [seed for seed in self.source.seeds() if seed.given is None and seed not in unused]
 
-    def _run_for_input(self, run: Run, seeds: str, sharded: bool) -> Run:
+    def _run_for_input(self, run: Run) -> Run:
         """That of epoch 0, with nothing in it that tells which pass or branch is asking."""
-        drawn = dict(zip(self._unseeded(), seeds.split(), strict=True))
-        draws = {
-            seed: Draw(int(drawn[seed], 16) if seed.given is None else seed.given, 0)
-            for seed in self.source.seeds()
-        }
-        return run._replace(draws=draws, key=0, salts=(), sharded=sharded)
+        draws = {seed: Draw(seed.given or 0, 0) for seed in self.source.seeds()}
+        draws |= {seed: Draw(run.draws[seed].seed, 0) for seed in self.unseeded()}
+        return run._replace(draws=draws, key=0, salts=())
 
 
 class _CacheCursor(Cursor):
     """Reads the contents if it is given them, and else the input."""
 
-    def __init__(self, source: Cursor, index: int, seeds: str, contents: Contents | None) -> None:
+    def __init__(self, source: Cursor, index: int, contents: Contents | None) -> None:
         self._source = source
         self._index = index
-        self._seeds = seeds
         self._contents = contents
 
     def read(self, n: int) -> Block | None:
         block = self._source.read(n)
         self._index += len(block or ())
-        return block
+        return self._labelled(block)
 
     def skip(self, n: int) -> int:
         passed = self._source.skip(n)
@@ -135,12 +124,10 @@ class _CacheCursor(Cursor):
     def pick(self, positions: Indices) -> Picked:
         block, passed = self._source.pick(positions)
         self._index += passed
-        return block, passed
+        return self._labelled(block), passed
 
     def mark(self) -> Mark:
         mark: Mark = {"index": self._index}
-        if self._seeds:
-            mark["seeds"] = self._seeds
         if self._contents is None:
             mark["input"] = self._source.mark()
         elif self._contents.identity is not None:
@@ -150,12 +137,18 @@ class _CacheCursor(Cursor):
     def close(self) -> None:
         self._source.close()
 
+    def _labelled(self, block: Block | None) -> Block | None:
+        if block and self._contents:
+            for error in block.failures.values():
+                add_label(error, self._contents.cure)
+        return block
+
 
 class _FillingCursor(_CacheCursor):
     """Commits at the input's end, if it has given out every element and none of them failed."""
 
-    def __init__(self, source: Cursor, seeds: str, filling: Filling, length: int) -> None:
-        super().__init__(source, 0, seeds, None)
+    def __init__(self, source: Cursor, filling: Filling, length: int) -> None:
+        super().__init__(source, 0, None)
         self._filling: Filling | None = filling
         self._length = length
 

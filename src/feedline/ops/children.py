@@ -76,7 +76,7 @@ class Child(Plan):
             )
             for at, seed in enumerate(seeds)
         }
-        return run._replace(draws=draws)
+        return run._replace(draws=plan.settle(draws, in_function=True))
 
 
 @plan_node

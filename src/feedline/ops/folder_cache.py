@@ -12,24 +12,24 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.plan import Files, Run, plan_node
+from feedline.engine.seeds import Seed, derive_key
 from feedline.engine.specs import NoElementError
-from feedline.errors import DataLossError
+from feedline.errors import DataLossError, add_label
 from feedline.formats.background import concurrently
 from feedline.formats.compression import PLAIN
-from feedline.formats.paths import base_name
+from feedline.formats.paths import full_name
 from feedline.formats.saved.draft import Draft
 from feedline.formats.saved.folder import SavedFolder, read_folder
 from feedline.formats.saved.manifest import METADATA
+from feedline.formats.sealed import checksum_of
 from feedline.formats.storage import Storage, is_url, threads_for
 from feedline.ops.cache import Cache, Contents, Filling
-from feedline.ops.writing import Saver
+from feedline.ops.saver import Saver
 from feedline.sources.saved import elements_of
 
 
 @plan_node
 class FolderCache(Cache):
-    takes_other_seeds = True  # or no later process could use it
-
     path: str
     storage: Storage
     pipeline: str  # the input's digest
@@ -39,17 +39,31 @@ class FolderCache(Cache):
             return None
         if reason := self.why_stale(folder):
             if not run.status.probing:
-                logging.getLogger("feedline").warning(
-                    "%s: %r is not used, and a whole pass will replace it: %s",
-                    *(self.label, self.path, reason),
-                )
+                self._warn(f", and a whole pass will replace it: {reason}")
             return None
         if run.note_files:
             run.note_files(dict.fromkeys(facts["opened"], Storage()))
-        return Contents(elements_of(folder), facts["seeds"], folder.identity)
+        return Contents(elements_of(folder), facts["seeds"], folder.identity, self._cure)
 
-    def new_filling(self, seeds: str) -> Filling:
+    def new_filling(self, seeds: list[int]) -> Filling:
         return _FolderFilling(self, seeds)
+
+    def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
+        """Those that the folder was filled with, or no later process could use it."""
+        if not (seeds := self.unseeded()):
+            return {}
+        if in_function:  # where a state holds no draws, so they must not depend on what is there
+            key = checksum_of(os.path.basename(self.path.rstrip("/")))
+            return {seed: derive_key(key, at) >> 16 for at, seed in enumerate(seeds)}
+        if (folder := self.folder()) and folder.cache and not self.why_stale(folder):
+            return dict(zip(seeds, folder.cache["seeds"], strict=False))
+        return {}
+
+    def keeps_other_order(self) -> bool:
+        self._warn(
+            " by this iterator, which drew another seed. Seed the random operators before it"
+        )
+        return True
 
     def folder(self) -> SavedFolder | None:
         if not self.storage.status(os.path.join(self.path, METADATA)):
@@ -57,8 +71,8 @@ class FolderCache(Cache):
         try:
             folder = read_folder(self.path, self.storage)
         except DataLossError as error:
-            error.add_note(f"If {self.path!r} is only a cache, remove it.")
-            raise self.sign(error) from None
+            add_label(error, self._cure)
+            raise
         if folder.cache is None:
             raise FileExistsError(
                 f"{self.label}: {self.path!r} holds a saved dataset, which a cache never replaces. "
@@ -85,9 +99,16 @@ class FolderCache(Cache):
                 return f"{path!r} has changed"
         return folder.find_changed_shard()
 
+    @property
+    def _cure(self) -> str:
+        return f"{self.label} (remove {self.path!r} to have it filled again)"
+
+    def _warn(self, why: str) -> None:
+        logging.getLogger("feedline").warning("%s: %r is not used%s", self.label, self.path, why)
+
 
 class _FolderFilling(Filling):
-    def __init__(self, plan: FolderCache, seeds: str) -> None:
+    def __init__(self, plan: FolderCache, seeds: list[int]) -> None:
         self._plan = plan
         # Before the files are read, so that a change meanwhile counts.
         self._opened: dict[str, Any] = {}
@@ -142,9 +163,9 @@ def _stamps(files: Files) -> dict[str, list[int] | None]:
 
     def stamp_of(path: str) -> tuple[str, list[int] | None]:
         status = files[path].status(path)
-        if is_url(path):
-            name = f"{path.partition('?')[0].rpartition('/')[0]}/{base_name(path)}"
-            return name, status and [status.version.size, status.version.identity]
-        return os.path.abspath(path), status and [status.version.size, status.version.modified]
+        if status is None:
+            return full_name(path), None
+        size, identity, modified, _ = status.version
+        return full_name(path), [size, identity if is_url(path) else modified]
 
     return dict(concurrently(stamp_of, list(files), threads_for(list(files))))

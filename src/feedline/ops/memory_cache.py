@@ -37,12 +37,12 @@ class MemoryCache(Cache):
     def find(self, run: Run) -> Contents | None:
         return self.memory.contents
 
-    def new_filling(self, seeds: str) -> Filling:
+    def new_filling(self, seeds: list[int]) -> Filling:
         return _MemoryFilling(self.memory, seeds)
 
 
 class _MemoryFilling(Filling):
-    def __init__(self, memory: Memory, seeds: str) -> None:
+    def __init__(self, memory: Memory, seeds: list[int]) -> None:
         self._memory = memory
         self._seeds = seeds
         self._chunks: list[Plan] = []

@@ -4,136 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import itertools
 import logging
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from feedline import _kernels
 from feedline.engine.block import Block
-from feedline.engine.calls import as_key, call_on_each
-from feedline.engine.columns import Column, Dense, Strings
 from feedline.engine.plan import INFINITE_CARDINALITY, Plan, cardinality_of
 from feedline.engine.progress import progress_bar
-from feedline.engine.specs import element_spec, known_spec, spec_in_column
 from feedline.engine.stream import blocks_of
-from feedline.engine.workers import Scope
 from feedline.errors import add_label
 from feedline.formats.example_serializer import serialize_example
 from feedline.formats.saved.draft import Draft
-from feedline.formats.saved.encoder import LeafEncoder
-from feedline.formats.saved.leaves import stored_leaves
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.shard_writer import ShardWriter
 from feedline.formats.storage import Storage
+from feedline.ops.saver import Saver
 from feedline.spec import nest
-from feedline.spec.arguments import checking
-from feedline.spec.dtypes import Array, Indices
-
-
-class Saver:
-    """Turns a plan's blocks into a draft's records, and finds the spec that covers them all."""
-
-    def __init__(self, plan: Plan, label: str, draft: Callable[[], Draft]) -> None:
-        self._plan = plan
-        self._label = label
-        self._count = 0
-        # A nest like an element's, once the spec or the first element has shown it.
-        self._encoders: Any = None
-        if (spec := known_spec(plan)) is not None:
-            with checking(label):
-                self._encoders = _encoders_for(spec)
-        self.draft = draft()
-
-    def add(self, block: Block, shard_func: Callable[..., Any] | None = None) -> None:
-        """The block must have no failures."""
-        block = block.loaded()
-        records, splits = self._encode_or_blame(block)
-        if shard_func is None:
-            self.draft.add(0, records.data, len(block))
-        else:
-            self._deal(records, splits, self._shards_of(block, shard_func))
-        self._count += len(block)
-
-    def commit(self, may_commit: Callable[[], bool], cache: dict[str, Any] | None = None) -> None:
-        if self._encoders is None:
-            with checking(self._label):
-                self._encoders = _encoders_for(element_spec(self._plan))
-        spec = nest.map_leaves(lambda _, encoder: encoder.spec, self._encoders)
-        text = [at for at, (_, leaf) in enumerate(stored_leaves(self._encoders)) if leaf.is_text]
-        self.draft.commit(spec, text, may_commit, cache)
-
-    def _encode_or_blame(self, block: Block) -> tuple[Array, Indices]:
-        try:
-            return self._encode(block)
-        except (TypeError, ValueError):
-            for at in range(len(block)):
-                with checking(f"{self._label}: cannot store element {self._count + at}"):
-                    self._encode(block.slice(at, at + 1))
-            raise
-
-    def _encode(self, block: Block) -> tuple[Array, Indices]:
-        columns = block.columns_by_leaf()
-        if self._encoders is None:
-            self._encoders = _encoders_for(nest.map_leaves(_first_spec, columns))
-        encoded = {}
-
-        def encode(path: nest.Path, encoder: LeafEncoder, column: Any) -> None:
-            if not isinstance(column, Column):
-                raise TypeError(
-                    f"{nest.describe_path(path)} should be a {encoder.spec}, but is "
-                    f"{nest.describe(column)}"
-                )
-            encoded[path] = encoder.encode(_rows_of(column))
-
-        nest.map_leaves(encode, self._encoders, columns)
-        return _kernels.encode_elements([encoded[path] for path in sorted(encoded)], len(block))
-
-    def _shards_of(self, block: Block, shard_func: Callable[..., Any]) -> Indices:
-        results, failures = call_on_each(shard_func, block, Scope(), self._label, adopt=False)
-        if failures:
-            raise failures[min(failures)]
-        with checking(f"{self._label}: shard_func must return a shard's number"):
-            return np.array(list(map(as_key, results)), np.int64)
-
-    def _deal(self, records: Array, splits: Indices, shards: Indices) -> None:
-        if (shards[1:] < shards[:-1]).any():
-            order = np.argsort(shards, kind="stable")
-            (records, splits), shards = _kernels.take_lists(records, splits, order), shards[order]
-        bounds = [0, *(np.flatnonzero(shards[1:] != shards[:-1]) + 1).tolist(), len(shards)]
-        data, offsets = records.data, splits.tolist()
-        for start, stop in itertools.pairwise(bounds):
-            number = shards.item(start) % (1 << 64)  # as TensorFlow names a negative one
-            self.draft.add(number, data[offsets[start] : offsets[stop]], stop - start)
-
-
-def _first_spec(path: nest.Path, column: Column) -> Any:
-    with checking(nest.describe_path(path)):
-        return spec_in_column(path, column, column.slice(0, 1).views()[0])
-
-
-def _encoders_for(spec: Any) -> Any:
-    _require_text_keys(spec, ())
-    if not nest.leaves_of(spec):
-        raise TypeError(f"the element {spec!r} holds no array to store")
-    return nest.map_leaves(LeafEncoder, spec)
-
-
-def _require_text_keys(spec: Any, path: nest.Path) -> None:
-    for key in nest.keys_of(spec) if nest.is_nest(spec) else ():
-        if isinstance(spec, dict) and not isinstance(key, str):
-            place = nest.describe_path((*path, key))
-            raise TypeError(f"the key of {place} is no str, which a saved dataset needs")
-        _require_text_keys(spec[key], (*path, key))
-
-
-def _rows_of(column: Column) -> Any:
-    if isinstance(column, Dense):
-        return column.array
-    return column.strings if isinstance(column, Strings) else column.views()
 
 
 def save(
@@ -154,9 +42,9 @@ def save(
 
     _require_end(plan, "save")
     may_commit()
-    saver = Saver(plan, "save", lambda: Draft(path, compression, storage))
+    saver = Saver(plan, "save", lambda: Draft(path, compression, storage), shard_func)
     with contextlib.closing(saver.draft):
-        _drain(plan, lambda block: saver.add(block, shard_func), path, progress)
+        _drain(plan, saver.add, path, progress)
         saver.commit(may_commit)
 
 

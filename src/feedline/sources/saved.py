@@ -51,7 +51,8 @@ def elements_of(folder: SavedFolder) -> Plan:
     if len(folder.shards) == 1 and folder.shards[0].length is not None:
         return SavedShard.of(folder, 0)
     shards = _MixedShards(ShardList(folder, None), _itself, _CYCLE_LENGTH)
-    return _Counted(shards, folder.length)
+    is_counted = all(shard.length is not None for shard in folder.shards)
+    return shards if is_counted else _Counted(shards, folder.length)
 
 
 @plan_node
@@ -198,6 +199,9 @@ class _MixedShards(Interleave):
 
     def spec(self, of: SpecOf) -> Any:
         return self.source.folder.spec
+
+    def cardinality(self, of: CountOf) -> int:
+        return self.source.folder.length
 
     def why_not_indexed(self) -> str:
         return "a saved dataset has no index with several shards. Save it without shard_func"

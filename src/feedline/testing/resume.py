@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline.dataset import Dataset
 from feedline.engine.plan import INFINITE_CARDINALITY
+from feedline.engine.specs import spec_if_any
 from feedline.errors import StateError
 from feedline.iterator import Iterator
 from feedline.spec.arguments import checking, flag, function, integer
@@ -100,7 +101,7 @@ def _check_files(runs: "_Runs", make_other: Callable[[], Dataset] | None) -> Non
                 # Its states work, and most pipelines need no more.
                 logging.getLogger("feedline").warning("check_resume checked only states: %s", error)
                 return
-            spec = _spec_if_any(iterator)
+            spec = spec_if_any(iterator.dataset._plan) or ()  # one that cannot be found fits any
         with _case("a restore into an empty iterator"), Iterator.from_structure(spec) as empty:
             runs.restore_file(empty, path, position)
         if make_other:
@@ -206,14 +207,6 @@ def _build(make_dataset: Callable[[], Dataset]) -> Dataset:
     if not isinstance(dataset := make_dataset(), Dataset):
         raise TypeError(f"make_dataset must return a Dataset, not {type(dataset).__name__}")
     return dataset
-
-
-def _spec_if_any(iterator: Iterator) -> Any:
-    """A pipeline whose spec cannot be found fits any."""
-    with contextlib.suppress(Exception):
-        if (spec := iterator.element_spec) is not None:
-            return spec
-    return ()
 
 
 def _is_endless(dataset: Dataset) -> bool:

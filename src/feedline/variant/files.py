@@ -11,63 +11,19 @@ from typing import Any
 from feedline.engine.plan import Plan
 from feedline.engine.specs import PlanHolder, require_spec_fit
 from feedline.errors import StateError
-from feedline.formats.atomic import write_atomic
 from feedline.formats.open_file import Bytes
 from feedline.formats.sealed import seal, unseal
-from feedline.formats.storage import Storage
 from feedline.variant.packing import Packer, name_of, unpack
 
 _NAMED_OBJECTS = 3
 
 
-def to_variant(plan: Plan, keeps_classes: bool = False) -> bytes:
-    return b"".join(_seal(plan, Packer(keeps_classes), {}))
-
-
-def from_variant(data: Bytes, allow_code: bool, code: Sequence[Any] | None = None) -> Plan:
-    """`code` is given if it was pickled apart."""
-    with _loading("the variant"):
-        return _unseal(data, allow_code, code)[0]
-
-
-def write_iterator(path: str, storage: Storage, plan: Plan, state: dict[str, Any]) -> None:
-    write_atomic(path, _seal(plan, Packer(), {"state": state}), storage)
-
-
-def read_iterator(path: str, storage: Storage, allow_code: bool) -> tuple[Plan, Any]:
-    data = storage.read(path)
-    with _loading(repr(path)):
-        plan, contents = _unseal(data, allow_code, None)
-        if "state" not in contents:
-            raise _Refusal("has a pipeline but no position. Read it with Dataset.from_variant")
-    return plan, contents["state"]
-
-
-def require_stored_fit(target: Plan, stored: Plan, complaint: str) -> None:
-    try:
-        require_spec_fit(target, stored)
-    except (TypeError, ValueError) as error:
-        raise StateError(f"{complaint}: {error}") from None
-
-
-class _Refusal(Exception):
-    """Its message follows the name of what is being loaded."""
-
-
-@contextlib.contextmanager
-def _loading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except _Refusal as refusal:
-        raise StateError(f"{what} {refusal}.") from refusal.__cause__
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:
-        raise StateError(f"cannot load {what}: {type(error).__name__}: {error}") from error
-
-
-def _seal(plan: Plan, packer: Packer, more: dict[str, Any]) -> Iterator[Bytes]:
-    contents = {"pipeline": packer.pack(plan), "objects": packer.objects, **more}
+def seal_plan(plan: Plan, state: Any = None, keeps_classes: bool = False) -> Iterator[Bytes]:
+    """The pieces of a variant, or with `state` of an iterator file."""
+    packer = Packer(keeps_classes)
+    contents = {"pipeline": packer.pack(plan), "objects": packer.objects}
+    if state is not None:
+        contents["state"] = state
     if packer.code:
         from feedline.variant.pickling import dump_code  # slow to import
 
@@ -78,6 +34,17 @@ def _seal(plan: Plan, packer: Packer, more: dict[str, Any]) -> Iterator[Bytes]:
     return seal(contents, packer.blobs)
 
 
+def state_to_pickle(dataset: PlanHolder) -> dict[str, Any]:
+    """Code is left to the caller's pickler, unless it needs cloudpickle."""
+    from feedline.variant.pickling import is_plainly_picklable
+
+    state = _state_beside_code(dataset)
+    if not is_plainly_picklable(state["_plan"][1], _state_beside_code):
+        with contextlib.suppress(StateError):  # the caller's may know more, or will say why not
+            state["_plan"] = b"".join(seal_plan(dataset._plan, keeps_classes=True)), ()
+    return state
+
+
 def _state_beside_code(dataset: PlanHolder) -> dict[str, Any]:
     packer = Packer(keeps_classes=True)
     contents = {"pipeline": packer.pack(dataset._plan), "objects": packer.objects}
@@ -85,35 +52,66 @@ def _state_beside_code(dataset: PlanHolder) -> dict[str, Any]:
     return {**vars(dataset), "_plan": (data, [value for value, _ in packer.code])}
 
 
-def _unseal(
-    data: Bytes, allow_code: bool, code: Sequence[Any] | None
-) -> tuple[Plan, dict[str, Any]]:
-    try:
-        contents, blobs = unseal(memoryview(bytearray(data)))  # so that its arrays are writable
-    except ValueError as error:
-        raise _Refusal(str(error)) from None
-    if "code" in contents:
-        code = _load_code(contents["code"], blobs[-1], allow_code)
-    return unpack(contents["pipeline"], contents["objects"], blobs, code or ()), contents
+class SealedPlan:
+    """Everything that is wrong with it is a StateError, which calls it `what`."""
 
+    def __init__(self, data: bytearray, what: str, allow_code: bool) -> None:
+        """It takes `data` over, as the memory of the plan's arrays."""
+        self._what = what
+        try:
+            self._contents, self._blobs = unseal(memoryview(data))
+        except ValueError as error:
+            raise self._refusal(str(error)) from None
+        if facts := self._contents.get("code"):
+            self._check_code(facts, allow_code)
 
-def _load_code(facts: dict[str, Any], pickled: memoryview, allow_code: bool) -> list[Any]:
-    if not allow_code:
-        raise _Refusal(
-            f"holds pickled code ({', '.join(facts['names'])}), and loading that can run anything. "
-            "Pass allow_code=True if you trust where it came from"
-        )
-    if facts["python"] not in (None, sys.implementation.cache_tag):
-        raise _Refusal(
-            f"holds bytecode for {facts['python']}, and this is {sys.implementation.cache_tag}. "
-            "Load it with that Python"
-        )
-    try:
-        return list(pickle.loads(pickled))
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise _Refusal(
-            f"holds code that cannot be unpickled here ({type(error).__name__}: {error}). The "
-            "modules that it refers to must be importable"
-        ) from error
+    def state(self) -> Any:
+        if "state" not in self._contents:
+            raise self._refusal("has a pipeline but no position. Read it with Dataset.from_variant")
+        return self._contents["state"]
+
+    def plan(self, code: Sequence[Any] = ()) -> Plan:
+        """A new one on each call. `code` is given if it was pickled apart."""
+        contents = self._contents
+        if contents.get("code"):
+            code = self._unpickle()
+        try:
+            return unpack(contents["pipeline"], contents["objects"], self._blobs, code)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise self._refusal(f"cannot be loaded: {type(error).__name__}: {error}") from error
+
+    def require_fit(self, target: Any, whose: str) -> None:
+        # On a plan of its own, since finding a spec calls functions, which may have states.
+        plan = self.plan()
+        try:
+            require_spec_fit(target, plan)
+        except (TypeError, ValueError) as error:
+            raise self._refusal(f"does not fit {whose}: {error}") from None
+
+    def _check_code(self, facts: dict[str, Any], allow_code: bool) -> None:
+        if not allow_code:
+            raise self._refusal(
+                f"holds pickled code ({', '.join(facts['names'])}), and loading that can run "
+                "anything. Pass allow_code=True if you trust where it came from"
+            )
+        if facts["python"] not in (None, sys.implementation.cache_tag):
+            raise self._refusal(
+                f"holds bytecode for {facts['python']}, and this is "
+                f"{sys.implementation.cache_tag}. Load it with that Python"
+            )
+
+    def _unpickle(self) -> list[Any]:
+        try:
+            return list(pickle.loads(self._blobs[-1]))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise self._refusal(
+                f"holds code that cannot be unpickled here ({type(error).__name__}: {error}). The "
+                "modules that it refers to must be importable"
+            ) from error
+
+    def _refusal(self, reason: str) -> StateError:
+        return StateError(f"{self._what} {reason}.")

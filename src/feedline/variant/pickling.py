@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copyreg
 import io
+import pickle
 import sys
 import types
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 
@@ -15,9 +17,19 @@ from feedline.engine.specs import PlanHolder
 from feedline.errors import StateError
 from feedline.variant.packing import name_of
 
+StateOf: TypeAlias = Callable[[PlanHolder], Any]
+
+# The classes that were pickled by value here, or have been unpickled so.
+_live_classes: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def _reduce_dataset(dataset: PlanHolder, state_of: StateOf) -> Any:
+    """Into the pickle under way, since an object may hold the dataset that calls it."""
+    return copyreg.__newobj__, (type(dataset),), state_of(dataset)  # type: ignore[attr-defined]
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, state_of: Callable[[PlanHolder], Any]) -> None:
+    def __init__(self, state_of: StateOf) -> None:
         self.output = io.BytesIO()
         super().__init__(self.output, protocol=5)
         self.has_bytecode = False
@@ -26,14 +38,36 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         self.has_bytecode |= type(value) is types.CodeType
         if isinstance(value, PlanHolder):
-            # Not in a pickle of its own, since an object may hold the dataset that calls it.
-            return copyreg.__newobj__, (type(value),), self._state_of(value)  # type: ignore[attr-defined]
-        return super().reducer_override(value)
+            return _reduce_dataset(value, self._state_of)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            _live_classes.add(value)
+            make, arguments, state, _, _, fill = reduced
+            return make, arguments, (fill, state), None, None, fill_unless_live
+        return reduced
 
 
-def dump_code(
-    code: list[tuple[Any, str]], state_of: Callable[[PlanHolder], Any]
-) -> tuple[bytes, str | None]:
+def fill_unless_live(kind: type, filling: tuple[Callable[..., Any], Any]) -> None:
+    """cloudpickle finds a class of this process again, but would overwrite its attributes.
+
+    Stored pickles name this function.
+    """
+    if kind not in _live_classes:
+        filling[0](kind, filling[1])
+        _live_classes.add(kind)
+
+
+def is_plainly_picklable(value: Any, state_of: StateOf) -> bool:
+    class Trial(pickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            return (
+                _reduce_dataset(part, state_of) if isinstance(part, PlanHolder) else NotImplemented
+            )
+
+    return _succeeds(Trial(types.SimpleNamespace(write=lambda data: None), protocol=5), value)
+
+
+def dump_code(code: list[tuple[Any, str]], state_of: StateOf) -> tuple[bytes, str | None]:
     """The pickle, and the Python that it needs, if it needs a certain one."""
     pickler = _Pickler(state_of)
     try:
@@ -41,7 +75,8 @@ def dump_code(
     except MemoryError:
         raise
     except Exception as error:
-        value, label = next((each for each in code if _fails(each[0], state_of)), code[0])
+        failing = (each for each in code if not _succeeds(_Pickler(state_of), each[0]))
+        value, label = next(failing, code[0])
         raise StateError(
             f"cannot save {label}: {name_of(value)} cannot be pickled ({error}). Make what it "
             "refers to inside it, or save the iterator's state_dict(), which holds no pipeline."
@@ -49,9 +84,9 @@ def dump_code(
     return pickler.output.getvalue(), sys.implementation.cache_tag if pickler.has_bytecode else None
 
 
-def _fails(value: Any, state_of: Callable[[PlanHolder], Any]) -> bool:
+def _succeeds(pickler: Any, value: Any) -> bool:
     try:
-        _Pickler(state_of).dump(value)
+        pickler.dump(value)
     except Exception:
-        return True
-    return False
+        return False
+    return True

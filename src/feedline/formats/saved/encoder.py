@@ -30,6 +30,13 @@ _MAKE_ALIKE = "Make all elements alike, as output_signature= on a map does"
 _STORABLE = "Only numbers, strings, and dense, sparse and ragged arrays of them can be saved"
 
 
+def is_untyped(value: Any) -> bool:
+    """Whether it may have been an empty list, which is float64 only for want of an item."""
+    while isinstance(value, SparseTensor | RaggedTensor):
+        value = value.values
+    return isinstance(value, np.ndarray) and not value.size and value.dtype == np.float64
+
+
 class LeafEncoder:
     """Its methods raise TypeError or ValueError for what cannot be stored.
 
@@ -116,7 +123,7 @@ class LeafEncoder:
         for item in array.flat if array.dtype == STRING else ():
             if not isinstance(item, bytes | str):
                 raise TypeError(f"{self._place} holds a {type(item).__name__}. {_STORABLE}")
-        if array.dtype.newbyteorder("=") != dtype:
+        if array.dtype.newbyteorder("=") != dtype and not is_untyped(array):
             raise TypeError(
                 f"{self._place} should be {dtype_name(dtype)}, but is {dtype_name(array.dtype)}. "
                 f"{_MAKE_ALIKE}"

@@ -21,6 +21,7 @@ from feedline.formats.saved.manifest import (
     SIDE_FILE,
     SPEC,
     Metadata,
+    Unsupported,
     decode_side_file,
     shard_file,
 )
@@ -80,8 +81,8 @@ class SavedFolder:
     def _lengths(self) -> dict[str, int]:
         return {}
 
-    def is_replaced(self) -> bool:
-        return current_run(self.path, self.storage) not in (None, self.run)
+    def is_current(self) -> bool:
+        return current_run(self.path, self.storage) == self.run
 
     def find_changed_shard(self) -> str | None:
         """Says which file is missing, or has not the size that it was saved with."""
@@ -124,7 +125,7 @@ def read_folder(path: str, storage: Storage, spec: Any = None) -> SavedFolder:
             if metadata == read_if_there(os.path.join(path, METADATA), storage):
                 raise
         else:
-            if not folder.is_replaced():  # by another process, meanwhile
+            if folder.is_current():  # or another process has saved over it meanwhile
                 return folder if spec is None else folder.read_as(spec)
 
 
@@ -136,7 +137,7 @@ def current_run(path: str, storage: Storage) -> str | None:
 
 def read_if_there(path: str, storage: Storage) -> bytes | None:
     try:
-        return storage.read(path)
+        return bytes(storage.read(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -146,7 +147,7 @@ def _reading(path: str, cure: str = "Restore it, or save the dataset again") -> 
     try:
         yield
     except (ValueError, TypeError, LookupError, RecursionError) as error:
-        cure = "" if "Upgrade" in str(error) else f" {cure}."
+        cure = "" if isinstance(error, Unsupported) else f" {cure}."
         raise DataLossError(f"cannot read {path!r}: {error}.{cure}", path) from None
 
 

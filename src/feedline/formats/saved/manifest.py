@@ -25,6 +25,10 @@ _RUN, _TIME, _VERSION, _DTYPES, _COUNT, _FINALIZED = 2, 3, 4, 5, 6, 1000
 _LAYOUT_VERSION = 2
 
 
+class Unsupported(ValueError):
+    """What a file describes is sound, but this feedline cannot read it."""
+
+
 class Metadata(NamedTuple):
     run: str
     codes: bytes  # each leaf's DataType
@@ -50,7 +54,7 @@ class Metadata(NamedTuple):
         if run in ("", ".", "..") or "/" in run or "\0" in run or "::" in run:
             raise ValueError(f"it names the run {run!r}, which is no folder beside it")
         if version != _LAYOUT_VERSION:
-            raise ValueError(f"it has version {version}, and feedline reads {_LAYOUT_VERSION}")
+            raise Unsupported(f"it has version {version}, and feedline reads {_LAYOUT_VERSION}")
         if not number_in(fields, _FINALIZED):
             raise ValueError("it is not finalized, so its save did not finish")
         if (length := number_in(fields, _COUNT)) >> 63:
@@ -73,7 +77,7 @@ def decode_side_file(data: bytes) -> dict[str, Any]:
     if not isinstance(facts, dict) or "version" not in facts:
         raise ValueError("it has no version")
     if facts["version"] != SIDE_VERSION:
-        raise ValueError(
+        raise Unsupported(
             f"it has format version {facts['version']!r}, and this feedline reads version "
             f"{SIDE_VERSION}. Upgrade feedline"
         )

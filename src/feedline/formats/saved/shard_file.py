@@ -67,6 +67,7 @@ class ShardFile(TFRecordFile):
         self._width = len(folder.leaves)
         self._length = length
         self._is_missing = False
+        self._is_resumed = bool(place.get("offset"))
         super().__init__(path, options, place)
 
     @property
@@ -77,12 +78,14 @@ class ShardFile(TFRecordFile):
         try:
             return super()._open_file()
         except FileNotFoundError:
-            if self._folder.is_replaced():
+            if not self._folder.is_current():
                 with as_own_failure():
                     raise FileNotFoundError(
-                        f"the dataset in {self._folder.path!r} has been saved over since it was "
-                        "loaded; load it again"
+                        f"the dataset in {self._folder.path!r} has been moved, removed or saved "
+                        "over since it was loaded; load it again"
                     ) from None
+            if self._is_resumed:
+                raise
             self._is_missing = True
             return MemoryFile(b"")
 

@@ -13,6 +13,7 @@ from feedline.formats.protobuf import (
     read_varint,
     varint,
 )
+from feedline.formats.saved.manifest import Unsupported
 from feedline.formats.tensor_proto import code_of_dtype, decode_shape, dtype_of_code, encode_shape
 from feedline.spec import nest
 from feedline.spec.nest_types import dict_type, namedtuple_type, place_of
@@ -131,7 +132,7 @@ def _decode_type_spec(body: memoryview, path: nest.Path) -> ArraySpec | None:
     if name == _NONE:
         return None
     if kind not in (_SPARSE, _RAGGED):
-        raise ValueError(f"{nest.describe_path(path)} is a {name or 'spec'}, which has no data")
+        raise Unsupported(f"{nest.describe_path(path)} is a {name}, and only arrays can be loaded")
     state = [_case_of(item)[1] for item in by_number(_case_of(bytes_in(fields, 2))[1])[1]]
     if len(state) != (2 if kind == _SPARSE else 4):
         raise ValueError(f"the spec of {nest.describe_path(path)} is incomplete")
