@@ -13,10 +13,10 @@ from collections.abc import Callable
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.atomic import AtomicFile
+from feedline.formats.atomic import write_atomic
 from feedline.formats.open_file import FileVersion
 from feedline.formats.record_file import ReadOptions
-from feedline.formats.storage import is_url
+from feedline.formats.storage import Storage, is_url
 from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.spec.dtypes import Indices
 
@@ -65,12 +65,7 @@ def _load(entry: str, header: bytes) -> Indices | None:
 
 def _store(entry: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(entry), exist_ok=True)
-    file = AtomicFile(entry)
-    try:
-        file.write(data + _checksum(data))
-        file.commit()
-    finally:
-        file.discard()
+    write_atomic(os.path.realpath(entry), [data, _checksum(data)], Storage())  # never a URL
 
 
 def _checksum(data: bytes | memoryview) -> bytes:

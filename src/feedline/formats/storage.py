@@ -7,17 +7,13 @@ import glob
 import os
 import re
 import stat
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from feedline.formats import remote
 from feedline.formats.background import concurrently
-from feedline.formats.open_file import (
-    FileStatus,
-    FileVersion,
-    OpenFile,
-    as_own_failure,
-)
+from feedline.formats.open_file import FileStatus, FileVersion, OpenFile, as_own_failure
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
 
@@ -57,10 +53,13 @@ class Storage:
             return remote.RemoteFile(remote.Url(path, self.options), range_bytes)
         return _LocalFile(path)
 
-    def read(self, path: str) -> bytearray:
+    def read(self, path: str, limit: int = sys.maxsize) -> bytearray:
+        """The whole file, or its first `limit` bytes."""
         with contextlib.closing(self.open(path)) as file:
             data = bytearray()
-            while piece := file.read_at(len(data), remote.RANGE_BYTES):
+            while (size := min(limit - len(data), remote.RANGE_BYTES)) and (
+                piece := file.read_at(len(data), size)
+            ):
                 data += piece
             return data
 

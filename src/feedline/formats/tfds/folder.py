@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
 from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
-from feedline.formats.open_file import FileStream, read_up_to
 from feedline.formats.paths import NoFilesError
 from feedline.formats.storage import Storage
 
@@ -53,12 +52,11 @@ class Folder:
     def reading(self, name: str) -> Iterator[Any]:
         """A JSON file's contents. If the block finds them misshapen, the error names the file."""
         path = self._path_of(name)
-        with contextlib.closing(self.storage.open(path)) as file:
-            text = read_up_to(FileStream(file), min(file.size, _LARGEST_METADATA))
+        text = self.storage.read(path, _LARGEST_METADATA)
         try:
             contents = json.loads(text)
         except (ValueError, RecursionError) as error:
-            found = describe_contents(text[:HEAD_BYTES]) or "no text"
+            found = describe_contents(bytes(text[:HEAD_BYTES])) or "no text"
             raise DataLossError(f"{path!r} is not JSON ({error}); it is {found}.", path) from None
         with self.blaming(name):
             yield contents
