@@ -123,7 +123,9 @@ class _FolderFilling(Filling):
             new = {
                 path: storage
                 for path, storage in files.items()
-                if path not in known and not (is_url(path) and (storage.options or "?" in path))
+                if path not in known
+                and full_name(path) not in opened
+                and not (is_url(path) and (storage.options or "?" in path))
             }
             for path, stamp in _stamps(new).items():
                 opened.setdefault(path, stamp)
