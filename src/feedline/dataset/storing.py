@@ -186,8 +186,7 @@ class Storing(DatasetBase):
                 )
             spec, allowed = as_signature(element_spec), flag(allow_code, "allow_code")
         sealed = SealedPlan(bytearray(data), "the variant", allowed)
-        if spec is not None:
-            sealed.require_fit(spec, "element_spec")
+        sealed.require_fit(spec, "element_spec")
         return wrap(sealed.plan())
 
     def __getstate__(self) -> dict[str, Any]:

@@ -199,13 +199,7 @@ class Stream:
             session.close()
             raise
         # A stored copy of this stream's own pipeline must move the user's dataset on too.
-        ops = [[node.op for node in each.walk()] for each in (plan, self.plan)]
-        is_own = (outline.stages, ops[0], len(draws)) == (
-            self._outline.stages,
-            ops[1],
-            len(self._draws),
-        )
-        moved = [plan, self.plan] if is_own else [plan]
+        moved = [plan, self.plan] if self._is_copy_of_own(plan, outline, draws) else [plan]
         with self._lock:
             self._move_to(position, end=None)
             self.plan, self._outline, self._draws, self._session = plan, outline, draws, session
@@ -250,6 +244,14 @@ class Stream:
                     self._move_to(session.cursor().mark(), self._end)
         finally:
             self._lock.release()
+
+    def _is_copy_of_own(self, plan: Plan, outline: Outline, draws: list[Draw]) -> bool:
+        return (
+            plan is not self.plan
+            and outline.stages == self._outline.stages
+            and len(draws) == len(self._draws)
+            and [node.op for node in plan.walk()] == [node.op for node in self.plan.walk()]
+        )
 
     def _position(self) -> Mark:
         delivery = self._delivery

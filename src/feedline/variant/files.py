@@ -83,6 +83,9 @@ class SealedPlan:
             raise self._refusal(f"cannot be loaded: {type(error).__name__}: {error}") from error
 
     def require_fit(self, target: Any, whose: str) -> None:
+        """Anything fits a `target` of None."""
+        if target is None:
+            return
         # On a plan of its own, since finding a spec calls functions, which may have states.
         plan = self.plan()
         try:
