@@ -5,11 +5,7 @@ from typing import Any
 from feedline._kernels import Wrapping
 from feedline.formats.tensor_proto import VARIANT, code_of_dtype
 from feedline.spec import nest
-from feedline.spec.specs import (
-    ArraySpec,
-    SparseTensorSpec,
-    TensorSpec,
-)
+from feedline.spec.specs import ArraySpec, SparseTensorSpec, TensorSpec
 
 
 def stored_leaves(nested: Any) -> list[tuple[nest.Path, Any]]:

@@ -19,16 +19,8 @@ from feedline.spec import nest
 from feedline.spec.nest_types import dict_type, namedtuple_type, place_of
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 
-_INTEGER, _SHAPE, _DTYPE, _TENSOR, _TYPE_SPEC, _TUPLE, _DICT, _NAMED = (
-    12,
-    31,
-    32,
-    33,
-    34,
-    52,
-    53,
-    54,
-)
+_INTEGER, _SHAPE, _DTYPE, _TENSOR, _TYPE_SPEC = 12, 31, 32, 33, 34
+_TUPLE, _DICT, _NAMED = 52, 53, 54
 _SPARSE, _RAGGED, _REGISTERED = 1, 3, 12
 _NONE = "tf.NoneTensorSpec"
 
