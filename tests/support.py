@@ -31,17 +31,17 @@ def crc32c(data):
     return crc ^ 0xFFFFFFFF
 
 
-def _masked(data):
+def masked(data):
     crc = crc32c(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
 def header(length):
-    return struct.pack("<Q", length) + _masked(struct.pack("<Q", length))
+    return struct.pack("<Q", length) + masked(struct.pack("<Q", length))
 
 
 def frame(*records):
-    return b"".join(header(len(record)) + record + _masked(record) for record in records)
+    return b"".join(header(len(record)) + record + masked(record) for record in records)
 
 
 def flip(data, at):

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from checkpoints_by_hand import sample
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from protobuf_by_hand import build_features, entry, example, feature, field, parse_cases
+from protobuf_by_hand import build_features, entry, example, feature, field, parse_cases, varint
 from support import crc32c, frame, to_plain
 
 import feedline as fl
@@ -17,6 +18,29 @@ def test_crc_of_every_length_and_alignment(each_instruction_set):
     for length in [*range(800), 1023, 1024, 1025, 5000]:
         piece = data[length % 7 :][:length]
         assert _kernels.crc32c(piece) == crc32c(piece), length
+
+
+def test_crcs_are_extended_and_joined(each_instruction_set):
+    data = np.random.default_rng(0).bytes(3000)
+    for cut in (0, 1, 255, 1000, 2999, 3000):
+        first, second = crc32c(data[:cut]), crc32c(data[cut:])
+        joined = _kernels.join_crc32c(first, second, len(data) - cut)
+        assert joined == _kernels.crc32c(data[cut:], first) == crc32c(data)
+
+
+@pytest.mark.parametrize(
+    "kind", [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+def test_packed_integers(each_instruction_set, kind):
+    integers = sample(kind, (3000,))
+    packed = b"".join(map(varint, integers.tolist()))
+    assert _kernels.pack_integers(integers).tobytes() == packed
+    assert _kernels.packed_size(integers) == len(packed)
+    for size, most in [(len(packed), 3000), (len(packed), 7), (1001, 3000), (0, 5)]:
+        unpacked = np.zeros(most, kind)
+        used, count = _kernels.unpack_integers(packed[:size], unpacked)
+        assert count == min(most, sum(byte < 128 for byte in packed[:size]))
+        assert packed[:used] == b"".join(map(varint, unpacked[:count].tolist()))
 
 
 def test_framing_is_the_documented_one():

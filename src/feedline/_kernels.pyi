@@ -104,9 +104,22 @@ def held_inputs(key: int, steps: int, size: int, /) -> _Indices: ...
 def oldest_held_input(key: int, steps: int, size: int, /) -> int: ...
 def weave_order(counts: Sequence[int], turn_length: int, used: int, /) -> _Indices: ...
 
+# Checksums.
+
+def crc32c(data: _Bytes, before: int = 0) -> int:
+    """`before` is the CRC of the bytes that these follow."""
+
+def join_crc32c(first: int, second: int, second_size: int, /) -> int: ...
+def mask_crc32c(crc: int, /) -> int:
+    """The form that TensorFlow's files store."""
+
+def read_summed(
+    descriptor: int, offset: int, buffer: memoryview, before: int, /
+) -> tuple[int, int]:
+    """Fills the buffer from a file, unless that ends. Returns the bytes read, and their CRC."""
+
 # Files of records.
 
-def crc32c(data: _Bytes, /) -> int: ...
 def frame_record(payload: _Bytes, /) -> bytes: ...
 def starts_with_record(head: bytes, /) -> bool: ...
 def gather_records(
@@ -299,3 +312,34 @@ def split_variant(records: ByteStrings, index: int, /) -> tuple[list[int], ByteS
 
 def decode_tensor(message: bytes, request: _TensorRequest, /) -> Any:
     """An array or a scalar. Raises ValueError if the message is none such."""
+
+def listing_field(code: int, /) -> int:
+    """The field that lists the values of this DataType, or 0."""
+
+def decode_values(message: _Bytes, code: int, dtype: np.dtype[Any], count: int, /) -> _Array:
+    """A vector, from a message with no dtype or shape. Raises ValueError unless it has so many."""
+
+# Checkpoints. Each raises ValueError for malformed bytes.
+
+# A start and a length, or None for the whole axis.
+_Slice: TypeAlias = tuple[tuple[int, int] | None, ...]
+
+def split_block(head: _Bytes, size: int, /) -> dict[bytes, tuple[int, int]]:
+    """Where each key's value starts and ends; see src/kernels/table_block.h."""
+
+def parse_v1_entry(message: _Bytes, /) -> tuple[int, tuple[int, ...], tuple[_Slice, ...], bytes]:
+    """DataType, shape, slices and name. An error's second argument is the name."""
+
+def parse_v2_entry(
+    message: _Bytes, /
+) -> tuple[int, tuple[int, ...], tuple[_Slice, ...], int, int, int, int]:
+    """DataType, shape, slices, shard, offset, size and checksum."""
+
+def packed_size(integers: _Array, /) -> int: ...
+def pack_integers(integers: _Array, /) -> NDArray[np.uint8]:
+    """As varints, for which signed ones are widened to 64 bits."""
+
+def unpack_integers(packed: _Bytes, integers: _Array, /) -> tuple[int, int]:
+    """Fills the array as far as there are whole varints. Returns the bytes and values passed."""
+
+def cut_strings(data: _Bytes, lengths: _Indices, /) -> NDArray[np.object_]: ...

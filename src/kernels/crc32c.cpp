@@ -17,6 +17,12 @@ constexpr uint32_t times_x(uint32_t value, size_t times) {
   return value;
 }
 
+uint32_t multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a; a <<= 1, b = times_x(b, 1)) product ^= a >> 31 ? b : 0;
+  return product;
+}
+
 // Multiplies a CRC by x^(8 * kBytes), which is what appending that many zero bytes does.
 template <size_t kBytes>
 struct ZeroAppender {
@@ -127,15 +133,23 @@ FEEDLINE_AVX512 uint32_t extend_folded(uint32_t crc, const uint8_t* data, size_t
 
 }  // namespace
 
-uint32_t crc32c(const uint8_t* data, size_t size) {
+uint32_t crc32c(const uint8_t* data, size_t size, uint32_t before) {
   [[maybe_unused]] const Isa isa = active_isa();
 #if defined(__x86_64__)
-  if (isa == Isa::kAvx512 && size >= 256) return ~extend_folded(~0u, data, size);
+  if (isa == Isa::kAvx512 && size >= 256) return ~extend_folded(~before, data, size);
 #endif
 #ifdef FEEDLINE_CRC
-  if (isa != Isa::kPortable) return ~extend_striped(~0u, data, size);
+  if (isa != Isa::kPortable) return ~extend_striped(~before, data, size);
 #endif
-  return ~extend_portable(~0u, data, size);
+  return ~extend_portable(~before, data, size);
+}
+
+uint32_t join_crc32c(uint32_t first, uint32_t second, uint64_t second_size) {
+  uint32_t power = times_x(1u << 31, 8);
+  for (; first && second_size; second_size >>= 1, power = multiply(power, power)) {
+    if (second_size & 1) first = multiply(first, power);
+  }
+  return first ^ second;
 }
 
 }  // namespace feedline

@@ -20,6 +20,9 @@ struct TensorType {
 
 TensorType tensor_type(uint64_t code);
 
+// Appends the sizes in a Shape. False if it is malformed.
+bool read_shape(View shape, std::vector<int64_t>& sizes, bool& is_known);
+
 // A checked message. Its sizes lie in a vector that many tensors share.
 struct ParsedTensor {
   TensorType type;
@@ -31,6 +34,8 @@ struct ParsedTensor {
 // Returns what is wrong, or nothing. With `may_repeat`, a list's last value stands for the rest.
 std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
                          std::vector<int64_t>& sizes);
+// The same for a message with values only, whose type and count are known from elsewhere.
+std::string parse_values(View message, TensorType type, size_t count, ParsedTensor& tensor);
 // Each writes `tensor.count` values.
 void read_numbers(const ParsedTensor& tensor, uint8_t* to);
 void read_strings(const ParsedTensor& tensor, View* to);

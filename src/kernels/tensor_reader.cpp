@@ -7,6 +7,7 @@ namespace feedline {
 namespace {
 
 using wire::Field;
+using wire::number_in;
 using wire::tag;
 
 // What a few listed values may claim to stand for.
@@ -23,25 +24,6 @@ template <typename Visit>
 bool for_each_listed(const ParsedTensor& tensor, Visit&& visit) {
   return wire::for_each_field(tensor.message, [&](const Field& field) {
     return field.tag >> 3 != tensor.type.field || visit(field.value);
-  });
-}
-
-uint64_t number_in(const Field& field) {
-  uint64_t number = 0;
-  const uint8_t* at = field.value.data;
-  read_varint(at, field.value.end(), number);
-  return number;
-}
-
-bool read_shape(View shape, std::vector<int64_t>& sizes, bool& is_known) {
-  return wire::for_each_field(shape, [&](const Field& field) {
-    if (field.tag == tag(3, wire::kVarint) && number_in(field)) is_known = false;
-    if (field.tag != tag(2, wire::kDelimited)) return true;
-    int64_t& size = sizes.emplace_back(0);
-    return wire::for_each_field(field.value, [&](const Field& part) {
-      if (part.tag == tag(1, wire::kVarint)) size = number_in(part);
-      return true;
-    });
   });
 }
 
@@ -123,6 +105,18 @@ TensorType tensor_type(uint64_t code) {
   return code < std::size(kTypes) ? kTypes[code] : TensorType{};
 }
 
+bool read_shape(View shape, std::vector<int64_t>& sizes, bool& is_known) {
+  return wire::for_each_field(shape, [&](const Field& field) {
+    if (field.tag == tag(3, wire::kVarint) && number_in(field)) is_known = false;
+    if (field.tag != tag(2, wire::kDelimited)) return true;
+    int64_t& size = sizes.emplace_back(0);
+    return wire::for_each_field(field.value, [&](const Field& part) {
+      if (part.tag == tag(1, wire::kVarint)) size = number_in(part);
+      return true;
+    });
+  });
+}
+
 std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
                          std::vector<int64_t>& sizes) {
   tensor = {{}, sizes.size(), 0, 1, message, {}};
@@ -152,6 +146,16 @@ std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
   if (!is_known) return "its shape is not fully known";
   tensor.count *= extent;
   return check_values(tensor, may_repeat);
+}
+
+std::string parse_values(View message, TensorType type, size_t count, ParsedTensor& tensor) {
+  tensor = {type, 0, 0, count, message, {}};
+  const bool sound = wire::for_each_field(message, [&](const Field& field) {
+    if (field.tag == tag(4, wire::kDelimited)) tensor.content = field.value;
+    return true;
+  });
+  if (!sound) return "a field is cut off, or of no known type";
+  return count > kMostValues ? "its shape is too large" : check_values(tensor, false);
 }
 
 void read_numbers(const ParsedTensor& tensor, uint8_t* to) {

@@ -58,6 +58,14 @@ inline bool read_field(const uint8_t*& at, const uint8_t* end, Field& field) {
   return true;
 }
 
+// The value of a varint field.
+inline uint64_t number_in(const Field& field) {
+  uint64_t number = 0;
+  const uint8_t* at = field.value.data;
+  read_varint(at, field.value.end(), number);
+  return number;
+}
+
 // Calls visit(field) on each field. False if the message is malformed or `visit` returns false.
 template <typename Visit>
 FEEDLINE_INLINE bool for_each_field(View message, Visit&& visit) {

@@ -44,4 +44,6 @@ NB_MODULE(_kernels, module) {
   bind_records(module);
   bind_tensor_encoding(module);
   bind_tensor_decoding(module);
+  bind_checksums(module);
+  bind_checkpoints(module);
 }

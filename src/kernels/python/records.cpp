@@ -3,10 +3,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <system_error>
 #include <unordered_set>
 
-#include "../crc32c.h"
 #include "../fixed_reader.h"
 #include "../line_reader.h"
 #include "../record_gather.h"
@@ -74,13 +72,7 @@ class Reader {
   // Does work that passes up to `count` records.
   template <typename Work>
   void read(uint64_t count, Work&& work) {
-    try {
-      const ReleaseGil released(is_file_ && may_need_input(count));
-      work();
-    } catch (const std::system_error& error) {
-      errno = error.code().value();
-      checked(PyErr_SetFromErrno(PyExc_OSError));
-    }
+    do_file_work(is_file_ && may_need_input(count), work);
   }
 
   bool may_need_input(uint64_t count) const {
@@ -146,10 +138,6 @@ nb::object frame(nb::handle payload_object) {
 
 void bind_records(nb::module_& module) {
   using namespace nb::literals;
-  module.def("crc32c", [](nb::handle data) {
-    const BorrowedBytes borrowed(data);
-    return crc32c(borrowed.view().data, borrowed.view().size);
-  });
   module.def("frame_record", frame);
   module.def("gather_records", gather);
   module.def("starts_with_record", [](nb::bytes head) {

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "../buffer.h"
@@ -23,6 +24,8 @@ namespace feedline::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
+void bind_checksums(nb::module_& module);
 void bind_csv(nb::module_& module);
 void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
@@ -67,6 +70,18 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+// Raises the failures of `work` as OSError.
+template <typename Work>
+void do_file_work(bool without_gil, Work&& work) {
+  try {
+    const ReleaseGil released(without_gil);
+    work();
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    checked(PyErr_SetFromErrno(PyExc_OSError));
+  }
+}
+
 inline PyArrayObject* as_array(nb::handle array) {
   return reinterpret_cast<PyArrayObject*>(array.ptr());
 }
@@ -89,8 +104,8 @@ std::vector<View> views_of(nb::handle strings);
 // The bytes of any contiguous buffer, for as long as this lives.
 class BorrowedBytes {
  public:
-  explicit BorrowedBytes(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_SIMPLE)) throw nb::python_error();
+  explicit BorrowedBytes(nb::handle object, int flags = PyBUF_SIMPLE) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, flags)) throw nb::python_error();
   }
   BorrowedBytes(const BorrowedBytes&) = delete;
   ~BorrowedBytes() { PyBuffer_Release(&buffer_); }
@@ -101,6 +116,13 @@ class BorrowedBytes {
 
  private:
   Py_buffer buffer_;
+};
+
+class WritableBytes : public BorrowedBytes {
+ public:
+  explicit WritableBytes(nb::handle object) : BorrowedBytes(object, PyBUF_WRITABLE) {}
+
+  uint8_t* data() const { return const_cast<uint8_t*>(view().data); }
 };
 
 // A contiguous one-dimensional int64 array that the caller keeps alive.

@@ -276,12 +276,35 @@ nb::object decode_tensor(nb::bytes message, const Part& part) {
   return arrays[0];
 }
 
+nb::object decode_values(nb::handle message_object, uint32_t code, nb::handle dtype, size_t count) {
+  const BorrowedBytes message(message_object);
+  const TensorType type = tensor_type(code);
+  PyArray_Descr* descr = dtype_for(type, dtype);
+  ParsedTensor tensor;
+  const std::string problem = parse_values(message.view(), type, count, tensor);
+  if (!problem.empty()) throw nb::value_error(problem.c_str());
+  const Shape shape{static_cast<npy_intp>(count)};
+  if (type.size) {
+    nb::object array = new_array(descr, shape);
+    read_numbers(tensor, data_of(array));
+    return array;
+  }
+  std::vector<View> strings(count);
+  read_strings(tensor, strings.data());
+  BytesMaker maker;
+  nb::object array = maker.make_array(strings.data(), shape);
+  maker.finish();
+  return array;
+}
+
 }  // namespace
 
 void bind_tensor_decoding(nb::module_& module) {
   module.def("decode_elements", decode_elements);
   module.def("split_variant", split_variant);
   module.def("decode_tensor", decode_tensor);
+  module.def("decode_values", decode_values);
+  module.def("listing_field", [](uint64_t code) { return int{tensor_type(code).field}; });
 }
 
 }  // namespace feedline::python
