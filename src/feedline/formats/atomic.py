@@ -1,13 +1,14 @@
 """Files that appear whole or not at all."""
 
 import contextlib
+import fcntl
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
 
-from feedline.formats.open_file import Bytes
-from feedline.formats.remote import Url
+from feedline.formats.open_file import Bytes, FileStream
+from feedline.formats.remote import RANGE_BYTES, Url
 from feedline.formats.storage import Storage, check_regular, is_url
 
 
@@ -17,12 +18,11 @@ class AtomicFile:
     It buffers nothing, so a forked child has nothing to flush into it.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, through_link: bool = True) -> None:
         if not os.path.basename(path):
             raise IsADirectoryError(f"{path!r} names a folder; add a file's name")
-        self._path = os.path.realpath(path)  # a link is written through, not replaced
-        folder, name = os.path.split(self._path)
-        self._aside = os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
+        self._path = os.path.realpath(path) if through_link else os.path.join(os.getcwd(), path)
+        self._aside = _hidden_beside(self._path)
         try:
             existing = os.stat(self._path)
             check_regular(path, existing)
@@ -42,6 +42,14 @@ class AtomicFile:
             while done < len(view):
                 done += file.write(view[done:])
 
+    def fill(self, write: Callable[[str], None]) -> None:
+        """Has a library write the whole file, given its name for now."""
+        self.rest()
+        mode = stat.S_IMODE(os.stat(self._aside).st_mode)
+        write(self._aside)
+        with contextlib.suppress(OSError):  # it may have put a private file of its own there
+            os.chmod(self._aside, mode)
+
     def rest(self) -> None:
         """Gives up the descriptor until the next write."""
         with self._naming_errors():
@@ -55,9 +63,10 @@ class AtomicFile:
                 os.fsync(file.fileno())
             self._is_synced = True
 
-    def commit(self) -> None:
+    def commit(self, beside: str | None = None) -> None:
+        """`beside` is another path in the same folder, to appear at instead."""
         self.sync()
-        os.replace(self._aside, self._path)
+        os.replace(self._aside, beside or self._path)
         sync_folder(os.path.dirname(self._path))
 
     def discard(self) -> None:
@@ -91,24 +100,25 @@ class AtomicFile:
 class _Upload(AtomicFile):
     """Written to a temporary file, which `commit` uploads."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, path: str, storage: Storage) -> None:
         import tempfile  # slow to import
 
-        self._url, self._path = url, url.text
+        self._url, self._path, self._storage = Url(path, storage.options), path, storage
         descriptor, self._aside = tempfile.mkstemp(prefix="feedline-")
         self._file = FileIO(descriptor, "w")
 
     def sync(self) -> None:
         self.rest()
 
-    def commit(self) -> None:
+    def commit(self, beside: str | None = None) -> None:
         self.sync()
-        self._url.upload(self._aside)
+        (Url(beside, self._storage.options) if beside else self._url).upload(self._aside)
         self.discard()
 
 
-def create_atomic(path: str, storage: Storage) -> AtomicFile:
-    return _Upload(Url(path, storage.options)) if is_url(path) else AtomicFile(path)
+def create_atomic(path: str, storage: Storage, through_link: bool = True) -> AtomicFile:
+    """Without `through_link`, a symbolic link at `path` is replaced, and not its target."""
+    return _Upload(path, storage) if is_url(path) else AtomicFile(path, through_link)
 
 
 @contextlib.contextmanager
@@ -129,6 +139,44 @@ def write_atomic(path: str, pieces: Iterable[Bytes], storage: Storage) -> None:
         file.commit()
 
 
+def copy_atomic(source: str, target: str, storage: Storage) -> None:
+    """By a hard link or within a store, where that can be done. It replaces a symbolic link."""
+    if is_url(source) and is_url(target):
+        if Url(target, storage.options).copy_within_store(Url(source, storage.options)):
+            return
+    elif not is_url(source) and not is_url(target) and _link(source, target):
+        return
+    copy = create_atomic(target, storage, through_link=False)
+    try:
+        with contextlib.closing(storage.open(source)) as file:
+            stream = FileStream(file)
+            while piece := stream.read(RANGE_BYTES):
+                copy.write(piece)
+        copy.commit()
+    finally:
+        copy.discard()
+
+
+def _link(source: str, target: str) -> bool:
+    aside = _hidden_beside(target)
+    try:
+        try:
+            os.link(os.path.realpath(source), aside)
+        except OSError:  # another device, or a file system without links
+            return False
+        os.replace(aside, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(aside)
+    sync_folder(os.path.dirname(os.path.abspath(target)))
+    return True
+
+
+def _hidden_beside(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
+
+
 def sync_folder(path: str) -> None:
     with contextlib.suppress(OSError):  # some file systems cannot sync a folder
         folder = os.open(path, os.O_RDONLY)
@@ -136,3 +184,20 @@ def sync_folder(path: str) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+@contextlib.contextmanager
+def locked(folder: str, wait: bool = True) -> Iterator[bool]:
+    """Gives whether it has the lock. URLs, and some network file systems, have none."""
+    descriptor, is_locked, pid = None, False, os.getpid()
+    try:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_locked = True
+        yield is_locked
+    finally:
+        if descriptor is not None:
+            if is_locked and pid == os.getpid():
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
+            os.close(descriptor)

@@ -32,14 +32,14 @@ def as_path(value: Any) -> str:
 
 def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """The files that a pattern, or a list of them, names. Each must name some."""
-    return tuple(path for pattern in _each_of(patterns) for path in _expand(pattern, storage))
+    return tuple(path for pattern in each_pattern(patterns) for path in _expand(pattern, storage))
 
 
 def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """The files and folders that the patterns name, sorted. Only one of them must name some."""
     paths: list[str] = []
     misses = []
-    for pattern in _each_of(patterns):
+    for pattern in each_pattern(patterns):
         try:
             paths += _expand(pattern, storage, folders=True)
         except NoFilesError as error:
@@ -69,19 +69,19 @@ def spread(paths: Sequence[str], count: int) -> Sequence[str]:
     return paths[:: -(-len(paths) // count) or 1]
 
 
-def _each_of(patterns: Any) -> list[str]:
+def each_pattern(patterns: Any) -> list[str]:
     if isinstance(patterns, np.ndarray):
         patterns = patterns.tolist()
     if isinstance(patterns, set | frozenset):
         patterns = sorted(map(as_path, patterns))  # a set's order differs between processes
     if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
-        return [pattern for item in patterns for pattern in _each_of(item)]
+        return [pattern for item in patterns for pattern in each_pattern(item)]
     return [as_path(patterns)]
 
 
 def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
     if is_url(pattern):
-        if status := _status_unless_refused(pattern, storage):
+        if status := status_unless_refused(pattern, storage):
             if status.is_folder and not folders:
                 raise folder_error(pattern)
             return [pattern]
@@ -98,7 +98,7 @@ def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
     raise NoFilesError(f"No files match {pattern!r}{hint}")
 
 
-def _status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
+def status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
     """Some servers refuse a pattern, where others say that there is no such file."""
     try:
         return storage.status(url)

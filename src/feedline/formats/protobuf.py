@@ -1,16 +1,19 @@
 """Protobuf's wire format, for the small messages that need no kernel."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 Fields: TypeAlias = defaultdict[int, list[memoryview]]
 
 _FIXED_SIZES = {1: 8, 5: 4}
-_VARINT, _DELIMITED = 0, 2
+_VARINT, _DELIMITED, _FIXED32 = 0, 2, 5
 
 
 def varint(number: int) -> bytes:
+    if 0 <= number < 0x80:
+        return number.to_bytes()
     number &= (1 << 64) - 1
     encoded = bytearray()
     while number >= 0x80:
@@ -25,11 +28,22 @@ def number_field(field: int, number: int) -> bytes:
 
 
 def delimited(field: int, contents: bytes) -> bytes:
-    return varint(field << 3 | _DELIMITED) + varint(len(contents)) + contents
+    return delimiter(field, len(contents)) + contents
+
+
+def delimiter(field: int, size: int) -> bytes:
+    """What comes before a delimited field's contents."""
+    return varint(field << 3 | _DELIMITED) + varint(size)
+
+
+def fixed32_field(field: int, number: int) -> bytes:
+    return varint(field << 3 | _FIXED32) + number.to_bytes(4, "little")
 
 
 def read_varint(data: memoryview, at: int = 0) -> tuple[int, int]:
     """The number, unsigned, and the offset after it. Raises ValueError if there is none."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     number = 0
     for shift, byte in zip(range(0, 64, 7), data[at:], strict=False):
         number |= (byte & 0x7F) << shift
@@ -56,6 +70,26 @@ def fields_of(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             raise ValueError("a field is cut off")
         yield tag >> 3, message[at : at + size]
         at += size
+
+
+def find_final(head: memoryview, size: int, path: Sequence[int]) -> int | None:
+    """Where the contents of a nested field start, given the `head` of a message of `size` bytes.
+
+    None unless they end the message, and only other delimited fields come before them.
+    """
+    at = 0
+    with contextlib.suppress(ValueError):
+        for field in path:
+            tag = length = 0
+            while tag >> 3 != field:
+                tag, at = read_varint(head, at + length)
+                length, at = read_varint(head, at)
+                if tag & 7 != _DELIMITED:
+                    return None
+            if at + length != size:
+                return None
+        return at
+    return None
 
 
 def by_number(message: memoryview) -> Fields:

@@ -43,6 +43,15 @@ class Url:
         with as_own_failure():
             self._system, self._path = fsspec.core.url_to_fs(text, **options)
 
+    @property
+    def is_store(self) -> bool:
+        """Whether it is an object store or a web server, which takes requests from many threads."""
+        return bool(self._system.async_impl)
+
+    def unchained(self) -> tuple[str, dict[str, Any]]:
+        """A URL without `::`, so that a suffix names a file beside it, and its options."""
+        return self._system.unstrip_protocol(self._path), dict(self._system.storage_options)
+
     def status(self) -> FileStatus | None:
         self._system.invalidate_cache(self._path)  # an old listing's size would cut a read short
         try:
@@ -97,7 +106,7 @@ class Url:
     def upload(self, local_path: str) -> None:
         """The file appears whole, or not at all."""
         system, path = self._system, self._path
-        if system.async_impl:  # an object store, where an upload is atomic
+        if self.is_store:  # where an upload is atomic
             self._attempt("write", lambda: system.put_file(local_path, path))
             return
         folder, slash, name = path.rpartition("/")
@@ -110,8 +119,14 @@ class Url:
                 system.rm_file(aside)
             raise
 
+    def copy_within_store(self, source: Url) -> bool:
+        """False, with nothing done, unless both are in one object store."""
+        if can_copy := self.is_store and self._system == source._system:
+            self._attempt("write", lambda: self._system.cp_file(source._path, self._path))
+        return bool(can_copy)
+
     def make_folder(self) -> None:
-        if not self._system.async_impl:  # an object store has no folders
+        if not self.is_store:  # which has no folders
             self._attempt("make", lambda: self._system.makedirs(self._path, exist_ok=True))
 
     def remove(self) -> None:
@@ -124,9 +139,9 @@ class Url:
         concurrently(
             lambda path: self._attempt("remove", lambda: system.rm_file(path)),
             sorted(found.keys() - folders),
-            CONCURRENT_REQUESTS if system.async_impl else 1,
+            CONCURRENT_REQUESTS if self.is_store else 1,
         )
-        for path in () if system.async_impl else sorted(folders, reverse=True):
+        for path in () if self.is_store else sorted(folders, reverse=True):
             with contextlib.suppress(OSError):
                 system.rmdir(path)
 

@@ -1,11 +1,13 @@
 """TensorFlow's SNAPPY streams: blocks of raw Snappy, each after its big-endian size."""
 
-from feedline.formats.open_file import FileStream, OpenFile, read_up_to
+import contextlib
+
+from feedline.formats.open_file import Bytes, FileStream, OpenFile, read_up_to
 
 # TensorFlow loads no larger block, though it writes them.
 BLOCK_BYTES = 256 << 10
 # A tag of 3 bytes gives 64 at most.
-_LARGEST_RATIO = 22
+LARGEST_RATIO = 22
 
 
 def pack(piece: memoryview) -> bytes:
@@ -13,6 +15,16 @@ def pack(piece: memoryview) -> bytes:
 
     block = cramjam.snappy.compress_raw(piece)
     return len(block).to_bytes(4) + bytes(block)
+
+
+def unpack(block: Bytes) -> memoryview:
+    """One block of raw Snappy. Raises ValueError if it is broken."""
+    import cramjam
+
+    with contextlib.suppress(cramjam.DecompressionError):
+        if block and cramjam.snappy.decompress_raw_len(block) <= LARGEST_RATIO * len(block):
+            return memoryview(cramjam.snappy.decompress_raw(block))
+    raise ValueError("its Snappy data is broken")
 
 
 def starts_with_block(head: bytes, file_size: int) -> bool:
@@ -35,17 +47,12 @@ class Unpacker:
         return piece
 
     def _unpack_block(self) -> None:
-        import cramjam
-
         size = int.from_bytes(read_up_to(self._stream, 4))
         self._left -= 4 + size
         if self._left < 0 or len(block := read_up_to(self._stream, size)) < size:
             self.damage = "the SNAPPY stream is cut short"
             return
         try:
-            if block and cramjam.snappy.decompress_raw_len(block) <= _LARGEST_RATIO * size:
-                self._output = memoryview(cramjam.snappy.decompress_raw(block))
-                return
-        except cramjam.DecompressionError:
-            pass
-        self.damage = "the SNAPPY stream is broken"
+            self._output = unpack(block)
+        except ValueError:
+            self.damage = "the SNAPPY stream is broken"

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import fcntl
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from feedline.formats.atomic import prepared, sync_folder, write_atomic
+from feedline.formats.atomic import locked, prepared, sync_folder, write_atomic
 from feedline.formats.open_file import Bytes
 from feedline.formats.saved.folder import current_run, read_if_there
 from feedline.formats.saved.leaves import stored_code, stored_leaves
@@ -54,11 +53,11 @@ class Draft:
         self._pid = os.getpid()
         self._held = contextlib.ExitStack()
         storage.make_folder(self._path)
-        with _locked(self._path) as is_locked:
+        with locked(self._path) as is_locked:
             if is_locked:
                 self._sweep()
             storage.make_folder(run_path)
-            self._held.enter_context(_locked(run_path))
+            self._held.enter_context(locked(run_path))
 
     def add(self, shard: int, records: Bytes, elements: int) -> None:
         self._lengths[shard] += elements
@@ -89,7 +88,7 @@ class Draft:
         sync_folder(self._path)
         codes = bytes(stored_code(leaf) for _, leaf in stored_leaves(spec))
         metadata = Metadata(self._run, codes, self._lengths.total()).encode()
-        with _locked(self._path):
+        with locked(self._path):
             if may_commit():
                 earlier = current_run(self._path, self._storage)
                 self._switch(metadata, message, earlier)
@@ -150,23 +149,6 @@ class Draft:
             if _ASIDE.fullmatch(name):
                 self._storage.remove(path)
             elif _OWN_RUN.fullmatch(name) and self._is_unnamed(name):
-                with _locked(path, wait=False) as is_abandoned:
+                with locked(path, wait=False) as is_abandoned:
                     if is_abandoned:
                         self._remove_run(name)
-
-
-@contextlib.contextmanager
-def _locked(folder: str, wait: bool = True) -> Iterator[bool]:
-    """Gives whether it has the lock. URLs, and some network file systems, have none."""
-    descriptor, is_locked, pid = None, False, os.getpid()
-    try:
-        with contextlib.suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_locked = True
-        yield is_locked
-    finally:
-        if descriptor is not None:
-            if is_locked and pid == os.getpid():
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
-            os.close(descriptor)

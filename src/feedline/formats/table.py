@@ -1,0 +1,183 @@
+"""Reads TensorFlow's sorted tables. Damage raises ValueError, for the caller to say where."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline import _kernels
+from feedline.formats import snappy
+from feedline.formats.protobuf import read_varint
+from feedline.formats.ranges import Memory, RangedFile, Span
+
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+HANDLES_BYTES = 40
+TRAILER_BYTES = 5
+PLAIN, _SNAPPY = 0, 1
+# TensorFlow ends a block with the entry that takes it past this, however large that is.
+BLOCK_BYTES = 256 << 10
+
+_FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
+# The last value of a larger block is left in the file, to be read straight into its place.
+_LARGE_BLOCK_BYTES = 2 * BLOCK_BYTES
+_HEAD_BYTES = (4 << 10, 32 << 10, BLOCK_BYTES + (16 << 10))
+_TAIL_BYTES = 4 << 10
+_RECENT_BLOCKS = 4
+
+
+class Handle(NamedTuple):
+    offset: int
+    size: int
+
+
+class _Block(NamedTuple):
+    data: memoryview
+    places: dict[bytes, tuple[int, int]]  # of the values
+    last: Span | None = None  # a value beyond `data`, whose check covers the whole block
+
+
+class _Recent(threading.local):
+    """Small values share a block, and are mostly read one after another."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[tuple[Table, Handle], _Block] = {}
+
+
+_recent = _Recent()
+
+
+def is_table(file: RangedFile) -> bool:
+    return file.size >= _FOOTER_BYTES and file.read(file.size - len(MAGIC), len(MAGIC)) == MAGIC
+
+
+class Table:
+    """Opening reads the footer and the index. It is safe across threads."""
+
+    def __init__(self, file: RangedFile) -> None:
+        self.file = file
+        footer = file.read(file.size - _FOOTER_BYTES, HANDLES_BYTES)
+        unused, at = self._handle_in(footer, 0)
+        index, at = self._handle_in(footer, at)
+        if any(footer[at:]):
+            raise ValueError("its footer is broken")
+        self._read_whole(unused)  # so that no byte of the file can change unnoticed
+        block = self._read_whole(index)
+        self._keys = list(block.places)
+        self._handles = [
+            self._handle_in(block.data[start:end], 0)[0] for start, end in block.places.values()
+        ]
+        if sum(handle.size for handle in self._handles) > file.size:
+            raise ValueError("its blocks overlap")
+        self._last_crcs: dict[Handle, int] = {}
+
+    def block_of(self, key: bytes) -> Handle | None:
+        """The one block that can have the key."""
+        at = bisect_left(self._keys, key)
+        return self._handles[at] if at < len(self._keys) else None
+
+    def can_hold(self, handle: Handle, size: int) -> bool:
+        return size <= handle.size or (
+            size <= snappy.LARGEST_RATIO * handle.size
+            and self.file.read(handle.offset + handle.size, 1)[0] == _SNAPPY
+        )
+
+    def find(self, key: bytes, trusting: bool = False) -> Span | None:
+        """A small value shares its checksum with any large one after it, so that is read too.
+        With `trusting`, it then goes unchecked instead.
+        """
+        if (handle := self.block_of(key)) is None:
+            return None
+        block = _recent.blocks.get((self, handle)) or self._read(handle)
+        if key not in block.places:
+            self._check_head(handle, block)
+            return None
+        start, end = block.places[key]
+        if end > len(block.data):
+            return block.last
+        if not trusting:
+            self._check_head(handle, block)
+        if len(block.places) > 1 and len(block.data) <= _LARGE_BLOCK_BYTES:
+            _recent.blocks[self, handle] = block
+            if len(_recent.blocks) > _RECENT_BLOCKS:
+                del _recent.blocks[next(iter(_recent.blocks))]
+        return Span(Memory(block.data), start, end - start)
+
+    def items(self) -> Iterator[tuple[bytes, memoryview]]:
+        last = None
+        for handle in self._handles:
+            block = self._read_whole(handle)
+            for key, (start, end) in block.places.items():
+                if last is not None and key <= last:
+                    raise ValueError("its keys are out of order")
+                last = key
+                yield key, block.data[start:end]
+
+    def _handle_in(self, data: memoryview, at: int) -> tuple[Handle, int]:
+        offset, at = read_varint(data, at)
+        size, at = read_varint(data, at)
+        if offset + size + TRAILER_BYTES + _FOOTER_BYTES > self.file.size:
+            raise ValueError(f"it has no room for a block of {size} bytes at byte {offset}")
+        return Handle(offset, size), at
+
+    def _read(self, handle: Handle) -> _Block:
+        is_large = handle.size > _LARGE_BLOCK_BYTES
+        return (is_large and self._read_head(handle)) or self._read_whole(handle)
+
+    def _read_whole(self, handle: Handle) -> _Block:
+        stored = self.file.read(handle.offset, handle.size + TRAILER_BYTES)
+        _check_sum(handle, _kernels.crc32c(stored[:-4]), stored)
+        data, kind = stored[:-TRAILER_BYTES], stored[-TRAILER_BYTES]
+        if kind == _SNAPPY:
+            data = snappy.unpack(data)
+        elif kind != PLAIN:
+            raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
+        return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
+
+    def _read_head(self, handle: Handle) -> _Block | None:
+        """All but a large last value. None if the block is not like that."""
+        tail = self.file.read(
+            handle.offset + handle.size - _TAIL_BYTES, _TAIL_BYTES + TRAILER_BYTES
+        )
+        if tail[-TRAILER_BYTES] != PLAIN:
+            return None
+        try:
+            size = handle.size - _restart_bytes(tail[:-TRAILER_BYTES])
+            for head_bytes in _HEAD_BYTES:
+                head = self.file.read(handle.offset, head_bytes)
+                places = _kernels.split_block(head, size)
+                start, end = next(reversed(places.values()), (0, 0))
+                if end == size:
+                    break
+            else:
+                return None
+        except ValueError:
+            return None
+        head, tail = head[:start], tail[size - handle.size - TRAILER_BYTES :]
+        head_crc = _kernels.crc32c(head)
+
+        def check(crc: int) -> None:
+            entries_crc = _kernels.join_crc32c(head_crc, crc, end - start)
+            _check_sum(handle, _kernels.crc32c(tail[:-4], entries_crc), tail)
+            self._last_crcs[handle] = crc
+
+        return _Block(head, places, Span(self.file, handle.offset + start, end - start, check))
+
+    def _check_head(self, handle: Handle, block: _Block) -> None:
+        if block.last:
+            known = self._last_crcs.get(handle)
+            block.last.check(block.last.sum() if known is None else known)
+
+
+def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:
+    if _kernels.mask_crc32c(crc) != int.from_bytes(ending[-4:], "little"):
+        raise ValueError(f"the block at byte {handle.offset} fails its checksum")
+
+
+def _restart_bytes(ending: memoryview) -> int:
+    """How much of a block's end is its list of restarts, which only a search by halves needs."""
+    size = 4 * (int.from_bytes(ending[-4:], "little") + 1)
+    if size > len(ending):
+        raise ValueError("a block has more restarts than bytes")
+    return size
