@@ -12,6 +12,7 @@ import tensorflow as tf
 TESTS = Path(__file__).parent.parent / "tests"
 sys.path.insert(0, str(TESTS))
 
+from checkpoints_by_hand import V1_TYPES, V2_TYPES, as_given, sample  # noqa: E402
 from saved_samples import COMPRESSIONS, their_samples  # noqa: E402
 from support import fixture_features, to_plain  # noqa: E402
 
@@ -57,6 +58,34 @@ def save_datasets(archive: Path) -> None:
         shutil.make_archive(str(archive), "zip", folder)
 
 
+def save_checkpoints(archive: Path) -> None:
+    """Each has a tensor of each dtype, in two slices and two files."""
+
+    def tensors(kinds: list[str], rows: slice) -> list[tf.Tensor]:
+        return [tf.constant(as_given(kind, sample(kind, (4, 3))[rows]), kind) for kind in kinds]
+
+    ops, parts = tf.raw_ops, {"4 3 0,1:-": slice(0, 1), "4 3 1,3:-": slice(1, 4)}
+    with tempfile.TemporaryDirectory() as folder:
+        for shard, (text, rows) in enumerate(parts.items()):
+            ops.SaveSlices(
+                filename=f"{folder}/v1-{shard:05}-of-00002",
+                tensor_names=V1_TYPES,
+                shapes_and_slices=[text] * len(V1_TYPES),
+                data=tensors(V1_TYPES, rows),
+            )
+            ops.SaveV2(
+                prefix=f"{folder}/part{shard}",
+                tensor_names=V2_TYPES,
+                shape_and_slices=[text] * len(V2_TYPES),
+                tensors=tensors(V2_TYPES, rows),
+            )
+        ops.MergeV2Checkpoints(
+            checkpoint_prefixes=[f"{folder}/part0", f"{folder}/part1"],
+            destination_prefix=f"{folder}/v2",
+        )
+        shutil.make_archive(str(archive), "zip", folder)
+
+
 def main() -> None:
     folder, records = TESTS / "fixtures", examples()
     for compression in ("", "GZIP", "ZLIB"):
@@ -66,6 +95,7 @@ def main() -> None:
                 writer.write(record)
     (folder / "example.pb").write_bytes(records[5])  # also where the fuzzers start from
     save_datasets(folder / "saved-by-tensorflow")
+    save_checkpoints(folder / "checkpoints-by-tensorflow")
     (folder / "tensor.pb").write_bytes(tf.io.serialize_tensor([[1, -2]]).numpy())  # for a fuzzer
     features = fixture_features(tf.io)
     expected = {

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
+from stores import s3, server  # noqa: F401
 
 from feedline import _kernels
 

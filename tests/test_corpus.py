@@ -20,8 +20,8 @@ CORPUS = Path(os.environ["FEEDLINE_CORPUS"])
 MANIFEST = json.loads((CORPUS / "manifest.json").read_text())
 
 
-def entries(kind):
-    found = [entry for entry in MANIFEST if entry["kind"] == kind]
+def entries(*kinds):
+    found = [entry for entry in MANIFEST if entry["kind"] in kinds]
     assert found
     return pytest.mark.parametrize("entry", found, ids=lambda entry: entry["name"])
 
@@ -90,3 +90,26 @@ def test_csv_files(entry):
     for column, cells in zip(columns.values(), zip(*rows, strict=True), strict=True):
         convert = str.encode if column.dtype == object else float
         np.testing.assert_array_equal(column, list(map(convert, cells)))
+
+
+@entries("checkpoint_v1", "checkpoint_v2")
+def test_checkpoints(entry, tmp_path):
+    def summary(arrays):
+        return {
+            "count": len(arrays),
+            "tensors": {
+                name: {
+                    "dtype": "string" if array.dtype == object else array.dtype.name,
+                    "shape": list(array.shape),
+                    "sha256": sha256(array.flat if array.dtype == object else [array.tobytes()]),
+                }
+                for name, array in sorted(arrays.items())[:60]
+            },
+        }
+
+    folder = CORPUS / entry["name"]
+    for path in (CORPUS / entry["path"], folder, folder / "*", *folder.iterdir()):
+        assert summary(fl.checkpoint.load(path)) == entry["expect"]
+    for format in ("v1", "v2"):
+        fl.checkpoint.save(tmp_path / format, fl.checkpoint.open(folder), format)
+        assert summary(fl.checkpoint.open(tmp_path / format)) == entry["expect"]

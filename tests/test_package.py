@@ -15,6 +15,7 @@ LAYERS = [
     {"_kernels"},
     {"errors", "spec"},
     {"formats"},
+    {"checkpoint"},
     {"engine"},
     {"ops", "sources"},
     {"variant"},
@@ -37,12 +38,13 @@ def test_each_layer_imports_only_from_itself_and_those_before():
 def test_the_package_is_typed_and_its_public_names_are_documented():
     assert (PACKAGE / "py.typed").exists()
     assert (PACKAGE / "_kernels.pyi").exists()
-    for module in (fl, fl.spec, fl.testing):
+    for module in (fl, fl.checkpoint, fl.spec, fl.testing):
         assert all(getattr(module, name).__doc__ for name in module.__all__)
 
 
 def test_importing_loads_nothing_heavy():
     heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
+    heavy |= {"safetensors", "torch"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"
 

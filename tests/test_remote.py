@@ -1,8 +1,7 @@
-"""URLs: a file system that counts and fails its requests, and S3 on a server of the test's own."""
+"""Reading and writing behind URLs."""
 
 import gzip
 import itertools
-import logging
 import threading
 import zipfile
 
@@ -10,13 +9,11 @@ import flask
 import fsspec
 import numpy as np
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 from support import PATIENCE, check_every_break, frame, outcomes, through_json, write
 from tfds_by_hand import numbered, prepare, tensor
 from werkzeug.serving import make_server
 
 import feedline as fl
-from feedline.formats import remote
 
 RANGE = 64 << 10
 RECORDS = [b"%05d" % n * 200 for n in range(600)]
@@ -30,40 +27,6 @@ FORMATS = {
         lambda url, **kw: fl.CsvDataset(url, ["", 0], **kw).map(lambda text, _: text),
     ),
 }
-
-
-class Server:
-    """What `Watched` has been asked for. `answer` can alter or refuse a reply."""
-
-    def __init__(self):
-        self.requests = []
-        self.answer = lambda start, data: data
-
-
-class Watched(LocalFileSystem):
-    protocol = "watched"
-    cachable = False
-
-    def __init__(self, server):
-        super().__init__()
-        self._server = server
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(path.removeprefix("watched://"))
-
-    def cat_file(self, path, start=None, end=None):
-        self._server.requests.append((start, end))
-        return self._server.answer(start, super().cat_file(path, start, end))
-
-
-fsspec.register_implementation("watched", Watched, clobber=True)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(remote, "_RETRY_SECONDS", (0,) * len(remote._RETRY_SECONDS))
-    return Server()
 
 
 @pytest.fixture(params=FORMATS)
@@ -214,27 +177,6 @@ def test_a_url_that_is_signed_again_resumes(site, tmp_path, cycle):
     first, other = (iter(fl.TextLineDataset(f"{site[0]}/f?id={n}")) for n in (1, 2))
     with pytest.raises(fl.StateError, match="another name"):
         other.load_state_dict(first.state_dict())
-
-
-@pytest.fixture(scope="module")
-def s3():
-    """The options that reach a bucket named "data", on loopback."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        patch.setenv("no_proxy", "127.0.0.1")
-        from moto.server import ThreadedMotoServer
-
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-        server.start()
-        endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        # So that even a call that lost its options could reach nothing else.
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
-        options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
-        fsspec.filesystem("s3", **options).mkdir("data")
-        yield options
-        server.stop()
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -1,6 +1,6 @@
 """tf.data's input pipelines and TensorFlow's files, without TensorFlow."""
 
-from feedline import spec, testing
+from feedline import checkpoint, spec, testing
 from feedline.batch_io import (
     TextLineReader,
     TFRecordReader,
@@ -75,6 +75,7 @@ __all__ = [
     "TextLineDataset",
     "TextLineReader",
     "VarLenFeature",
+    "checkpoint",
     "decode_example",
     "decode_image",
     "decode_json_example",

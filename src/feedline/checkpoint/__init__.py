@@ -1,0 +1,24 @@
+"""TensorFlow's checkpoints, V1 and V2, read and written in any slices."""
+
+from feedline.checkpoint.cache import TensorSliceReaderCache
+from feedline.checkpoint.errors import MissingSliceError, VersionError
+from feedline.checkpoint.merging import merge
+from feedline.checkpoint.reader import TensorSliceReader, load, open
+from feedline.checkpoint.saving import save
+from feedline.checkpoint.slices import TensorSlice
+from feedline.checkpoint.v1_writer import TensorSliceWriter
+from feedline.checkpoint.v2_writer import BundleWriter
+
+__all__ = [
+    "BundleWriter",
+    "MissingSliceError",
+    "TensorSlice",
+    "TensorSliceReader",
+    "TensorSliceReaderCache",
+    "TensorSliceWriter",
+    "VersionError",
+    "load",
+    "merge",
+    "open",
+    "save",
+]

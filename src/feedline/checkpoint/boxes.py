@@ -1,0 +1,109 @@
+"""Rectangular parts of a tensor: where they meet, and what they leave uncovered."""
+
+import array
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[range, ...]  # a scalar's is (), so compare with None
+
+_FEW_BOXES = 8
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(map(range, shape))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(map(len, box))
+
+
+def volume(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def overlap(first: Box, second: Box) -> Box | None:
+    common = tuple(
+        range(max(a.start, b.start), min(a.stop, b.stop))
+        for a, b in zip(first, second, strict=True)
+    )
+    return common if all(common) else None
+
+
+def index_of(part: Box, within: Box) -> tuple[Any, ...]:
+    """Selects `part` from an array of `within`, as a view even of a scalar."""
+    axes = zip(part, within, strict=True)
+    return (*(slice(a.start - b.start, a.stop - b.start) for a, b in axes), ...)
+
+
+def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
+    """Cuts it in row-major order into boxes of up to `most` values, each with its first's place."""
+    if volume(box) <= most:
+        return [(0, box)]
+    axis = next(axis for axis in range(len(box)) if volume(box[axis + 1 :]) <= most)
+    step = most // volume(box[axis + 1 :])
+    runs, place = [], 0
+    for outer in itertools.product(*box[:axis]):
+        for at in range(0, len(box[axis]), step):
+            run = (*(range(i, i + 1) for i in outer), box[axis][at : at + step], *box[axis + 1 :])
+            runs.append((place, run))
+            place += volume(run)
+    return runs
+
+
+def holes(box: Box, tiles: Sequence[Box]) -> Iterator[Box]:
+    """What the tiles, which do not overlap, leave of the box."""
+    waiting = [(box, tiles)]
+    while waiting:
+        region, near = waiting.pop()
+        inside = [common for tile in near if (common := overlap(tile, region)) is not None]
+        if not inside:
+            yield region
+        elif sum(map(volume, inside)) < volume(region):
+            around = _without(region, inside[len(inside) // 2])
+            waiting += [(part, inside) for part in reversed(around)]
+
+
+def _without(box: Box, part: Box) -> list[Box]:
+    return [
+        (*part[:axis], side, *box[axis + 1 :])
+        for axis, (outer, inner) in enumerate(zip(box, part, strict=True))
+        for side in (range(outer.start, inner.start), range(inner.stop, outer.stop))
+        if side
+    ]
+
+
+class Tiling:
+    """The boxes of one tensor, which may be many thousands."""
+
+    def __init__(self) -> None:
+        self._boxes: list[Box] = []
+        self._edges = array.array("q")
+        self._hull: Box | None = None
+
+    def add(self, box: Box) -> None:
+        self._boxes.append(box)
+        for axis in box:
+            self._edges.extend((axis.start, axis.stop))
+        self._hull = tuple(
+            range(min(a.start, b.start), max(a.stop, b.stop))
+            for a, b in zip(box, self._hull or box, strict=True)
+        )
+
+    def touching(self, box: Box) -> list[int]:
+        """The numbers of those that overlap it."""
+        if self._hull is None or overlap(box, self._hull) is None:
+            return []
+        if len(self._boxes) <= _FEW_BOXES:
+            return [at for at, other in enumerate(self._boxes) if overlap(box, other) is not None]
+        edges = np.frombuffer(self._edges, np.int64).reshape(len(self._boxes), len(box), 2)
+        touches = np.ones(len(edges), bool)
+        for at, axis in enumerate(box):
+            starts, stops = edges[:, at].T
+            touches &= np.maximum(starts, axis.start) < np.minimum(stops, axis.stop)
+        found: list[int] = np.flatnonzero(touches).tolist()
+        return found

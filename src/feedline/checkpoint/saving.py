@@ -1,0 +1,107 @@
+"""Saves a nest of arrays in any format."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedline.checkpoint import safetensors
+from feedline.checkpoint.bundle_files import remove_bundle
+from feedline.checkpoint.dtypes import as_tensor
+from feedline.checkpoint.reader import TensorSliceReader, readable_names
+from feedline.checkpoint.v1_writer import TensorSliceWriter
+from feedline.checkpoint.v2_writer import BundleWriter
+from feedline.checkpoint.writer import check_name, make_parent, path_to_write
+from feedline.formats.atomic import create_atomic
+from feedline.formats.paths import Path
+from feedline.formats.storage import Storage
+from feedline.spec import nest
+from feedline.spec.arguments import checking
+from feedline.spec.dtypes import Array
+
+_FORMATS = ("v1", "v2", "safetensors")
+
+
+def save(
+    path: Path,
+    tensors: Any,
+    format: str = "v2",
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes a checkpoint, which appears whole or not at all, and replaces any at `path`.
+
+    Args:
+        path: The prefix for V2, and otherwise the file.
+        tensors: A dict of arrays or of any library's tensors, a reader, or any nest of dicts and
+            tuples. A name is the keys, fields and positions on the way to it, joined by `/`.
+        format: `"v2"`, `"v1"`, or `"safetensors"`, which needs that library.
+        storage_options: For fsspec, if `path` is a URL.
+
+    Raises:
+        TypeError: The format has no such dtype.
+        ValueError: Two tensors get one name, or one is too large for V1.
+    """
+    target = path_to_write(path)
+    if format not in _FORMATS:
+        raise ValueError(f"format must be one of {_FORMATS}, not {format!r}")
+    if target.endswith(safetensors.SUFFIX) and format != "safetensors":
+        raise ValueError(f"{target!r} would hold {format.upper()}; pass format='safetensors'")
+    if tensors is None or not _is_nest(tensors):
+        raise TypeError(
+            f"tensors must be a dict or a tuple, not {type(tensors).__name__}; name a single one, "
+            "as in {'w': w}"
+        )
+    if format == "safetensors":
+        _save_safetensors(target, dict(_named_arrays(tensors)), Storage(storage_options))
+        return
+    kind = TensorSliceWriter if format == "v1" else BundleWriter
+    with kind(target, storage_options=storage_options) as writer:
+        for name, array in _named_arrays(tensors):
+            writer.add(name, array.shape, None, array)
+
+
+def _save_safetensors(path: str, arrays: Mapping[str, Array], storage: Storage) -> None:
+    for name, array in arrays.items():
+        with checking(f"the tensor {name!r}"):
+            check_name(name)
+            safetensors.check_storable(name, array)
+    make_parent(path, storage)
+    file = create_atomic(path, storage)
+    try:
+        safetensors.write_safetensors(file, arrays)
+        file.commit()
+    finally:
+        file.discard()
+    remove_bundle(path, storage)
+
+
+def _named_arrays(tensors: Any) -> Iterator[tuple[str, Array]]:
+    """One at a time, so that a reader or a device gives up no more than that."""
+    seen = set()
+    for steps, leaf in _leaves(tensors, ()):
+        name = "/".join(steps)
+        with checking(f"the tensor {name!r}"):
+            if name in seen:
+                raise ValueError("two places in the nest give that name")
+            seen.add(name)
+            array = as_tensor(leaf)
+        yield name, array
+
+
+def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if not _is_nest(value):
+        yield steps, value
+        return
+    if len(steps) >= nest.DEEPEST:
+        raise ValueError(f"the tensors are nested over {nest.DEEPEST} levels deep")
+    if isinstance(value, TensorSliceReader):
+        items: Any = ((name, value[name]) for name in readable_names(value))
+    elif isinstance(value, Mapping):
+        items = value.items()
+    else:
+        items = zip(getattr(value, "_fields", nest.keys_of(value)), value or (), strict=True)
+    for key, item in items:
+        yield from _leaves(item, (*steps, key.decode() if isinstance(key, bytes) else str(key)))
+
+
+def _is_nest(value: Any) -> bool:
+    return isinstance(value, Mapping) or nest.is_nest(value)
