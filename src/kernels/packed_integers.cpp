@@ -35,17 +35,43 @@ FEEDLINE_INLINE uint64_t spread_septets(uint64_t value) {
   return (value & 0x007f007f007f007full) | ((value & 0x3f803f803f803f80ull) << 1);
 }
 
-// Writes the longest form and ends it where the value does, so no branch depends on that.
+// Each writes the longest form and ends it where the value does, so no branch depends on that.
+
 template <typename Integer>
-FEEDLINE_INLINE uint8_t* pack_one(Integer integer, uint8_t* to) {
-  const uint64_t value = integer;
-  store(to, spread_septets(value) | kTopBits);
-  if constexpr (std::is_signed_v<Integer> || sizeof(Integer) == 8) {
-    store(to + 8, static_cast<uint16_t>(value >> 56 | 0x180));
+uint8_t* pack_wide(const uint8_t* from, size_t count, uint8_t* to) {
+  for (size_t i = 0; i < count; ++i) {
+    const uint64_t value = load<Integer>(from + i * sizeof(Integer));
+    const size_t last = varint_size(value) - 1;
+    store(to, spread_septets(value) | kTopBits);
+    store(to + 8, static_cast<uint16_t>(value >> 56 | 0x80));
+    to[last] = value >> (7 * last);
+    to += last + 1;
   }
-  const size_t last = varint_size(value) - 1;
-  to[last] = value >> (7 * last);
-  return to + last + 1;
+  return to;
+}
+
+// Of 16 bits or fewer, only the first four bytes vary, and vectors work out many of those at once.
+template <typename Integer>
+uint8_t* pack_narrow(const uint8_t* from, size_t count, uint8_t* to) {
+  constexpr size_t kRun = 512;
+  constexpr uint64_t kNegativeEnding = 0x01ffffffffff;
+  uint32_t starts[kRun];
+  uint8_t sizes[kRun];
+  for (size_t run; count; count -= run, from += run * sizeof(Integer)) {
+    run = std::min(count, kRun);
+    for (size_t i = 0; i < run; ++i) {
+      const Integer integer = load<Integer>(from + i * sizeof(Integer));
+      const uint32_t bits = integer;
+      const uint32_t septets = (bits & 0x7f) | (bits << 1 & 0x7f00) | (bits << 2 & 0xffff0000);
+      starts[i] = septets | (bits >> 7 ? 0x80 : 0) | (bits >> 14 ? 0x8000 : 0);
+      sizes[i] = size_of(integer);
+    }
+    for (size_t i = 0; i < run; to += sizes[i++]) {
+      store(to, starts[i]);
+      if constexpr (std::is_signed_v<Integer>) store(to + 4, kNegativeEnding);
+    }
+  }
+  return to;
 }
 
 // False if a value does not fit.
@@ -74,12 +100,10 @@ size_t packed_size(IntegerType type, View integers) {
 }
 
 uint8_t* pack_integers(IntegerType type, View integers, uint8_t* to) {
-  return with_type(type, [integers, to](auto zero) {
-    uint8_t* end = to;
-    for (size_t i = 0; i < integers.size / sizeof zero; ++i) {
-      end = pack_one(load<decltype(zero)>(integers.data + i * sizeof zero), end);
-    }
-    return end;
+  return with_type(type, [&](auto zero) {
+    using Integer = decltype(zero);
+    const size_t count = integers.size / sizeof zero;
+    return (sizeof zero <= 2 ? pack_narrow<Integer> : pack_wide<Integer>)(integers.data, count, to);
   });
 }
 

@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kWindow = 64;
 
 // Whether the window ends no varint, or holds one of over eight bytes, such as a negative number.
-FEEDLINE_INLINE bool needs_bytewise(uint64_t ends) {
+FEEDLINE_INLINE bool has_long(uint64_t ends) {
   if (!ends) return true;
   uint64_t run = ~ends & (~0ull >> __builtin_clzll(ends));
   run &= run >> 1;
@@ -34,6 +34,35 @@ bool decode_bytewise(const uint8_t*& at, const uint8_t* stop, const uint8_t* end
     *values++ = static_cast<int64_t>(value);
   }
   return true;
+}
+
+// The value of the first eight bytes of the varint that `word` starts with.
+FEEDLINE_INLINE uint64_t join_first(uint64_t word) {
+  const uint64_t clear_tops = ~word & kTopBits;
+  return join_septets(word & (clear_tops ^ (clear_tops - 1)));
+}
+
+// Decodes a window that has_long, with no branch on a value's sign.
+FEEDLINE_INLINE bool decode_long(const uint8_t*& at, const uint8_t* end, uint64_t ends,
+                                 int64_t*& values) {
+  const size_t left = end - at;
+  if (!ends || left < kWindow + kMaxVarintBytes) {
+    return decode_bytewise(at, at + std::min(left, kWindow), end, values);
+  }
+  const uint8_t* const window = at;
+  int64_t* to = values;
+  size_t start = 0, longest = 0;
+  for (; ends; ends &= ends - 1) {
+    const size_t size = __builtin_ctzll(ends) + 1 - start;
+    const uint64_t ninth = window[start + 8], tenth = window[start + 9];
+    const uint64_t high = (ninth & (tenth << 7 | 0x7f)) << 56;
+    *to++ = join_first(load<uint64_t>(window + start)) | (high & -uint64_t{size > 8});
+    longest = std::max(longest, size);
+    start += size;
+  }
+  at += start;
+  values = to;
+  return longest <= kMaxVarintBytes;
 }
 
 FEEDLINE_INLINE uint64_t find_ends(const uint8_t* window) {
@@ -66,8 +95,8 @@ FEEDLINE_INLINE bool decode_plain(View packed, int64_t* values) {
   const uint8_t *at = packed.data, *end = packed.end();
   while (static_cast<size_t>(end - at) >= kWindow + 8) {
     uint64_t ends = find_ends(at);
-    if (needs_bytewise(ends)) {
-      if (!decode_bytewise(at, at + kWindow, end, values)) return false;
+    if (has_long(ends)) {
+      if (!decode_long(at, end, ends, values)) return false;
       continue;
     }
     size_t count = 0, start = 0;
@@ -75,10 +104,7 @@ FEEDLINE_INLINE bool decode_plain(View packed, int64_t* values) {
       values[count++] = load<int64_t>(at + start);
       start = __builtin_ctzll(ends) + 1;
     }
-    for (size_t i = 0; i < count; ++i) {
-      const uint64_t word = values[i], clear_tops = ~word & kTopBits;
-      values[i] = join_septets(word & (clear_tops ^ (clear_tops - 1)));
-    }
+    for (size_t i = 0; i < count; ++i) values[i] = join_first(values[i]);
     at += start;
     values += count;
   }
@@ -130,8 +156,8 @@ FEEDLINE_AVX512 bool decode_avx512(View packed, int64_t* values) {
     const size_t size = std::min<size_t>(end - at, kWindow);
     const __m512i bytes = _mm512_maskz_loadu_epi8(first_bits(size), at);
     const uint64_t ends = ~_mm512_movepi8_mask(bytes) & first_bits(size);
-    if (needs_bytewise(ends)) {
-      if (!decode_bytewise(at, at + size, end, values)) return false;
+    if (has_long(ends)) {
+      if (!decode_long(at, end, ends, values)) return false;
       continue;
     }
     const __m512i starts = _mm512_maskz_compress_epi8(ends << 1 | 1, byte_index);

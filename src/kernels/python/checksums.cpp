@@ -1,4 +1,8 @@
 // CRC32C: of buffers, and of a file's bytes while they are read.
+#include <sys/mman.h>
+
+#include <algorithm>
+
 #include "../byte_source.h"
 #include "../crc32c.h"
 #include "support.h"
@@ -18,6 +22,15 @@ uint32_t sum(nb::handle data, uint32_t before) {
   return crc32c(bytes.data, bytes.size, before);
 }
 
+// Fresh memory costs less in one call than in a fault for each page. Older systems refuse.
+void map_pages([[maybe_unused]] uint8_t* start, [[maybe_unused]] size_t size) {
+#ifdef MADV_POPULATE_WRITE
+  static const uintptr_t page = sysconf(_SC_PAGESIZE);
+  const size_t into_page = reinterpret_cast<uintptr_t>(start) % page;
+  if (size >= 16 * page) madvise(start - into_page, into_page + size, MADV_POPULATE_WRITE);
+#endif
+}
+
 nb::object read_summed(int descriptor, uint64_t offset, nb::handle buffer, uint32_t crc) {
   const WritableBytes target(buffer);
   const size_t size = target.view().size;
@@ -25,7 +38,10 @@ nb::object read_summed(int descriptor, uint64_t offset, nb::handle buffer, uint3
   do_file_work(true, [&] {
     FileSource file(descriptor, offset + size);
     file.skip(offset);
-    while (const size_t got = file.read(target.data() + done, kReadBytes)) {
+    while (done < size) {
+      map_pages(target.data() + done, std::min(size - done, kReadBytes));
+      const size_t got = file.read(target.data() + done, kReadBytes);
+      if (!got) break;
       crc = crc32c(target.data() + done, got, crc);
       done += got;
     }
