@@ -27,6 +27,8 @@ def volume(box: Box) -> int:
 
 
 def overlap(first: Box, second: Box) -> Box | None:
+    if first == second:
+        return first if all(first) else None
     common = tuple(
         range(max(a.start, b.start), min(a.stop, b.stop))
         for a, b in zip(first, second, strict=True)
@@ -89,10 +91,10 @@ class Tiling:
         self._boxes.append(box)
         for axis in box:
             self._edges.extend((axis.start, axis.stop))
-        self._hull = tuple(
-            range(min(a.start, b.start), max(a.stop, b.stop))
-            for a, b in zip(box, self._hull or box, strict=True)
-        )
+        if self._hull:
+            axes = zip(box, self._hull, strict=True)
+            box = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in axes)
+        self._hull = box
 
     def touching(self, box: Box) -> list[int]:
         """The numbers of those that overlap it."""

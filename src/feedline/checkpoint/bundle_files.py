@@ -1,6 +1,7 @@
 """Writes a bundle's index, and puts its files in place without ever mixing two checkpoints."""
 
 import contextlib
+import functools
 import glob
 import os
 from collections.abc import Callable, Sequence
@@ -97,6 +98,7 @@ def remove_bundle(prefix: str, storage: Storage) -> None:
             _remove_data(prefix, storage)
 
 
+@functools.lru_cache(maxsize=256)
 def _describe(code: int, shape: Shape) -> bytes:
     return number_field(1, code) + delimited(2, encode_shape(shape))
 

@@ -68,6 +68,8 @@ def _plain_code_for(dtype: DType) -> int:
 
 def as_tensor(data: Any) -> Array:
     """Any library's tensor, a list or a scalar as an array, without a copy where that can be."""
+    if type(data) is np.ndarray and data.dtype.kind in "biufc":
+        return data
     if hasattr(data, "detach") and hasattr(data, "cpu"):
         return _from_torch(data)
     if type(data).__module__.startswith("tensorflow") and hasattr(data, "numpy"):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.checkpoint.boxes import Box, Shape, shape_of
+from feedline.checkpoint.boxes import Box, Shape, shape_of, whole
 from feedline.spec.arguments import integer
 
 # A start and a length for each axis, or None for all of it. The files tell None from (0, size).
@@ -112,6 +112,8 @@ def describe(box: Box, shape: Shape) -> str:
 
 
 def box_of(extents: Extents, shape: Shape) -> Box:
+    if not any(extents):
+        return whole(shape)
     axes = zip(extents, shape, strict=True)
     return tuple(range(pair[0], pair[0] + pair[1]) if pair else range(size) for pair, size in axes)
 

@@ -67,6 +67,8 @@ class Bundle:
         self._found: dict[int, RangedFile] = {}
 
     def path_of(self, shard: int) -> str:
+        if file := self._found.get(shard):
+            return file.path
         return data_path(self.index.path.removesuffix(INDEX), shard, self.shards)
 
     def file_with(self, place: Place, tensor: str) -> RangedFile:

@@ -1,6 +1,7 @@
 """A piece's values, from a file into their places in a result, and from an array into bytes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -61,25 +62,23 @@ def read_raw(span: Span, target: Target, threads: int, swapped: bool = False) ->
     """Values as they lie in memory, or with `swapped` bytes."""
     itemsize = target.dtype.itemsize
     check_raw_size(span.size, target.count, target.dtype)
+
+    def read(place: int, vector: Array) -> int:
+        crc = span.source.read_into(span.start + place * itemsize, _bytes_of(vector))
+        if swapped:
+            (vector if vector.dtype.kind == "c" else as_integers(vector)).byteswap(inplace=True)
+        return crc
+
     run_bytes = span.source.chunk_bytes
-    if span.size > run_bytes and target.in_place(target.stored) is not None:
+    if span.size <= run_bytes:
+        return span.check(target.fill(target.stored, partial(read, 0)))
+    if target.in_place(target.stored) is not None:
         run_bytes = min(max(run_bytes, span.size // threads + itemsize), _LARGEST_CALL_BYTES)
-
-    def read_run(run: tuple[int, Box]) -> tuple[int, int]:
-        def read(vector: Array) -> tuple[int, int]:
-            crc = span.source.read_into(span.start + run[0] * itemsize, _bytes_of(vector))
-            if swapped:
-                vector.view(vector.dtype if vector.dtype.kind == "c" else f"u{itemsize}").byteswap(
-                    inplace=True
-                )
-            return crc, vector.nbytes
-
-        return target.fill(run[1], read)
-
-    total = 0
-    for crc, size in concurrently(read_run, runs_of(target.stored, run_bytes // itemsize), threads):
-        total = _kernels.join_crc32c(total, crc, size)
-    span.check(total)
+    runs, total = runs_of(target.stored, run_bytes // itemsize), 0
+    crcs = concurrently(lambda run: target.fill(run[1], partial(read, run[0])), runs, threads)
+    for (_, run), crc in zip(runs, crcs, strict=True):
+        total = _kernels.join_crc32c(total, crc, volume(run) * itemsize)
+    return span.check(total)
 
 
 def read_packed(span: Span, target: Target) -> None:
@@ -130,7 +129,7 @@ def as_integers(vector: Array) -> Array:
 def vectors_of(array: Array, most_bytes: int = _LARGEST_CALL_BYTES) -> Iterator[Array]:
     """The numbers in row-major order and the machine's byte order, copied only if they must be."""
     dtype, box = array.dtype, whole(array.shape)
-    if not (array.flags.c_contiguous and dtype.isnative) or dtype.kind == "b":
+    if not _is_as_stored(array):
         most_bytes = min(most_bytes, _COPIED_BYTES)
     for _, run in runs_of(box, most_bytes // dtype.itemsize):
         part = array if run is box else array[index_of(run, box)]
@@ -139,7 +138,9 @@ def vectors_of(array: Array, most_bytes: int = _LARGEST_CALL_BYTES) -> Iterator[
         yield vector.view(np.uint8) != 0 if dtype.kind == "b" else vector
 
 
-def raw_bytes_of(array: Array) -> Iterator[memoryview]:
+def raw_bytes_of(array: Array) -> Iterable[memoryview]:
+    if array.nbytes <= _COPIED_BYTES and _is_as_stored(array):
+        return [_bytes_of(array.reshape(-1))]
     return map(_bytes_of, vectors_of(array))
 
 
@@ -149,6 +150,11 @@ def strings_of(array: Array) -> tuple[list[bytes], Array]:
     if set(map(type, strings)) != {bytes}:
         strings = [as_record(string, "each object") for string in strings]
     return strings, np.fromiter(map(len, strings), np.int64, len(strings))
+
+
+def _is_as_stored(array: Array) -> bool:
+    # A view can make any byte a bool.
+    return array.flags.c_contiguous and array.dtype.isnative and array.dtype.kind != "b"
 
 
 def _bytes_of(vector: Array) -> memoryview:

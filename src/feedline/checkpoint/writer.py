@@ -126,6 +126,8 @@ def make_parent(path: str, storage: Storage) -> None:
 
 
 def _check_data(data: Array, extents: Extents, box: Box) -> None:
+    if data.shape == shape_of(box):
+        return
     # As many values in another shape are a transposed matrix more often than not.
     sizes, expected = ([n for n in shape if n != 1] for shape in (data.shape, shape_of(box)))
     if data.size != volume(box) or (data.ndim > 1 and sizes != expected):

@@ -19,7 +19,8 @@ def varint(number: int) -> bytes:
     while number >= 0x80:
         encoded.append(number & 0x7F | 0x80)
         number >>= 7
-    return bytes([*encoded, number])
+    encoded.append(number)
+    return bytes(encoded)
 
 
 def number_field(field: int, number: int) -> bytes:
