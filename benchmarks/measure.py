@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import checkpoints
 import data
 import numpy as np
 import saving
@@ -68,14 +69,19 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("row", choices=[*ROWS, *saving.ROWS])
+    parser.add_argument("row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS])
     parser.add_argument("side", choices=["feedline", "tensorflow", "bare"])
     parser.add_argument("--parallel-reads", type=int)
     parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
     parser.add_argument("--copies", type=int, default=1, help="take this many times the data")
     parser.add_argument("--sync", action="store_true", help="leave a save its fsync")
+    parser.add_argument(
+        "--spelling", choices=checkpoints.SPELLINGS, help="how to read a checkpoint"
+    )
     args = parser.parse_args()
-    if args.row in saving.ROWS:
+    if args.row in checkpoints.ROWS:
+        run, tidy = checkpoints.prepare(args.root, args.row, args.side, args.spelling, args.sync)
+    elif args.row in saving.ROWS:
         run, tidy = saving.prepare(args.root, args.row, args.side, args.copies, args.sync, consume)
     else:
         run, tidy = prepare(args), lambda: None

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import checkpoints
 import data
 import resume
 import saving
@@ -35,8 +36,13 @@ def ask(script: str, *args: Any) -> Any:
     return json.loads(output)
 
 
-def race(root: Path, sides: dict[str, list[Any]], repeats: int = REPEATS) -> dict[str, Figures]:
-    """Each side's best run after a warm-up. They take turns, so a slow minute hits them all."""
+def race(
+    root: Path, sides: dict[str, list[Any]], repeats: int = REPEATS, streak: int = 1
+) -> dict[str, Figures]:
+    """Each side's best run after a warm-up. They take turns, so a slow minute hits them all.
+
+    A turn is `streak` runs.
+    """
     runs: dict[str, list[Figures]] = {name: [] for name in sides}
     with contextlib.ExitStack() as stack:
         processes = {}
@@ -48,10 +54,11 @@ def race(root: Path, sides: dict[str, list[Any]], repeats: int = REPEATS) -> dic
                         command("measure.py", root, *args), env=ENVIRONMENT, **pipes
                     )
                     processes[name] = stack.enter_context(process)
-                print(file=processes[name].stdin, flush=True)
-                if not (answer := processes[name].stdout.readline()):
-                    sys.exit(f"the run of {name} failed")
-                runs[name].append(json.loads(answer))
+                for _ in range(streak):
+                    print(file=processes[name].stdin, flush=True)
+                    if not (answer := processes[name].stdout.readline()):
+                        sys.exit(f"the run of {name} failed")
+                    runs[name].append(json.loads(answer))
     return {
         name: {**min(figures[1:], key=lambda run: run["seconds"]), "peak": figures[-1]["peak"]}
         for name, figures in runs.items()
@@ -179,6 +186,46 @@ def race_saving(root: Path, names: list[str]) -> None:
     )
 
 
+def race_checkpoints(root: Path, names: list[str]) -> None:
+    rows = []
+    for name in names:
+        print(f"racing {name}", file=sys.stderr)
+        row, sides = checkpoints.ROWS[name], {"ours": [name, "feedline"]}
+        if row.reads:
+            subprocess.run(command("checkpoints.py", root, name), env=ENVIRONMENT, check=True)
+            sides["other"] = [name, "feedline", "--spelling", "reader"]
+            sides |= {f"tf {how}": [name, "tensorflow", "--spelling", how] for how in row.spellings}
+        else:
+            sides |= {"other": [name, "feedline", "--sync"], "tf": [name, "tensorflow"]}
+        try:
+            # A virtual machine can hand idle memory back to its host, which then costs twice as
+            # much to touch. Without a second run, that would favour whoever follows a quick side.
+            results = race(root, sides, streak=2)
+        finally:
+            shutil.rmtree(checkpoints.folder_in(root), ignore_errors=True)
+        ours, other, *theirs = results.values()
+        fastest = min(theirs, key=lambda run: run["seconds"])
+        ratio, added = fastest["seconds"] / ours["seconds"], ours["peak"] - ours["idle"]
+        is_lean = added < 1.05 * row.model.megabytes * row.reads + 32
+        rows.append(
+            [
+                name,
+                f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
+                " / ".join(f"{target:g}" for target in (row.must, row.goal) if target),
+                f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
+                f"{other['seconds']:.3f}",
+                " / ".join(f"{run['seconds']:.2f}" for run in theirs),
+                f"{added:.0f}" + require(is_lean, f"{name}: memory"),
+                f"{fastest['peak'] - fastest['idle']:.0f}",
+            ]
+        )
+    print_table(
+        "workload | ratio | must / goal | feedline s (CPU s) | with fsync, or one by one | "
+        "TensorFlow s: op / on two threads / reader | feedline MB | TensorFlow MB",
+        rows,
+    )
+
+
 def measure_resume(root: Path) -> None:
     def first_batch(case: str, saved: Any) -> float:
         args = ["first_batch", root, case, json.dumps(saved)]
@@ -214,7 +261,7 @@ def measure_resume(root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = [*ROWS, *saving.ROWS, "resume"]
+    everything = [*ROWS, *saving.ROWS, *checkpoints.ROWS, "resume"]
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
     args = parser.parse_args()
@@ -223,7 +270,8 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    for name in () if set(parts) <= set(saving.ROWS) else data.SETS | data.TEXT_SETS:
+    needs_files = any(part in ROWS or part == "resume" for part in parts)
+    for name in data.SETS | data.TEXT_SETS if needs_files else ():
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
             subprocess.run(command("data.py", args.data, name), env=ENVIRONMENT, check=True)
@@ -231,6 +279,8 @@ def main() -> None:
         race_rows(args.data, rows)
     if rows := [part for part in parts if part in saving.ROWS]:
         race_saving(args.data, rows)
+    if rows := [part for part in parts if part in checkpoints.ROWS]:
+        race_checkpoints(args.data, rows)
     if "resume" in parts:
         measure_resume(args.data)
     if missed:
