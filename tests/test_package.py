@@ -51,8 +51,9 @@ def test_importing_loads_nothing_heavy():
 
 def test_the_docs_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for page in ("files.md", "guide.md", "operators.md", "from-tf-data.md", "saving.md"):
-        examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    for page in ("checkpoints", "files", "guide", "operators", "from-tf-data", "saving"):
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        examples = re.findall(r"```python\n(?!import torch)(.*?)```", text, re.DOTALL)
         assert examples
         exec("\n".join(examples), {"fl": fl, "np": np})
 
