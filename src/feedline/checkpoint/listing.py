@@ -1,13 +1,14 @@
 """Tells a file's format by its contents, and lists its tensors."""
 
 from feedline.checkpoint.errors import blaming
-from feedline.checkpoint.messages import HEADER_KEY
+from feedline.checkpoint.messages import HEADER_KEY, SLICE_KEY_START
 from feedline.checkpoint.safetensors import is_safetensors, list_safetensors
 from feedline.checkpoint.stored import Listing
 from feedline.checkpoint.v1 import list_v1
 from feedline.checkpoint.v2 import Bundle, shards_in
 from feedline.errors import DataLossError
 from feedline.formats import lookalikes
+from feedline.formats.protobuf import read_varint
 from feedline.formats.ranges import RangedFile
 from feedline.formats.storage import Storage
 from feedline.formats.table import Table, is_table
@@ -31,6 +32,14 @@ def list_file(path: str, storage: Storage) -> tuple[Listing, Bundle | None]:
         return bundle.list(table), bundle
 
 
+def seems_a_checkpoint(path: str, storage: Storage) -> bool:
+    """Whether it is a table or safetensors, even one that is cut short."""
+    if not (file := RangedFile.find(path, storage)):
+        return False
+    head = file.read(0, min(file.size, lookalikes.HEAD_BYTES))
+    return is_safetensors(bytes(head)) or _starts_as_v1(head) or is_table(file)
+
+
 def shards_of_index(path: str, storage: Storage) -> int | None:
     """How many data files it names. None if no readable V2 index is there."""
     if not (file := RangedFile.find(path, storage)):
@@ -41,10 +50,21 @@ def shards_of_index(path: str, storage: Storage) -> int | None:
         return None
 
 
+def _starts_as_v1(head: memoryview) -> bool:
+    """With an entry whose value is the list of tensors, or a slice."""
+    try:
+        shared, at = read_varint(head)
+        key_size, at = read_varint(head, at)
+        value_size, at = read_varint(head, at)
+    except ValueError:
+        return False
+    key, value = bytes(head[at : at + key_size]), bytes(head[at + key_size :])
+    is_slice = key.startswith(SLICE_KEY_START) and value.startswith(b"\x12")
+    return not shared and value_size > 0 and (is_slice if key else value.startswith(b"\n"))
+
+
 def _header_of(table: Table) -> memoryview:
-    # TensorFlow can put gigabytes under the checksum of V1's header. A wrong header gives no wrong
-    # values: each piece is found by its name and slice, and checked for its type, count and range.
-    if (header := table.find(HEADER_KEY, trusting=True)) is None:
+    if (header := table.find(HEADER_KEY)) is None:
         raise ValueError("it is a table, but has no list of tensors")
     return header.read()
 

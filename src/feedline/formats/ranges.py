@@ -138,10 +138,3 @@ class Span(NamedTuple):
             size,
             lambda crc: self.check(_kernels.join_crc32c(head_crc, crc, size)),
         )
-
-    def sum(self) -> int:
-        """The CRC, found in little memory."""
-        buffer, crc = np.empty(self.source.chunk_bytes, np.uint8).data, 0
-        for at in range(0, self.size, len(buffer)):
-            crc = self.source.read_into(self.start + at, buffer[: self.size - at], crc)
-        return crc

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import threading
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -16,15 +17,16 @@ MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
 TRAILER_BYTES = 5
 PLAIN, _SNAPPY = 0, 1
-# TensorFlow ends a block with the entry that takes it past this, however large that is.
+# TensorFlow ends a block with the entry that takes it past this.
 BLOCK_BYTES = 256 << 10
 
 _FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
-# The last value of a larger block is left in the file, to be read straight into its place.
-_LARGE_BLOCK_BYTES = 2 * BLOCK_BYTES
-_HEAD_BYTES = (4 << 10, 32 << 10, BLOCK_BYTES + (16 << 10))
-_TAIL_BYTES = 4 << 10
+# TensorFlow gives a larger value a block of its own, which is read straight into its place.
+_LARGE_VALUE_BYTES = 2 * BLOCK_BYTES
+_HEAD_BYTES = 4 << 10
+_ONE_RESTART = struct.pack("<IIB", 0, 1, PLAIN)
 _RECENT_BLOCKS = 4
+_LARGEST_RECENT_BYTES = 4 * BLOCK_BYTES
 
 
 class Handle(NamedTuple):
@@ -35,7 +37,6 @@ class Handle(NamedTuple):
 class _Block(NamedTuple):
     data: memoryview
     places: dict[bytes, tuple[int, int]]  # of the values
-    last: Span | None = None  # a value beyond `data`, whose check covers the whole block
 
 
 class _Recent(threading.local):
@@ -62,15 +63,14 @@ class Table:
         index, at = self._handle_in(footer, at)
         if any(footer[at:]):
             raise ValueError("its footer is broken")
-        self._read_whole(unused)  # so that no byte of the file can change unnoticed
-        block = self._read_whole(index)
+        self._read_block(unused)  # so that no byte of the file can change unnoticed
+        block = self._read_block(index)
         self._keys = list(block.places)
         self._handles = [
             self._handle_in(block.data[start:end], 0)[0] for start, end in block.places.values()
         ]
         if sum(handle.size for handle in self._handles) > file.size:
             raise ValueError("its blocks overlap")
-        self._last_crcs: dict[Handle, int] = {}
 
     def block_of(self, key: bytes) -> Handle | None:
         """The one block that can have the key."""
@@ -83,31 +83,26 @@ class Table:
             and self.file.read(handle.offset + handle.size, 1)[0] == _SNAPPY
         )
 
-    def find(self, key: bytes, trusting: bool = False) -> Span | None:
-        """A small value shares its checksum with any large one after it, so that is read too.
-        With `trusting`, it then goes unchecked instead.
-        """
+    def find(self, key: bytes) -> Span | None:
         if (handle := self.block_of(key)) is None:
             return None
-        block = _recent.blocks.get((self, handle)) or self._read(handle)
+        if not (block := _recent.blocks.get((self, handle))):
+            if handle.size > _LARGE_VALUE_BYTES and (span := self._find_alone(key, handle)):
+                return span
+            block = self._read_block(handle)
+            if len(block.places) > 1 and len(block.data) <= _LARGEST_RECENT_BYTES:
+                _recent.blocks[self, handle] = block
+                if len(_recent.blocks) > _RECENT_BLOCKS:
+                    del _recent.blocks[next(iter(_recent.blocks))]
         if key not in block.places:
-            self._check_head(handle, block)
             return None
         start, end = block.places[key]
-        if end > len(block.data):
-            return block.last
-        if not trusting:
-            self._check_head(handle, block)
-        if len(block.places) > 1 and len(block.data) <= _LARGE_BLOCK_BYTES:
-            _recent.blocks[self, handle] = block
-            if len(_recent.blocks) > _RECENT_BLOCKS:
-                del _recent.blocks[next(iter(_recent.blocks))]
         return Span(Memory(block.data), start, end - start)
 
     def items(self) -> Iterator[tuple[bytes, memoryview]]:
         last = None
         for handle in self._handles:
-            block = self._read_whole(handle)
+            block = self._read_block(handle)
             for key, (start, end) in block.places.items():
                 if last is not None and key <= last:
                     raise ValueError("its keys are out of order")
@@ -121,11 +116,7 @@ class Table:
             raise ValueError(f"it has no room for a block of {size} bytes at byte {offset}")
         return Handle(offset, size), at
 
-    def _read(self, handle: Handle) -> _Block:
-        is_large = handle.size > _LARGE_BLOCK_BYTES
-        return (is_large and self._read_head(handle)) or self._read_whole(handle)
-
-    def _read_whole(self, handle: Handle) -> _Block:
+    def _read_block(self, handle: Handle) -> _Block:
         stored = self.file.read(handle.offset, handle.size + TRAILER_BYTES)
         _check_sum(handle, _kernels.crc32c(stored[:-4]), stored)
         data, kind = stored[:-TRAILER_BYTES], stored[-TRAILER_BYTES]
@@ -135,39 +126,23 @@ class Table:
             raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
         return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
 
-    def _read_head(self, handle: Handle) -> _Block | None:
-        """All but a large last value. None if the block is not like that."""
-        tail = self.file.read(
-            handle.offset + handle.size - _TAIL_BYTES, _TAIL_BYTES + TRAILER_BYTES
-        )
-        if tail[-TRAILER_BYTES] != PLAIN:
-            return None
+    def _find_alone(self, key: bytes, handle: Handle) -> Span | None:
+        """The value, still in the file, if it is all that its block has."""
+        size = handle.size - (len(_ONE_RESTART) - 1)
+        tail = self.file.read(handle.offset + size, len(_ONE_RESTART) + 4)
+        head = self.file.read(handle.offset, min(size, len(key) + _HEAD_BYTES))
         try:
-            size = handle.size - _restart_bytes(tail[:-TRAILER_BYTES])
-            for head_bytes in _HEAD_BYTES:
-                head = self.file.read(handle.offset, head_bytes)
-                places = _kernels.split_block(head, size)
-                start, end = next(reversed(places.values()), (0, 0))
-                if end == size:
-                    break
-            else:
-                return None
-        except ValueError:
+            places = _kernels.split_block(head, size)
+        except ValueError:  # it may be compressed
             return None
-        head, tail = head[:start], tail[size - handle.size - TRAILER_BYTES :]
-        head_crc = _kernels.crc32c(head)
+        start, end = places.get(key, (0, 0))
+        if len(places) != 1 or end != size or bytes(tail[:-4]) != _ONE_RESTART:
+            return None
 
         def check(crc: int) -> None:
-            entries_crc = _kernels.join_crc32c(head_crc, crc, end - start)
-            _check_sum(handle, _kernels.crc32c(tail[:-4], entries_crc), tail)
-            self._last_crcs[handle] = crc
+            _check_sum(handle, _kernels.crc32c(_ONE_RESTART, crc), tail)
 
-        return _Block(head, places, Span(self.file, handle.offset + start, end - start, check))
-
-    def _check_head(self, handle: Handle, block: _Block) -> None:
-        if block.last:
-            known = self._last_crcs.get(handle)
-            block.last.check(block.last.sum() if known is None else known)
+        return Span(self.file, handle.offset, size, check).after(head[:start])
 
 
 def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:
@@ -175,9 +150,9 @@ def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:
         raise ValueError(f"the block at byte {handle.offset} fails its checksum")
 
 
-def _restart_bytes(ending: memoryview) -> int:
+def _restart_bytes(block: memoryview) -> int:
     """How much of a block's end is its list of restarts, which only a search by halves needs."""
-    size = 4 * (int.from_bytes(ending[-4:], "little") + 1)
-    if size > len(ending):
+    size = 4 * (int.from_bytes(block[-4:], "little") + 1)
+    if size > len(block):
         raise ValueError("a block has more restarts than bytes")
     return size
