@@ -87,6 +87,39 @@ def test_a_folder_is_never_guessed_at(tmp_path, caplog):
         ck.open(tmp_path / "*.index")
 
 
+@pytest.mark.parametrize("format", ["v1", "v2", "safetensors"])
+def test_a_broken_or_different_checkpoint_is_not_passed_over(tmp_path, format):
+    ck.save(tmp_path / "new", {"w": np.zeros(100)}, format)
+    file = max(tmp_path.iterdir())
+    file.unlink() if format == "v2" else file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(fl.DataLossError, match=file.name):
+        ck.open(tmp_path)
+    ck.save(tmp_path / "old", BOTH)
+    with pytest.raises(ValueError, match=r"open one of .*new', .*old'"):
+        ck.open(tmp_path)
+
+
+def test_shards_of_two_saves_are_not_mixed(tmp_path):
+    prefix = save_shards(tmp_path, "v1")
+    ck.save(f"{prefix}-00000-of-00001", {"c": 3}, "v1")
+    for path in prefix, tmp_path:
+        with pytest.raises(ValueError, match=r"open one of .*of-00001', .*of-00002'"):
+            ck.open(path)
+    assert same(ck.load(f"{prefix}-?????-of-00002"), BOTH)
+
+
+@pytest.mark.parametrize("numbers", [(1, 2, 3), (0, 1, 2), (0, 1, 2, 3)])
+def test_sharded_safetensors(tmp_path, numbers):
+    paths = {n: tmp_path / f"model-{n:05}-of-00003.safetensors" for n in numbers}
+    for n, path in paths.items():
+        ck.save(path, {str(n): n}, "safetensors")
+    for path in tmp_path, paths[1]:
+        assert same(ck.load(path), {str(n): n for n in numbers})
+    paths[2].unlink()
+    with pytest.raises(fl.DataLossError, match=f"{paths[2].name}' is missing;"):
+        ck.open(tmp_path)
+
+
 def test_saved_models_and_odd_names(tmp_path):
     ck.save(tmp_path / "model/variables/variables", BOTH)
     (tmp_path / "model/saved_model.pb").touch()
@@ -183,25 +216,19 @@ def test_only_the_index_and_the_touched_pieces_are_read(tmp_path, server, kind):
     assert 0 <= fetched(server) - array[3:5].nbytes < 30_000
 
 
-def test_a_large_value_shares_its_block_as_in_tensorflows_v1(tmp_path, server):
+def test_a_shared_block_is_checked_whole_and_read_once(tmp_path, server):
+    """The largest that TensorFlow makes of a list of tensors and the first small ones."""
     arrays = {
-        "a": sample("float32", (5000,)),
-        "b": np.ones(2, "f4"),
-        "z": sample("float32", (200_000,)),
+        name: sample("float32", (n,)) for name, n in [("a", 60_000), ("b", 2), ("c", 130_000)]
     }
     tensors = [(name, 1, a.shape, {(None,): field(5, a.tobytes())}) for name, a in arrays.items()]
     (tmp_path / "c").write_bytes(data := table(v1_entries(*tensors)))
-    url, options = f"watched://{tmp_path}/c", {"server": server}
-    ck.open(url, storage_options=options)
-    assert fetched(server) < 50_000
-    assert same(ck.load(url, storage_options=options), arrays)
-    assert fetched(server) < 1.2 * len(data)
-    for at in (1000, 500_000):
+    assert same(ck.open(f"watched://{tmp_path}/c", storage_options={"server": server}), arrays)
+    assert fetched(server) < 1.1 * len(data)
+    for at in [*range(100), 500_000]:
         (tmp_path / "c").write_bytes(flip(data, at))
-        reader = ck.open(tmp_path / "c")
-        for name in arrays:
-            with pytest.raises(fl.DataLossError, match=f"{name!r}.*fails its checksum"):
-                reader[name]
+        with pytest.raises(fl.DataLossError, match="fails its checksum"):
+            ck.open(tmp_path / "c")
 
 
 @pytest.mark.parametrize("format", ["v1", "v2", "safetensors"])

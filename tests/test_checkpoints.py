@@ -111,7 +111,7 @@ def test_slices_of_two_files_are_read_in_another_slicing(tmp_path):
         (("x", (-1,), None, [1]), "at least 0"),
         (("x", (2**40, 2**40), "0,1:0,1", 1), "too large"),
         (("x", (1,), None, np.array(["2020"], "M8[Y]")), "cannot hold the dtype datetime64"),
-        (("x", (2,), None, np.array([b"a", None])), "must be bytes, not NoneType"),
+        (("x", (2,), None, np.array([b"a", None])), "no dtype for this NoneType"),
         (("", (), None, 1), "cannot be empty"),
         ((b"x", (), None, 1), "must be a str"),
     ],
@@ -183,6 +183,7 @@ def test_names_of_any_bytes(writer, tmp_path):
         ("bfloat16", "float32", "float16"),
         ("float16", "complex64", ml_dtypes.bfloat16),
         ("uint8", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2),
+        ("float32", "complex64", "V8"),
         ("string", object, "S300"),
     ],
 )
@@ -261,11 +262,12 @@ def test_nests_are_named_by_their_paths(tmp_path):
         ("c", {"a": 1, "s": "x"}, "safetensors", "'s': safetensors cannot hold string"),
         ("c.safetensors", {"a": 1}, "v2", "pass format='safetensors'"),
         ("c/", {"a": 1}, "v2", "names a folder"),
+        ("../{folder}", {"a": 1}, "v2", "names a folder"),
     ],
 )
 def test_a_wrong_save_leaves_nothing(tmp_path, name, tensors, format, message):
     with pytest.raises((ValueError, TypeError, IsADirectoryError), match=message):
-        ck.save(f"{tmp_path}/{name}", tensors, format)
+        ck.save(f"{tmp_path}/{name.format(folder=tmp_path.name)}", tensors, format)
     assert not os.listdir(tmp_path)
 
 
@@ -283,7 +285,7 @@ def test_safetensors_agree_with_their_library(tmp_path):
     assert (tmp_path / "ours").stat().st_mode == (tmp_path / "plain").stat().st_mode
 
 
-def test_each_format_replaces_the_others_at_its_path(tmp_path):
+def test_the_last_save_opens_whatever_the_formats(tmp_path):
     for step, format in enumerate(["v2", "v1", "v2", "safetensors", "v2", "v2", "v1"]):
         ck.save(tmp_path / "c", {"step": step}, format)
         assert ck.load(tmp_path / "c")["step"] == step

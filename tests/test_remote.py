@@ -165,6 +165,15 @@ def test_a_failed_look_up_is_no_missing_file(site, tmp_path):
     assert len(list(fl.TFRecordDataset(f"{url}/toy-train.tfrecord@1"))) == 1
 
 
+def test_checkpoints_behind_a_query(site, tmp_path):
+    url, faults = site
+    for format in ("v1", "v2"):
+        fl.checkpoint.save(tmp_path / format, {"step": 7}, format)
+    faults["v1.index"] = [403] * 2
+    for name in ("v1", "v2", "v2.index", "v2.data-00000-of-00001"):
+        assert fl.checkpoint.load(f"{url}/{name}?download=true") == {"step": 7}
+
+
 @pytest.mark.parametrize("cycle", [None, 2])
 def test_a_url_that_is_signed_again_resumes(site, tmp_path, cycle):
     write(tmp_path / "f", b"a\nb\nc\n")

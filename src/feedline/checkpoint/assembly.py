@@ -138,7 +138,8 @@ def _check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
 def _holds_all(wide: DType, narrow: DType) -> bool:
     if wide == narrow:
         return True
-    if STRING in (wide, narrow) or wide.kind in "SUTmM" or not np.can_cast(narrow, wide):
+    is_no_number = wide.kind in "OSUTmM" or wide.type is np.void
+    if is_no_number or narrow == STRING or not np.can_cast(narrow, wide):
         return False
     if narrow.itemsize > 2:  # NumPy calls int64 to float64 safe
         return not (narrow.kind in "iu" and wide.kind in "fc") or (

@@ -84,13 +84,15 @@ class Tiling:
 
     def __init__(self) -> None:
         self._boxes: list[Box] = []
-        self._edges = array.array("q")
+        self._edges: list[tuple[array.array[int], array.array[int]]] = []
         self._hull: Box | None = None
 
     def add(self, box: Box) -> None:
         self._boxes.append(box)
-        for axis in box:
-            self._edges.extend((axis.start, axis.stop))
+        self._edges = self._edges or [(array.array("q"), array.array("q")) for _ in box]
+        for axis, (starts, stops) in zip(box, self._edges, strict=True):
+            starts.append(axis.start)
+            stops.append(axis.stop if axis else 0)  # an empty one touches nothing
         if self._hull:
             axes = zip(box, self._hull, strict=True)
             box = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in axes)
@@ -102,10 +104,9 @@ class Tiling:
             return []
         if len(self._boxes) <= _FEW_BOXES:
             return [at for at, other in enumerate(self._boxes) if overlap(box, other) is not None]
-        edges = np.frombuffer(self._edges, np.int64).reshape(len(self._boxes), len(box), 2)
-        touches = np.ones(len(edges), bool)
-        for at, axis in enumerate(box):
-            starts, stops = edges[:, at].T
-            touches &= np.maximum(starts, axis.start) < np.minimum(stops, axis.stop)
+        touches = np.ones(len(self._boxes), bool)
+        for axis, (starts, stops) in zip(box, self._edges, strict=True):
+            touches &= np.frombuffer(starts, np.int64) < axis.stop
+            touches &= np.frombuffer(stops, np.int64) > axis.start
         found: list[int] = np.flatnonzero(touches).tolist()
         return found

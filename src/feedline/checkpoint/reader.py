@@ -12,7 +12,8 @@ from feedline.checkpoint.assembly import Assembly
 from feedline.checkpoint.dtypes import dtype_for, type_name
 from feedline.checkpoint.errors import UnknownTensorError
 from feedline.checkpoint.listing import list_file
-from feedline.checkpoint.locating import Location, other_shards
+from feedline.checkpoint.locating import Location
+from feedline.checkpoint.shard_sets import other_shards
 from feedline.checkpoint.slices import TensorSlice
 from feedline.checkpoint.stored import StoredTensor, combine
 from feedline.errors import DataLossError
@@ -31,7 +32,7 @@ class TensorSliceReader(Mapping[str, Array]):
 
     Args:
         pattern: A glob, a list of files, or anything else that `open` takes. Unlike `open`, this
-            adds no other shards of a V1 checkpoint, and only warns if one is missing.
+            adds no other shards of V1 or safetensors, and only warns if one is missing.
         storage_options: For fsspec, if that is a URL.
 
     Raises:

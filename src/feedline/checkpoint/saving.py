@@ -27,7 +27,10 @@ def save(
     *,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """Writes a checkpoint, which appears whole or not at all, and replaces any at `path`.
+    """Writes a checkpoint, which appears whole or not at all.
+
+    It replaces a V2 checkpoint at `path`. Saving V2 leaves a single file of that very name, but
+    comes before it for every reader.
 
     Args:
         path: The prefix for V2, and otherwise the file.
@@ -47,8 +50,8 @@ def save(
         raise ValueError(f"{target!r} would hold {format.upper()}; pass format='safetensors'")
     if tensors is None or not _is_nest(tensors):
         raise TypeError(
-            f"tensors must be a dict or a tuple, not {type(tensors).__name__}; name a single one, "
-            "as in {'w': w}"
+            f"tensors must be a dict or a tuple, not {type(tensors).__name__}; name them, as in "
+            "{'w': w, 'b': b}"
         )
     if format == "safetensors":
         _save_safetensors(target, dict(_named_arrays(tensors)), Storage(storage_options))

@@ -46,7 +46,8 @@ class TensorSlice:
 
         Args:
             slice: In text, `:` parts the axes, and each is `start,length` or `-` for all of it.
-            shape: The tensor's, to check the bounds. An index such as `2:` or `-1` needs it.
+            shape: The tensor's, to check the bounds. An index needs it if it leaves out axes, or
+                has a bound such as `2:` or `-1`.
         """
         if shape is not None:
             return cls(resolve(slice, as_shape(shape))[0])
@@ -56,6 +57,8 @@ class TensorSlice:
         return as_text(self.extents)
 
     def __repr__(self) -> str:
+        if any(pair and not pair[1] for pair in self.extents):  # which text cannot say
+            return f"TensorSlice({self.extents})"
         return f"TensorSlice.parse({str(self)!r})"
 
     @property
@@ -150,7 +153,10 @@ def _extents_of(spelling: Any, shape: Sequence[int | None] | None) -> Extents:
         return extents
     if not extents:
         return (None,) * len(shape)
-    raise ValueError(f"the slice {as_text(extents)!r} has {len(extents)} axes, not {len(shape)}")
+    raise ValueError(
+        f"the slice {as_text(extents)!r} has {len(extents)} axes, not {len(shape)}; it needs one "
+        "for each of the tensor's, with '-' for a whole one"
+    )
 
 
 def _parse_text(text: str) -> Extents:

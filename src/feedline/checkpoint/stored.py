@@ -74,7 +74,7 @@ class StoredTensor:
         for piece in self.pieces:
             if touched := self.pieces_in(piece.box):
                 first, second = (
-                    f"{as_text(each.extents)!r} in {each.listed_in.path!r}"
+                    f"{as_text(each.extents) or '-'!r} in {each.listed_in.path!r}"
                     for each in (touched[0], piece)
                 )
                 raise self._disagreement(

@@ -21,6 +21,7 @@ from feedline.checkpoint.slices import Extents, as_text
 from feedline.checkpoint.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.values import Target, check_raw_size, read_raw
 from feedline.errors import DataLossError
+from feedline.formats.paths import split_query
 from feedline.formats.protobuf import by_number, bytes_in, number_in
 from feedline.formats.ranges import RangedFile, Span
 from feedline.formats.storage import Storage
@@ -69,7 +70,8 @@ class Bundle:
     def path_of(self, shard: int) -> str:
         if file := self._found.get(shard):
             return file.path
-        return data_path(self.index.path.removesuffix(INDEX), shard, self.shards)
+        index, query = split_query(self.index.path)
+        return data_path(index.removesuffix(INDEX), shard, self.shards) + query
 
     def file_with(self, place: Place, tensor: str) -> RangedFile:
         end, file = place.offset + place.size, self._found.get(place.shard)

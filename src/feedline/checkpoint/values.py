@@ -148,7 +148,13 @@ def strings_of(array: Array) -> tuple[list[bytes], Array]:
     """Its strings, with `str` as UTF-8, and their lengths."""
     strings = array.ravel().tolist()
     if set(map(type, strings)) != {bytes}:
-        strings = [as_record(string, "each object") for string in strings]
+        for item in strings:
+            if not isinstance(item, bytes | bytearray | str):
+                raise TypeError(
+                    f"NumPy has no dtype for this {type(item).__name__}; a checkpoint holds "
+                    "numbers and strings, so save its parts as a dict of arrays"
+                )
+        strings = list(map(as_record, strings))
     return strings, np.fromiter(map(len, strings), np.int64, len(strings))
 
 

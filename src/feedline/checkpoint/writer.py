@@ -114,8 +114,9 @@ def check_name(name: Any) -> None:
 
 def path_to_write(path: Path) -> str:
     text = as_path(path)
-    if os.path.basename(text) in ("", ".", ".."):
-        raise IsADirectoryError(f"{text!r} names a folder; add a name, as in 'model.ckpt'")
+    if os.path.basename(text) in ("", ".", "..") or os.path.isdir(text):
+        example = os.path.join(text, "model.ckpt")
+        raise IsADirectoryError(f"{text!r} names a folder; add a name, as in {example!r}")
     return anchored(text)
 
 

@@ -15,6 +15,7 @@ Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _SHARDS = re.compile(r"(?P<prefix>.*)@(?P<count>[1-9][0-9]*)(?P<suffix>\.[^/@]*)?", re.DOTALL)
 _SHARDS_AT_ONCE = 256
+_QUERY = re.compile(r"(.*\bhttps?://[^?]*)(\?[\w-]+=.*)", re.DOTALL)
 _SIGNED = re.compile(r"https?://.*[?&]([\w-]*signature|sig)=", re.IGNORECASE)
 
 
@@ -57,6 +58,12 @@ def base_name(path: str) -> str:
 
 def full_name(path: str) -> str:
     return _unsigned(path) if is_url(path) else os.path.abspath(path)
+
+
+def split_query(path: str) -> tuple[str, str]:
+    """A web address and its `?query`, so that a suffix can go between them."""
+    found = _QUERY.fullmatch(path)
+    return (found[1], found[2]) if found else (path, "")
 
 
 def _unsigned(path: str) -> str:
