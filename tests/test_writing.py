@@ -128,3 +128,20 @@ def test_keys_are_sorted_and_untyped_values_have_no_kind():
 def test_values_that_would_be_lost_are_refused(value):
     with pytest.raises((TypeError, ValueError), match="feature 'k'"):
         fl.serialize_example({"k": value})
+
+
+def test_a_with_block_ends_by_a_subclasss_close(tmp_path):
+    class WithFooter(fl.TFRecordWriter):
+        def close(self):
+            self.write(b"footer")
+            super().close()
+
+    with WithFooter(tmp_path / "f") as writer:
+        writer.write(b"a")
+    assert list(fl.TFRecordDataset(tmp_path / "f")) == [b"a", b"footer"]
+
+
+def test_a_url_of_a_folder_is_refused(tmp_path):
+    with pytest.raises(IsADirectoryError), fl.TFRecordWriter(f"file://{tmp_path}") as writer:
+        writer.write(b"a")
+    assert not list(tmp_path.iterdir())

@@ -91,6 +91,9 @@ class SliceWriter(FileWriter):
     def _prepare(self, tensor: WrittenTensor, extents: Extents, data: Array) -> Callable[[], None]:
         """Refuses the slice, or returns what writes it."""
 
+    def _leave(self) -> None:
+        self.finish()
+
     def _tensor(self, name: str, code: int, shape: Shape) -> WrittenTensor:
         if (tensor := self._tensors.get(name)) is None:
             if math.prod(filter(None, shape)) > _MOST_VALUES:

@@ -33,7 +33,7 @@ class FileWriter(ABC):
         traceback: TracebackType | None,
     ) -> None:
         if kind is None:
-            self._end()
+            self._leave()
         else:
             self._discard()
 
@@ -46,6 +46,10 @@ class FileWriter(ABC):
                 RuntimeWarning,
                 stacklevel=1,
             )
+
+    @abstractmethod
+    def _leave(self) -> None:
+        """Calls the public method that ends it, which a user's subclass may have extended."""
 
     @abstractmethod
     def _complete(self, file: AtomicFile) -> None:

@@ -109,6 +109,8 @@ class Url:
         if self.is_store:  # where an upload is atomic
             self._attempt("write", lambda: system.put_file(local_path, path))
             return
+        if system.isdir(path):  # a move would put the file inside
+            raise IsADirectoryError(f"{self.text!r} names a folder; add a file's name")
         folder, slash, name = path.rpartition("/")
         aside = f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
         try:

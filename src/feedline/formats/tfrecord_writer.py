@@ -65,6 +65,9 @@ class TFRecordWriter(FileWriter):
         """Syncs the file to disk and puts it at its path. Closing again does nothing."""
         self._end()
 
+    def _leave(self) -> None:
+        self.close()
+
     def _complete(self, file: AtomicFile) -> None:
         self._drain(file, last=True)
         file.commit()
