@@ -1,5 +1,6 @@
 """A file system that counts and fails its requests, and S3 on a server of the tests' own."""
 
+import contextlib
 import logging
 
 import fsspec
@@ -59,6 +60,7 @@ def s3():
         # So that even a call that lost its options could reach nothing else.
         patch.setenv("AWS_ENDPOINT_URL", endpoint)
         options = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint}
-        fsspec.filesystem("s3", **options).mkdir("data")
+        with contextlib.suppress(FileExistsError):  # moto's buckets outlast its server
+            fsspec.filesystem("s3", **options).mkdir("data")
         yield options
         server.stop()
