@@ -7,6 +7,7 @@ import random
 import shutil
 import signal
 import struct
+from threading import Event
 
 import numpy as np
 import pytest
@@ -23,11 +24,14 @@ from checkpoints_by_hand import (
     write_bundle,
 )
 from protobuf_by_hand import field, varint
-from support import flip, masked, run_python
+from support import PATIENCE, flip, masked, run_python
 
 import feedline as fl
 from feedline import checkpoint as ck
+from feedline.checkpoint.values import Target
+from feedline.formats import background
 from feedline.formats.atomic import AtomicFile
+from feedline.formats.ranges import RangedFile
 
 ARRAYS = {
     "f": np.array([1.5, -2], "f4"),
@@ -246,6 +250,36 @@ def test_fuzzed_blocks_with_valid_checksums(tmp_path, version, snappy):
         except (fl.DataLossError, ck.VersionError) as error:
             failures.add(str(error).rpartition(": ")[2][:12])
     assert len(failures) > 10
+
+
+@pytest.mark.parametrize("kind", ["float32", "int32"])
+def test_ctrl_c_leaves_no_thread_writing_to_out(tmp_path, monkeypatch, kind):
+    with ck.TensorSliceWriter(tmp_path / "c") as writer:
+        for row in range(2):
+            writer.add("w", (2, 2**20), row, np.ones(2**20, kind))
+    reader, has_begun, is_waited_for = ck.open(tmp_path / "c"), Event(), Event()
+    fill, wait_for, running = Target.fill, background.wait_for, []
+
+    def fill_late(*args):
+        running.append(True)
+        has_begun.set()
+        assert is_waited_for.wait(PATIENCE)
+        try:
+            return fill(*args)
+        finally:
+            running.pop()
+
+    def interrupt(future):
+        assert has_begun.wait(PATIENCE)
+        monkeypatch.setattr(background, "wait_for", lambda f: (is_waited_for.set(), wait_for(f)))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(RangedFile, "threads", 2)
+    monkeypatch.setattr(Target, "fill", fill_late)
+    monkeypatch.setattr(background, "wait_for", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        reader.read("w", out=np.zeros((2, 2**20), kind))
+    assert not running
 
 
 # Every call by which a save changes the disk.

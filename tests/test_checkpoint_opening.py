@@ -1,6 +1,7 @@
 """Finding a checkpoint from whatever a user has; what is read of it; and the cache of readers."""
 
 import os
+import pickle
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -97,6 +98,42 @@ def test_a_broken_or_different_checkpoint_is_not_passed_over(tmp_path, format):
     ck.save(tmp_path / "old", BOTH)
     with pytest.raises(ValueError, match=r"open one of .*new', .*old'"):
         ck.open(tmp_path)
+
+
+def test_an_empty_file_or_a_saved_model_is_not_passed_over(tmp_path):
+    ck.save(tmp_path / "m-9", BOTH, "v1")
+    (tmp_path / "m-10").touch()
+    (tmp_path / "log").touch()
+    ck.save(tmp_path / "variables/variables", BOTH)
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "m-11"')
+    with pytest.raises(ValueError, match=r"open one of '[^ ]*m-10', '[^ ]*m-9', '[^ ]*variables'$"):
+        ck.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("named", "warns"), [("best/c", True), ("x/run/c", False), ("/x/c", False)]
+)
+def test_a_relative_path_that_is_gone_warns(tmp_path, caplog, named, warns):
+    ck.save(tmp_path / "run/c", BOTH)
+    (tmp_path / "run/checkpoint").write_text(f'model_checkpoint_path: "{named}"')
+    assert same(ck.load(tmp_path / "run"), BOTH)
+    assert bool(caplog.text) == warns
+
+
+def test_a_glob_of_prefixes_misses_no_part(tmp_path):
+    for name, value in BOTH.items():
+        ck.save(tmp_path / f"part-{name}", {name: value})
+    assert same(ck.load(tmp_path / "part-?"), BOTH)
+    (tmp_path / "part-b.index").unlink()
+    with pytest.raises(fl.DataLossError, match=r"part-b\.index', is missing"):
+        ck.merge(tmp_path / "part-?", tmp_path / "all")
+
+
+def test_a_single_file_replaces_a_broken_bundle(tmp_path):
+    ck.save(tmp_path / "c", {"old": 1})
+    (tmp_path / "c.index").write_bytes(b"")
+    ck.save(tmp_path / "c", BOTH, "v1")
+    assert os.listdir(tmp_path) == ["c"]
 
 
 def test_shards_of_two_saves_are_not_mixed(tmp_path):
@@ -242,6 +279,7 @@ def test_the_cache_opens_again_only_after_a_change(tmp_path, format):
     assert cache.get(path)["step"] == 2
     with pytest.raises(fl.DataLossError, match=r"'step'.*changed or removed after it was opened"):
         first["step"]
+    assert pickle.loads(pickle.dumps(cache)).get(path)["step"] == 2
     one = cache.get(tmp_path / "*")
     ck.save(tmp_path / "d", BOTH, format)
     assert (len(one), len(cache.get(tmp_path / "*"))) == (1, 3)

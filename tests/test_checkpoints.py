@@ -257,6 +257,7 @@ def test_nests_are_named_by_their_paths(tmp_path):
     [
         ("c", {"a/b": 1, "a": {"b": 2}}, "v2", "'a/b': two places"),
         ("c", {"a": [{"w": W}]}, "v1", "'a': .*Use a tuple"),
+        ("c", {"a": np.ma.masked_less(W, 3)}, "v2", "'a': .*no masks"),
         ("c", W, "v2", "must be a dict"),
         ("c", {"a": 1}, "V3", "format must be"),
         ("c", {"a": 1, "s": "x"}, "safetensors", "'s': safetensors cannot hold string"),

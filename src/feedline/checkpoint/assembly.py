@@ -78,7 +78,7 @@ class Assembly:
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))
         for piece in pieces:
-            target = Target(piece.box, dtype, wanted, view)
+            target = Target(piece.box, dtype, wanted, view, is_lent=out is not None)
             self._transfers.append(_Transfer(target.count * dtype.itemsize, tensor, piece, target))
         return result
 
@@ -97,7 +97,8 @@ class Assembly:
             else:
                 groups.setdefault(transfer.piece.neighbourhood, []).append(transfer)
         least = 0 if is_remote else _BYTES_WORTH_A_THREAD
-        concurrently(_run_all, [g for g in groups.values() if g[0].size >= least], threads)
+        shared = [group for group in groups.values() if group[0].size >= least]
+        concurrently(_run_all, shared, threads, any(group[0].target.is_lent for group in shared))
         for group in groups.values():
             if group[0].size < least:
                 _run_all(group)

@@ -87,15 +87,19 @@ def install_bundle(
                 source = data_path(prefix, shard, count + 1)
                 copy_atomic(source, data_path(prefix, shard, count), storage)
         final.commit()
-        _remove_data(prefix, storage, but=count)
+        with contextlib.suppress(OSError):  # no index names them, so they only take space
+            for path in _data_files(prefix, storage):
+                if int(path[-5:]) != count:
+                    storage.remove(path)
 
 
 def remove_bundle(prefix: str, storage: Storage) -> None:
-    """If there is one. Readers would take it before a single file of that name."""
+    """If there is one, even a broken one. Readers would take it before a file of that name."""
     with locked(os.path.dirname(prefix)):
-        if shards_of_index(prefix + INDEX, storage) is not None:
-            storage.remove(prefix + INDEX)
-            _remove_data(prefix, storage)
+        data = _data_files(prefix, storage)
+        if data or shards_of_index(prefix + INDEX, storage) is not None:
+            for path in prefix + INDEX, *data:
+                storage.remove(path)
 
 
 @functools.lru_cache(maxsize=256)
@@ -103,9 +107,9 @@ def _describe(code: int, shape: Shape) -> bytes:
     return number_field(1, code) + delimited(2, encode_shape(shape))
 
 
-def _remove_data(prefix: str, storage: Storage, but: int = 0) -> None:
+def _data_files(prefix: str, storage: Storage) -> list[str]:
     digits = "[0-9]" * 5
-    with contextlib.suppress(OSError):  # no index names them, so they only take space
-        for path in storage.glob(f"{glob.escape(prefix)}.data-{digits}-of-{digits}", False):
-            if int(path[-5:]) != but:
-                storage.remove(path)
+    try:
+        return storage.glob(f"{glob.escape(prefix)}.data-{digits}-of-{digits}", False)
+    except PermissionError:  # a store may allow writing but not listing
+        return []

@@ -1,5 +1,6 @@
 """Readers that are shared until their files change."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,10 @@ class TensorSliceReaderCache:
 
     def __init__(self, *, storage_options: Mapping[str, Any] | None = None) -> None:
         self._options = Storage(storage_options).options
-        self._entries: dict[tuple[tuple[str, ...], str], _Entry] = {}
+        self._entries: dict[tuple[int, tuple[str, ...], str], _Entry] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_entries": {}}
 
     def get(self, pattern: Path | Sequence[Path]) -> TensorSliceReader | None:
         """The pattern's reader, which is a new one if its files changed. None if nothing matches.
@@ -37,8 +41,8 @@ class TensorSliceReaderCache:
         """
         try:
             location = Location.of(pattern, self._options)
-            # An archive's name is among the options.
-            key = location.patterns, repr(location.storage.options)
+            # A parent's lock may be held for good. An archive's name is among the options.
+            key = os.getpid(), location.patterns, repr(location.storage.options)
             with (entry := self._entries.setdefault(key, _Entry())).lock:
                 reader, entry.reader = entry.reader, None
                 paths = location.find()

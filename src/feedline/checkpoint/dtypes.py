@@ -70,6 +70,8 @@ def as_tensor(data: Any) -> Array:
     """Any library's tensor, a list or a scalar as an array, without a copy where that can be."""
     if type(data) is np.ndarray and data.dtype.kind in "biufc":
         return data
+    if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
+        raise TypeError("a checkpoint has no masks; save its `filled()` values, and its `mask`")
     if isinstance(data, list) and data and hasattr(data[0], "detach"):
         return to_array([as_tensor(item) for item in data])
     if hasattr(data, "detach") and hasattr(data, "cpu"):

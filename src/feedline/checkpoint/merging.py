@@ -7,14 +7,14 @@ from typing import Any
 
 from feedline.checkpoint.bundle_files import Index, install_bundle, remove_bundle
 from feedline.checkpoint.listing import list_file
-from feedline.checkpoint.locating import Location
+from feedline.checkpoint.locating import Location, is_chained
 from feedline.checkpoint.stored import Listing, combine
 from feedline.checkpoint.v2 import INDEX, Bundle, V2Piece
 from feedline.checkpoint.v2_writer import prefix_to_write
 from feedline.checkpoint.writer import make_parent
 from feedline.errors import DataLossError
 from feedline.formats.atomic import copy_atomic, write_atomic
-from feedline.formats.paths import Path
+from feedline.formats.paths import Path, each_pattern
 from feedline.formats.storage import Storage, is_url
 from feedline.spec.arguments import flag
 
@@ -42,7 +42,9 @@ def merge(
     """
     target, storage = prefix_to_write(prefix), Storage(storage_options)
     deletes = flag(delete_inputs, "delete_inputs")
-    location = Location.of(prefixes, storage_options)
+    if any(map(is_chained, patterns := each_pattern(prefixes))):
+        raise ValueError("merge takes no checkpoint in an archive; unpack it first")
+    location = Location.of(patterns, storage_options)
     listings, bundles = zip(*(_open(path, storage) for path in location.find()), strict=True)
     if len({bundle.is_big_endian for bundle in bundles}) > 1:
         raise DataLossError(f"cannot merge {location}: they differ in their byte order")
@@ -84,4 +86,6 @@ def _is_same(first: str, second: str, storage: Storage) -> bool:
     """Whatever their spelling. In doubt they are, so that nothing is lost."""
     if not is_url(first) and not is_url(second):
         return os.path.exists(first) and os.path.samefile(first, second)
+    if os.path.basename(first) != os.path.basename(second):
+        return False
     return storage.status(first) is not None and storage.read(first) == storage.read(second)

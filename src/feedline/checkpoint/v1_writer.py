@@ -30,7 +30,6 @@ from feedline.spec.dtypes import STRING, Array
 # Protobuf's limit, less the margin that TensorFlow leaves.
 _LARGEST_MESSAGE = 2**31 - 1024
 _PACKED_AT_ONCE = 128 << 10
-_STRINGS_AT_ONCE = 256
 
 
 class TensorSliceWriter(SliceWriter):
@@ -110,5 +109,6 @@ def _listed(data: Array, field: int) -> tuple[int, Iterable[Bytes]]:
 
 
 def _list_strings(strings: list[bytes], field: int) -> Iterator[bytes]:
-    for at in range(0, len(strings), _STRINGS_AT_ONCE):
-        yield b"".join(delimited(field, string) for string in strings[at : at + _STRINGS_AT_ONCE])
+    for string in strings:
+        yield delimiter(field, len(string))
+        yield string

@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline import _kernels
 from feedline.checkpoint.bundle_files import Index, install_bundle
+from feedline.checkpoint.locating import is_chained
 from feedline.checkpoint.slices import Extents
 from feedline.checkpoint.v2 import INDEX, Place, data_path, sum_lengths
 from feedline.checkpoint.values import raw_bytes_of, strings_of
@@ -61,4 +62,6 @@ class BundleWriter(SliceWriter):
 
 
 def prefix_to_write(prefix: Path) -> str:
-    return path_to_write(prefix).removesuffix(INDEX)
+    if is_chained(path := path_to_write(prefix)):
+        raise ValueError(f"V2's files cannot be written into an archive, as {path!r} asks")
+    return path.removesuffix(INDEX)

@@ -24,7 +24,8 @@ _Result = TypeVar("_Result")
 class Target:
     """Where the values of the `stored` box go: into `out`, which holds the `wanted` box."""
 
-    def __init__(self, stored: Box, dtype: DType, wanted: Box, out: Array) -> None:
+    def __init__(self, stored: Box, dtype: DType, wanted: Box, out: Array, is_lent: bool) -> None:
+        self.is_lent = is_lent  # by the caller, so no thread may write to it after the call
         self.stored, self.dtype, self.count = stored, dtype, volume(stored)
         self._wanted, self._out = wanted, out
 
@@ -75,7 +76,9 @@ def read_raw(span: Span, target: Target, threads: int, swapped: bool = False) ->
     if target.in_place(target.stored) is not None:
         run_bytes = min(max(run_bytes, span.size // threads + itemsize), _LARGEST_CALL_BYTES)
     runs, total = runs_of(target.stored, run_bytes // itemsize), 0
-    crcs = concurrently(lambda run: target.fill(run[1], partial(read, run[0])), runs, threads)
+    crcs = concurrently(
+        lambda run: target.fill(run[1], partial(read, run[0])), runs, threads, target.is_lent
+    )
     for (_, run), crc in zip(runs, crcs, strict=True):
         total = _kernels.join_crc32c(total, crc, volume(run) * itemsize)
     return span.check(total)

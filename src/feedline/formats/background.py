@@ -41,9 +41,12 @@ def next_in(queue: SimpleQueue[_Item]) -> _Item:
 
 
 def concurrently(
-    work: Callable[[_Item], _Result], items: Sequence[_Item], threads: int
+    work: Callable[[_Item], _Result], items: Sequence[_Item], threads: int, patient: bool = False
 ) -> list[_Result]:
-    """`work` on each item, on up to so many threads."""
+    """`work` on each item, on up to so many threads.
+
+    If `patient`, even Ctrl-C waits for the items that have begun.
+    """
     if min(threads, len(items)) < 2:
         return list(map(work, items))
     results: list[Any] = [None] * len(items)
@@ -60,12 +63,15 @@ def concurrently(
         finally:
             waiting.clear()  # after a failure, the others stop too
 
+    servers: list[Future[None]] = []
     try:
-        servers = [in_background(serve) for _ in items[:threads]]
+        servers.extend(in_background(serve) for _ in items[:threads])
         for server in servers:
             wait_for(server)
     finally:
         waiting.clear()
+        for server in servers if patient else ():
+            wait_for(server)
     for server in servers:
         server.result()
     return results
