@@ -44,7 +44,7 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 
 def test_importing_loads_nothing_heavy():
     heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
-    heavy |= {"safetensors", "torch"}
+    heavy |= {"safetensors", "torch", "feedline.checkpoint"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"
 

@@ -1,6 +1,9 @@
 """tf.data's input pipelines and TensorFlow's files, without TensorFlow."""
 
-from feedline import checkpoint, spec, testing
+import importlib as _importlib
+import typing as _typing
+
+from feedline import spec, testing
 from feedline.batch_io import (
     TextLineReader,
     TFRecordReader,
@@ -42,6 +45,19 @@ from feedline.iterator import Iterator
 from feedline.ops.reducer import Reducer
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
+
+if _typing.TYPE_CHECKING:
+    from feedline import checkpoint
+else:  # on first use, since a pipeline needs none of its modules
+
+    def __getattr__(name: str) -> object:
+        if name != "checkpoint":
+            raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        return _importlib.import_module("feedline.checkpoint")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), "checkpoint"})
+
 
 __version__ = "0.1.0"
 
