@@ -1,5 +1,6 @@
 """Puts slices together from the stored pieces, on as many threads as pay."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -136,6 +137,7 @@ def _check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
         raise TypeError(f"out has the dtype {out.dtype}, which cannot hold every {dtype}")
 
 
+@functools.lru_cache(maxsize=64)
 def _holds_all(wide: DType, narrow: DType) -> bool:
     if wide == narrow:
         return True
