@@ -11,7 +11,12 @@ import numpy as np
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[range, ...]  # a scalar's is (), so compare with None
 
-_FEW_BOXES = 8
+# The same limit as in src/kernels/checkpoint_index.cpp, which says why.
+_MOST_VALUES = 2**58
+
+
+def is_too_large(shape: Shape) -> bool:
+    return math.prod(filter(None, shape)) > _MOST_VALUES
 
 
 def whole(shape: Shape) -> Box:
@@ -83,12 +88,12 @@ class Tiling:
     """The boxes of one tensor, which may be many thousands."""
 
     def __init__(self) -> None:
-        self._boxes: list[Box] = []
+        self._count = 0
         self._edges: list[tuple[array.array[int], array.array[int]]] = []
         self._hull: Box | None = None
 
     def add(self, box: Box) -> None:
-        self._boxes.append(box)
+        self._count += 1
         self._edges = self._edges or [(array.array("q"), array.array("q")) for _ in box]
         for axis, (starts, stops) in zip(box, self._edges, strict=True):
             starts.append(axis.start)
@@ -102,9 +107,7 @@ class Tiling:
         """The numbers of those that overlap it."""
         if self._hull is None or overlap(box, self._hull) is None:
             return []
-        if len(self._boxes) <= _FEW_BOXES:
-            return [at for at, other in enumerate(self._boxes) if overlap(box, other) is not None]
-        touches = np.ones(len(self._boxes), bool)
+        touches = np.ones(self._count, bool)
         for axis, (starts, stops) in zip(box, self._edges, strict=True):
             touches &= np.frombuffer(starts, np.int64) < axis.stop
             touches &= np.frombuffer(stops, np.int64) > axis.start

@@ -70,8 +70,7 @@ def install_bundle(
 
         def prepare_index(count: int) -> AtomicFile:
             # Through a link, it would land beside another checkpoint's data.
-            file = create_atomic(prefix + INDEX, storage, through_link=False)
-            stack.callback(file.discard)
+            file = stack.enter_context(create_atomic(prefix + INDEX, storage, through_link=False))
             index.write(file, count)
             return file
 

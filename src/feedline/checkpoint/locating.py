@@ -1,6 +1,5 @@
 """The paths and patterns that a user gives for a checkpoint."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from feedline.formats.paths import (
     each_pattern,
 )
 from feedline.formats.remote import Url
-from feedline.formats.storage import Storage, is_url
+from feedline.formats.storage import Storage, anchored, is_url
 
 
 class Location(NamedTuple):
@@ -41,7 +40,3 @@ class Location(NamedTuple):
 def is_chained(path: str) -> bool:
     """Whether it is a URL such as `zip://name::all.zip`, whose end is not the file's name."""
     return is_url(path) and "::" in path.partition("://")[2]
-
-
-def anchored(path: str) -> str:
-    return path if is_url(path) or os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.checkpoint.boxes import Shape
+from feedline.checkpoint.boxes import Shape, is_too_large
 from feedline.checkpoint.dtypes import code_for, dtype_for, type_name
 from feedline.checkpoint.errors import blaming
 from feedline.checkpoint.slices import as_shape
@@ -102,7 +102,7 @@ def _tensor(file: RangedFile, data_start: int, name: str, entry: Any) -> StoredT
         start, end = as_shape(entry["data_offsets"])
     except (KeyError, TypeError, ValueError):
         raise ValueError("its entry needs a dtype, a shape and two offsets") from None
-    if math.prod(filter(None, shape)) > 2**58:
+    if is_too_large(shape):
         raise ValueError("its shape is too large")
     if data_start + end > file.size:
         raise ValueError(f"it is cut short, at {file.size} bytes of {data_start + end}")

@@ -68,12 +68,9 @@ def _save_safetensors(path: str, arrays: Mapping[str, Array], storage: Storage) 
             check_name(name)
             safetensors.check_storable(name, array)
     make_parent(path, storage)
-    file = create_atomic(path, storage)
-    try:
+    with create_atomic(path, storage) as file:
         safetensors.write_safetensors(file, arrays)
         file.commit()
-    finally:
-        file.discard()
     remove_bundle(path, storage)
 
 

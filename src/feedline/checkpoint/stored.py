@@ -29,7 +29,7 @@ class Piece(ABC):
 
     @property
     def neighbourhood(self) -> Hashable:
-        """Equal for pieces that are cheaper to read one after another, the largest first."""
+        """Equal for pieces that are cheaper to read one after another."""
         return self
 
     def is_divisible(self, tensor: StoredTensor) -> bool:

@@ -1,26 +1,21 @@
 """What both versions' writers check and remember."""
 
-import math
 import os
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.checkpoint.boxes import Box, Shape, Tiling, shape_of, volume
+from feedline.checkpoint.boxes import Box, Shape, Tiling, is_too_large, shape_of, volume
 from feedline.checkpoint.dtypes import as_tensor, code_for, type_name
-from feedline.checkpoint.locating import anchored
 from feedline.checkpoint.messages import encode_name
 from feedline.checkpoint.slices import Extents, as_shape, as_text, box_of, resolve
 from feedline.formats.atomic import AtomicFile
 from feedline.formats.file_writer import FileWriter
 from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage
+from feedline.formats.storage import Storage, anchored
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array
-
-# The most that a reader takes; see src/kernels/checkpoint_index.cpp.
-_MOST_VALUES = 2**58
 
 
 @dataclass
@@ -96,7 +91,7 @@ class SliceWriter(FileWriter):
 
     def _tensor(self, name: str, code: int, shape: Shape) -> WrittenTensor:
         if (tensor := self._tensors.get(name)) is None:
-            if math.prod(filter(None, shape)) > _MOST_VALUES:
+            if is_too_large(shape):
                 raise ValueError(f"the shape {shape} is too large")
             return WrittenTensor(name, code, shape)
         if shape != tensor.shape:

@@ -6,23 +6,25 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
+from typing import Self
 
-from feedline.formats.open_file import Bytes, FileStream
+from feedline.formats.open_file import Bytes, FileStream, hidden_beside
 from feedline.formats.remote import RANGE_BYTES, Url
-from feedline.formats.storage import Storage, check_regular, is_url
+from feedline.formats.storage import Storage, anchored, check_regular, is_url
 
 
 class AtomicFile:
     """Written under a hidden name beside `path`, and renamed to it by `commit`.
 
-    It buffers nothing, so a forked child has nothing to flush into it.
+    It buffers nothing, so a forked child has nothing to flush into it. The end of a `with` block
+    discards it, unless it was committed.
     """
 
     def __init__(self, path: str, through_link: bool = True) -> None:
         if not os.path.basename(path):
             raise IsADirectoryError(f"{path!r} names a folder; add a file's name")
-        self._path = os.path.realpath(path) if through_link else os.path.join(os.getcwd(), path)
-        self._aside = _hidden_beside(self._path)
+        self._path = os.path.realpath(path) if through_link else anchored(path)
+        self._aside = hidden_beside(self._path)
         try:
             existing = os.stat(self._path)
             check_regular(path, existing)
@@ -35,6 +37,12 @@ class AtomicFile:
         self._mode = stat.S_IMODE(existing.st_mode) if existing else None
         self._is_synced = False
         self._keep_mode(stat.S_IWUSR)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.discard()
 
     def write(self, data: Bytes | bytearray) -> None:
         with memoryview(data) as view, self._naming_errors():
@@ -124,14 +132,11 @@ def create_atomic(path: str, storage: Storage, through_link: bool = True) -> Ato
 @contextlib.contextmanager
 def prepared(path: str, pieces: Iterable[Bytes], storage: Storage) -> Iterator[AtomicFile]:
     """A whole file that is ready to commit. It is discarded unless the block does that."""
-    file = create_atomic(path, storage)
-    try:
+    with create_atomic(path, storage) as file:
         for piece in pieces:
             file.write(piece)
         file.sync()
         yield file
-    finally:
-        file.discard()
 
 
 def write_atomic(path: str, pieces: Iterable[Bytes], storage: Storage) -> None:
@@ -146,19 +151,16 @@ def copy_atomic(source: str, target: str, storage: Storage) -> None:
             return
     elif not is_url(source) and not is_url(target) and _link(source, target):
         return
-    copy = create_atomic(target, storage, through_link=False)
-    try:
+    with create_atomic(target, storage, through_link=False) as copy:
         with contextlib.closing(storage.open(source)) as file:
             stream = FileStream(file)
             while piece := stream.read(RANGE_BYTES):
                 copy.write(piece)
         copy.commit()
-    finally:
-        copy.discard()
 
 
 def _link(source: str, target: str) -> bool:
-    aside = _hidden_beside(target)
+    aside = hidden_beside(target)
     try:
         try:
             os.link(os.path.realpath(source), aside)
@@ -170,11 +172,6 @@ def _link(source: str, target: str) -> bool:
             os.unlink(aside)
     sync_folder(os.path.dirname(os.path.abspath(target)))
     return True
-
-
-def _hidden_beside(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
 
 
 def sync_folder(path: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol, TypeAlias
@@ -73,6 +74,12 @@ class FileStream:
         piece = self._file.read_at(self._offset, size)
         self._offset += len(piece)
         return piece
+
+
+def hidden_beside(path: str) -> str:
+    """A new name for a file that is to be renamed to `path`."""
+    folder, slash, name = path.rpartition("/")
+    return f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
 
 
 def read_up_to(stream: Stream, size: int) -> bytes:

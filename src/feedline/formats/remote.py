@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,14 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from feedline.formats.background import concurrently, in_background, result_of
-from feedline.formats.open_file import Bytes, FileStatus, FileVersion, OpenFile, as_own_failure
+from feedline.formats.open_file import (
+    Bytes,
+    FileStatus,
+    FileVersion,
+    OpenFile,
+    as_own_failure,
+    hidden_beside,
+)
 
 RANGE_BYTES = 8 << 20
 CONCURRENT_REQUESTS = 32
@@ -111,8 +117,7 @@ class Url:
             return
         if system.isdir(path):  # a move would put the file inside
             raise IsADirectoryError(f"{self.text!r} names a folder; add a file's name")
-        folder, slash, name = path.rpartition("/")
-        aside = f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
+        aside = hidden_beside(path)
         try:
             self._attempt("write", lambda: system.put_file(local_path, aside))
             self._attempt("write", lambda: _move(system, aside, path))

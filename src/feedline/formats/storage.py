@@ -22,6 +22,11 @@ def is_url(path: str) -> bool:
     return "://" in path and bool(_URL.match(path))
 
 
+def anchored(path: str) -> str:
+    """The same after a `chdir`. Unlike `abspath`, it keeps a final slash, and `..` after a link."""
+    return path if is_url(path) or os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
 def threads_for(paths: Sequence[str]) -> int:
     """How many requests about these files to have under way at once."""
     return remote.CONCURRENT_REQUESTS if any(map(is_url, paths)) else 1
