@@ -17,10 +17,11 @@ LAYERS = [
     {"formats"},
     {"checkpoint"},
     {"engine"},
+    {"executors", "devices"},
     {"ops", "sources"},
     {"variant"},
     {"dataset", "iterator"},
-    {"batch_io", "testing"},
+    {"batch_io", "distributed", "testing", "torch"},
     {"__init__"},
 ]
 
@@ -32,7 +33,8 @@ def test_each_layer_imports_only_from_itself_and_those_before():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("feedline"):
                 imported = f"{node.module}.{node.names[0].name}".split(".")[1]
-                assert depth[imported] <= depth[own], f"{path} imports {imported}"
+                is_adapter = imported == "torch" and node.col_offset  # when a method is called
+                assert is_adapter or depth[imported] <= depth[own], f"{path} imports {imported}"
 
 
 def test_the_package_is_typed_and_its_public_names_are_documented():
@@ -44,7 +46,7 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 
 def test_importing_loads_nothing_heavy():
     heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
-    heavy |= {"safetensors", "torch", "feedline.checkpoint"}
+    heavy |= {"safetensors", "torch", "jax", "ray", "sqlite3", "tblib", "feedline.checkpoint"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"
 

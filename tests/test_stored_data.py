@@ -63,7 +63,8 @@ def test_the_archives_hold_every_class_of_the_catalog(tmp_path, monkeypatch):
 
 def test_the_catalog_has_every_operator():
     for module in pkgutil.walk_packages(fl.__path__, "feedline."):
-        importlib.import_module(module.name)
+        if module.name.rpartition(".")[2] not in ("cuda", "jax", "ray", "torch"):  # the extras'
+            importlib.import_module(module.name)
 
     def kinds_of(base):
         return {base}.union(*map(kinds_of, base.__subclasses__()))
@@ -73,6 +74,7 @@ def test_the_catalog_has_every_operator():
     unlisted = {kind.__name__ for kind in final - listed if kind.__module__.startswith("feedline")}
     # These exist only while a pipeline runs, or cannot outlive their process.
     passing = {"Child", "_Failure", "_Padded", "_Sequences", "_Specs", "_Stacked"}
+    passing |= {"Turns", "_LocalBatch", "_RemoteChild", "_Share"}
     assert unlisted == passing | {"Borrowed", "Unset"}
     for tag in catalog.FUNCTIONS:
         assert catalog.function_tag(catalog.find(catalog.FUNCTIONS, tag)) == tag

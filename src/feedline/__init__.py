@@ -12,7 +12,9 @@ from feedline.batch_io import (
     read_batch_features,
     read_batch_record_features,
     read_keyed_batch_examples,
+    read_keyed_batch_examples_shared_queue,
     read_keyed_batch_features,
+    read_keyed_batch_features_shared_queue,
 )
 from feedline.dataset import Dataset
 from feedline.dataset.files import (
@@ -22,10 +24,11 @@ from feedline.dataset.files import (
     TFRecordDataset,
 )
 from feedline.dataset.tfds import load_tfds
+from feedline.distributed.file_queue import FileQueue
 from feedline.engine.options import Options
 from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.workers import AUTOTUNE
-from feedline.errors import DataLossError, FeedlineError, ParseError, StateError
+from feedline.errors import DataLossError, FeedlineError, ParseError, StateError, WorkerError
 from feedline.formats.discovery import decode_example, infer_features
 from feedline.formats.example_parser import parse_example, parse_single_example
 from feedline.formats.example_serializer import serialize_example, serialize_sequence_example
@@ -70,6 +73,7 @@ __all__ = [
     "Dataset",
     "DatasetSpec",
     "FeedlineError",
+    "FileQueue",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
     "FixedLengthRecordDataset",
@@ -91,6 +95,7 @@ __all__ = [
     "TextLineDataset",
     "TextLineReader",
     "VarLenFeature",
+    "WorkerError",
     "checkpoint",
     "decode_example",
     "decode_image",
@@ -108,7 +113,9 @@ __all__ = [
     "read_batch_features",
     "read_batch_record_features",
     "read_keyed_batch_examples",
+    "read_keyed_batch_examples_shared_queue",
     "read_keyed_batch_features",
+    "read_keyed_batch_features_shared_queue",
     "serialize_example",
     "serialize_sequence_example",
     "serialize_tensor",

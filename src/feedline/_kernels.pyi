@@ -19,8 +19,8 @@ def use_instruction_set(name: str, /) -> None:
 
 # Contiguous arrays, by their leading axis.
 
-def take_rows(table: _Array, indices: _Indices, /) -> _Array: ...
-def concatenate_rows(tables: list[_Array], /) -> _Array: ...
+def take_rows(table: _Array, indices: _Indices, /, out: _Array | None = None) -> _Array: ...
+def concatenate_rows(tables: list[_Array], /, out: _Array | None = None) -> _Array: ...
 def exchange_rows(table: _Array, places: _Indices, incoming: _Array, /) -> _Array:
     """For each i in turn, gives out row `places[i]` and puts `incoming[i]` there."""
 
@@ -85,6 +85,12 @@ class ByteStrings:
     def to_array(self) -> NDArray[np.object_]: ...
     def origin(self, index: int, /) -> tuple[bytes, int, bool] | None:
         """The string's file, its number there from 0, and whether that counts lines."""
+    def flatten(self) -> tuple[NDArray[np.uint8], _Indices, list[bytes]]:
+        """The strings and their origins, for `unflatten_strings` in another process."""
+
+def unflatten_strings(
+    data: NDArray[np.uint8], facts: _Indices, paths: list[bytes], /
+) -> ByteStrings: ...
 
 class StringSlots:
     """Holds strings for long without pinning the buffers they came in. For one thread at a time."""

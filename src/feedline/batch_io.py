@@ -18,9 +18,13 @@ from feedline.dataset.files import (
     files_in_order,
     keyed_records,
 )
+from feedline.distributed.file_queue import FileQueue
 from feedline.engine.workers import AUTOTUNE
 from feedline.formats.features import Features
 from feedline.formats.json_example import decode_json_example
+from feedline.formats.paths import Path
+from feedline.ops.scheduling import OnDemand
+from feedline.sources.queue import own_address
 from feedline.spec import nest
 from feedline.spec.arguments import flag, function, integer
 
@@ -98,6 +102,38 @@ def read_keyed_batch_examples(
     return _Recipe(**locals()).batches(keyed=True).prefetch(AUTOTUNE)
 
 
+def read_keyed_batch_examples_shared_queue(
+    file_pattern: Any,
+    batch_size: int,
+    reader: Reader,
+    randomize_input: bool = True,
+    num_epochs: int | None = None,
+    queue_capacity: int = 10000,
+    num_threads: int = 1,
+    read_batch_size: int = 1,
+    parse_fn: Function | None = None,
+    filter_fn: Function | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    *,
+    storage_options: StorageOptions = None,
+    queue: Path | None = None,
+    worker: str | int | None = None,
+) -> Dataset:
+    """`read_keyed_batch_examples`, of the files that this worker claims from a `FileQueue`.
+
+    With `randomize_input=False`, a file is claimed only when a batch that was asked for needs it,
+    so nothing works ahead on threads.
+
+    Args:
+        queue: The queue's path, or `"ray://<name>"`. By default there is one queue for each `name`
+            and pattern, which only this process has.
+        worker: As for `FileQueue.dataset`.
+    """
+    recipe = _SharedRecipe(**locals())
+    return recipe.ahead(recipe.batches(keyed=True), AUTOTUNE)
+
+
 def read_batch_features(
     file_pattern: Any,
     batch_size: int,
@@ -151,6 +187,31 @@ def read_keyed_batch_features(
 ) -> Dataset:
     """`read_batch_features`, but an element is `(keys, features)`."""
     return _read_features(keyed=True, **locals())
+
+
+def read_keyed_batch_features_shared_queue(
+    file_pattern: Any,
+    batch_size: int,
+    features: Features,
+    reader: Reader,
+    randomize_input: bool = True,
+    num_epochs: int | None = None,
+    queue_capacity: int = 10000,
+    reader_num_threads: int = 1,
+    num_enqueue_threads: int = 2,
+    parse_fn: Function | None = None,
+    *,
+    feature_queue_capacity: int = 100,
+    read_batch_size: int = 1,
+    filter_fn: Function | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+    storage_options: StorageOptions = None,
+    queue: Path | None = None,
+    worker: str | int | None = None,
+) -> Dataset:
+    """`read_keyed_batch_features`, from a queue as in `read_keyed_batch_examples_shared_queue`."""
+    return _read_features(keyed=True, kind=_SharedRecipe, **locals())
 
 
 def read_batch_record_features(
@@ -207,12 +268,16 @@ def _read_features(
     reader_num_threads: int,
     num_enqueue_threads: int,
     feature_queue_capacity: int,
+    kind: type[_Recipe] | None = None,
     **reading: Any,
 ) -> Dataset:
     threads = _positive(num_enqueue_threads, "num_threads", "num_enqueue_threads")
     capacity = _positive(feature_queue_capacity, "feature_queue_capacity")
-    batches = _Recipe(num_threads=reader_num_threads, **reading).batches(keyed)
-    return batches.parse_example(features, threads, name=reading["name"]).prefetch(capacity)
+    recipe = (kind or _Recipe)(num_threads=reader_num_threads, **reading)
+    parsed = recipe.batches(keyed).parse_example(
+        features, recipe.threads(threads), name=recipe.name
+    )
+    return recipe.ahead(parsed, capacity)
 
 
 @dataclass
@@ -248,24 +313,35 @@ class _Recipe:
                 function(getattr(self, what), what)
 
     def batches(self, keyed: bool) -> Dataset:
-        name, workers = self.name, self.num_threads if self.num_threads > 1 else None
-        files = files_in_order(
-            self.file_pattern, self.randomize_input, self.seed, name, self.storage_options
-        )
-        records = self._records_of(files, keyed or self.filter_fn is not None)
+        name, workers = self.name, self.threads(self.num_threads if self.num_threads > 1 else None)
+        records = self._records_of(self.files(), keyed or self.filter_fn is not None)
         if self.filter_fn is not None:
             select = partial(_select, self.filter_fn, keyed)
             lots = records.batch(self.read_batch_size, name=name)
             records = lots.map(select, workers, name=name).unbatch(name=name)
         if self.randomize_input:
             records = records.shuffle(self.queue_capacity, self.seed, name=name)
-        records = records.repeat(self.num_epochs, name=name)
+        records = self.for_each_epoch(records)
         if self.parse_fn is decode_json_example:
-            records = records.map(decode_json_example, workers or AUTOTUNE, name=name)
+            records = records.map(decode_json_example, workers or self.threads(AUTOTUNE), name=name)
         elif self.parse_fn is not None:
             parse = partial(_parse_keyed, self.parse_fn) if keyed else self.parse_fn
             records = records.map(parse, workers, name=name)
         return records.batch(self.batch_size, drop_remainder=self.num_epochs is None, name=name)
+
+    def files(self) -> Dataset:
+        return files_in_order(
+            self.file_pattern, self.randomize_input, self.seed, self.name, self.storage_options
+        )
+
+    def for_each_epoch(self, records: Dataset) -> Dataset:
+        return records.repeat(self.num_epochs, name=self.name)
+
+    def threads(self, wanted: int | None) -> int | None:
+        return wanted
+
+    def ahead(self, batches: Dataset, count: int) -> Dataset:
+        return batches.prefetch(count)
 
     def _records_of(self, files: Dataset, keyed: bool) -> Dataset:
         common: dict[str, Any] = {
@@ -278,6 +354,34 @@ class _Recipe:
         if self.reader in (TFRecordDataset, CsvDataset):  # one set of types for all CSV files
             return self.reader(files, **common)
         return files.flat_map(partial(_read_file, self.reader, keyed), name=self.name)
+
+
+@dataclass
+class _SharedRecipe(_Recipe):
+    """In a fixed order, nothing may read ahead: that would claim files which others could have."""
+
+    queue: Path | None
+    worker: str | int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.randomize_input:
+            self.read_batch_size = 1  # a larger lot could reach into the next file
+
+    def files(self) -> Dataset:
+        path = own_address(self.name, self.file_pattern) if self.queue is None else self.queue
+        settings = self.file_pattern, self.num_epochs, self.randomize_input, self.seed
+        queue = FileQueue(path, *settings, storage_options=self.storage_options)
+        return queue.dataset(self.worker)
+
+    def for_each_epoch(self, records: Dataset) -> Dataset:
+        return records  # the queue has the epochs
+
+    def threads(self, wanted: int | None) -> int | None:
+        return wanted if self.randomize_input else None
+
+    def ahead(self, batches: Dataset, count: int) -> Dataset:
+        return batches.prefetch(count) if self.randomize_input else Dataset(OnDemand(batches._plan))
 
 
 def _positive(value: Any, what: str, argument: str | None = None) -> int:

@@ -53,6 +53,10 @@ class StateError(FeedlineError):
     """A state cannot be loaded into this pipeline."""
 
 
+class WorkerError(FeedlineError, RuntimeError):
+    """A worker process or a Ray actor was lost, and doing its work again did not help."""
+
+
 def add_label(error: Exception, label: str | None) -> None:
     """Puts `label`, if there is one, before the message of an error of feedline's own making."""
     if label:

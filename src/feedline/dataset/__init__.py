@@ -15,6 +15,7 @@ from feedline.dataset.arguments import (
 from feedline.dataset.base import plan_of, wrap
 from feedline.dataset.batching import Batching
 from feedline.dataset.combining import Combining
+from feedline.dataset.feeding import Feeding
 from feedline.dataset.grouping import Grouping
 from feedline.dataset.mapping import Mapping
 from feedline.dataset.selecting import Selecting
@@ -34,7 +35,7 @@ from feedline.ops.scheduling import Prefetch, WithOptions
 from feedline.spec.arguments import checking, function, integer
 
 
-class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storing):
+class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storing, Feeding):
     """An immutable description of a sequence of elements. Methods return new datasets.
 
     Start from `TFRecordDataset`, or a static method such as `Dataset.from_tensor_slices`. Every
@@ -115,7 +116,11 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storin
 
         Naming an epoch does not change which one comes next.
         """
-        return Iterator(Stream(self._plan, None if epoch is None else integer(epoch, "epoch", 0)))
+        if epoch is not None:
+            return Iterator(Stream(self._plan, integer(epoch, "epoch", 0)))
+        stream = Stream(self._plan, None)
+        stream.watch_pass()
+        return Iterator(stream)
 
     def __iter__(self) -> Iterator:
         return self.iterator()

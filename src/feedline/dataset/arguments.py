@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline.engine.seeds import Seed
 from feedline.engine.workers import AUTOTUNE
+from feedline.executors import THREAD, check_executor
 from feedline.spec.arguments import flag, integer
 from feedline.spec.convert import to_spec
 
@@ -31,10 +32,13 @@ def optional_flag(value: Any, what: str, default: bool) -> bool:
     return default if value is None else flag(value, what)
 
 
-def as_workers(num_parallel_calls: Any, deterministic: Any = None) -> int | None:
+def as_workers(
+    num_parallel_calls: Any, deterministic: Any = None, executor: Any = THREAD
+) -> int | None:
     optional_flag(deterministic, "deterministic", True)
+    check_executor(executor)
     if num_parallel_calls is None:
-        return None
+        return None if executor == THREAD else AUTOTUNE
     return or_autotune(num_parallel_calls, "num_parallel_calls", 1)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import feedline.dataset
 from feedline.engine.plan import Plan
 from feedline.engine.specs import PlanHolder, known_spec
+from feedline.ops.in_step import require_in_step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -16,6 +17,7 @@ class DatasetBase(PlanHolder):
     def __init__(self, plan: Plan) -> None:
         if not isinstance(plan, Plan):
             raise TypeError("make a Dataset with a source, such as Dataset.from_tensor_slices")
+        require_in_step(plan)
         self._plan = plan
 
 

@@ -12,11 +12,13 @@ from feedline.dataset.arguments import (
     as_workers,
 )
 from feedline.dataset.base import DatasetBase, checked, wrap
+from feedline.dataset.ranks import find_rank
 from feedline.engine.plan import label_of
 from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.ops.buckets import Buckets
 from feedline.ops.pack import Pack
+from feedline.ops.sharded_batch import ShardedBatch
 from feedline.ops.unbatch import Rebatch, Unbatch
 from feedline.ops.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
 from feedline.spec.arguments import checking, flag, function, integer
@@ -51,6 +53,36 @@ class Batching(DatasetBase):
             drop = flag(drop_remainder, "drop_remainder")
             as_workers(num_parallel_calls, deterministic)
         return wrap(Batch(self._plan, size, drop, name=name))
+
+    def sharded_batch(
+        self,
+        global_batch_size: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: str = "drop",
+        name: str | None = None,
+    ) -> Dataset:
+        """This rank's contiguous slice of each global batch. The other ranks' elements are skipped.
+
+        All ranks take the same number of steps, and any rank's state resumes them all, at any world
+        size that divides `global_batch_size`.
+
+        Args:
+            rank: Like `world_size`, it defaults to that of torch.distributed, of a distributed JAX,
+                or of the variables `RANK` and `WORLD_SIZE`.
+            remainder: `"drop"` drops a last, smaller global batch. With `"pad"`, an element is
+                `(batch, mask)`, and copies of the first record, masked False, fill that batch.
+
+        Raises:
+            ValueError: No rank can be found, or a random order before it has no seed. An operator
+                after it that could put the ranks out of step raises too.
+        """
+        with checking(label_of("sharded_batch", name)):
+            size = integer(global_batch_size, "global_batch_size", 1)
+            if remainder not in ("drop", "pad"):
+                raise ValueError(f"remainder must be 'drop' or 'pad', not {remainder!r}")
+            place = find_rank(rank, world_size)
+            return wrap(ShardedBatch(self._plan, size, *place, remainder == "pad", name=name))
 
     def map_and_batch(
         self,

@@ -117,6 +117,7 @@ class Combining(DatasetBase):
         name: str | None = None,
         *,
         output_signature: Any = None,
+        executor: str = "thread",
     ) -> Dataset:
         """Makes a dataset of each element, and takes from several of them in turn.
 
@@ -131,9 +132,11 @@ class Combining(DatasetBase):
                 lose its turn, if only `map`, batching and `prefetch` follow. Every element still
                 comes once across a resume.
             output_signature: The spec of the datasets' elements, which is checked.
+            executor: With `"process"` or `"ray"`, as in `map`, the datasets are made and read in
+                `num_parallel_calls` workers, and only their elements come back.
         """
         with checking(label_of("interleave", name)):
-            workers = as_workers(num_parallel_calls, deterministic)
+            workers = as_workers(num_parallel_calls, deterministic, executor)
             order = None if deterministic is None else bool(deterministic)
             threaded = workers is not None or order is False
             plan = Interleave(
@@ -141,7 +144,7 @@ class Combining(DatasetBase):
                 function(map_func, "map_func"),
                 as_cycle_length(AUTOTUNE if cycle_length is None else cycle_length, "cycle_length"),
                 integer(1 if block_length is None else block_length, "block_length", 1),
-                Parallelism(workers or AUTOTUNE, order) if threaded else None,
+                Parallelism(workers or AUTOTUNE, order, executor=executor) if threaded else None,
                 Seed(None),
                 name=name,
             )

@@ -42,6 +42,7 @@ class Mapping(DatasetBase):
         name: str | None = None,
         *,
         output_signature: Any = None,
+        executor: str = "thread",
     ) -> Dataset:
         """Calls a Python function on each element. A tuple is unpacked into its arguments.
 
@@ -57,15 +58,21 @@ class Mapping(DatasetBase):
             use_unbounded_threadpool: Has no effect; each map has threads of its own.
             output_signature: The results' spec. Python's values are converted to it, and a result
                 that does not fit fails.
+            executor: `"process"` calls it in worker processes, for a function that holds the GIL,
+                and `"ray"` on a Ray cluster. Each worker gets a pickled copy of the function, and
+                by default there is one for each core. Order, errors and states stay the same.
         """
         with checking(label_of("map", name)):
-            workers = as_workers(num_parallel_calls, deterministic)
+            workers = as_workers(num_parallel_calls, deterministic, executor)
             flag(use_unbounded_threadpool, "use_unbounded_threadpool")
             if optional_flag(synchronous, "synchronous", False) and workers is not None:
-                raise ValueError("synchronous=True cannot be combined with num_parallel_calls")
+                raise ValueError(
+                    "synchronous=True cannot be combined with num_parallel_calls or an executor"
+                )
             call, signature = function(map_func, "map_func"), as_signature(output_signature)
-            kind = DecodeJson if call is decode_json_example and signature is None else Map
-            return wrap(kind(self._plan, workers, call, signature, name=name))
+            if call is decode_json_example and signature is None:  # which releases the GIL
+                return wrap(DecodeJson(self._plan, workers, call, name=name))
+            return wrap(Map(self._plan, workers, call, signature, executor, name=name))
 
     def random_map(
         self,
@@ -75,17 +82,20 @@ class Mapping(DatasetBase):
         name: str | None = None,
         *,
         output_signature: Any = None,
+        executor: str = "thread",
     ) -> Dataset:
         """Like `map`, but calls `fn(element..., rng)` with a `np.random.Generator`.
 
         The seed, the epoch and the element's position fix the generator, so its draws are the same
-        after a resume and with any number of threads. Each `random_map` of a chain, and each
-        `shard` before it, gets draws of its own. With no seed, one is drawn, which states keep.
+        after a resume and with any workers. Each `random_map` of a chain, and each `shard` or rank
+        of a `sharded_batch` before it, gets draws of its own. With no seed, one is drawn, which
+        states keep.
         """
         with checking(label_of("random_map", name)):
-            workers, signature = as_workers(num_parallel_calls), as_signature(output_signature)
+            workers = as_workers(num_parallel_calls, executor=executor)
+            call, signature = function(fn, "fn"), as_signature(output_signature)
             return wrap(
-                random_map(self._plan, function(fn, "fn"), as_seed(seed), workers, signature, name)
+                random_map(self._plan, call, as_seed(seed), workers, signature, executor, name)
             )
 
     def parse_example(
@@ -98,7 +108,8 @@ class Mapping(DatasetBase):
         """Parses serialized Examples, or batches of them, into dicts.
 
         It is as fast before `batch` as after. Before, a bad record fails alone; after, it fails
-        its batch, and a `FixedLenSequenceFeature` is padded. A pair `(key, record)` keeps its key.
+        its batch, and a `FixedLenSequenceFeature` is padded. A pair `(key, record)` keeps its key,
+        and `(records, mask)` its mask.
 
         Args:
             features: A description of each feature to return, by name.

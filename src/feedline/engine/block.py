@@ -126,7 +126,7 @@ class Block:
         """`take`, sharing nothing that can be changed in place."""
         taken = self.take(indices)
         for column in taken.columns:
-            if type(column) is Objects:  # whose `take` alone copies nothing
+            if isinstance(column, Objects):  # whose `take` alone copies nothing
                 column.items = list(map(copy_element, column.items))
         return taken
 

@@ -9,7 +9,7 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.workers import Scope, Stopped
-from feedline.errors import StateError
+from feedline.errors import StateError, WorkerError
 from feedline.formats.open_file import is_own_failure
 from feedline.spec.arrays import list_to_array
 from feedline.spec.values import RaggedTensor, SparseTensor
@@ -52,7 +52,7 @@ def call_on_each(
                 results.append(function(waiting.pop()))
             if adopt:
                 _adopt_last(results)
-        except (MemoryError, StateError):
+        except (MemoryError, StateError, WorkerError):
             raise
         except Exception as error:
             if isinstance(error, ImportError) and is_own_failure(error):

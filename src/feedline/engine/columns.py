@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings, estimate_bytes
 from feedline.spec.arrays import object_array
-from feedline.spec.dtypes import Array, Indices
+from feedline.spec.dtypes import Array, DType, Indices
 from feedline.spec.lists import ListStyle, RaggedStyle
 from feedline.spec.stack import stack
 from feedline.spec.values import RaggedTensor, splits_of
+
+# From a shape and a dtype to an array, or to None for one from the usual memory.
+Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array | None]
 
 _STRING_OVERHEAD = estimate_bytes(b"")
 
@@ -51,6 +54,10 @@ class Column(ABC):
     def loaded(self) -> Column:
         """The same rows, with any copying that was put off done."""
         return self
+
+    def gathered(self, allocate: Allocate) -> Column:
+        """`loaded`, with rows that lie apart copied straight into an array from `allocate`."""
+        return self.loaded()
 
     def compacted(self) -> Column:
         """The same rows, not pinning much more memory than they take."""
@@ -127,6 +134,17 @@ class Objects(Column):
 
     def rows(self) -> list[Any]:
         return self.items
+
+    def gathered(self, allocate: Allocate) -> Column:
+        first = self.items[0]
+        if type(first) is not np.ndarray or first.dtype.hasobject:
+            return self
+        for item in self.items:
+            is_plain = type(item) is np.ndarray and item.flags.c_contiguous
+            if not (is_plain and item.shape == first.shape and item.dtype == first.dtype):
+                return self
+        out = allocate((len(self.items), *first.shape), first.dtype)
+        return Dense(_kernels.concatenate_rows([item[None] for item in self.items], out))
 
     def pack(self) -> Array:
         return object_array(self.items)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from feedline.engine.block import Block
+from feedline.engine.block import Block, concatenate
 from feedline.engine.marks import Mark, advanced
 from feedline.engine.pace import Pace
 from feedline.spec.dtypes import Indices
@@ -110,6 +110,23 @@ def read_fully(cursor: Cursor, n: int) -> list[Block]:
         parts.append(block)
         n -= len(block)
     return parts
+
+
+def pick_fully(cursor: Cursor, positions: Indices, count: int) -> Picked:
+    """Like `pick`, but passes `count` elements unless the cursor ends."""
+    positions = positions[positions < count]
+    blocks, passed = [], 0
+    while len(positions):
+        block, step = cursor.pick(positions - passed)
+        if not step:
+            break
+        passed += step
+        if block:
+            blocks.append(block)
+            positions = positions[len(block) :]
+    else:
+        passed += cursor.skip(count - passed) if passed < count else 0
+    return (concatenate(blocks) if blocks else None), passed
 
 
 def pick_from(block: Block | None, positions: Indices) -> Picked:

@@ -8,6 +8,7 @@ A mark is never changed once made. Three keys mean the same in every operator's:
 """
 
 import copy
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -56,6 +57,11 @@ def unsaveable(label: str, reason: str) -> Deferred:
 def recall(part: Any) -> Any:
     """A copy of the value that was deferred, whether or not it has been through JSON."""
     return copy.deepcopy(part.get()) if isinstance(part, Deferred) else decode(part)
+
+
+def to_json(data: Any) -> Any:
+    """A copy that shares nothing, with what was deferred worked out."""
+    return json.loads(json.dumps(data, default=Deferred.to_json))
 
 
 def advanced(mark: Mark, count: int) -> Mark:

@@ -35,14 +35,17 @@ def clock() -> float:
 class Pace:
     """Starts at one element, doubles while requests are quick and small, and halves if not."""
 
-    def __init__(self, max_bytes: int = _PACED_BYTES) -> None:
+    def __init__(
+        self, max_bytes: int = _PACED_BYTES, quick_seconds: float = _QUICK_SECONDS
+    ) -> None:
         self.size = 1
+        self._quick_seconds = quick_seconds
         self._max_bytes = max_bytes
 
     @staticmethod
-    def for_buffer(buffer_bytes: int) -> "Pace":
+    def for_buffer(buffer_bytes: int, quick_seconds: float = _QUICK_SECONDS) -> "Pace":
         """A pace whose blocks fit such a buffer several times."""
-        return Pace(min(_PACED_BYTES, buffer_bytes // 4))
+        return Pace(min(_PACED_BYTES, buffer_bytes // 4), quick_seconds)
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""
@@ -56,7 +59,9 @@ class Pace:
         return block, nbytes
 
     def record(self, request: int, nbytes: int, seconds: float) -> None:
-        if seconds > _SLOW_SECONDS or nbytes > 2 * self._max_bytes:
+        if seconds > max(_SLOW_SECONDS, 8 * self._quick_seconds) or nbytes > 2 * self._max_bytes:
             self.size = max(1, min(self.size, request // 2))
-        elif request >= self.size and seconds < _QUICK_SECONDS and 2 * nbytes <= self._max_bytes:
+        elif (
+            request >= self.size and seconds < self._quick_seconds and 2 * nbytes <= self._max_bytes
+        ):
             self.size = min(2 * self.size, _LARGEST_REQUEST)

@@ -64,6 +64,7 @@ class Plan(_Node, ABC):
     allows_sloppy_input: ClassVar[bool] = False
     # Whether it must be asked for an element after its last, though nobody wants one.
     needs_its_end: ClassVar[bool] = False
+    _is_per_rank: ClassVar[bool | None] = None
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -109,6 +110,22 @@ class Plan(_Node, ABC):
         """A number that a later `random_map` mixes into its key."""
         return None
 
+    def is_per_rank(self) -> bool:
+        """Whether its elements are one rank's part of something, because of a `sharded_batch`."""
+        # Remembered, since each new dataset asks, and must not walk its whole tree.
+        waiting = [self] if self._is_per_rank is None else []
+        while waiting:
+            inputs = waiting[-1].inputs()
+            if unknown := [node for node in inputs if node._is_per_rank is None]:
+                waiting += unknown
+            elif (node := waiting.pop())._is_per_rank is None:
+                vars(node)["_is_per_rank"] = any(each._is_per_rank for each in inputs)
+        return bool(self._is_per_rank)
+
+    def why_not_shared(self) -> str | None:
+        """None if every process that runs this node can get the same elements from it."""
+        return None
+
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         """Says how two results of `ordering` differ and what to do; None if it does not matter."""
         key = next(key for key in {**current, **saved} if saved.get(key) != current.get(key))
@@ -140,7 +157,7 @@ class Plan(_Node, ABC):
 
     def seeds(self) -> list[Seed]:
         """The seeds of the tree's random operators."""
-        found = [part for node in self.walk() for part in node.parts() if type(part) is Seed]
+        found = [part for node in self.walk() for part in node.parts() if isinstance(part, Seed)]
         return list(dict.fromkeys(found))
 
     def settle(self, draws: dict[Seed, Draw], in_function: bool) -> dict[Seed, Draw]:
@@ -253,6 +270,10 @@ class Run(NamedTuple):
     grain: int = 0
     # Is told the files of each dataset that a function makes, while a cache is being filled.
     note_files: Callable[[Files], None] | None = None
+    # Whether the `batch` that is opened next leaves its elements for its consumer to stack.
+    unstacked: bool = False
+    # Is told of each error that stands for many elements, even if it is skipped.
+    note_loss: Callable[[], None] = lambda: None
 
     @property
     def buffer_bytes(self) -> int:

@@ -19,8 +19,7 @@ class Seed:
     def __init__(self, given: int | None, drawn: int | None = None, next_epoch: int = 0) -> None:
         self.given = given
         if drawn is None:
-            # 48 bits survive any JSON reader.
-            drawn = int.from_bytes(os.urandom(6)) if given is None else given
+            drawn = new_seed() if given is None else given
         self._drawn = drawn
         self._next_epoch = next_epoch
 
@@ -31,8 +30,23 @@ class Seed:
             self._next_epoch = epoch + 1
         return Draw(self._drawn, epoch)
 
+    @property
+    def next_epoch(self) -> int:
+        return self._next_epoch
+
     def continue_after(self, draw: Draw) -> None:
         self._drawn, self._next_epoch = draw.seed, draw.epoch + 1
+
+
+class FreshSeed(Seed):
+    """Drawn anew for each iteration, so that even copies of a dataset in other processes differ."""
+
+    def draw(self, epoch: int | None) -> Draw:
+        return Draw(new_seed(), super().draw(epoch).epoch)
+
+
+def new_seed() -> int:
+    return int.from_bytes(os.urandom(6))  # 48 bits survive any JSON reader
 
 
 def derive_key(key: int, *numbers: int) -> int:

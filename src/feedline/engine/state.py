@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.engine.marks import Deferred, Mark
+from feedline.engine.marks import Mark, to_json
 from feedline.engine.plan import Plan
 from feedline.engine.seeds import Draw
 from feedline.errors import StateError
@@ -62,13 +62,19 @@ def encode_state(outline: Outline, draws: list[Draw], position: Mark) -> dict[st
         "seeds": [draw._asdict() for draw in draws],
         "position": position,
     }
-    # Through text, so that the caller's copy shares nothing with the cursors.
-    state = json.loads(json.dumps(state, default=Deferred.to_json))
+    state = to_json(state)
     return {**state, "checksum": checksum_of(state)}
 
 
 def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
     """The draws and the position of a state that is whole and belongs to this pipeline."""
+    state = verified(state)
+    outline.require_same(state["pipeline"])
+    return [Draw(**draw) for draw in state["seeds"]], state["position"]
+
+
+def verified(state: Any) -> dict[str, Any]:
+    """A plain copy of a state that is whole."""
     if not isinstance(state, Mapping) or not {"version", "checksum"} <= state.keys():
         hint = " Parse it with json.loads first." if isinstance(state, str | bytes) else ""
         raise StateError(
@@ -91,8 +97,7 @@ def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
         )
     if state.pop("checksum") != checksum_of(state):
         raise damaged
-    outline.require_same(state["pipeline"])
-    return [Draw(**draw) for draw in state["seeds"]], state["position"]
+    return dict(state)
 
 
 def _to_plain(value: Any) -> Any:

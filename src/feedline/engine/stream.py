@@ -18,7 +18,8 @@ from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.options import Options, merge_options
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Run, Status
+from feedline.engine.passes import Pass
+from feedline.engine.plan import Plan, Run, Status, cardinality_of
 from feedline.engine.seeds import Draw
 from feedline.engine.state import Outline, decode_state, encode_state
 from feedline.engine.workers import Scope, Stopped
@@ -135,7 +136,14 @@ class Stream:
         self._delivery = _Delivery(START, START)
         # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
+        # The positions not yet fetched, if that is known and matters to `is_finished`.
+        self._left = cardinality_of(plan) if plan.is_per_rank() else -1
+        self._pass: Pass | None = None
         _streams.add(self)
+
+    def watch_pass(self) -> None:
+        """For the next epoch of a dataset. Warns if it may be out of step with other ranks'."""
+        self._pass = Pass(self.plan, self.is_finished)
 
     def refill(self) -> None:
         """Puts the next elements in `ready`, or raises the failure that comes first."""
@@ -231,7 +239,19 @@ class Stream:
     def drop(self) -> None:
         """`close` for a stream that nobody will use again. The garbage collector may call it."""
         if not sys.is_finalizing():
+            if self._pass:
+                self._pass.settle()
             self._close_session()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._end is StopIteration
+
+    def is_finished(self) -> bool:
+        """Whether the consumer has seen the end, or has taken all that a known length promises."""
+        delivery = self._delivery
+        is_drained = not self.ready and delivery.released == len(delivery.elements)
+        return self.has_ended or (is_drained and not self._left)
 
     def _settle_start(self) -> None:
         """Replaces the empty mark by the cursors' own, unless a read is under way."""
@@ -278,6 +298,7 @@ class Stream:
                     position, session.cursor().mark(), block.elements(), failures
                 )
                 session.has_overrun = False
+                self._left -= len(block)
                 return
             self._end = StopIteration
         except Stopped:
@@ -293,6 +314,9 @@ class Stream:
         self._close_session()
 
     def _move_to(self, position: Mark, end: _End | None) -> None:
+        if self._pass:
+            self._pass.settle()
+        self._left = -1
         delivery = _Delivery(position, position)
         session, self._session = self._session, None
         self._delivery, self._end = delivery, end
@@ -317,7 +341,7 @@ _streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 
 
 @atexit.register
-def _close_all() -> None:
+def stop_all() -> None:
     sessions = [session for stream in list(_streams) if (session := stream._session)]
     for session in sessions:
         session.scope.stop()

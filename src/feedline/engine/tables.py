@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline import _kernels
-from feedline.engine.columns import Column, Dense, Lists, Objects
+from feedline.engine.columns import Allocate, Column, Dense, Lists, Objects
 from feedline.spec.copies import copy_element
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.specs import RaggedTensorSpec, TensorSpec
@@ -23,6 +23,10 @@ class Table(ABC):
 
     @abstractmethod
     def copy_rows(self, indices: Indices) -> Column: ...
+
+    def gathered(self, indices: Indices, allocate: Allocate) -> Column:
+        """`copy_rows`, into memory from `allocate` where they make one array."""
+        return self.copy_rows(indices)
 
     @abstractmethod
     def spec(self) -> Any:
@@ -38,6 +42,13 @@ class ArrayTable(Table):
         if self._array.flags.c_contiguous:
             return Dense(_kernels.take_rows(self._array, indices))
         return Dense(np.ascontiguousarray(self._array[indices]))
+
+    def gathered(self, indices: Indices, allocate: Allocate) -> Column:
+        array = self._array
+        if not array.flags.c_contiguous or array.dtype.hasobject:
+            return self.copy_rows(indices)
+        out = allocate((len(indices), *array.shape[1:]), array.dtype)
+        return Dense(_kernels.take_rows(array, indices, out))
 
     def spec(self) -> Any:
         return TensorSpec(self._array.shape[1:], self._array.dtype)
@@ -103,6 +114,9 @@ class Selection(Column):
 
     def loaded(self) -> Column:
         return self.table.copy_rows(self.indices)
+
+    def gathered(self, allocate: Allocate) -> Column:
+        return self.table.gathered(self.indices, allocate)
 
     def rows(self) -> list[Any]:
         return self.loaded().rows()

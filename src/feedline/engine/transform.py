@@ -10,13 +10,21 @@ from typing import Any, ClassVar, NamedTuple
 from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
-from feedline.engine.marks import Mark
+from feedline.engine.marks import Mark, advanced
 from feedline.engine.pace import Pace
 from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
 from feedline.engine.workers import AUTOTUNE, Pool, Scope
 from feedline.formats.background import result_of, usable_cores
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
+
+
+class PartlyDone(Exception):
+    """A pool's task met an error that is no element, after it had made `done`."""
+
+    def __init__(self, done: Block, error: Exception) -> None:
+        self.done = done
+        self.error = error
 
 
 @plan_node
@@ -30,6 +38,16 @@ class Transform(OneToOne):
     @abstractmethod
     def apply(self, block: Block, scope: Scope) -> Block:
         """The outputs for `block`. Failed positions stay failed."""
+
+    def autotuned_workers(self) -> int:
+        return usable_cores()
+
+    def bytes_ahead(self, run: Run) -> int:
+        return run.buffer_bytes
+
+    def new_pace(self, run: Run) -> Pace:
+        """What sizes the pool's tasks."""
+        return Pace.for_buffer(run.buffer_bytes)
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         source = run.open(self.source, mark)
@@ -76,7 +94,7 @@ class _Crew:
     """The threads of one transform."""
 
     def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
-        self.size = usable_cores() if workers == AUTOTUNE else workers
+        self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
         self._plan = plan
         self._scope = scope
         self._pool = Pool(scope, self.size, plan.op)
@@ -95,7 +113,11 @@ class _Crew:
         share = -(-len(block) // self.size)
         starts = range(0, len(block), share)
         results = [self.submit(block.slice(at, min(at + share, len(block)))) for at in starts]
-        return concatenate([result_of(result)[0] for result in results])
+        try:
+            return concatenate([result_of(result)[0] for result in results])
+        except PartlyDone as partly:
+            error = partly.error
+        raise error
 
 
 class _Task(NamedTuple):
@@ -112,11 +134,11 @@ class _ParallelCursor(Lookahead):
         super().__init__(source)
         self._plan = plan
         self._scope = run.scope
-        self._max_bytes = run.buffer_bytes
+        self._max_bytes = plan.bytes_ahead(run)
         self._crew = _Crew(plan, run.scope, workers)
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
-        self._pace = Pace.for_buffer(run.buffer_bytes)
+        self._pace = plan.new_pace(run)
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
         self._submitted = 0
@@ -144,7 +166,12 @@ class _ParallelCursor(Lookahead):
                 raise self._source_error
             return None
         task = self._tasks.popleft()
-        block, seconds = result_of(task.result)
+        try:
+            block, seconds = result_of(task.result)
+        except PartlyDone as partly:
+            self._tasks.clear()
+            self._source_ended, self._source_error = True, partly.error
+            return partly.done, advanced(self._after, len(partly.done))
         nbytes = block.nbytes()
         self._pace.record(task.request, max(nbytes, task.nbytes), seconds)
         self._output_row_bytes = nbytes // len(block)

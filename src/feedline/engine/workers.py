@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -20,6 +20,7 @@ BUFFER_BYTES = 32 << 20
 _JOIN_SECONDS = 2.0
 
 _Result = TypeVar("_Result")
+_Kept = TypeVar("_Kept")
 
 
 class Stopped(BaseException):
@@ -36,6 +37,7 @@ class Scope:
         self._threads: set[threading.Thread] = parent._threads if parent else set()
         self._max_threads: int = parent._max_threads if parent else max_threads or sys.maxsize
         self._spawning: threading.Lock = parent._spawning if parent else threading.Lock()
+        self._kept: dict[Hashable, Any] = {}
         if parent:
             parent.on_stop(self.stop)
 
@@ -69,8 +71,26 @@ class Scope:
             self._threads.add(thread)
             return True
 
+    def keep(self, key: Hashable, make: Callable[[Scope], _Kept]) -> _Kept:
+        """What the whole tree shares under `key`: made from its root, and closed by `join`."""
+        if self._parent:
+            return self._parent.keep(key, make)
+        with self._spawning:
+            self.check()
+            if key not in self._kept:
+                self._kept[key] = make(self)
+            kept: _Kept = self._kept[key]
+            return kept
+
     def join(self) -> None:
-        """After `stop`, waits for the threads of the whole tree."""
+        """After `stop`, waits for the threads of the whole tree, and closes what it kept."""
+        try:
+            self._join_threads()
+        finally:
+            while self._kept:
+                self._kept.popitem()[1].close()
+
+    def _join_threads(self) -> None:
         if threading.current_thread() in self._threads:
             return
         deadline = time.monotonic() + _JOIN_SECONDS

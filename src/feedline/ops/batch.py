@@ -1,16 +1,29 @@
 """`batch`."""
 
+import contextlib
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feedline.engine.block import Block, concatenate
-from feedline.engine.columns import Column, Dense, Objects, StringBatches, Strings, is_ragged
-from feedline.engine.cursor import Cursor, read_fully
+from feedline.engine.columns import (
+    Allocate,
+    Column,
+    Dense,
+    Objects,
+    StringBatches,
+    Strings,
+    is_ragged,
+)
+from feedline.engine.cursor import Cursor, Picked, pick_fully, read_fully
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary, plan_node
 from feedline.engine.specs import known_spec
 from feedline.spec import nest
+from feedline.spec.dtypes import Indices
 from feedline.spec.specs import batched, is_ragged_row
 from feedline.spec.uneven import to_ragged
 
@@ -29,10 +42,11 @@ class Batch(Unary):
     drop_remainder: bool
 
     def open(self, run: Run, mark: Mark) -> Cursor:
+        cut = self._cut_unstacked if run.unstacked else self.cut
         if mark.get("ended"):
-            return _BatchCursor(self, run, None)
-        run = run._replace(grain=run.grain * self.size)
-        return _BatchCursor(self, run, run.open(self.source, mark.get("source", START)))
+            return _BatchCursor(self, run, cut, None)
+        run = run._replace(grain=run.grain * self.size, unstacked=False)
+        return _BatchCursor(self, run, cut, run.open(self.source, mark.get("source", START)))
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
@@ -74,10 +88,7 @@ class Batch(Unary):
 
     def cut(self, block: Block) -> Block:
         """The batches of `block`; the last may be short."""
-        failures: dict[int, Exception] = {}
-        for at in sorted(block.failures):
-            failures.setdefault(at // self.size, block.failures[at])
-        bounds = [(at, min(at + self.size, len(block))) for at in range(0, len(block), self.size)]
+        bounds, failures = self._bounds_and_failures(block)
         if self._can_put_off_strings(block):
             columns = [_cut_lazily(column, bounds) for column in block.columns]
             return Block(columns, len(bounds), block.structure, failures)
@@ -91,12 +102,50 @@ class Batch(Unary):
                 failures[index] = self.sign(error.with_traceback(None))
         return Block.of(batches, failures)
 
+    def _cut_unstacked(self, block: Block) -> Block:
+        bounds, failures = self._bounds_and_failures(block)
+        return Block.of([Unstacked(self, block.slice(*each)) for each in bounds], failures)
+
+    def _bounds_and_failures(
+        self, block: Block
+    ) -> tuple[list[tuple[int, int]], dict[int, Exception]]:
+        failures: dict[int, Exception] = {}
+        for at in sorted(block.failures):
+            failures.setdefault(at // self.size, block.failures[at])
+        starts = range(0, len(block), self.size)
+        return [(at, min(at + self.size, len(block))) for at in starts], failures
+
     def _can_put_off_strings(self, block: Block) -> bool:
         """Then a parser needs no `bytes`, and a consumer makes its own while a prefetch goes on."""
         kinds = set(map(type, block.columns))
         if type(self).stack is not Batch.stack or Strings not in kinds:
             return False
         return kinds == {Strings} or (kinds == {Strings, Dense} and not self._ragged_input[1])
+
+
+@dataclass
+class Unstacked:
+    """A batch's elements, for a consumer that has its own memory to stack them in."""
+
+    plan: Batch
+    block: Block
+
+    @property
+    def nbytes(self) -> int:
+        return self.block.nbytes()
+
+    def stack(self, allocate: Allocate) -> Any:
+        block, size = self.block, len(self.block)
+        block = Block([each.gathered(allocate) for each in block.columns], size, block.structure)
+        with contextlib.suppress(ValueError):  # stacking says better what is wrong
+            leaves = nest.map_leaves(
+                lambda _, each: each.gathered(allocate), block.columns_by_leaf()
+            )
+            block = Block.of_columns(leaves, size)
+        try:
+            return self.plan.stack(block, 0, size)
+        except (TypeError, ValueError) as error:
+            raise self.plan.sign(error) from None
 
 
 def _cut_lazily(column: Column, bounds: list[tuple[int, int]]) -> Column:
@@ -111,6 +160,7 @@ def _cut_lazily(column: Column, bounds: list[tuple[int, int]]) -> Column:
 class _BatchCursor(Cursor):
     plan: Batch
     run: Run
+    cut: Callable[[Block], Block]
     source: Cursor | None  # None once it has ended
 
     def read(self, n: int) -> Block | None:
@@ -122,7 +172,7 @@ class _BatchCursor(Cursor):
         parts = [block.slice(0, whole)] if whole else []
         if whole < len(block) and (last := self._complete([block.slice(whole, len(block))])):
             parts.append(last)
-        return concatenate([self.plan.cut(part) for part in parts]) if parts else None
+        return concatenate([self.cut(part) for part in parts]) if parts else None
 
     def skip(self, n: int) -> int:
         if not self.source:
@@ -140,6 +190,16 @@ class _BatchCursor(Cursor):
         replay = self.run._replace(status=Status(restoring=True))
         self.source = replay.open(self.plan.source, advanced(before, whole * self.plan.size))
         return whole + bool(self._complete([]))
+
+    def pick(self, positions: Indices) -> Picked:
+        if positions[-1] == len(positions) - 1 and len(positions) > 1:
+            return super().pick(positions)
+        # Its elements are picked too: reading them would let a parallel map run on into the gap.
+        gap, size = int(positions[0]), self.plan.size
+        passed = self.skip(gap) if gap else 0
+        block = self.source and pick_fully(self.source, np.arange(size), size)[0]
+        whole = block and self._complete([block])
+        return (self.cut(whole), passed + 1) if whole else (None, passed)
 
     def mark(self) -> Mark:
         return {"source": self.source.mark()} if self.source else {"ended": True}

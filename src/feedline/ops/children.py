@@ -58,7 +58,13 @@ class Child(Plan):
                 raise failures[0]  # an I/O failure, which `ignore_errors` must not drop
             return _Failure(failures[0])
         if isinstance(made, PlanHolder | Plan):
-            return made._plan if isinstance(made, PlanHolder) else made
+            plan = made._plan if isinstance(made, PlanHolder) else made
+            if plan.is_per_rank():
+                raise ValueError(
+                    f"{self.parent_label}: its function calls sharded_batch, where the operators "
+                    "after it cannot be kept in step. Call sharded_batch on the result instead"
+                )
+            return plan
         return _Failure(
             TypeError(
                 f"{self.parent_label}: the function must return a Dataset, not "
@@ -88,6 +94,7 @@ class _Failure(Plan):
     error: Exception
 
     def open(self, run: Run, mark: Mark) -> Cursor:
+        run.note_loss()
         return IndexedCursor(Rows(1, lambda _: Block.of_outcomes([self.error])), mark)
 
     def ordering(self) -> dict[str, Any]:
@@ -138,7 +145,7 @@ class ChildReader(Prefetcher):
 
     def __init__(
         self,
-        child: Child,
+        child: Plan,
         run: Run,
         mark: Mark,
         limit: int,

@@ -4,6 +4,8 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.indexed import ENDLESS
@@ -173,6 +175,12 @@ class _AssertingCursor(Cursor):
         count = self.source.skip(room) if self.source and (room := self._room(n)) else 0
         self.passed += count
         return count if count == n else count + bool(self._end())
+
+    def pick(self, positions: Indices) -> Picked:
+        within = positions[: np.searchsorted(positions, self._room(int(positions[-1]) + 1))]
+        block, passed = self.source.pick(within) if self.source and len(within) else (None, 0)
+        self.passed += passed
+        return (block, passed) if passed else super().pick(positions)
 
     def mark(self) -> Mark:
         return (

@@ -4,10 +4,11 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,13 @@ from feedline.engine.marks import START, Mark
 from feedline.engine.plan import Plan, Run, plan_node
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.executors import THREAD
 from feedline.formats.background import next_in
 from feedline.ops.children import Child, ChildReader
 from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline.ops.remote_children import Hosts
 
 # Files are read in full to skip records smaller than this.
 _SMALL_RECORD_BYTES = 16 << 10
@@ -37,6 +42,7 @@ class Parallelism:
     deterministic: bool | None = None  # None leaves it to the options
     elements_ahead: int = AUTOTUNE  # in each child
     children_ahead: int = 0  # that are read before their turn has come
+    executor: str = THREAD  # with another, each thread only fetches from one of `workers`
 
 
 @plan_node
@@ -120,10 +126,14 @@ class _InterleaveCursor(Cursor):
         self._members: dict[int, _Member] = {}  # by slot
         self._waiting: deque[_Member] = deque()  # for a slot; they are the latest inputs
         self._reads_small_records = False
-        workers = plan.parallelism.workers if plan.parallelism else AUTOTUNE
-        self._gate = (
-            contextlib.nullcontext() if workers == AUTOTUNE else threading.Semaphore(workers)
-        )
+        self._gate: AbstractContextManager[Any] = contextlib.nullcontext()
+        self._hosts: Hosts | None = None
+        if (parallelism := plan.parallelism) and parallelism.executor != THREAD:
+            from feedline.ops import remote_children  # slow to import
+
+            self._hosts = remote_children.Hosts(plan, parallelism, run.scope)
+        elif parallelism and parallelism.workers != AUTOTUNE:
+            self._gate = threading.Semaphore(parallelism.workers)
         self._news: SimpleQueue[None] = SimpleQueue()
         self._input = HeldInput(plan.source, run, mark.get("input", START), spacing=1)
         if mark:
@@ -186,6 +196,8 @@ class _InterleaveCursor(Cursor):
         for member in (*self._members.values(), *self._waiting):
             member.cursor.close()
         self._input.close()
+        if self._hosts:
+            self._hosts.close()
 
     def _read_in_sequence(self, n: int) -> Block | None:
         """What `_deal` would come to, without its cost for each of many small children."""
@@ -296,6 +308,8 @@ class _InterleaveCursor(Cursor):
         max_bytes = run.buffer_bytes // (plan.cycle_length + parallelism.children_ahead)
         ring = partial(self._news.put, None) if self._grain else _do_nothing
         limit = parallelism.elements_ahead
+        if self._hosts and not block.failures:
+            return _Member(index, self._hosts.read(child, run, mark, max_bytes, ring))
         return _Member(index, ChildReader(child, run, mark, limit, max_bytes, self._gate, ring))
 
     def _retire(self, slot: int) -> None:

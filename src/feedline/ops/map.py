@@ -5,9 +5,11 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
-from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.pace import Pace
+from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
+from feedline.executors import TASK_SECONDS, THREAD, capacity_of
 from feedline.spec.conform import conform
 
 
@@ -17,13 +19,26 @@ class Map(Transform):
 
     function: Callable[..., Any]
     signature: Any = None  # the declared spec of the results, if there is one
+    executor: str = THREAD
 
     def apply(self, block: Block, scope: Scope) -> Block:
+        if self.executor != THREAD:
+            from feedline.executors.mapping import apply_remotely  # slow to import
+
+            return apply_remotely(self, self.executor, block, scope)
         function = self.function if self.signature is None else self._call_and_check
         return Block.of(*call_on_each(function, block, scope, self.label, adopt=True))
 
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
+
+    def autotuned_workers(self) -> int:
+        return capacity_of(self.executor)
+
+    def new_pace(self, run: Run) -> Pace:
+        if self.executor == THREAD:
+            return super().new_pace(run)
+        return Pace.for_buffer(run.buffer_bytes, TASK_SECONDS)
 
     def _call_and_check(self, *arguments: Any) -> Any:
         return conform(self.signature, self.function(*arguments))

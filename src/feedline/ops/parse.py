@@ -21,7 +21,7 @@ from feedline.spec.values import RaggedTensor
 
 @plan_node
 class ParseExample(Transform):
-    """Of a pair `(key, record)`, it parses the second."""
+    """It keeps the key of a pair `(key, record)`, and the mask of `(records, mask)`."""
 
     op = "parse_example"
     vectorized = True
@@ -31,14 +31,18 @@ class ParseExample(Transform):
     def apply(self, block: Block, scope: Scope) -> Block:
         if not (pair := _split_pairs(block)):
             return self._parse(block)
-        parsed = self._parse(Block([pair[1]], len(block), None, block.failures))
-        return Block.of_columns((pair[0], parsed.nested_columns()), len(block), parsed.failures)
+        at = _place_of_records(pair, block)
+        parsed = self._parse(Block([pair[at]], len(block), None, block.failures))
+        return Block.of_columns(
+            _put(pair, at, parsed.nested_columns()), len(block), parsed.failures
+        )
 
     def spec(self, of: SpecOf) -> Any:
         element = of(self.source)
-        if _is_pair(element):
-            return element[0], self._spec_for(element[1])
-        return self._spec_for(element)
+        if not _is_pair(element):
+            return self._spec_for(element)
+        at = 0 if _is_mask(element[1]) else 1
+        return _put(element, at, self._spec_for(element[at]))
 
     def _spec_for(self, records: Any) -> Any:
         single = self.parser.spec()
@@ -89,8 +93,11 @@ class DecodeJson(Map):
 
     def apply(self, block: Block, scope: Scope) -> Block:
         if pair := _split_pairs(block):
-            decoded = self.apply(Block([pair[1]], len(block), None, block.failures), scope)
-            return Block.of_columns((pair[0], decoded.columns[0]), len(block), decoded.failures)
+            at = _place_of_records(pair, block)
+            decoded = self.apply(Block([pair[at]], len(block), None, block.failures), scope)
+            return Block.of_columns(
+                _put(pair, at, decoded.columns[0]), len(block), decoded.failures
+            )
         column = block.sole_column()
         if isinstance(column, Strings):
             batches = [column.strings]
@@ -110,7 +117,7 @@ class DecodeJson(Map):
 
     def spec(self, of: SpecOf) -> Any:
         element = of(self.source)
-        _strings_spec(element[1] if _is_pair(element) else element)
+        _strings_spec(element[0 if _is_mask(element[1]) else 1] if _is_pair(element) else element)
         return element
 
 
@@ -118,8 +125,24 @@ def _is_pair(value: Any) -> bool:
     return type(value) is tuple and len(value) == 2
 
 
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, np.ndarray | TensorSpec) and value.dtype == np.bool_
+
+
+def _place_of_records(pair: tuple[Column, Column], block: Block) -> int:
+    second = pair[1]
+    if type(second) is Objects:
+        sound = (item for at, item in enumerate(second.items) if at not in block.failures)
+        return 0 if _is_mask(next(sound, None)) else 1
+    return 0 if type(second) is Dense and _is_mask(second.array) else 1
+
+
+def _put(pair: tuple[Any, Any], at: int, value: Any) -> tuple[Any, Any]:
+    return (pair[0], value) if at else (value, pair[1])
+
+
 def _split_pairs(block: Block) -> tuple[Column, Column] | None:
-    """The keys and the records, if the elements are such pairs."""
+    """The two columns, if the elements are pairs."""
     nested = block.nested_columns()
     if _is_pair(nested):
         return nested if all(isinstance(part, Column) for part in nested) else None

@@ -33,11 +33,12 @@ def random_map(
     seed: Seed,
     workers: int | None,
     signature: Any,
+    executor: str,
     name: str | None,
 ) -> Plan:
     keys = PositionKeys(seed, tuple(source.salts()), name=name)
     keyed = _Keyed.pair(source, keys)
-    return RandomMap(keyed, workers, _WithGenerator(function), signature, name=name)
+    return RandomMap(keyed, workers, _WithGenerator(function), signature, executor, name=name)
 
 
 @plan_node

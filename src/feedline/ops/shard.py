@@ -29,13 +29,7 @@ class Shard(Unary):
     def __post_init__(self) -> None:
         if self.index >= self.count:
             raise ValueError(f"index must be below num_shards, {self.count}, not {self.index}")
-        if unseeded := _unseeded_order(self.source):
-            other = ", or shuffle=False" if unseeded.op == "list_files" else ""
-            raise ValueError(
-                f"{unseeded.label} before it has no seed, so each process would find another order "
-                f"and the shards would overlap. Pass the same seed= to {unseeded.op} in every "
-                f"process{other}, or shard first"
-            )
+        require_shared_order(self.source, "the shards would overlap", ", or shard first")
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         if run.status.probing:
@@ -64,6 +58,40 @@ class Shard(Unary):
 
     def _share_of(self, length: int) -> int:
         return (length + self.count - 1 - self.index) // self.count
+
+
+@plan_node
+class Turns(Unary):
+    """One of several readers' turns through a pipeline of which all have the same draws.
+
+    Unlike `Shard` it changes no draw and is no stage of a state, so the turns make up that very
+    pipeline, and can start from its state.
+    """
+
+    op = "DataLoader worker"
+
+    count: int
+    index: int
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        source = run.open(self.source, mark.get("input", START))
+        return _ShardCursor(source, self.count, mark.get("gap", self.index))
+
+    def ordering(self) -> None:
+        return None
+
+
+def require_shared_order(plan: Plan, harm: str, other_cure: str = "") -> None:
+    """Raises ValueError unless every process finds the same elements in the same order."""
+    for node in plan.walk():
+        if reason := node.why_not_shared():
+            raise ValueError(reason)
+    if unseeded := _unseeded_order(plan):
+        other = ", or shuffle=False" if unseeded.op == "list_files" else ""
+        raise ValueError(
+            f"{unseeded.label} before it has no seed, so each process would find another order "
+            f"and {harm}. Pass the same seed= to {unseeded.op} in every process{other}{other_cure}"
+        )
 
 
 def _unseeded_order(plan: Plan, content_decides: bool = False) -> Plan | None:

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.engine.block import Block, concatenate
-from feedline.engine.cursor import Cursor, Picked
+from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor, Picked, pick_fully
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import (
@@ -108,7 +108,7 @@ class _ZipCursor(Cursor):
         parts = [first]
         reach = passed
         for cursor in self.inputs[1:]:
-            part, reach = _pick_all(cursor, positions, reach)
+            part, reach = pick_fully(cursor, positions, reach)
             parts.append(part)
         if not reach or reach < passed:
             self._end()
@@ -130,20 +130,3 @@ class _ZipCursor(Cursor):
     def _end(self) -> None:
         self.close()
         self.inputs = []
-
-
-def _pick_all(cursor: Cursor, positions: Indices, count: int) -> Picked:
-    """Like `pick`, but passes `count` elements unless the cursor ends."""
-    positions = positions[positions < count]
-    blocks, passed = [], 0
-    while len(positions):
-        block, step = cursor.pick(positions - passed)
-        if not step:
-            break
-        passed += step
-        if block:
-            blocks.append(block)
-            positions = positions[len(block) :]
-    else:
-        passed += cursor.skip(count - passed) if passed < count else 0
-    return (concatenate(blocks) if blocks else None), passed

@@ -156,6 +156,8 @@ class _RecordCursor(Cursor):
             self._run.scope.check()
             file = self._file = self._file or plan.open_file(self._number)
             scan = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
+            if file.early_end:
+                self._run.note_loss()
             may_go_unseen = self._run.sharded or not scan.errors
             if file.early_end and may_go_unseen and not self._run.status.restoring:
                 plan.warn_of_loss(str(file.early_end))

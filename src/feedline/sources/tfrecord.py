@@ -60,6 +60,8 @@ class TFRecordFiles(RecordFiles):
             run.status.findings[self] = table
             for path in table.cut_short if run.sharded else ():
                 self.warn_of_loss(f"the rest of {path!r} cannot be read")
+        if table.cut_short:
+            run.note_loss()
         return table
 
 

@@ -1,5 +1,6 @@
 """Specs from their shorthands, and from values."""
 
+import contextlib
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -80,7 +81,11 @@ def spec_of_leaf(leaf: Any) -> ArraySpec:
             rank, values = rank + 1, values.values
         shape = (len(leaf), *[None] * rank, *values.shape[1:])
         return RaggedTensorSpec(shape, leaf.dtype, rank, leaf.row_splits.dtype)
-    if isinstance(leaf, list | int | float | complex) or is_foreign_array(leaf):
+    if isinstance(leaf, list | int | float | complex):
+        leaf = to_array(leaf)
+    if is_foreign_array(leaf):
+        with contextlib.suppress(AttributeError, TypeError):  # reading it would fail on a GPU
+            return TensorSpec(tuple(leaf.shape), leaf.dtype)
         leaf = to_array(leaf)
     if isinstance(leaf, np.ndarray | np.generic):
         return TensorSpec(leaf.shape, leaf.dtype)

@@ -26,7 +26,7 @@ def _table(by_module: dict[str, str]) -> dict[str, str]:
 CLASSES = _table(
     {
         "engine.options": "Options",
-        "engine.seeds": "Seed",
+        "engine.seeds": "FreshSeed Seed",
         "engine.tables": "ArrayTable ListTable ObjectTable",
         "formats.csv.dialect": "CsvOptions",
         "formats.csv.schema": "CsvColumn=Column CsvSchema=Schema",
@@ -50,6 +50,7 @@ CLASSES = _table(
             Choose Sample SampleNumbers=_Numbers ByWeights=_ByWeights
             ByVaryingWeights=_ByVaryingWeights""",
         "ops.counting": "AssertCardinality Skip Take",
+        "ops.device": "DeviceMap ToDevice",
         "ops.filter": "Filter IgnoreErrors TakeWhile",
         "ops.folder_cache": "FolderCache",
         "ops.global_shuffle": "GlobalShuffle",
@@ -62,8 +63,9 @@ CLASSES = _table(
         "ops.random_map": "PositionKeys RandomMap WithKeys=_Keyed WithGenerator=_WithGenerator",
         "ops.reducer": "GroupByReducer Reducer",
         "ops.scan": "Scan",
-        "ops.scheduling": "Prefetch WithOptions",
+        "ops.scheduling": "OnDemand Prefetch WithOptions",
         "ops.shard": "Shard",
+        "ops.sharded_batch": "ShardedBatch",
         "ops.shuffle": "Shuffle",
         "ops.tfds": """
             DecodeTfds TfdsDecoder=TreeDecoder TfdsEpisode=_Episode
@@ -77,6 +79,7 @@ CLASSES = _table(
         "sources.generator": "Generated Starter",
         "sources.memory": "Elements OneElement Slices SparseSlices Stored",
         "sources.numbers": "Counter Random Range",
+        "sources.queue": "QueuedFiles",
         "sources.records": "FileAt MixedRecordFiles",
         "sources.saved": """
             SavedShard SavedShardList=ShardList SavedShardsMixed=_MixedShards

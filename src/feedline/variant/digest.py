@@ -23,7 +23,7 @@ from feedline.variant.packing import Packer, name_of
 
 # These change no element. A saved dataset's path is checked with its files.
 _INCIDENTAL = {
-    *("name", "workers", "parallelism", "buffer_size", "storage", "memory"),
+    *("name", "workers", "executor", "parallelism", "buffer_size", "storage", "memory"),
     *("drawn", "next_epoch", "path"),
 }
 # Their objects are values, which `repr` spells in full.

@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import copyreg
-import io
 import pickle
 import sys
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import cloudpickle
-
 from feedline.engine.specs import PlanHolder
 from feedline.errors import StateError
+from feedline.formats.pickles import ClassKeepingPickler
+from feedline.formats.pickles import fill_unless_live as fill_unless_live  # stored pickles name it
 from feedline.variant.packing import name_of
 
 StateOf: TypeAlias = Callable[[PlanHolder], Any]
-
-# The classes that were pickled by value here, or have been unpickled so.
-_live_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 def _reduce_dataset(dataset: PlanHolder, state_of: StateOf) -> Any:
@@ -28,10 +23,9 @@ def _reduce_dataset(dataset: PlanHolder, state_of: StateOf) -> Any:
     return copyreg.__newobj__, (type(dataset),), state_of(dataset)  # type: ignore[attr-defined]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(ClassKeepingPickler):
     def __init__(self, state_of: StateOf) -> None:
-        self.output = io.BytesIO()
-        super().__init__(self.output, protocol=5)
+        super().__init__()
         self.has_bytecode = False
         self._state_of = state_of
 
@@ -39,22 +33,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.has_bytecode |= type(value) is types.CodeType
         if isinstance(value, PlanHolder):
             return _reduce_dataset(value, self._state_of)
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
-            _live_classes.add(value)
-            make, arguments, state, _, _, fill = reduced
-            return make, arguments, (fill, state), None, None, fill_unless_live
-        return reduced
-
-
-def fill_unless_live(kind: type, filling: tuple[Callable[..., Any], Any]) -> None:
-    """cloudpickle finds a class of this process again, but would overwrite its attributes.
-
-    Stored pickles name this function.
-    """
-    if kind not in _live_classes:
-        filling[0](kind, filling[1])
-        _live_classes.add(kind)
+        return super().reducer_override(value)
 
 
 def is_plainly_picklable(value: Any, state_of: StateOf) -> bool:

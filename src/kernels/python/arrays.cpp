@@ -36,6 +36,17 @@ struct Table {
     return new_array(PyArray_DESCR(array), shape);
   }
 
+  // `out`, if it is not None.
+  nb::object rows_in(nb::handle out, size_t count) const {
+    if (out.is_none()) return new_rows(count);
+    const Table given(out);
+    if (!has_rows_like(given) || given.rows != count || holds_objects() ||
+        !PyArray_ISWRITEABLE(given.array)) {
+      throw nb::value_error("the rows do not fit `out`");
+    }
+    return nb::borrow(out);
+  }
+
   bool worth_releasing(size_t count) const {
     return !holds_objects() && count * row_bytes >= kBytesWorthReleasing;
   }
@@ -50,10 +61,10 @@ struct Table {
   size_t rows, row_bytes;
 };
 
-nb::object take(nb::handle array, nb::handle index_array) {
+nb::object take(nb::handle array, nb::handle index_array, nb::handle out) {
   const Table table(array);
   const Indices indices(index_array, table.rows);
-  nb::object taken = table.new_rows(indices.size);
+  nb::object taken = table.rows_in(out, indices.size);
   {
     const ReleaseGil released(table.worth_releasing(indices.size));
     gather_rows(table.data, table.row_bytes, indices.data, indices.size, data_of(taken));
@@ -77,14 +88,14 @@ nb::object exchange(nb::handle array, nb::handle place_array, nb::handle incomin
   return outgoing;
 }
 
-nb::object concatenate(nb::list arrays) {
+nb::object concatenate(nb::list arrays, nb::handle out) {
   std::vector<Table> parts;
   size_t rows = 0;
   for (nb::handle array : arrays) {
     rows += parts.emplace_back(array).rows;
     if (!parts.back().has_rows_like(parts.front())) throw nb::value_error("the rows differ");
   }
-  nb::object joined = parts.at(0).new_rows(rows);
+  nb::object joined = parts.at(0).rows_in(out, rows);
   {
     const ReleaseGil released(parts[0].worth_releasing(rows));
     uint8_t* to = data_of(joined);
@@ -179,9 +190,9 @@ nb::object sparse_parts(nb::handle split_array) {
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
-  module.def("take_rows", take);
+  module.def("take_rows", take, nb::arg(), nb::arg(), nb::arg("out").none() = nb::none());
   module.def("exchange_rows", exchange);
-  module.def("concatenate_rows", concatenate);
+  module.def("concatenate_rows", concatenate, nb::arg(), nb::arg("out").none() = nb::none());
   module.def("take_lists", take_lists);
   module.def("pad_lists", pad);
   module.def("shift_indices", shift);

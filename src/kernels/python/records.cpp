@@ -3,8 +3,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <unordered_set>
-
 #include "../fixed_reader.h"
 #include "../line_reader.h"
 #include "../record_gather.h"
@@ -14,12 +12,6 @@
 
 namespace feedline::python {
 namespace {
-
-// One copy of each path is kept for good, so that records can name theirs without counting uses.
-const std::string* intern(const nb::bytes& path) {
-  static auto* const paths = new std::unordered_set<std::string>;
-  return &*paths->emplace(path.c_str(), path.size()).first;
-}
 
 nb::object describe(const RecordDamage& damage) {
   return nb::make_tuple(damage.fault, damage.offset, damage.record, damage.length);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <unordered_map>
 
 #include "../string_slots.h"
 #include "../utf8.h"
@@ -86,6 +87,49 @@ ByteStrings numbered(nb::bytes prefix, nb::handle number_array) {
   return strings;
 }
 
+// For each string: its size, its file's place in the list or -1, its record, and its `is_line`.
+constexpr size_t kFacts = 4;
+
+nb::object flatten(const ByteStrings& strings) {
+  nb::object data = new_array(builtin_dtype(NPY_UINT8), {npy_intp(strings.total_bytes())});
+  nb::object facts = new_indices(kFacts * strings.size());
+  nb::list paths;
+  std::unordered_map<const std::string*, int64_t> places{{nullptr, -1}};
+  uint8_t* to = data_of(data);
+  int64_t* fact = data_of<int64_t>(facts);
+  for (const auto& [bytes, owner, origin] : strings) {
+    const auto [place, is_new] = places.try_emplace(origin.path, places.size() - 1);
+    if (is_new) paths.append(nb::bytes(origin.path->data(), origin.path->size()));
+    copy_bytes(std::exchange(to, to + bytes.size), bytes.data, bytes.size);
+    *fact++ = bytes.size;
+    *fact++ = place->second;
+    *fact++ = origin.record;
+    *fact++ = origin.is_line;
+  }
+  return nb::make_tuple(data, facts, paths);
+}
+
+ByteStrings unflatten(nb::handle data, nb::handle fact_array, nb::list path_list) {
+  const BorrowedBytes borrowed(data);
+  const Indices facts(fact_array);
+  std::vector<const std::string*> paths{nullptr};
+  for (nb::handle path : path_list) paths.push_back(intern(nb::cast<nb::bytes>(path)));
+  size_t left = borrowed.view().size;
+  const Buffer buffer(left);
+  uint8_t* at = buffer.data();
+  copy_bytes(at, borrowed.view().data, left);
+  ByteStrings strings;
+  strings.reserve(facts.size / kFacts);
+  for (size_t i = 0; i + kFacts <= facts.size; i += kFacts) {
+    const size_t size = facts.data[i], path = size_t(facts.data[i + 1]) + 1;
+    if (size > left || path >= paths.size()) throw nb::value_error("the facts do not fit the data");
+    const Origin origin(paths[path], facts.data[i + 2], facts.data[i + 3]);
+    strings.push_back({{std::exchange(at, at + size), size}, buffer.header(), origin});
+    left -= size;
+  }
+  return strings;
+}
+
 void append(StringSlots& slots, const ByteStrings& incoming) {
   const ReleaseGil released(incoming.total_bytes() >= kBytesWorthReleasing);
   slots.append(incoming);
@@ -118,7 +162,9 @@ void bind_strings(nb::module_& module) {
       .def("find_invalid_utf8", find_invalid_utf8)
       .def("compacted", &ByteStrings::compacted)
       .def("to_array", to_array)
-      .def("origin", origin);
+      .def("origin", origin)
+      .def("flatten", flatten);
+  module.def("unflatten_strings", unflatten);
   nb::class_<StringSlots>(module, "StringSlots")
       .def(nb::init<>())
       .def("append", append)

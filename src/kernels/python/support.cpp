@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <cstdlib>
+#include <unordered_set>
 
 #include "../byte_strings.h"
 #include "../rows.h"
@@ -63,6 +64,11 @@ std::vector<View> views_of(nb::handle strings) {
     views.push_back(view_of_bytes(record));
   }
   return views;
+}
+
+const std::string* intern(const nb::bytes& path) {
+  static auto* const paths = new std::unordered_set<std::string>;
+  return &*paths->emplace(path.c_str(), path.size()).first;
 }
 
 nb::object wrap_buffer(Buffer buffer, PyArray_Descr* dtype, const Shape& shape) {

@@ -101,6 +101,9 @@ inline std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), by
 // The strings of a ByteStrings or of a tuple of bytes. Both are immutable.
 std::vector<View> views_of(nb::handle strings);
 
+// One copy of each path is kept for good, so that records can name theirs without counting uses.
+const std::string* intern(const nb::bytes& path);
+
 // The bytes of any contiguous buffer, for as long as this lives.
 class BorrowedBytes {
  public:

@@ -1,0 +1,56 @@
+"""Putting elements on PyTorch's and JAX's devices. A framework is imported on first use."""
+
+import functools
+import importlib.util
+import logging
+import sys
+from typing import Any
+
+from feedline.devices.adapter import Adapter
+
+
+def require_torch() -> None:
+    if not importlib.util.find_spec("torch"):
+        raise ModuleNotFoundError(
+            "this needs PyTorch. Run `pip install torch`, or, in a clone of feedline, "
+            "`pip install '.[torch]'`",
+            name="torch",
+        )
+
+
+def as_device(device: Any) -> Any:
+    """A JAX device or sharding as it is, or the full name of torch's device."""
+    if (jax := sys.modules.get("jax")) and isinstance(device, jax.Device | jax.sharding.Sharding):
+        return device
+    if type(device) not in (str, int) and type(device).__module__ != "torch":
+        raise TypeError(
+            f"device must be a torch device, its name, or a JAX device or sharding, not {device!r}"
+        )
+    require_torch()
+    from feedline.devices.torch import device_name
+
+    return device_name(device)
+
+
+def default_device() -> str:
+    require_torch()
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    logging.getLogger("feedline").warning("map_on_gpu: there is no CUDA device, so it uses the CPU")
+    return "cpu"
+
+
+@functools.lru_cache(maxsize=64)
+def adapter_for(device: Any) -> Adapter:
+    """`device` is what `as_device` returned."""
+    if not isinstance(device, str):
+        from feedline.devices.jax import JaxAdapter
+
+        return JaxAdapter(device)
+    require_torch()
+    from feedline.devices.cuda import CudaAdapter
+    from feedline.devices.torch import TorchAdapter
+
+    return (CudaAdapter if device.startswith("cuda") else TorchAdapter)(device)

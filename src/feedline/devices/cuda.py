@@ -1,0 +1,113 @@
+"""Copies to a CUDA device, through pinned memory and on side streams.
+
+Two rules keep the streams in order. The thread that queued work on a side stream waits for it
+before it publishes the result, so no consumer can see a tensor too early, and staging memory is
+free again. And a consumer's stream is recorded on each tensor that it takes, so the allocator does
+not give that memory to a side stream while the consumer's kernels still read it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.devices.adapter import Transfer
+from feedline.devices.torch import TorchAdapter, ToTensors, torch_dtype
+from feedline.engine.columns import Column, Objects
+from feedline.spec import nest
+from feedline.spec.dtypes import Array, DType
+
+
+class CudaAdapter(TorchAdapter):
+    """It keeps its two streams for good, since torch caches device memory for each stream."""
+
+    stages = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._copy_stream = torch.cuda.Stream(self.device)
+        self._compute_stream = torch.cuda.Stream(self.device)
+        self._thread = threading.local()
+
+    @contextlib.contextmanager
+    def transfer(self, is_per_rank: bool) -> Iterator[Transfer]:
+        staging = _Staging(self.device)  # which keeps its buffers until the copies are done
+        with self._on(self._copy_stream):
+            yield staging
+
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        if not hasattr(self._thread, "has_begun"):
+            # The function may use tensors, such as weights, whose kernels are still queued. Only
+            # once, since waiting for each batch would end the overlap with training.
+            self._compute_stream.wait_stream(torch.cuda.default_stream(self.device))
+            self._thread.has_begun = True
+        with self._on(self._compute_stream):
+            yield
+
+    def column_of(self, elements: list[Any]) -> Column:
+        return _OnDevice(elements)
+
+    @contextlib.contextmanager
+    def _on(self, stream: Any) -> Iterator[None]:
+        # The device first: leaving `stream` alone would make a context on this thread's device 0.
+        with torch.cuda.device(self.device), torch.cuda.stream(stream):
+            try:
+                yield
+            finally:
+                done = torch.cuda.Event(blocking=True)  # which sleeps, where the default spins
+                done.record(stream)
+                done.synchronize()
+
+
+class _Staging(ToTensors):
+    """Its buffers come from torch's cache of pinned memory, and go back there when it dies."""
+
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._buffers: dict[int, tuple[Array, Any]] = {}  # by the array's id
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
+        if torch_dtype(dtype) is None or not dtype.isnative or not math.prod(shape):
+            return None
+        pinned = torch.empty(shape, dtype=torch_dtype(dtype), device="cpu", pin_memory=True)
+        array: Array = pinned.view(-1).view(torch.uint8).numpy().view(dtype).reshape(shape)
+        self._buffers[id(array)] = array, pinned
+        return array
+
+    def send_numbers(self, array: Array) -> Any:
+        if id(array) not in self._buffers:
+            if (staged := self.allocate(array.shape, array.dtype.newbyteorder("="))) is None:
+                return super().send_numbers(array)
+            np.copyto(staged, array)
+            array = staged
+        return self._buffers[id(array)][1].to(self.device, non_blocking=True)
+
+    def send_tensor(self, tensor: Any) -> Any:
+        if tensor.device.type == "cpu" and tensor.layout == torch.strided and tensor.numel():
+            # torch's cache keeps this buffer until the copy is done.
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return super().send_tensor(tensor)
+
+
+class _OnDevice(Objects):
+    """Hands its tensors over to the current stream of the thread that asks for them."""
+
+    __slots__ = ()
+
+    def rows(self) -> list[Any]:
+        for element in self.items:
+            nest.map_leaves(_record_use, element)
+        return self.items
+
+
+def _record_use(_: nest.Path, leaf: Any) -> None:
+    if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
+        for part in (leaf._indices(), leaf._values()) if leaf.is_sparse else (leaf,):
+            part.record_stream(torch.cuda.current_stream(leaf.device))

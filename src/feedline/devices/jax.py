@@ -1,0 +1,82 @@
+"""Elements as JAX's arrays."""
+
+from __future__ import annotations
+
+import contextlib
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from feedline.devices.adapter import Adapter, Transfer
+from feedline.spec import nest
+from feedline.spec.dtypes import Array
+from feedline.spec.values import RaggedTensor, SparseTensor
+
+
+class JaxAdapter(Adapter):
+    """JAX orders its own copies and kernels."""
+
+    def __init__(self, place: Any) -> None:
+        self._place = place
+
+    def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
+        return contextlib.nullcontext(_ToArrays(self._place, is_per_rank))
+
+
+class _ToArrays(Transfer):
+    def __init__(self, place: Any, is_per_rank: bool) -> None:
+        is_device = isinstance(place, jax.Device)
+        self._sharding = jax.sharding.SingleDeviceSharding(place) if is_device else place
+        self._is_per_rank = is_per_rank
+
+    def send_leaf(self, path: nest.Path, leaf: Any) -> Any:
+        if isinstance(leaf, RaggedTensor | SparseTensor) and not self._is_local_copy():
+            raise TypeError(
+                f"{nest.describe_path(path)} is a {type(leaf).__name__}, whose parts cannot be "
+                "split by rows. Make it dense first, with to_dense() or padded_batch"
+            )
+        return super().send_leaf(path, leaf)
+
+    def send_array(self, path: nest.Path, array: Array | np.generic) -> Any:
+        if array.dtype.kind in "OSUTMm" or array.dtype.names:
+            return array
+        return self._put(path, _narrowed(path, np.asarray(array)))
+
+    def send_other(self, path: nest.Path, leaf: Any) -> Any:
+        return self._put(path, leaf) if isinstance(leaf, jax.Array) else leaf
+
+    def _put(self, path: nest.Path, array: Any) -> Any:
+        sharding = self._sharding
+        if not array.ndim and isinstance(sharding, jax.sharding.NamedSharding):
+            sharding = jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+        try:
+            if sharding.is_fully_addressable:
+                return jax.device_put(array, sharding)
+            whole = jax.make_array_from_process_local_data(sharding, array)
+        except ValueError as error:
+            raise ValueError(f"{nest.describe_path(path)} does not fit: {error}") from None
+        if self._is_per_rank and array.ndim and whole.shape == array.shape:
+            raise ValueError(
+                f"the sharding does not split {nest.describe_path(path)} between the hosts, so JAX "
+                "would take the ranks' different batches for copies of one. Split its first axis"
+            )
+        return whole
+
+    def _is_local_copy(self) -> bool:
+        return bool(self._sharding.is_fully_addressable and self._sharding.is_fully_replicated)
+
+
+def _narrowed(path: nest.Path, array: Array) -> Array:
+    """In the dtype that JAX keeps, which has 32 bits unless its x64 mode is on."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    if dtype.kind in "iu" and dtype.itemsize < array.itemsize and array.size:
+        bounds = np.iinfo(dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not bounds.min <= value <= bounds.max:
+                raise ValueError(
+                    f"{nest.describe_path(path)} holds the {array.dtype} {value}, which JAX would "
+                    f"truncate to {dtype}. Turn on jax_enable_x64, or make it smaller with map()"
+                )
+    return array.astype(dtype, copy=False)

@@ -1,0 +1,100 @@
+"""Elements as PyTorch's tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline.devices.adapter import Adapter, Transfer
+from feedline.spec import nest
+from feedline.spec.dtypes import Array, DType
+from feedline.spec.values import SparseTensor
+
+_TENSORFLOWS = re.compile(r"/(?:device:)?(cpu|gpu):(\d+)", re.IGNORECASE)
+# torch has these dtypes, but cannot work with tensors of them.
+_ONLY_NAMED = {"int1", "int2", "int4", "uint1", "uint2", "uint4"}
+
+
+def device_name(device: Any) -> str:
+    """With a CUDA device's index, since each thread has a current device of its own."""
+    if isinstance(device, str) and (found := _TENSORFLOWS.fullmatch(device)):
+        device = "cpu" if found[1].lower() == "cpu" else f"cuda:{found[2]}"
+    try:
+        parsed = torch.device(device)
+    except RuntimeError as error:
+        raise ValueError(f"{device!r} is no device of torch's: {error}") from None
+    if parsed.type != "cuda":
+        return str(parsed)
+    if (parsed.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"there is no device {str(parsed)!r}: torch sees {count} CUDA device(s)")
+    return f"cuda:{torch.cuda.current_device() if parsed.index is None else parsed.index}"
+
+
+@functools.cache
+def torch_dtype(dtype: DType) -> Any:
+    """None if torch has no such dtype."""
+    found = getattr(torch, dtype.name, None)
+    return found if isinstance(found, torch.dtype) and dtype.name not in _ONLY_NAMED else None
+
+
+def as_tensor(array: Array) -> Any:
+    """Over the same memory, unless torch cannot read it as it lies."""
+    flags = array.flags
+    has_usable_strides = flags.c_contiguous or all(
+        stride >= 0 and not stride % array.itemsize for stride in array.strides
+    )
+    if not (flags.writeable and array.dtype.isnative and has_usable_strides):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    try:
+        return torch.from_numpy(array)
+    except TypeError:  # bfloat16 and the other types of ml_dtypes
+        return torch.from_numpy(array.view(f"u{array.itemsize}")).view(torch_dtype(array.dtype))
+
+
+class ToTensors(Transfer):
+    """Copies nothing on the host. With no `device`, a tensor stays where it is."""
+
+    def __init__(self, device: Any = None) -> None:
+        self.device = device
+
+    def send_array(self, path: nest.Path, array: Array | np.generic) -> Any:
+        if array.dtype.kind in "OSUT":
+            return array.tolist()
+        if torch_dtype(array.dtype) is None:
+            return array
+        return self.send_numbers(np.asarray(array))
+
+    def send_numbers(self, array: Array) -> Any:
+        return self.send_tensor(as_tensor(array))
+
+    def send_tensor(self, tensor: Any) -> Any:
+        return tensor if self.device is None else tensor.to(self.device)
+
+    def send_sparse(self, path: nest.Path, sparse: SparseTensor) -> Any:
+        if torch_dtype(sparse.dtype) is None:
+            return super().send_sparse(path, sparse)
+        # Checked here, since torch would crash on it later, or check it by waiting for the device.
+        if ((sparse.indices < 0) | (sparse.indices >= sparse.dense_shape)).any():
+            raise ValueError(f"{nest.describe_path(path)} has an index outside {sparse.shape}")
+        indices, values = self.send_numbers(sparse.indices), self.send_numbers(sparse.values)
+        return torch.sparse_coo_tensor(indices.T, values, sparse.shape, check_invariants=False)
+
+    def send_other(self, path: nest.Path, leaf: Any) -> Any:
+        return self.send_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf
+
+
+class TorchAdapter(Adapter):
+    def __init__(self, name: str) -> None:
+        self.device = torch.device(name)
+
+    def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
+        return contextlib.nullcontext(ToTensors(self.device))
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, torch.cuda.OutOfMemoryError)

@@ -1,0 +1,48 @@
+"""Noticing a pass that was left unfinished, after which ranks may be in different epochs."""
+
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Callable
+
+from feedline.engine.plan import Plan
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Pass:
+    """One epoch that a bare `iter()` began."""
+
+    def __init__(self, plan: Plan, is_finished: Callable[[], bool]) -> None:
+        self._is_finished = weakref.WeakMethod(is_finished)
+        self._has_finished = False
+        # A peek at any dataset that shares a seed moves the epoch on.
+        shared: list[object] = list(plan.seeds())
+        if plan.is_per_rank():
+            shared += [node for node in plan.walk() if node.op == "sharded_batch"]
+            if not all(_latest[part].settle() for part in shared if part in _latest):
+                warn_of_unfinished_pass("Name the epoch with ds.iterator(epoch=k)")
+        for part in shared:
+            _latest[part] = self
+
+    def settle(self) -> bool:
+        """Whether it has finished. The answer outlasts the iterator."""
+        if not self._has_finished and (is_finished := self._is_finished()):
+            self._has_finished = is_finished()
+        return self._has_finished
+
+
+_latest: weakref.WeakKeyDictionary[object, Pass] = weakref.WeakKeyDictionary()
+
+
+def warn_of_unfinished_pass(cure: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        "sharded_batch: this starts the next epoch, but the pass before it was left unfinished. If "
+        "that was a peek on this rank alone, the ranks are now out of step, and will repeat and "
+        f"miss records. {cure}, both for a peek and for training.",
+        stacklevel=level,
+    )

@@ -1,0 +1,41 @@
+"""Running functions and datasets in other processes, on this machine or on a Ray cluster.
+
+This module has what building a pipeline needs. The others are imported on first use.
+"""
+
+import importlib.util
+from typing import Any, Final
+
+from feedline.formats.background import usable_cores
+
+THREAD: Final = "thread"
+PROCESS: Final = "process"
+RAY: Final = "ray"
+
+# About how long one call to a worker should work: many round trips, and a few waits for the GIL.
+TASK_SECONDS: Final = 0.025
+
+
+def check_executor(executor: Any) -> None:
+    if executor not in (THREAD, PROCESS, RAY):
+        raise ValueError(f"executor must be 'thread', 'process' or 'ray', not {executor!r}")
+    if executor == RAY:
+        require_ray()
+
+
+def require_ray() -> None:
+    if not importlib.util.find_spec("ray"):
+        raise ModuleNotFoundError(
+            "this needs Ray. Run `pip install ray`, or, in a clone of feedline, "
+            "`pip install '.[ray]'`",
+            name="ray",
+        )
+
+
+def capacity_of(executor: str) -> int:
+    """How many workers `AUTOTUNE` stands for."""
+    if executor != RAY:
+        return usable_cores()
+    from feedline.executors.ray import cluster_cores
+
+    return cluster_cores()

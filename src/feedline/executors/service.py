@@ -1,0 +1,93 @@
+"""What runs in a worker: it keeps the objects that it is sent, and calls their methods."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from feedline.executors.wire import Packed, Unsendable, pack, unpack
+
+
+class Surroundings(NamedTuple):
+    """What a worker needs to find the files and the modules that its consumer finds."""
+
+    folder: str | None
+    path: list[str]
+
+    @staticmethod
+    def here() -> Surroundings:
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            folder = None
+        return Surroundings(folder, [entry for entry in sys.path if isinstance(entry, str)])
+
+    def enter_folder(self) -> None:
+        with contextlib.suppress(OSError):  # another machine may not have it
+            os.chdir(self.folder or ".")
+
+
+class Request(NamedTuple):
+    forgotten: list[int]
+    new: dict[int, Packed]
+    # The object whose method is called, and those that are its first arguments.
+    residents: list[int]
+    method: str
+    arguments: tuple[Any, ...]
+
+
+class Reply(NamedTuple):
+    result: Any
+    error: BaseException | None
+    log: list[tuple[int, str]]
+    has_torch: bool
+
+
+class Service(logging.Handler):
+    """It also takes feedline's log, which the consumer's process then writes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._residents: dict[int, Any] = {}
+        self._log: list[tuple[int, str]] = []
+        logger = logging.getLogger("feedline")
+        logger.handlers, logger.propagate = [self], False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.append((record.levelno, record.getMessage()))
+
+    def answer(self, packed: Packed) -> Packed:
+        result = failure = None
+        try:
+            result = self._prepare(packed)()
+        except BaseException as error:
+            failure = error
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()  # a worker ends by being killed
+        log, self._log = self._log, []
+        try:
+            return pack(Reply(result, failure, log, "torch" in sys.modules))
+        except (Unsendable, MemoryError) as error:
+            return pack(Reply(None, error, log, False))
+
+    def _prepare(self, packed: Packed) -> Callable[[], Any]:
+        request: Request = unpack(packed)
+        for number in request.forgotten:
+            if isinstance(resident := self._residents.pop(number, None), Closable):
+                resident.close()
+        for number, value in request.new.items():
+            self._residents[number] = unpack(value)
+        target, *others = (self._residents[number] for number in request.residents)
+        return lambda: getattr(target, request.method)(*others, *request.arguments)
+
+
+class Closable:
+    """A resident that must be closed when its consumer has forgotten it."""
+
+    def close(self) -> None:
+        raise NotImplementedError

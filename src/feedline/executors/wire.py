@@ -1,0 +1,93 @@
+"""Messages between processes: a pickle, with the memory of large arrays beside it."""
+
+from __future__ import annotations
+
+import marshal
+import pickle
+import sys
+import types
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings
+from feedline.engine.block import Block
+from feedline.executors.exceptions import reduce_error
+from feedline.formats.pickles import ClassKeepingPickler
+from feedline.spec.dtypes import Array
+
+# Anything smaller travels inside the pickle.
+LARGE_BYTES = 16 << 10
+
+
+class Unsendable(TypeError):
+    """A value cannot be pickled on one side, or unpickled on the other."""
+
+    missing_module: str | None = None
+
+
+class Packed(NamedTuple):
+    data: bytes | Array
+    buffers: list[Array]  # of uint8
+
+
+def pack(value: Any) -> Packed:
+    buffers: list[Array] = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes >= LARGE_BYTES:
+            buffers.append(np.frombuffer(raw, np.uint8))
+        return raw.nbytes < LARGE_BYTES
+
+    try:
+        return Packed(_Pickler(is_inline).dumps(value), buffers)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise Unsendable(f"cannot be pickled ({type(error).__name__}: {error})") from error
+
+
+def unpack(packed: Packed) -> Any:
+    """The value shares no memory with `packed`, which may be read-only or used again."""
+    copies = [_kernels.concatenate_rows([buffer]) for buffer in packed.buffers]  # recycled memory
+    try:
+        return pickle.loads(packed.data, buffers=copies)  # type: ignore[arg-type]
+    except MemoryError:
+        raise
+    except Exception as error:
+        refusal = Unsendable(f"cannot be unpickled ({type(error).__name__}: {error})")
+        refusal.missing_module = error.name if isinstance(error, ModuleNotFoundError) else None
+        raise refusal from error
+
+
+class _Pickler(ClassKeepingPickler):
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is np.ndarray or isinstance(value, np.generic):
+            return NotImplemented
+        if kind is Block:
+            columns = value.loaded().columns
+            return Block, (columns, len(value), value.structure, dict(value.failures))
+        if kind is ByteStrings:
+            return _unflatten_strings, value.flatten()
+        if kind is types.CodeType:  # cloudpickle's way drops the file's name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, BaseException):
+            return reduce_error(value)
+        if (torch := sys.modules.get("torch")) and kind is getattr(torch, "Tensor", None):
+            try:
+                return _tensor_of, (value.numpy(),)  # torch's own way writes a zip file of it
+            except (TypeError, RuntimeError):
+                return NotImplemented
+        return super().reducer_override(value)
+
+
+def _unflatten_strings(*parts: Any) -> ByteStrings:
+    return _kernels.unflatten_strings(*parts)
+
+
+def _tensor_of(array: Array) -> Any:
+    import torch
+
+    return torch.from_numpy(array)

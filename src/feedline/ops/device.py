@@ -1,0 +1,92 @@
+"""The nodes behind `prefetch_to_device` and `map_on_gpu`."""
+
+from __future__ import annotations
+
+from dataclasses import field
+from typing import Any
+
+from feedline.devices import adapter_for
+from feedline.devices.adapter import Transfer
+from feedline.engine.block import Block
+from feedline.engine.cursor import Cursor
+from feedline.engine.marks import Mark
+from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.transform import Transform
+from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.ops.batch import Batch, Unstacked
+from feedline.ops.map import Map
+from feedline.ops.scheduling import OnDemand, Prefetch
+from feedline.ops.sharded_batch import ShardedBatch
+from feedline.spec import nest
+
+# One thread stages 4 GB/s, and a link takes about ten times that.
+_MOST_STAGING_THREADS = 8
+# Enough for each of those threads to have a large batch of images.
+_STAGING_BYTES = 512 << 20
+
+
+@plan_node
+class ToDevice(Transform):
+    op = "prefetch_to_device"
+
+    device: Any  # what `as_device` returned
+
+    @staticmethod
+    def of(source: Plan, device: Any, name: str | None) -> ToDevice:
+        return ToDevice(source, AUTOTUNE if adapter_for(device).stages else None, device, name=name)
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        can_gather = type(self.source) in (Batch, ShardedBatch) and adapter_for(self.device).stages
+        return super().open(run._replace(unstacked=can_gather), mark)
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        adapter, failures = adapter_for(self.device), dict(block.failures)
+        moved: list[Any] = [None] * len(block)
+        with adapter.transfer(self.source.is_per_rank()) as transfer:
+            for at, element in enumerate(block.elements()):
+                if at not in failures:
+                    try:
+                        moved[at] = self._move(element, transfer)
+                    except (TypeError, ValueError) as error:
+                        failures[at] = error.with_traceback(None)
+        return Block([adapter.column_of(moved)], len(block), None, failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.source)
+
+    def autotuned_workers(self) -> int:
+        return min(super().autotuned_workers(), _MOST_STAGING_THREADS)
+
+    def bytes_ahead(self, run: Run) -> int:
+        return run.options.buffer_bytes or _STAGING_BYTES
+
+    def _move(self, element: Any, transfer: Transfer) -> Any:
+        def stacked(_: nest.Path, leaf: Any) -> Any:
+            return leaf.stack(transfer.allocate) if type(leaf) is Unstacked else leaf
+
+        element = nest.map_leaves(stacked, element)
+        try:
+            return transfer.send(element)
+        except (TypeError, ValueError) as error:
+            raise self.sign(error) from None
+
+
+@plan_node
+class DeviceMap(Map):
+    op = "map_on_gpu"
+
+    device: Any = field(kw_only=True)
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        adapter = adapter_for(self.device)
+        with adapter.computing():
+            block = super().apply(block, scope)
+        for error in block.failures.values():
+            if adapter.is_out_of_memory(error):
+                raise error  # like a MemoryError, no fault of this element
+        return Block([adapter.column_of(block.elements())], len(block), None, block.failures)
+
+
+def ahead_of_consumer(source: Plan, count: int, name: str | None) -> Plan:
+    """Each element is handed over by itself, so to the stream that is current when it is taken."""
+    return OnDemand(Prefetch(source, count, name=name), name=name)

@@ -1,0 +1,42 @@
+"""Which operators may follow a `sharded_batch`.
+
+Those that choose by position alone: then all ranks take as many steps, and have equal states.
+"""
+
+from feedline.engine.plan import OneToOne, Plan
+from feedline.ops.choose import Choose
+from feedline.ops.shard import require_shared_order
+from feedline.ops.shuffle import Shuffle
+from feedline.spec.arguments import checking
+
+_BY_POSITION = {
+    *("assert_cardinality", "cache", "concatenate", "random_map", "repeat", "skip", "take"),
+    *("batch", "padded_batch", "ragged_batch", "sparse_batch", "window", "zip"),
+}
+
+
+def require_in_step(plan: Plan) -> None:
+    """Raises ValueError if an operator could put the ranks out of step."""
+    if not plan.is_per_rank():
+        return
+    for node in plan.walk():
+        if any(source.is_per_rank() for source in node.inputs()):
+            with checking(f"{node.label} cannot follow sharded_batch"):
+                _check(node)
+
+
+def _check(node: Plan) -> None:
+    if isinstance(node, OneToOne) or node.op in _BY_POSITION:
+        return
+    if isinstance(node, Shuffle):
+        if node.seed.given is None:
+            raise ValueError("without a seed, each rank would find another order. Pass seed=")
+    elif isinstance(node, Choose) and not node.choices.is_per_rank():
+        require_shared_order(node.choices, "the ranks would fall out of step")
+    elif node.op == "scan":
+        raise ValueError("each rank would have a state of its own. Put it before sharded_batch")
+    else:
+        raise ValueError(
+            "it could give the ranks different numbers of steps, and a collective would hang. Put "
+            "it before sharded_batch"
+        )

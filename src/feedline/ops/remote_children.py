@@ -1,0 +1,274 @@
+"""An interleave's children, made and read in workers.
+
+A worker keeps each child's cursor open between calls. Every reply has its mark, from which a
+replacement opens it again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from feedline.engine.block import Block, concatenate
+from feedline.engine.cursor import Cursor
+from feedline.engine.marks import Deferred, Mark, to_json
+from feedline.engine.pace import Pace
+from feedline.engine.plan import Files, Plan, Run, Status, plan_node
+from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.errors import StateError, WorkerError
+from feedline.executors import TASK_SECONDS, capacity_of
+from feedline.executors.mapping import describe, lost
+from feedline.executors.service import Closable
+from feedline.executors.team import ATTEMPTS, Resident, Team, Worker, WorkerDied
+from feedline.executors.wire import Unsendable
+from feedline.ops.children import Child, ChildReader
+
+if TYPE_CHECKING:
+    from feedline.ops.interleave import Interleave, Parallelism
+
+
+class Hosts:
+    """The workers of one interleave. A child goes to the one that has the fewest."""
+
+    def __init__(self, plan: Interleave, parallelism: Parallelism, scope: Scope) -> None:
+        self._team = team = Team.of(parallelism.executor, scope)
+        self.function = team.resident(plan, plan.make_child, f"{plan.label}: the function")
+        wanted = parallelism.workers
+        count = capacity_of(parallelism.executor) if wanted == AUTOTUNE else wanted
+        self._guests: dict[Worker, weakref.WeakSet[Cursor]] = {
+            team.borrow(): weakref.WeakSet() for _ in range(min(count, plan.cycle_length))
+        }
+
+    def read(
+        self, child: Child, run: Run, mark: Mark, max_bytes: int, ring: Callable[[], object]
+    ) -> ChildReader:
+        worker = min(self._guests, key=lambda worker: len(self._guests[worker]))
+        plan = _RemoteChild(child, worker, self.function, self._guests[worker], max_bytes // 4)
+        return _LotFetcher(plan, run, mark, AUTOTUNE, max_bytes, contextlib.nullcontext(), ring)
+
+    def close(self) -> None:
+        while self._guests:
+            self._team.give_back(self._guests.popitem()[0])
+
+
+class _LotFetcher(ChildReader):
+    def _read_ahead(self, pace: Pace, room: int) -> tuple[Block | None, int]:
+        block = self._source.read(room)  # the worker has the pace
+        return block, block.nbytes() if block else 0
+
+
+@plan_node
+class _RemoteChild(Plan):
+    op = Child.op
+
+    child: Child
+    worker: Worker
+    function: Resident
+    guests: weakref.WeakSet[Cursor]
+    lot_bytes: int
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _RemoteCursor(self, run, mark)
+
+    def ordering(self) -> None:
+        return None
+
+    @property
+    def label(self) -> str:
+        return self.child.label
+
+
+@dataclass
+class _Report:
+    """What a call did, including what a local child would have told its `Run`."""
+
+    block: Block | None = None
+    passed: int = 0
+    has_ended: bool = False
+    mark: Mark | str = ""  # or why it cannot be JSON
+    errors_ignored: int = 0
+    unsaveable: str | None = None
+    files: Files = field(default_factory=dict)
+    has_loss: bool = False
+
+
+class _RemoteCursor(Cursor):
+    def __init__(self, plan: _RemoteChild, run: Run, mark: Mark) -> None:
+        self._plan, self._run = plan, run
+        host = _Host(replace(plan.child, function=_never_called), run, plan.lot_bytes)
+        self._host: Resident | None = Resident(host, f"{plan.label}: the element")
+        self._mark: Mark | str = to_json(mark)
+        self._can_reopen = True
+        self._passed = None if mark else 0
+        # The first comes alone, or a state from inside the first lot would lack the child's digest.
+        self._largest_read = 1
+        self._growth = sys.maxsize
+        plan.guests.add(self)
+        if mark:
+            self._move(0, reads=False)  # a restore must find out now if the child has changed
+
+    def read(self, n: int) -> Block | None:
+        return self._move(n, reads=True).block
+
+    def skip(self, n: int) -> int:
+        return self._move(n, reads=False).passed
+
+    def mark(self) -> Mark:
+        if not isinstance(reason := self._mark, str):
+            return reason
+
+        def refuse() -> None:
+            raise StateError(reason)
+
+        return {"at": Deferred(self._plan.label, refuse)}
+
+    def close(self) -> None:
+        self._host = None  # its worker closes it at the next call
+        self._plan.guests.discard(self)
+
+    def _move(self, n: int, reads: bool) -> _Report:
+        if self._host is None:
+            return _Report()
+        run, report = self._run, self._ask(self._host, n, reads)
+        self._mark = report.mark
+        self._can_reopen = not (report.unsaveable or isinstance(report.mark, str))
+        self._passed = None if self._passed is None else self._passed + report.passed
+        run.status.errors_ignored += report.errors_ignored
+        run.status.unsaveable = run.status.unsaveable or report.unsaveable
+        if report.files and run.note_files:
+            run.note_files(report.files)
+        if report.has_loss:
+            run.note_loss()
+        if report.has_ended:
+            self.close()
+        return report
+
+    def _ask(self, host: Resident, n: int, reads: bool) -> _Report:
+        plan, status, deaths = self._plan, self._run.status, 0
+        while True:
+            self._run.scope.check()
+            count = min(n, self._largest_read) if reads else n
+            mark = self._mark if self._can_reopen else None
+            arguments = mark, count, reads, status.restoring, status.errors_ignored
+            try:
+                report: _Report = plan.worker.call([host, plan.function], "move", *arguments)
+            except Unsendable as error:
+                raise TypeError(
+                    f"{plan.label}: the function or an element {error}. Both must pass between "
+                    "processes; or use executor='thread'"
+                ) from error.__cause__
+            except WorkerDied as death:
+                # Small reads get as far as the element at fault, if one is.
+                deaths += count == 1 or not reads
+                self._largest_read, self._growth = 1, 2
+                if deaths == ATTEMPTS:
+                    raise lost(plan.child.parent_label, self._describe(reads), str(death)) from None
+            else:
+                self._largest_read = min(self._growth * self._largest_read, sys.maxsize)
+                return report
+
+    def _describe(self, reads: bool) -> str:
+        child = self._plan.child
+        place = f"element {self._passed} of " if reads and self._passed is not None else ""
+        return f"{place}the dataset of input {child.index}, {describe(None, child.input)}"
+
+
+def _never_called() -> None:
+    """In the place of the function, which goes to each worker only once."""
+
+
+class _Host(Closable):
+    """One child, in its worker."""
+
+    def __init__(self, child: Child, run: Run, lot_bytes: int) -> None:
+        self._child = child
+        self._lot_bytes = lot_bytes
+        self._options = run.options
+        self._place = {"key": run.key, "salts": run.salts, "sharded": run.sharded}
+        self._is_probing = run.status.probing
+        self._open: tuple[Cursor, Run] | None = None
+        self._pace = Pace(max(lot_bytes, 1))
+        self._report = _Report()
+        self._error: Exception | None = None
+
+    def move(
+        self,
+        function: Callable[..., Any],
+        mark: Mark | None,
+        count: int,
+        reads: bool,
+        restoring: bool,
+        errors_ignored: int,
+    ) -> _Report:
+        if self._error:
+            raise self._error
+        cursor, run = self._open = self._open or self._opened(function, mark)
+        status = run.status
+        status.restoring, status.errors_ignored = restoring, errors_ignored
+        if reads:
+            mark = self._read(cursor, count)
+        else:
+            self._report.passed = cursor.skip(count) if count else 0
+            self._report.has_ended, mark = self._report.passed < count, cursor.mark()
+        report, self._report = self._report, _Report()
+        try:
+            report.mark = to_json(mark)
+        except StateError as error:
+            report.mark = str(error)
+        report.errors_ignored = status.errors_ignored - errors_ignored
+        report.unsaveable = status.unsaveable
+        if report.has_ended:
+            self.close()
+        return report
+
+    def close(self) -> None:
+        if self._open:
+            (cursor, run), self._open = self._open, None
+            run.scope.stop()
+            cursor.close()
+            run.scope.join()
+
+    def _opened(self, function: Callable[..., Any], mark: Mark | None) -> tuple[Cursor, Run]:
+        if mark is None:
+            raise WorkerError(
+                f"the worker of {self._child.label} died, and that dataset cannot be replayed, so "
+                "its work cannot be done again. A generator needs replayable=True for that"
+            )
+        run = Run(
+            {},
+            Scope(max_threads=self._options.max_threads),
+            Status(restoring=True, probing=self._is_probing),
+            self._options,
+            note_files=lambda files: self._report.files.update(files),
+            note_loss=lambda: setattr(self._report, "has_loss", True),
+        )._replace(**self._place)  # type: ignore[arg-type]
+        return run.open(replace(self._child, function=function), mark), run
+
+    def _read(self, cursor: Cursor, count: int) -> Mark:
+        """Reads for about a task's time. Returns the mark after the last element."""
+        report, deadline = self._report, time.perf_counter() + TASK_SECONDS
+        blocks: list[Block] = []
+        room = self._lot_bytes
+        while True:
+            try:
+                block, nbytes = self._pace.read(cursor.read, count - report.passed)
+            except Exception as error:
+                if not blocks:
+                    raise
+                self._error = error  # raised after the elements before it
+                break
+            mark = cursor.mark()
+            if block is None:
+                report.has_ended = True
+                break
+            blocks.append(block)
+            report.passed, room = report.passed + len(block), room - nbytes
+            if report.passed == count or room <= 0 or time.perf_counter() > deadline:
+                break
+        report.block = concatenate(blocks) if blocks else None
+        return mark

@@ -1,0 +1,284 @@
+"""`sharded_batch`: a rank's share of the elements, taken as early as it can be, then `batch`."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.block import Block, concatenate
+from feedline.engine.columns import Objects
+from feedline.engine.cursor import Cursor, LotCursor, Picked, pick_fully, read_fully
+from feedline.engine.marks import START, Mark, advanced
+from feedline.engine.plan import (
+    CountOf,
+    Run,
+    SpecOf,
+    Status,
+    Unary,
+    before_one_to_one,
+    plan_node,
+)
+from feedline.ops.batch import Batch
+from feedline.ops.shard import require_shared_order
+from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
+
+_LARGEST_LOT = 1 << 16
+
+
+@plan_node
+class ShardedBatch(Unary):
+    """Its marks count global batches and say nothing of the rank, so any rank can open them."""
+
+    op = "sharded_batch"
+    _is_per_rank = True
+
+    size: int  # of a global batch
+    rank: int
+    world_size: int
+    pads: bool
+
+    def __post_init__(self) -> None:
+        if self.rank >= self.world_size:
+            raise ValueError(f"rank must be below world_size, {self.world_size}, not {self.rank}")
+        if self.size % self.world_size:
+            raise ValueError(
+                f"global_batch_size, {self.size}, must be a multiple of world_size, "
+                f"{self.world_size}"
+            )
+        require_shared_order(self.source, "the ranks would repeat and miss records")
+
+    @property
+    def local_size(self) -> int:
+        return self.size // self.world_size
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        padding = _Padding()
+        share = before_one_to_one(self.source, partial(_Share, whole=self.split(), padding=padding))
+        batches = _LocalBatch(share, self.local_size, False, name=self.name)
+        at = mark if mark.get("ended") else {"source": mark}
+        return _ShardedCursor(self, run.open(batches, at), padding)
+
+    def split(self) -> _Split:
+        return _Split(
+            self.size, self.rank * self.local_size, self.local_size, self.pads, self.label
+        )
+
+    def ordering(self) -> dict[str, Any]:
+        return {"global_batch_size": self.size, "remainder": "pad" if self.pads else "drop"}
+
+    def spec(self, of: SpecOf) -> Any:
+        batch = Batch(self.source, self.local_size, True).spec(of)
+        return (batch, TensorSpec((self.local_size,), np.bool_)) if self.pads else batch
+
+    def cardinality(self, of: CountOf) -> int:
+        return Batch(self.source, self.size, not self.pads).cardinality(of)
+
+    def salt(self) -> int:
+        return self.rank
+
+
+class _LocalBatch(Batch):
+    op = ShardedBatch.op
+
+
+@dataclass
+class _Padding:
+    """What a share tells the cursor that batches it, before it gives out the padded batch."""
+
+    batch: int = -1  # counted from where they were opened
+    real_rows: int = 0
+
+
+@dataclass
+class _ShardedCursor(Cursor):
+    plan: ShardedBatch
+    batches: Cursor
+    padding: _Padding
+    passed: int = 0
+
+    def read(self, n: int) -> Block | None:
+        block = self.batches.read(n)
+        return self._masked(block, np.arange(len(block or ())), len(block or ()))
+
+    def skip(self, n: int) -> int:
+        passed = self.batches.skip(n)
+        self.passed += passed
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        block, passed = self.batches.pick(positions)
+        return self._masked(block, positions, passed), passed
+
+    def mark(self) -> Mark:
+        mark = self.batches.mark()
+        share: Mark = mark.get("source", mark)
+        return (
+            {**share, "skip": share["skip"] // self.plan.local_size} if "skip" in share else share
+        )
+
+    def close(self) -> None:
+        self.batches.close()
+
+    def _masked(self, block: Block | None, positions: Indices, passed: int) -> Block | None:
+        padded, size = self.padding.batch - self.passed, self.plan.local_size
+        self.passed += passed
+        if not (block and self.plan.pads):
+            return block
+        masks = [
+            np.arange(size) < (self.padding.real_rows if at == padded else size)
+            for at in positions[: len(block)].tolist()
+        ]
+        columns = block.nested_columns(), Objects(masks)
+        return Block.of_columns(columns, len(block), block.failures)
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Of every `size` elements, a rank has `count` from `start` on."""
+
+    size: int
+    start: int
+    count: int
+    pads: bool
+    label: str
+
+    def positions(self, batches: int) -> Indices:
+        starts = np.arange(batches) * self.size + self.start
+        return (starts[:, None] + np.arange(self.count)).reshape(-1)
+
+
+@plan_node
+class _Share(Unary):
+    """A rank's elements of each global batch, given out once that batch is known to count."""
+
+    op = ShardedBatch.op
+
+    whole: _Split
+    padding: _Padding
+
+    def open(self, run: Run, mark: Mark) -> Cursor:
+        return _ShareCursor(self, run, mark)
+
+    def ordering(self) -> None:
+        return None
+
+
+class _ShareCursor(LotCursor):
+    def __init__(self, plan: _Share, run: Run, mark: Mark) -> None:
+        super().__init__()
+        self._plan, self._split = plan, plan.whole
+        self._run = run._replace(sharded=True)
+        self._batches = 0
+        self._spare: Block | None = None  # a row to pad with, if the input cannot start again
+        # Set once the input has had an error that stands for many records.
+        self._loss = threading.Event()
+        if mark.get("loss"):
+            self._loss.set()
+        watched = self._run._replace(note_loss=self._loss.set)
+        self._source = (
+            None if mark.get("ended") else watched.open(plan.source, mark.get("input", START))
+        )
+
+    def skip(self, n: int) -> int:
+        count, passed = self._split.count, 0
+        while passed < n:
+            if not self._lot and self._source and n - passed >= count:
+                passed += self._skip_batches(self._source, (n - passed) // count) * count
+            elif block := self.read(min(n - passed, count)):
+                passed += len(block)
+            else:
+                break
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        return Cursor.pick(self, positions)  # which skips the gaps
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+    def _mark_between_lots(self) -> Mark:
+        if not self._source:
+            return {"ended": True}
+        return {"input": self._source.mark(), **({"loss": True} if self._loss.is_set() else {})}
+
+    def _make_lot(self, n: int) -> Block | None:
+        if not (source := self._source):
+            return None
+        split, before = self._split, source.mark()
+        positions = split.positions(-(-min(n, _LARGEST_LOT) // split.count))
+        # One pick is bounded in bytes. The second goes on to the end of that global batch.
+        first, passed = source.pick(positions)
+        left = positions[len(first or ()) :] - passed
+        second, more = pick_fully(source, left, -passed % split.size)
+        picked = [block for block in (first, second) if block]
+        whole, rest = divmod(passed + more, split.size)
+        self._batches += whole
+        mine = concatenate(picked) if picked else Block.of([])
+        if self._run.status.unsaveable and split.pads and not (self._spare or mine.failures):
+            self._spare = mine and mine.copy_rows(np.arange(1)).loaded()
+        if passed and not rest:
+            return mine
+        self._end()
+        cut = whole * split.count
+        parts = [mine.slice(0, cut)]
+        if rest and split.pads:
+            parts += self._padded(mine.slice(cut, len(mine)))
+        elif rest:
+            parts += self._dropped(mine.slice(cut, len(mine)), advanced(before, whole * split.size))
+        return concatenate([part for part in parts if part] or [Block.of([])])
+
+    def _skip_batches(self, source: Cursor, wanted: int) -> int:
+        size, before = self._split.size, source.mark()
+        whole, rest = divmod(source.skip(wanted * size), size)
+        self._batches += whole
+        if whole == wanted:
+            return whole
+        self._end()
+        at = advanced(before, whole * size)
+        return whole + bool(rest and (self._split.pads or self._lost_in_remainder(at)))
+
+    def _padded(self, real: Block) -> list[Block]:
+        self._plan.padding.batch, self._plan.padding.real_rows = self._batches, len(real)
+        if not (missing := self._split.count - len(real)):
+            return [real]
+        filler = self._spare or self._first_record()
+        return [real, filler.copy_rows(np.zeros(missing, np.int64))]
+
+    def _first_record(self) -> Block:
+        """Padding that later functions can work on, and that is the same at any world size."""
+        with self._reopened(START) as source:
+            while block := pick_fully(source, np.arange(1), 1)[0]:
+                if not block.failures:
+                    return block
+        return Block.of_outcomes([ValueError(f"{self._split.label}: found no record to pad with")])
+
+    def _dropped(self, mine: Block, start: Mark) -> list[Block]:
+        """Nothing; or a last, failed step on every rank, if the remainder hides a greater loss."""
+        if error := self._lost_in_remainder(start):
+            return [Block.of_outcomes([error] * self._split.count)]
+        if (error := mine.first_failure()) and not self._run.status.restoring:
+            logger = logging.getLogger("feedline")
+            logger.warning("%s dropped a remainder with an error: %s", self._split.label, error)
+        return []
+
+    def _lost_in_remainder(self, start: Mark) -> Exception | None:
+        if not self._loss.is_set() or self._run.status.unsaveable:
+            return None
+        with self._reopened(start) as source:
+            return concatenate(read_fully(source, self._split.size)).first_failure()
+
+    def _reopened(self, mark: Mark) -> contextlib.closing[Cursor]:
+        quiet = self._run._replace(status=Status(restoring=True))
+        return contextlib.closing(quiet.open(self._plan.source, mark))
+
+    def _end(self) -> None:
+        self.close()
+        self._source = None

@@ -1,0 +1,304 @@
+"""A dataset as PyTorch's `IterableDataset`, which `Dataset.to_torch` returns."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from feedline.dataset import Dataset
+from feedline.dataset.base import plan_of
+from feedline.devices.torch import ToTensors
+from feedline.distributed.board import Board
+from feedline.engine.passes import warn_of_unfinished_pass
+from feedline.engine.plan import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
+from feedline.engine.seeds import Draw, Seed
+from feedline.engine.state import Outline, decode_state, encode_state
+from feedline.engine.stream import Stream
+from feedline.errors import StateError
+from feedline.iterator import Iterator
+from feedline.ops.shard import Turns
+from feedline.sources.queue import QueuedFiles
+from feedline.spec.arguments import integer
+
+__all__ = ["TorchDataset"]
+
+_VERSION = 1
+# Workers of a few earlier passes may still be starting when the next begins.
+_PASSES_KEPT = 4
+
+_Data: TypeAlias = dict[str, Any]
+
+# So that a new `to_torch()` for each epoch goes on from the epochs that workers have taken.
+_boards: weakref.WeakKeyDictionary[Seed, Board] = weakref.WeakKeyDictionary()
+
+
+class TorchDataset(IterableDataset):  # type: ignore[misc]
+    """Each pass is the next epoch. A DataLoader's workers take its elements in turn.
+
+    So with any `num_workers` they come in the same order, and each worker skips the others'.
+    """
+
+    def __init__(self, dataset: Dataset) -> None:
+        seeds = plan_of(dataset, "dataset").seeds()
+        epochs = [seed.next_epoch for seed in seeds]
+        for board in {_boards[seed] for seed in seeds if seed in _boards}:
+            with board.edit(_consumer()) as record:
+                epochs.append(record["epoch"] if record["by_workers"] else 0)
+        self._dataset = dataset
+        self._board = Board(
+            {
+                # How the next pass starts. A loaded state counts only in its own epoch.
+                "epoch": max(epochs, default=0),
+                "seeds": None,
+                "state": None,
+                # About the latest pass, unless the user has since said where to go on.
+                "by_workers": False,
+                "unfinished": False,
+                "passes": [],
+            }
+        )
+        _boards.update(dict.fromkeys(seeds, self._board))
+        self._reading: _Reading | None = None
+        self._own_state: _Data | None = None  # what a worker was given to resume from
+        self._passes_here = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Names the next pass's epoch, also for persistent workers.
+
+        If a state of that epoch has just been loaded, the pass still resumes from it.
+        """
+        self._go_on_from(epoch=integer(epoch, "epoch", 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest pass stands, or where the next will start, as JSON data.
+
+        Raises:
+            StateError: A plain DataLoader's workers are reading it, which only they could tell.
+        """
+        if get_worker_info() and self._reading:
+            return self._reading.state()
+        with self._board.edit(_consumer()) as record:
+            if record["by_workers"]:
+                raise StateError(
+                    "cannot save this dataset's state: DataLoader workers read copies of it, and "
+                    "only they know where they stand. Use torchdata's StatefulDataLoader and its "
+                    "state_dict(), or num_workers=0 with the pipeline's own parallelism."
+                )
+            if self._reading:
+                return self._reading.state()
+            if not (state := _start_in(record)["state"]):
+                _adopt_seeds(self._plan, record["seeds"], record["epoch"] - 1)
+                state = _Reading(Stream(self._plan, record["epoch"]), record["epoch"], None).state()
+                record["state"] = state  # which fixes a new queue worker's name
+            return dict(state)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass resume there; or start the next epoch, if that one had seen its end.
+
+        Raises:
+            StateError: The pipeline or its files have changed, or the state is damaged.
+        """
+        saved = _checked(state, self._plan)
+        if get_worker_info():
+            self._own_state = saved
+        else:
+            epoch = saved["epoch"] + saved["ended"]
+            self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved)
+
+    def __iter__(self) -> _Pass:
+        tensors = _Pass(self)
+        if get_worker_info():
+            tensors.begin()  # each worker must count each pass, even one that it gives nothing in
+        return tensors
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_reading": None}
+
+    def __repr__(self) -> str:
+        return f"<TorchDataset of {self._dataset!r}>"
+
+    @property
+    def _plan(self) -> Plan:
+        return self._dataset._plan
+
+    def _go_on_from(self, **start: Any) -> None:
+        with self._board.edit(_consumer()) as record:
+            record.update(start, by_workers=False, unfinished=False)
+        self._reading = None
+
+    def _begin(self) -> _Reading:
+        worker, state, self._own_state = get_worker_info(), self._own_state, None
+        has_finished = bool(self._reading and self._reading.stream.is_finished())
+        self._passes_here += 1
+        with self._board.edit(_consumer()) as record:
+            if state:
+                record.update(epoch=state["epoch"], seeds=_seeds_of(state), state=state)
+            loader = worker and not state and [worker.seed - worker.id, self._passes_here]
+            start = loader and _join(record["passes"], loader, worker.id)
+            if not start:
+                if (
+                    record["unfinished"]
+                    and not (state or has_finished)
+                    and self._plan.is_per_rank()
+                ):
+                    warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
+                start = _start_in(record)
+                if loader:
+                    opened = {**start, "loader": loader, "workers": [worker.id]}
+                    record["passes"] = [*record["passes"], opened][-_PASSES_KEPT:]
+                record.update(epoch=start["epoch"] + 1, state=None)
+                record.update(by_workers=bool(worker), unfinished=True)
+        self._reading = None
+        self._reading = _Reading.start(self._plan, start["epoch"], start["seeds"], start["state"])
+        return self._reading
+
+    def _note_end(self, reading: _Reading) -> None:
+        with self._board.edit(_consumer()) as record:
+            if record["epoch"] == reading.epoch + 1:
+                record["unfinished"] = False
+
+
+class _Reading:
+    """One process's part of a pass."""
+
+    def __init__(self, stream: Stream, epoch: int, share: _Data | None) -> None:
+        self.stream = stream
+        self.epoch = epoch
+        self._share = share
+
+    @staticmethod
+    def start(plan: Plan, epoch: int, seeds: list[int] | None, state: _Data | None) -> _Reading:
+        _adopt_seeds(plan, seeds, epoch)
+        saved, share = state and state["iterator"], state and state["share"]
+        worker = get_worker_info()
+        if worker and worker.num_workers > 1 and not share:
+            stride = worker.num_workers if saved or not _is_split_by_queue(plan) else 1
+            share = {"worker": worker.id, "workers": worker.num_workers, "stride": stride}
+            if saved:
+                outline = Outline(plan)
+                draws, position = decode_state(saved, outline)
+                saved = encode_state(outline, draws, {"input": position})
+        if share:
+            index = share["worker"] % share["stride"]
+            plan = before_one_to_one(plan, partial(Turns, count=share["stride"], index=index))
+        stream = Stream(plan, epoch)
+        if saved:
+            stream.load(saved, plan)
+        return _Reading(stream, epoch, share)
+
+    def state(self) -> _Data:
+        return {
+            "version": _VERSION,
+            "epoch": self.epoch,
+            "ended": self.stream.has_ended,
+            "share": self._share,
+            "iterator": self.stream.state(),
+        }
+
+
+class _Pass:
+    """It begins at the first `next()`, since loaders make iterators that they never read."""
+
+    def __init__(self, dataset: TorchDataset) -> None:
+        self._dataset = dataset
+        self._begun: tuple[_Reading, Iterator] | None = None
+        self._send = ToTensors().send
+
+    def begin(self) -> tuple[_Reading, Iterator]:
+        reading = self._dataset._begin()
+        self._begun = reading, Iterator(reading.stream)  # whose death ends the threads
+        return self._begun
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        reading, elements = self._begun or self.begin()
+        try:
+            return self._send(next(elements))
+        except StopIteration:
+            self._dataset._note_end(reading)
+            raise
+
+
+def _consumer() -> int:
+    """The id of the process that the elements are for."""
+    parent = multiprocessing.parent_process() if get_worker_info() else None
+    return (parent and parent.pid) or os.getpid()
+
+
+def _start_in(record: _Data) -> _Data:
+    state = record["state"]
+    applies = state and state["epoch"] == record["epoch"]
+    return {"epoch": record["epoch"], "seeds": record["seeds"], "state": state if applies else None}
+
+
+def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
+    """The pass that another worker of this loader has opened. Seeded loaders can look alike."""
+    for each in reversed(passes):
+        if each["loader"] == loader:
+            if worker in each["workers"]:
+                return None
+            each["workers"].append(worker)
+            return each
+    return None
+
+
+def _seeds_of(state: _Data) -> list[int]:
+    return [draw["seed"] for draw in state["iterator"]["seeds"]]
+
+
+def _adopt_seeds(plan: Plan, values: list[int] | None, last_epoch: int) -> None:
+    for at, seed in enumerate(plan.seeds()):
+        seed.continue_after(Draw(values[at] if values else seed.draw(0).seed, last_epoch))
+
+
+def _is_split_by_queue(plan: Plan) -> bool:
+    """Whether each worker claims files under a name of its own, and so has no others' to skip."""
+    queues = [node for node in plan.walk() if isinstance(node, QueuedFiles) and not node.is_named]
+    sources = [node for node in plan.walk() if not node.inputs()]
+    finite = [node for node in sources if cardinality_of(node) != INFINITE_CARDINALITY]
+    if queues and len(finite) > len(queues):
+        raise ValueError(
+            "each DataLoader worker would claim its own files from the FileQueue, but read all of "
+            "the pipeline's other sources. Give queue.dataset() a worker name, or use num_workers=0"
+        )
+    return bool(queues)
+
+
+def _checked(state: Any, plan: Plan) -> _Data:
+    """A plain copy of a state that this process can resume from."""
+    keys = {"version", "epoch", "ended", "share", "iterator"}
+    if not isinstance(state, Mapping) or not keys <= state.keys():
+        raise StateError(
+            f"cannot resume: this {type(state).__name__} is not a state that the state_dict() of "
+            "a dataset from to_torch() returned."
+        )
+    if state["version"] != _VERSION:
+        raise StateError(
+            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
+            f"reads version {_VERSION}. Upgrade feedline."
+        )
+    outline, worker = Outline(plan), get_worker_info()
+    iterator = encode_state(outline, *decode_state(state["iterator"], outline))
+    share = state["share"] and {key: int(value) for key, value in state["share"].items()}
+    here = worker and (worker.id, worker.num_workers)
+    if share and (share["worker"], share["workers"]) != here:
+        raise StateError(
+            f"cannot resume: the state is that of worker {share['worker']} of {share['workers']}. "
+            f"Load the whole loader's state into one with num_workers={share['workers']}."
+        )
+    plain = {"epoch": int(state["epoch"]), "ended": bool(state["ended"]), "share": share}
+    return {"version": _VERSION, **plain, "iterator": iterator}

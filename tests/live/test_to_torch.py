@@ -1,0 +1,215 @@
+"""`to_torch`, alone and in loaders."""
+
+import copy
+import itertools
+import os
+import pickle
+import threading
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from support import through_json, values, write
+from torch.utils.data import DataLoader, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import feedline as fl
+
+D = fl.Dataset
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "ignore:.*set_vital", "ignore:os.fork"
+)
+
+
+def shuffled(seed=0):
+    return D.range(23).shuffle(23, seed).map(np.negative, 2).batch(2).prefetch(2)
+
+
+def epoch(number, seed=0):
+    return values(shuffled(seed).iterator(epoch=number))
+
+
+def test_leaves_become_tensors_without_copies():
+    def make(_):
+        array = np.arange(6, dtype=np.float32).reshape(2, 3)
+        return {
+            "array": array,
+            "number": 5,
+            "bfloat16": np.ones(2, ml_dtypes.bfloat16),
+            "swapped": np.arange(3, dtype=">i4"),
+            "words": [b"a", b"b"],
+            "word": "c",
+            "date": np.datetime64("2020"),
+            "sparse": fl.SparseTensor([[1, 0]], [2.5], [2, 2]),
+            "sparse words": fl.SparseTensor([[1]], [b"a"], [2]),
+            "ragged": fl.RaggedTensor(fl.RaggedTensor([1, 2, 3], [0, 1, 3]), [0, 0, 2]),
+        }
+
+    addresses = []
+    noted = D.range(1).map(make).filter(lambda row: not addresses.append(row["array"].ctypes.data))
+    dataset = noted.to_torch()
+    assert isinstance(dataset, IterableDataset)
+    [row] = dataset
+    assert [row["array"].data_ptr()] == addresses
+    assert (row["number"].shape, row["bfloat16"].dtype) == ((), torch.bfloat16)
+    assert (row["swapped"].tolist(), row["words"], row["word"]) == ([0, 1, 2], [b"a", b"b"], "c")
+    assert row["date"] == np.datetime64("2020")
+    assert row["sparse"].to_dense().tolist() == [[0, 0], [2.5, 0]]
+    assert (row["sparse words"].indices.tolist(), row["sparse words"].values) == ([[1]], [b"a"])
+    inner, splits = row["ragged"]
+    assert (inner.values.tolist(), inner.row_splits.tolist()) == ([1, 2, 3], [0, 1, 3])
+    assert torch.equal(splits, torch.tensor([0, 0, 2]))
+    [sent] = DataLoader(dataset, batch_size=None, num_workers=1, collate_fn=dict)
+    assert sent["ragged"].values.values.tolist() == [1, 2, 3]
+
+
+def test_a_length_where_it_is_known():
+    assert len(DataLoader(shuffled().to_torch(), batch_size=None)) == 12
+    unknown = D.range(3).filter(bool).to_torch()
+    with pytest.raises(TypeError, match="unknown"):
+        len(unknown)
+    assert unknown and values(unknown) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_workers": 1},
+        {"num_workers": 3},
+        {"num_workers": 2, "persistent_workers": True},
+        {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"},
+    ],
+    ids=str,
+)
+def test_any_workers_give_the_pipelines_own_epochs(options):
+    dataset = shuffled().to_torch()
+    loader = DataLoader(dataset, batch_size=None, **options)
+    for number in range(3):
+        torch.manual_seed(0)  # so that all passes have the same workers' seeds
+        assert values(loader) == epoch(number) != epoch(number + 1)
+    dataset.set_epoch(7)
+    assert [values(loader), values(loader)] == [epoch(7), epoch(8)]
+
+
+def test_unseeded_and_sloppy_orders_are_shared_by_the_workers():
+    children = (
+        D.range(0, 40, 10)
+        .shuffle(4)
+        .interleave(lambda n: D.range(n, n + 10).shuffle(10), 3, deterministic=False)
+    )
+    passes = [
+        values(DataLoader(children.to_torch(), None, num_workers=count)) for count in (2, 3, 0)
+    ]
+    assert [sorted(each) for each in passes] == [list(range(40))] * 3
+    assert len(set(map(tuple, passes))) == 3
+
+
+@pytest.mark.parametrize("batch", [lambda d: d.batch(4), lambda d: d.sharded_batch(4, 0, 1)])
+def test_workers_do_not_map_each_others_elements(tmp_path, batch):
+    def note(n):
+        (tmp_path / f"{n}-{os.getpid()}").touch()
+        return n
+
+    dataset = batch(D.range(200).map(note, 2)).prefetch(2).to_torch()
+    assert len(list(DataLoader(dataset, None, num_workers=2))) == 50
+    assert len(os.listdir(tmp_path)) == 200
+
+
+@pytest.mark.parametrize("worker", [None, "named"])
+def test_workers_on_a_queue(tmp_path, worker):
+    for part in range(5):
+        write(tmp_path / f"{part}.txt", b"%d1\n%d2\n%d3\n" % (part, part, part))
+    paths = fl.FileQueue(tmp_path / "queue", tmp_path / "*.txt").dataset(worker)
+    loader = DataLoader(fl.TextLineDataset(paths).map(int).to_torch(), None, num_workers=2)
+    assert sorted(values(loader)) == [10 * part + n for part in range(5) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [0, 5, 12])
+def test_its_own_state_resumes_alone_and_with_workers(steps, workers):
+    first = shuffled(None).to_torch()
+    list(first)
+    for _ in itertools.islice(first, steps):
+        pass
+    if not steps:
+        first.set_epoch(1)
+    state = through_json(first.state_dict())
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("feedline")]
+    first.set_epoch(1)
+    whole, following = values(first), values(first)
+
+    second = shuffled(None).to_torch()
+    second.load_state_dict(state)
+    assert second.state_dict() == state
+    second.set_epoch(1)
+    loader = DataLoader(second, None, num_workers=workers)
+    assert [values(loader), values(loader)] == [whole[steps:], following]
+
+
+def test_a_state_from_after_the_end_starts_the_next_epoch():
+    first, second = shuffled().to_torch(), shuffled().to_torch()
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert values(second) == epoch(1)
+    second.load_state_dict(first.state_dict())
+    second.set_epoch(0)
+    assert values(second) == []
+
+
+@pytest.mark.parametrize("steps", [0, 1, 6, 12, 13])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}], ids=str
+)
+def test_a_stateful_loader_resumes(options, steps):
+    def loader():
+        return StatefulDataLoader(shuffled(None).to_torch(), batch_size=None, **options)
+
+    first = loader()
+    list(first)
+    iterator = iter(first)
+    values(itertools.islice(iterator, steps))
+    state = pickle.loads(pickle.dumps(first.state_dict()))
+    expected = [values(iterator)] if steps <= 12 else []
+    expected += [values(first), values(first)]
+    second = loader()
+    second.load_state_dict(state)
+    assert [values(second) for _ in expected] == expected
+
+
+def test_a_state_that_cannot_be_right_is_refused():
+    dataset = shuffled().to_torch()
+    values(DataLoader(dataset, None, num_workers=2), 3)
+    with pytest.raises(fl.StateError, match="StatefulDataLoader"):
+        dataset.state_dict()
+    with pytest.raises(fl.StateError, match="seed=1"):
+        dataset.load_state_dict(shuffled(1).to_torch().state_dict())
+    with pytest.raises(fl.StateError, match="not a state"):
+        dataset.load_state_dict(iter(shuffled()).state_dict())
+
+
+def test_a_copy_counts_its_own_epochs():
+    dataset = shuffled().to_torch()
+    list(dataset)
+    for copied in (copy.deepcopy(dataset), pickle.loads(pickle.dumps(dataset))):
+        assert values(copied) == epoch(1)
+    assert values(dataset) == epoch(1)
+
+
+def test_a_peek_at_ranks_batches_warns_unless_the_epoch_is_named():
+    dataset = D.range(16).shuffle(4, 0).sharded_batch(4, 0, 2).to_torch()
+    with warnings.catch_warnings(action="error"):
+        list(dataset), next(iter(dataset))
+        dataset.set_epoch(1)
+        next(iter(dataset))
+    with pytest.warns(UserWarning, match="set_epoch"):
+        list(dataset)
+
+
+def test_tensors_pass_through_processes():
+    tensors = D.range(3).map(lambda n: torch.full((100, 100), n), executor="process")
+    assert [int(tensor.sum()) for tensor in tensors.to_torch()] == [0, 10_000, 20_000]
+    draws = D.range(1).map(lambda _: torch.rand(1).item(), executor="process")
+    assert len({*draws, *draws, *draws}) == 3
