@@ -14,8 +14,10 @@ from typing import Any
 
 import checkpoints
 import data
+import gpu
 import numpy as np
 import saving
+import workers
 from workloads import ON_FILES, ROWS, Library
 
 
@@ -69,8 +71,10 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument("row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS])
-    parser.add_argument("side", choices=["feedline", "tensorflow", "bare"])
+    parser.add_argument(
+        "row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS, "gpu"]
+    )
+    parser.add_argument("side", choices=["feedline", "tensorflow", "torch", "bare"])
     parser.add_argument("--parallel-reads", type=int)
     parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
     parser.add_argument("--copies", type=int, default=1, help="take this many times the data")
@@ -78,8 +82,14 @@ def main() -> None:
     parser.add_argument(
         "--spelling", choices=checkpoints.SPELLINGS, help="how to read a checkpoint"
     )
+    parser.add_argument("--workers", type=int, default=0, help="how many processes")
+    parser.add_argument("--loops", type=int, help="how long a Python function works")
     args = parser.parse_args()
-    if args.row in checkpoints.ROWS:
+    if args.row in workers.ROWS:
+        run, tidy = workers.prepare(args), lambda: None
+    elif args.row == "gpu":
+        run, tidy = gpu.prepare(args), lambda: None
+    elif args.row in checkpoints.ROWS:
         run, tidy = checkpoints.prepare(args.root, args.row, args.side, args.spelling, args.sync)
     elif args.row in saving.ROWS:
         run, tidy = saving.prepare(args.root, args.row, args.side, args.copies, args.sync, consume)

@@ -1,12 +1,10 @@
-"""Races feedline against tf.data, and prints Markdown tables. docs/performance.md has the method.
+"""Races feedline against its peers, and prints tables. docs/performance.md has the method.
 
 Exits with 1 if a "must" is missed.
 """
 
 import argparse
-import contextlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -15,66 +13,24 @@ from typing import Any
 
 import checkpoints
 import data
+import gpu
 import resume
 import saving
+import splitting
+import workers
+from racing import (
+    ENVIRONMENT,
+    HERE,
+    REPEATS,
+    Figures,
+    ask,
+    command,
+    missed,
+    print_table,
+    race,
+    require,
+)
 from workloads import ON_FILES, ROWS, FileWorkload
-
-HERE = Path(__file__).parent
-REPEATS = 5
-ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
-
-Figures = dict[str, float]
-missed: list[str] = []
-
-
-def command(script: str, *args: Any) -> list[str]:
-    return [sys.executable, str(HERE / script), *map(str, args)]
-
-
-def ask(script: str, *args: Any) -> Any:
-    output = subprocess.check_output(command(script, *args), env=ENVIRONMENT)
-    return json.loads(output)
-
-
-def race(
-    root: Path, sides: dict[str, list[Any]], repeats: int = REPEATS, streak: int = 1
-) -> dict[str, Figures]:
-    """Each side's best run after a warm-up. They take turns, so a slow minute hits them all.
-
-    A turn is `streak` runs.
-    """
-    runs: dict[str, list[Figures]] = {name: [] for name in sides}
-    with contextlib.ExitStack() as stack:
-        processes = {}
-        for turn in range(1 + repeats):
-            for name, args in sides.items():
-                if not turn:
-                    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-                    process = subprocess.Popen(
-                        command("measure.py", root, *args), env=ENVIRONMENT, **pipes
-                    )
-                    processes[name] = stack.enter_context(process)
-                for _ in range(streak):
-                    print(file=processes[name].stdin, flush=True)
-                    if not (answer := processes[name].stdout.readline()):
-                        sys.exit(f"the run of {name} failed")
-                    runs[name].append(json.loads(answer))
-    return {
-        name: {**min(figures[1:], key=lambda run: run["seconds"]), "peak": figures[-1]["peak"]}
-        for name, figures in runs.items()
-    }
-
-
-def require(held: bool, what: str) -> str:
-    if not held:
-        missed.append(what)
-    return "" if held else " MISSED"
-
-
-def print_table(header: str, rows: list[list[str]]) -> None:
-    print(f"\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
 
 
 def is_flat(root: Path, name: str, plain: Figures, tenfold: Figures) -> bool:
@@ -261,7 +217,8 @@ def measure_resume(root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = [*ROWS, *saving.ROWS, *checkpoints.ROWS, "resume"]
+    everything = [*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS]
+    everything += ["resume", "splitting", "gpu"]
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
     args = parser.parse_args()
@@ -281,6 +238,12 @@ def main() -> None:
         race_saving(args.data, rows)
     if rows := [part for part in parts if part in checkpoints.ROWS]:
         race_checkpoints(args.data, rows)
+    if rows := [part for part in parts if part in workers.ROWS]:
+        workers.race_rows(args.data, rows)
+    if "splitting" in parts:
+        splitting.measure(args.data)
+    if "gpu" in parts:
+        gpu.race_row(args.data)
     if "resume" in parts:
         measure_resume(args.data)
     if missed:
