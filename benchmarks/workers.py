@@ -1,6 +1,7 @@
 """A Python function that holds the GIL: in one thread, in processes, and in torch's DataLoader."""
 
 import argparse
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -36,6 +37,9 @@ class Items:
 
 
 def prepare(args: argparse.Namespace) -> Callable[[], None]:
+    # Until glibc has freed a large block, it faults each batch's memory in again. feedline's
+    # workers see to that, so the other sides get it too.
+    np.empty(30 << 20, np.uint8)
     items = Items(args.loops, ROWS[args.row])
     if args.side == "torch":
         from torch.utils.data import DataLoader
@@ -62,7 +66,7 @@ def loops_in_a_millisecond() -> int:
         Items(100_000, 4)[0]
         return time.perf_counter() - start
 
-    return round(100 / min(seconds() for _ in range(50)))
+    return round(100 / statistics.median(seconds() for _ in range(200)))
 
 
 def race_rows(root: Path, names: list[str]) -> None:

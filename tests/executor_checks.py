@@ -1,9 +1,11 @@
 """What must hold for processes and for Ray alike. Each check takes the executor's name."""
 
 import collections
+import mmap
 import os
 import signal
 import traceback
+import types
 
 import numpy as np
 import pytest
@@ -63,6 +65,24 @@ def elements_of_every_kind_come_back_whole_and_writable(executor, folder):
     for element in elements:
         element["large"] += 100
     assert [element["large"][0, 0] for element in elements] == list(range(100, 120))
+
+
+def batches_never_share_a_workers_memory(executor, folder):
+    def plain(n):
+        return {"x": np.full(20_000, n), "n": n}
+
+    def boxed(n):
+        return types.SimpleNamespace(x=np.full(20_000, n))
+
+    for size in (1, 7):
+        batches = list(D.range(100).map(plain, 2, executor=executor).batch(size))
+        assert outcomes(batches) == outcomes(D.range(100).map(plain).batch(size))
+    boxes = np.concatenate(list(D.range(30).map(boxed, 2, executor=executor).batch(4)))
+    for n, array in enumerate(box.x for box in boxes):
+        assert array.mean() == n and array.flags.writeable
+        while isinstance(array, np.ndarray | memoryview):
+            array = array.base if isinstance(array, np.ndarray) else array.obj
+        assert not isinstance(array, mmap.mmap)
 
 
 def an_exception_keeps_its_type_attributes_cause_and_traceback(executor, folder):
@@ -125,6 +145,7 @@ def an_element_that_always_kills_is_named_and_loses_nothing(executor, folder):
 CHECKS = [
     order_errors_and_states_are_those_of_threads,
     elements_of_every_kind_come_back_whole_and_writable,
+    batches_never_share_a_workers_memory,
     an_exception_keeps_its_type_attributes_cause_and_traceback,
     a_dead_worker_is_replaced_and_its_work_done_again,
     an_element_that_always_kills_is_named_and_loses_nothing,

@@ -43,9 +43,9 @@ class Pace:
         self._max_bytes = max_bytes
 
     @staticmethod
-    def for_buffer(buffer_bytes: int, quick_seconds: float = _QUICK_SECONDS) -> "Pace":
+    def for_buffer(buffer_bytes: int) -> "Pace":
         """A pace whose blocks fit such a buffer several times."""
-        return Pace(min(_PACED_BYTES, buffer_bytes // 4), quick_seconds)
+        return Pace(min(_PACED_BYTES, buffer_bytes // 4))
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""

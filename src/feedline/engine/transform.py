@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from time import perf_counter
@@ -39,10 +40,14 @@ class Transform(OneToOne):
     def apply(self, block: Block, scope: Scope) -> Block:
         """The outputs for `block`. Failed positions stay failed."""
 
+    def pool_task(self, run: Run) -> Callable[[Block, Scope], Block]:
+        """What a thread of the pool does with a block."""
+        return self.apply
+
     def autotuned_workers(self) -> int:
         return usable_cores()
 
-    def bytes_ahead(self, run: Run) -> int:
+    def bytes_ahead(self, run: Run, workers: int) -> int:
         return run.buffer_bytes
 
     def new_pace(self, run: Run) -> Pace:
@@ -62,7 +67,7 @@ class Transform(OneToOne):
         rows = self.source.rows(run)
         if self.workers is None:
             return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
-        crew = _Crew(self, run.scope, self.workers)
+        crew = _Crew(self, run, self.workers)
         return rows._replace(make=lambda indices: crew.apply_together(rows.make(indices)))
 
 
@@ -93,19 +98,19 @@ class _SerialCursor(Cursor):
 class _Crew:
     """The threads of one transform."""
 
-    def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
+    def __init__(self, plan: Transform, run: Run, workers: int) -> None:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
-        self._plan = plan
-        self._scope = scope
-        self._pool = Pool(scope, self.size, plan.op)
+        self._task = plan.pool_task(run)
+        self._scope = run.scope
+        self._pool = Pool(run.scope, self.size, plan.op)
 
     def submit(self, block: Block) -> Future[tuple[Block, float]]:
         """The outputs, and the seconds that they took."""
-        plan, scope = self._plan, self._scope
+        task, scope = self._task, self._scope
 
         def work() -> tuple[Block, float]:
             start = perf_counter()
-            return plan.apply(block, scope), perf_counter() - start
+            return task(block, scope), perf_counter() - start
 
         return self._pool.submit(work)
 
@@ -134,8 +139,8 @@ class _ParallelCursor(Lookahead):
         super().__init__(source)
         self._plan = plan
         self._scope = run.scope
-        self._max_bytes = plan.bytes_ahead(run)
-        self._crew = _Crew(plan, run.scope, workers)
+        self._crew = _Crew(plan, run, workers)
+        self._max_bytes = plan.bytes_ahead(run, self._crew.size)
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
         self._pace = plan.new_pace(run)

@@ -14,6 +14,7 @@ RAY: Final = "ray"
 
 # About how long one call to a worker should work: many round trips, and a few waits for the GIL.
 TASK_SECONDS: Final = 0.025
+TASK_BYTES: Final = 12 << 20
 
 
 def check_executor(executor: Any) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import reprlib
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,37 +18,71 @@ from feedline.engine.transform import PartlyDone, Transform
 from feedline.engine.workers import Scope
 from feedline.errors import WorkerError
 from feedline.executors import THREAD
-from feedline.executors.team import ATTEMPTS, Resident, Team, Worker, WorkerDied
-from feedline.executors.wire import Unsendable
+from feedline.executors.service import Reply
+from feedline.executors.team import ATTEMPTS, Team, WorkerDied
+from feedline.executors.wire import Packed, Unsendable, unpack
+from feedline.spec import nest
+from feedline.spec.arrays import is_foreign_array
+
+_Send: TypeAlias = Callable[[Block], Block]
 
 _brief = reprlib.Repr()
 _brief.maxother = _brief.maxstring = 120
 
 
-def apply_remotely(plan: Transform, executor: str, block: Block, scope: Scope) -> Block:
-    team = Team.of(executor, scope)
-    changes: dict[str, Any] = {"source": None, "executor": THREAD}
-    work = team.resident(plan, _Work(replace(plan, **changes)), f"{plan.label}: the function")
-    worker = team.borrow()
-    try:
-        if len(block) == 1:
-            return _apply_to_one(plan, worker, work, block)
+class RemoteTransform:
+    """`plan.apply`, in a worker that is borrowed for each block.
+
+    With `is_stacked`, the consumer only copies the results into batches, so they may stay where
+    the worker has put them.
+    """
+
+    def __init__(self, plan: Transform, executor: str, is_stacked: bool) -> None:
+        self._plan = plan
+        self._executor = executor
+        self._unpack = _unpack_for_stacking if is_stacked else unpack
+        changes: dict[str, Any] = {"source": None, "executor": THREAD}
+        self._work = _Work(replace(plan, **changes))
+
+    def __call__(self, block: Block, scope: Scope) -> Block:
+        team = Team.of(self._executor, scope)
+        work = team.resident(self._plan, self._work, f"{self._plan.label}: the function")
+        worker = team.borrow()
+        send = partial(worker.call, [work], "apply", unpack=self._unpack)
         try:
-            return _apply(worker, work, block)
-        except (WorkerDied, Unsendable):
-            pass  # one at a time, to find the element at fault, if one is
+            if len(block) > 1:
+                with contextlib.suppress(WorkerDied, Unsendable):
+                    return _apply(send, block)
+            return self._apply_to_each(send, block, scope)
+        finally:
+            team.give_back(worker)
+
+    def _apply_to_each(self, send: _Send, block: Block, scope: Scope) -> Block:
+        """One at a time, which finds the element at fault, if one is."""
         done: list[Block] = []
         for at in range(len(block)):
             scope.check()
             try:
-                done.append(_apply_to_one(plan, worker, work, block.slice(at, at + 1)))
+                done.append(self._apply_to_one(send, block.slice(at, at + 1)))
             except (WorkerError, TypeError) as error:
                 if not done:
                     raise
                 raise PartlyDone(concatenate(done), error) from None
         return concatenate(done)
-    finally:
-        team.give_back(worker)
+
+    def _apply_to_one(self, send: _Send, block: Block) -> Block:
+        plan = self._plan
+        for _ in range(ATTEMPTS):
+            try:
+                return _apply(send, block)
+            except WorkerDied as death:
+                cause = str(death)
+            except Unsendable as error:
+                raise TypeError(
+                    f"{plan.label}: the function, the element {describe(plan, block)} or its "
+                    f"result {error}. They must pass between processes; or use executor='thread'"
+                ) from error.__cause__
+        raise lost(plan.label, f"the element {describe(plan, block)}", cause)
 
 
 class _Work:
@@ -56,33 +93,37 @@ class _Work:
         return self._plan.apply(block, Scope())
 
 
-def _apply(worker: Worker, work: Resident, block: Block) -> Block:
+def _apply(send: _Send, block: Block) -> Block:
     if not block.failures:
-        results: Block = worker.call([work], "apply", block)
-        return results
+        return send(block)
     # Earlier failures stay here, and so stay the very same objects.
     sound = np.delete(np.arange(len(block)), list(block.failures))
     elements, failures = [None] * len(block), dict(block.failures)
     if len(sound):
-        results = _apply(worker, work, block.take(sound))
+        results = send(block.take(sound))
         for at, element in zip(sound.tolist(), results.elements(), strict=True):
             elements[at] = element
         failures.update((int(sound[at]), error) for at, error in results.failures.items())
     return Block.of(elements, failures)
 
 
-def _apply_to_one(plan: Transform, worker: Worker, work: Resident, block: Block) -> Block:
-    for _ in range(ATTEMPTS):
-        try:
-            return _apply(worker, work, block)
-        except WorkerDied as death:
-            cause = str(death)
-        except Unsendable as error:
-            raise TypeError(
-                f"{plan.label}: the function, the element {describe(plan, block)} or its result "
-                f"{error}. All three must pass between processes; or use executor='thread'"
-            ) from error.__cause__
-    raise lost(plan.label, f"the element {describe(plan, block)}", cause)
+def _unpack_for_stacking(packed: Packed) -> Reply:
+    """With no copy, unless a view of the worker's memory could get past the stacking to a user."""
+    reply: Reply = unpack(packed, lends=True)
+    block = reply.result
+    if packed.buffers and not (
+        block and not block.failures and all(map(_is_copied, block.elements()))
+    ):
+        reply = unpack(packed)
+    return reply
+
+
+def _is_copied(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return not value.dtype.hasobject
+    if nest.is_nest(value):
+        return all(_is_copied(value[key]) for key in nest.keys_of(value))
+    return isinstance(value, np.generic | bytes | str) or is_foreign_array(value)
 
 
 def lost(label: str, work: str, cause: str) -> WorkerError:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline.executors.wire import Packed, Unsendable, pack, unpack
 
 
@@ -54,6 +56,8 @@ class Service(logging.Handler):
         super().__init__()
         self._residents: dict[int, Any] = {}
         self._log: list[tuple[int, str]] = []
+        # Once glibc has freed a large block, it stops returning each task's memory to the system.
+        np.empty(30 << 20, np.uint8)
         logger = logging.getLogger("feedline")
         logger.handlers, logger.propagate = [self], False
 

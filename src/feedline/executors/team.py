@@ -9,7 +9,9 @@ import sysconfig
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import cloudpickle
 
@@ -21,6 +23,8 @@ from feedline.executors.wire import Packed, Unsendable, pack, unpack
 
 # How often one piece of work is tried, if its worker dies each time.
 ATTEMPTS = 3
+
+_Unpack: TypeAlias = Callable[[Packed], Reply]
 
 _numbers = itertools.count()
 
@@ -38,7 +42,7 @@ class Link(ABC):
 
     @abstractmethod
     def exchange(self, request: Packed) -> Packed:
-        """The reply, which is valid until the next exchange. Raises WorkerDied if there is none."""
+        """The reply. Raises WorkerDied if there is none."""
 
     def note_torch(self) -> None:  # noqa: B027
         """Hears that the worker has imported torch, which takes seconds."""
@@ -82,16 +86,19 @@ class Worker:
         self._link: Link | None = None
         self._known: dict[int, weakref.ref[Resident]] = {}
 
-    def call(self, residents: list[Resident], method: str, *arguments: Any) -> Any:
+    def call(
+        self, residents: list[Resident], method: str, *arguments: Any, unpack: _Unpack = unpack
+    ) -> Any:
         """Calls a method of the first resident, with the others before the arguments."""
+        exchange = partial(self._exchange, residents, method, arguments, unpack)
         with self._lock:
-            reply, tried = self._exchange(residents, method, arguments, anew=False), set()
+            reply, tried = exchange(anew=False), set()
             while (
                 missing := getattr(reply.error, "missing_module", None)
             ) and missing not in tried:
                 tried.add(missing)
                 _send_by_value(missing)
-                reply = self._exchange(residents, method, arguments, anew=True)
+                reply = exchange(anew=True)
         for level, message in reply.log:
             logging.getLogger("feedline").log(level, "%s", message)
         if reply.error is not None:
@@ -102,7 +109,12 @@ class Worker:
         return reply.result
 
     def _exchange(
-        self, residents: list[Resident], method: str, arguments: tuple[Any, ...], anew: bool
+        self,
+        residents: list[Resident],
+        method: str,
+        arguments: tuple[Any, ...],
+        unpack: _Unpack,
+        anew: bool,
     ) -> Reply:
         known = self._known
         forgotten = [number for number, resident in known.items() if resident() is None]
@@ -116,7 +128,7 @@ class Worker:
             self._link, self._known = None, {}
             self._team.end_link(link)
             raise
-        reply: Reply = unpack(packed)
+        reply = unpack(packed)
         if reply.has_torch:
             link.note_torch()
         if reply.error is None:

@@ -48,11 +48,11 @@ def pack(value: Any) -> Packed:
         raise Unsendable(f"cannot be pickled ({type(error).__name__}: {error})") from error
 
 
-def unpack(packed: Packed) -> Any:
-    """The value shares no memory with `packed`, which may be read-only or used again."""
-    copies = [_kernels.concatenate_rows([buffer]) for buffer in packed.buffers]  # recycled memory
+def unpack(packed: Packed, lends: bool = False) -> Any:
+    """Its arrays are copies, in recycled memory; or with `lends` views, which may be read-only."""
+    buffers = packed.buffers if lends else [_kernels.concatenate_rows([b]) for b in packed.buffers]
     try:
-        return pickle.loads(packed.data, buffers=copies)  # type: ignore[arg-type]
+        return pickle.loads(packed.data, buffers=buffers)  # type: ignore[arg-type]
     except MemoryError:
         raise
     except Exception as error:
@@ -90,4 +90,4 @@ def _unflatten_strings(*parts: Any) -> ByteStrings:
 def _tensor_of(array: Array) -> Any:
     import torch
 
-    return torch.from_numpy(array)
+    return torch.from_numpy(array if array.flags.writeable else array.copy())

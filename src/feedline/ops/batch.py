@@ -45,7 +45,8 @@ class Batch(Unary):
         cut = self._cut_unstacked if run.unstacked else self.cut
         if mark.get("ended"):
             return _BatchCursor(self, run, cut, None)
-        run = run._replace(grain=run.grain * self.size, unstacked=False)
+        stacked = self.source if type(self).stack is Batch.stack else None
+        run = run._replace(grain=run.grain * self.size, stacked=stacked, unstacked=False)
         return _BatchCursor(self, run, cut, run.open(self.source, mark.get("source", START)))
 
     def ordering(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class ToDevice(Transform):
     def autotuned_workers(self) -> int:
         return min(super().autotuned_workers(), _MOST_STAGING_THREADS)
 
-    def bytes_ahead(self, run: Run) -> int:
+    def bytes_ahead(self, run: Run, workers: int) -> int:
         return run.options.buffer_bytes or _STAGING_BYTES
 
     def _move(self, element: Any, transfer: Transfer) -> Any:

@@ -9,7 +9,7 @@ from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
-from feedline.executors import TASK_SECONDS, THREAD, capacity_of
+from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD, capacity_of
 from feedline.spec.conform import conform
 
 
@@ -22,10 +22,6 @@ class Map(Transform):
     executor: str = THREAD
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        if self.executor != THREAD:
-            from feedline.executors.mapping import apply_remotely  # slow to import
-
-            return apply_remotely(self, self.executor, block, scope)
         function = self.function if self.signature is None else self._call_and_check
         return Block.of(*call_on_each(function, block, scope, self.label, adopt=True))
 
@@ -35,10 +31,22 @@ class Map(Transform):
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)
 
+    def pool_task(self, run: Run) -> Callable[[Block, Scope], Block]:
+        if self.executor == THREAD:
+            return self.apply
+        from feedline.executors.mapping import RemoteTransform  # slow to import
+
+        return RemoteTransform(self, self.executor, run.stacked is self)
+
     def new_pace(self, run: Run) -> Pace:
         if self.executor == THREAD:
             return super().new_pace(run)
-        return Pace.for_buffer(run.buffer_bytes, TASK_SECONDS)
+        return Pace(min(TASK_BYTES, run.buffer_bytes // 2), TASK_SECONDS)
+
+    def bytes_ahead(self, run: Run, workers: int) -> int:
+        if self.executor == THREAD or run.options.buffer_bytes:
+            return run.buffer_bytes
+        return max(run.buffer_bytes, 2 * workers * TASK_BYTES)  # or large results would idle some
 
     def _call_and_check(self, *arguments: Any) -> Any:
         return conform(self.signature, self.function(*arguments))
