@@ -1,6 +1,7 @@
 """A Python function that holds the GIL: in one thread, in processes, and in torch's DataLoader."""
 
 import argparse
+import os
 import statistics
 import sys
 import time
@@ -36,11 +37,26 @@ class Items:
         return np.full(self.nbytes // 4, total, np.float32), index
 
 
+def call_in_forks(items: Items) -> None:
+    """The calls alone, with nothing sent back or stacked: what these cores can do at once."""
+    children = []
+    for worker in range(WORKERS):
+        if not (pid := os.fork()):
+            for index in range(worker, ELEMENTS, WORKERS):
+                items[index]
+            os._exit(0)
+        children.append(pid)
+    for pid in children:
+        os.waitpid(pid, 0)
+
+
 def prepare(args: argparse.Namespace) -> Callable[[], None]:
     # Until glibc has freed a large block, it faults each batch's memory in again. feedline's
     # workers see to that, so the other sides get it too.
     np.empty(30 << 20, np.uint8)
     items = Items(args.loops, ROWS[args.row])
+    if args.side == "bare":
+        return lambda: call_in_forks(items)
     if args.side == "torch":
         from torch.utils.data import DataLoader
 
@@ -77,10 +93,11 @@ def race_rows(root: Path, names: list[str]) -> None:
         sides = {
             "processes": [name, "feedline", *parallel],
             "thread": [name, "feedline", *loops],
+            "bare": [name, "bare", *loops],
             "torch": [name, "torch", *parallel],
             "persistent": [name, "torch", *parallel, "--alternative"],
         }
-        ours, thread, *theirs = (run["seconds"] for run in race(root, sides).values())
+        ours, thread, bare, *theirs = (run["seconds"] for run in race(root, sides).values())
         rows.append(
             [
                 name,
@@ -89,10 +106,11 @@ def race_rows(root: Path, names: list[str]) -> None:
                 f"{ours:.2f}",
                 f"{thread:.2f}",
                 " / ".join(f"{seconds:.2f}" for seconds in theirs),
+                f"{bare:.2f}",
             ]
         )
     print_table(
         f"workload | to one thread (must: {MUST}) | to DataLoader (must: 1) | processes s | "
-        "one thread s | DataLoader s: plain / persistent workers",
+        "one thread s | DataLoader s: plain / persistent workers | bare calls in two forks s",
         rows,
     )

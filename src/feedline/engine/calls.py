@@ -24,11 +24,13 @@ def call_on_each(
     label: str,
     adopt: bool,
     unpack: bool = True,
+    finish: Callable[[Any], Any] | None = None,
 ) -> tuple[list[Any], dict[int, Exception]]:
     """The results, with None at failed positions, and the failures old and new.
 
     With `adopt`, results are made elements that the function can no longer reach, and the block is
-    used up: an input that nothing else refers to can then pass through without being copied.
+    used up: an input that nothing else refers to can then pass through without being copied. Each
+    is then at once replaced by what `finish` makes of it.
     """
     waiting = block.elements(views=not adopt)
     if adopt:
@@ -52,6 +54,8 @@ def call_on_each(
                 results.append(function(waiting.pop()))
             if adopt:
                 _adopt_last(results)
+                if finish:
+                    results[-1] = finish(results[-1])
         except (MemoryError, StateError, WorkerError):
             raise
         except Exception as error:

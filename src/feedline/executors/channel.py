@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import mmap
 import os
 import pickle
@@ -10,11 +9,10 @@ import socket
 import struct
 import tempfile
 import weakref
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from feedline import _kernels
 from feedline.executors.wire import LARGE_BYTES, Packed
 from feedline.spec.dtypes import Array
 
@@ -25,7 +23,7 @@ _FIRST_BYTES = 64 << 20
 NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
-_Span: TypeAlias = tuple[int, int]
+_Span: TypeAlias = tuple[int, int]  # a start and a size
 
 
 def nameless_file() -> int:
@@ -37,10 +35,10 @@ def nameless_file() -> int:
 
 
 class Channel:
-    """Only sizes and small pickles go through the socket.
+    """Only places and small pickles go through the socket.
 
     The memory is used again for each message, since new pages cost more than a copy. A received
-    message keeps its place there for as long as anything refers to its buffers.
+    buffer keeps its place there for as long as anything refers to it.
     """
 
     def __init__(self, connection: socket.socket, memory_file: int) -> None:
@@ -49,18 +47,35 @@ class Channel:
         self._memory: mmap.mmap | None = None
         self._received: list[tuple[_Span, weakref.ref[Array]]] = []
         self._held_by_peer: list[_Span] = []
+        # For the next message: the places that are taken, the last first; where the room before
+        # those begins; and each buffer so far, by its id.
+        self._taken: list[_Span] | None = None
+        self._next = 0
+        self._stowed: dict[int, tuple[_Span, Array]] = {}
+
+    def stow(self, array: Array) -> Array:
+        """A copy that the next `send` need not copy again."""
+        if self._taken is None:
+            self._taken, self._next = sorted(self._held() + self._held_by_peer, reverse=True), 0
+        size, taken = array.nbytes, self._taken
+        while taken and taken[-1][0] < self._next + size:
+            self._next = max(self._next, _aligned(sum(taken.pop())))
+        start, self._next = self._next, _aligned(self._next + size)
+        place: Array = np.ndarray(array.shape, array.dtype, self._mapped(start + size), start)
+        place[...] = array
+        self._stowed[id(place)] = (start, size), place
+        return place
 
     def send(self, packed: Packed) -> None:
         data, buffers = packed
         if len(data) >= 4 * LARGE_BYTES:
             data, buffers = b"", [np.frombuffer(data, np.uint8), *buffers]
-        self._received = [each for each in self._received if each[1]() is not None]
-        held = [span for span, _ in self._received]
-        sizes = list(map(len, buffers))
-        start = _first_gap(held + self._held_by_peer, sum(map(_aligned, sizes)))
-        for buffer, place in zip(buffers, self._places(start, sizes), strict=True):
-            _kernels.concatenate_rows([buffer], place)
-        message = pickle.dumps((data, start, sizes, held))
+        spans = [
+            (self._stowed.get(id(_exporter(each))) or self._stowed[id(self.stow(each))])[0]
+            for each in buffers
+        ]
+        self._taken, self._stowed = None, {}
+        message = pickle.dumps((data, spans, self._held()))
         self.connection.sendall(_LENGTH.pack(len(message)) + message, NO_SIGNAL)
 
     def receive(self) -> Packed:
@@ -70,10 +85,10 @@ class Channel:
             if not (piece := self.connection.recv(4 * LARGE_BYTES)):
                 raise EOFError
             message += piece
-        data, start, sizes, self._held_by_peer = pickle.loads(message[8:])
-        if buffers := self._places(start, sizes):
-            whole: Any = buffers[0].base
-            self._received.append(((start, start + len(whole)), weakref.ref(whole)))
+        data, spans, self._held_by_peer = pickle.loads(message[8:])
+        # Each lives as long as any view of it does.
+        buffers = [np.frombuffer(self._mapped(at + size), np.uint8, size, at) for at, size in spans]
+        self._received += zip(spans, map(weakref.ref, buffers), strict=True)
         return Packed(data or buffers.pop(0), buffers)
 
     def close(self) -> None:
@@ -81,28 +96,23 @@ class Channel:
         self._file.close()
         self._memory = None
 
-    def _places(self, start: int, sizes: list[int]) -> list[Array]:
-        """Views of one array, which lives as long as any view of them does."""
-        if not sizes:
-            return []
-        *starts, total = 0, *itertools.accumulate(map(_aligned, sizes))
-        if self._memory is None or start + total > len(self._memory):
+    def _held(self) -> list[_Span]:
+        self._received = [each for each in self._received if each[1]() is not None]
+        return [span for span, _ in self._received]
+
+    def _mapped(self, size: int) -> mmap.mmap:
+        if self._memory is None or size > len(self._memory):
             file = self._file.fileno()
-            if os.fstat(file).st_size < start + total:
-                os.ftruncate(file, max(2 * (start + total), _FIRST_BYTES))
+            if os.fstat(file).st_size < size:
+                os.ftruncate(file, max(2 * size, _FIRST_BYTES))
             self._memory = mmap.mmap(file, 0)
-        whole = np.frombuffer(self._memory, np.uint8, total, start)
-        return [whole[at : at + size] for at, size in zip(starts, sizes, strict=True)]
+        return self._memory
 
 
-def _aligned(size: int) -> int:
-    return size + -size % _ALIGNMENT
+def _aligned(offset: int) -> int:
+    return offset + -offset % _ALIGNMENT
 
 
-def _first_gap(taken: list[_Span], size: int) -> int:
-    at = 0
-    for start, stop in sorted(taken):
-        if start - at >= size:
-            break
-        at = max(at, stop)
-    return at
+def _exporter(buffer: Array) -> object:
+    """The array that `pack` took this buffer from."""
+    return buffer.base.obj if isinstance(buffer.base, memoryview) else None

@@ -100,7 +100,7 @@ def _serve(channel: Channel) -> None:
     numpy.random.seed()  # or all forks would draw the same numbers
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
-    service = Service()
+    service = Service(channel.stow)
     channel.connection.sendall(PLAIN)
     while True:
         channel.send(service.answer(channel.receive()))

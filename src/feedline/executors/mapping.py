@@ -18,13 +18,15 @@ from feedline.engine.transform import PartlyDone, Transform
 from feedline.engine.workers import Scope
 from feedline.errors import WorkerError
 from feedline.executors import THREAD
-from feedline.executors.service import Reply
+from feedline.executors.service import Guest, Reply
 from feedline.executors.team import ATTEMPTS, Team, WorkerDied
-from feedline.executors.wire import Packed, Unsendable, unpack
+from feedline.executors.wire import LARGE_BYTES, Packed, Unsendable, is_plain, unpack
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
 _Send: TypeAlias = Callable[[Block], Block]
+
+_STOWED_BYTES = 128 << 10
 
 _brief = reprlib.Repr()
 _brief.maxother = _brief.maxstring = 120
@@ -85,12 +87,25 @@ class RemoteTransform:
         raise lost(plan.label, f"the element {describe(plan, block)}", cause)
 
 
-class _Work:
-    def __init__(self, plan: Transform) -> None:
+class _Work(Guest):
+    def __init__(self, plan: Any) -> None:
         self._plan = plan
+        self._has_large_results = False
 
     def apply(self, block: Block) -> Block:
-        return self._plan.apply(block, Scope())
+        # A large result is copied while it is in the cache, and the next is made in its memory.
+        finish = self._stowed if self._has_large_results and self.stow else None
+        results: Block = self._plan.apply_with(finish, block, Scope())
+        self._has_large_results = results.nbytes() >= _STOWED_BYTES * len(results)
+        return results
+
+    def _stowed(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            is_worth_it = value.nbytes >= LARGE_BYTES and is_plain(value)
+            return self.stow(value) if self.stow and is_worth_it else value
+        if type(value) is dict:
+            return {key: self._stowed(item) for key, item in value.items()}
+        return tuple(map(self._stowed, value)) if type(value) is tuple else value
 
 
 def _apply(send: _Send, block: Block) -> Block:

@@ -7,11 +7,14 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from feedline.executors.wire import Packed, Unsendable, pack, unpack
+from feedline.spec.dtypes import Array
+
+Stow: TypeAlias = Callable[[Array], Array]
 
 
 class Surroundings(NamedTuple):
@@ -52,8 +55,9 @@ class Reply(NamedTuple):
 class Service(logging.Handler):
     """It also takes feedline's log, which the consumer's process then writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, stow: Stow | None = None) -> None:
         super().__init__()
+        self._stow = stow
         self._residents: dict[int, Any] = {}
         self._log: list[tuple[int, str]] = []
         # Once glibc has freed a large block, it stops returning each task's memory to the system.
@@ -82,16 +86,24 @@ class Service(logging.Handler):
     def _prepare(self, packed: Packed) -> Callable[[], Any]:
         request: Request = unpack(packed)
         for number in request.forgotten:
-            if isinstance(resident := self._residents.pop(number, None), Closable):
+            if isinstance(resident := self._residents.pop(number, None), Guest):
                 resident.close()
         for number, value in request.new.items():
-            self._residents[number] = unpack(value)
+            resident = self._residents[number] = unpack(value)
+            if isinstance(resident, Guest):
+                resident.stow = self._stow
         target, *others = (self._residents[number] for number in request.residents)
         return lambda: getattr(target, request.method)(*others, *request.arguments)
 
 
-class Closable:
-    """A resident that must be closed when its consumer has forgotten it."""
+class Guest:
+    """A resident that needs more of its worker than to be kept.
+
+    Attributes:
+        stow: Copies bytes to where the reply goes, if the worker has such a place.
+    """
+
+    stow: Stow | None = None
 
     def close(self) -> None:
-        raise NotImplementedError
+        """Its consumer has forgotten it."""

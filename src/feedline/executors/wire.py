@@ -36,9 +36,10 @@ def pack(value: Any) -> Packed:
     buffers: list[Array] = []
 
     def is_inline(buffer: pickle.PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes >= LARGE_BYTES:
-            buffers.append(np.frombuffer(raw, np.uint8))
-        return raw.nbytes < LARGE_BYTES
+        if (raw := buffer.raw()).nbytes < LARGE_BYTES:
+            return True
+        buffers.append(np.frombuffer(raw, np.uint8))
+        return False
 
     try:
         return Packed(_Pickler(is_inline).dumps(value), buffers)
@@ -61,11 +62,21 @@ def unpack(packed: Packed, lends: bool = False) -> Any:
         raise refusal from error
 
 
+def is_plain(array: Array) -> bool:
+    """Whether its memory, shape and dtype are all there is to it."""
+    return array.dtype.kind in "biufc" and array.flags.carray and array.dtype.isbuiltin == 1
+
+
 class _Pickler(ClassKeepingPickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is np.ndarray or isinstance(value, np.generic):
-            return NotImplemented
+        # These two are several times as fast as NumPy's own ways.
+        if kind is np.ndarray:
+            if not is_plain(value):
+                return NotImplemented
+            return kind, (value.shape, value.dtype, pickle.PickleBuffer(value))
+        if isinstance(value, np.generic):
+            return (kind, (int(value),)) if kind is np.int64 else NotImplemented
         if kind is Block:
             columns = value.loaded().columns
             return Block, (columns, len(value), value.structure, dict(value.failures))

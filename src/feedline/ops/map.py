@@ -1,5 +1,6 @@
 """Operators that call a function on each element."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,8 +23,13 @@ class Map(Transform):
     executor: str = THREAD
 
     def apply(self, block: Block, scope: Scope) -> Block:
+        return self.apply_with(None, block, scope)
+
+    def apply_with(self, finish: Callable[[Any], Any] | None, block: Block, scope: Scope) -> Block:
         function = self.function if self.signature is None else self._call_and_check
-        return Block.of(*call_on_each(function, block, scope, self.label, adopt=True))
+        return Block.of(
+            *call_on_each(function, block, scope, self.label, adopt=True, finish=finish)
+        )
 
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
@@ -41,7 +47,7 @@ class Map(Transform):
     def new_pace(self, run: Run) -> Pace:
         if self.executor == THREAD:
             return super().new_pace(run)
-        return Pace(min(TASK_BYTES, run.buffer_bytes // 2), TASK_SECONDS)
+        return Pace(min(TASK_BYTES, (run.options.buffer_bytes or sys.maxsize) // 4), TASK_SECONDS)
 
     def bytes_ahead(self, run: Run, workers: int) -> int:
         if self.executor == THREAD or run.options.buffer_bytes:

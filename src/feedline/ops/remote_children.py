@@ -23,7 +23,7 @@ from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.errors import StateError, WorkerError
 from feedline.executors import TASK_SECONDS, capacity_of
 from feedline.executors.mapping import describe, lost
-from feedline.executors.service import Closable
+from feedline.executors.service import Guest
 from feedline.executors.team import ATTEMPTS, Resident, Team, Worker, WorkerDied
 from feedline.executors.wire import Unsendable
 from feedline.ops.children import Child, ChildReader
@@ -182,7 +182,7 @@ def _never_called() -> None:
     """In the place of the function, which goes to each worker only once."""
 
 
-class _Host(Closable):
+class _Host(Guest):
     """One child, in its worker."""
 
     def __init__(self, child: Child, run: Run, lot_bytes: int) -> None:
