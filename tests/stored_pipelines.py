@@ -5,6 +5,7 @@ To store a new format version, run this file with the name of a new archive.
 """
 
 import functools
+import importlib.util
 import json
 import operator
 import os
@@ -21,6 +22,7 @@ from tfds_by_hand import node, numbered, prepare, tensor
 import feedline as fl
 
 D = fl.Dataset
+HAS_TORCH = bool(importlib.util.find_spec("torch"))
 ODD = functools.partial(operator.and_, 1)
 
 
@@ -103,12 +105,19 @@ def without_code():
         "shards": D.load("shards"),
         "without a side file": D.load("theirs"),
         "cache": numbers.cache("unfilled"),
+        "ranks": numbers.shuffle(4, 0).sharded_batch(4, 1, 2, "pad"),
+        "claims": fl.FileQueue("claims.sqlite", [text, table, lines], 2, True).dataset("a"),
+        "claiming reader": fl.read_keyed_batch_examples_shared_queue(
+            text, 1, fl.TextLineDataset, False, 2, queue="reader.sqlite"
+        ),
+        "processes": numbers.interleave(D.range, 2, executor="process"),
     } | {f"samples-{each}": D.load(f"samples-{each}") for each in COMPRESSIONS}
 
 
 def with_code():
     numbers, rows = D.range(1, 9), D.from_elements([[1], [2, 3], [4], [5, 6, 7]])
-    return {
+    on_device = {"on a device": numbers.map_on_gpu(operator.neg, "cpu")} if HAS_TORCH else {}
+    return on_device | {
         "functions": numbers.map(operator.neg).filter(bool).take_while(bool).scan(99, divmod),
         "random_map": numbers.random_map(operator.is_),
         "generator": D.from_generator(range, args=[5], replayable=True),

@@ -24,6 +24,7 @@ LAYERS = [
     {"batch_io", "distributed", "testing", "torch"},
     {"__init__"},
 ]
+PAGES = ("checkpoints", "distributed", "files", "guide", "operators", "from-tf-data", "saving")
 
 
 def test_each_layer_imports_only_from_itself_and_those_before():
@@ -53,9 +54,9 @@ def test_importing_loads_nothing_heavy():
 
 def test_the_docs_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for page in ("checkpoints", "files", "guide", "operators", "from-tf-data", "saving"):
+    for page in PAGES:
         text = (ROOT / "docs" / f"{page}.md").read_text()
-        examples = re.findall(r"```python\n(?!import torch)(.*?)```", text, re.DOTALL)
+        examples = re.findall(r"```python\n(?!import torch|import ray)(.*?)```", text, re.DOTALL)
         assert examples
         exec("\n".join(examples), {"fl": fl, "np": np})
 

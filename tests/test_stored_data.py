@@ -1,4 +1,4 @@
-"""Iterator files, states, saved datasets and caches open, as each release wrote them."""
+"""Iterator files, states, saved datasets, queues and caches open, as each release wrote them."""
 
 import importlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from saved_samples import COMPRESSIONS, expected
-from stored_pipelines import cached, plain, store
+from stored_pipelines import HAS_TORCH, cached, plain, store
 from support import FIXTURES, outcomes
 
 import feedline as fl
@@ -34,6 +34,8 @@ def cases(request, tmp_path, monkeypatch):
 
 def test_iterator_files_and_their_states(cases):
     for name, case in cases["iterators"].items():
+        if name == "on a device" and not HAS_TORCH:
+            continue  # tests/live has it
         with fl.Iterator.load(f"{name}.iterator", case["allow_code"]) as iterator:
             assert plain(iterator) == case["outputs"][1:] != [], name
             iterator.reset()
@@ -49,6 +51,15 @@ def test_saved_datasets_and_caches(cases, caplog):
     before = os.listdir("cache")
     assert plain(cached()) == cases["cache"]
     assert (os.listdir("cache"), caplog.text) == (before, "")
+
+
+def test_queues(cases):
+    if "claims" not in cases["iterators"]:
+        pytest.skip("this archive has none")
+    queue = fl.FileQueue("claims.sqlite", ["a.txt", "a.csv", "a.json"], 2, True)
+    assert (queue.workers(), list(queue.dataset("b"))) == (["a"], [])
+    assert len(queue.release("a")) == 6
+    assert plain(queue.dataset("c")) == cases["iterators"]["claims"]["outputs"]
 
 
 def test_the_archives_hold_every_class_of_the_catalog(tmp_path, monkeypatch):

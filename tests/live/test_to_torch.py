@@ -2,16 +2,20 @@
 
 import copy
 import itertools
+import json
 import os
 import pickle
+import re
+import tarfile
 import threading
 import warnings
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import through_json, values, write
+from support import FIXTURES, run_python, through_json, values, write
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -213,3 +217,21 @@ def test_tensors_pass_through_processes():
     assert [int(tensor.sum()) for tensor in tensors.to_torch()] == [0, 10_000, 20_000]
     draws = D.range(1).map(lambda _: torch.rand(1).item(), executor="process")
     assert len({*draws, *draws, *draws}) == 3
+
+
+def test_stored_states_and_iterator_files(tmp_path, monkeypatch):
+    for case in json.loads((FIXTURES / "torch-states-v1.json").read_text()):
+        loader = StatefulDataLoader(shuffled().to_torch(), None, num_workers=case["workers"])
+        loader.load_state_dict(case["state"])
+        assert values(loader) == case["rest"] != []
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(FIXTURES / "stored-v1-workers.tar.xz") as files:
+        files.extractall(filter="data")
+    assert values(fl.Iterator.load("on a device.iterator", True)) == list(range(-2, -9, -1))
+
+
+def test_the_docs_examples_run():
+    text = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert len(examples) == 3
+    run_python("\n".join(["import feedline as fl, numpy as np", *examples]))
