@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = Path(fl.__file__).parent
 LAYERS = [
     {"_kernels"},
-    {"errors", "spec"},
+    {"errors", "extras", "spec"},
     {"formats"},
     {"checkpoint"},
     {"engine"},

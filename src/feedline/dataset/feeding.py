@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from feedline.dataset.arguments import as_buffer_size
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.devices import as_device, default_device, require_torch
+from feedline.devices import as_device, default_device
 from feedline.engine.plan import label_of
 from feedline.engine.workers import AUTOTUNE
+from feedline.extras import require_extra
 from feedline.ops.device import DeviceMap, ToDevice, ahead_of_consumer
 from feedline.spec.arguments import checking, function
 
@@ -28,7 +29,7 @@ class Feeding(DatasetBase):
         row_splits)`. It works alone, in `DataLoader(batch_size=None)` with any `num_workers`, and
         in torchdata's `StatefulDataLoader`.
         """
-        require_torch()
+        require_extra("torch")
         from feedline.torch import TorchDataset
 
         return TorchDataset(wrap(self._plan))

@@ -7,15 +7,7 @@ import sys
 from typing import Any
 
 from feedline.devices.adapter import Adapter
-
-
-def require_torch() -> None:
-    if not importlib.util.find_spec("torch"):
-        raise ModuleNotFoundError(
-            "this needs PyTorch. Run `pip install torch`, or, in a clone of feedline, "
-            "`pip install '.[torch]'`",
-            name="torch",
-        )
+from feedline.extras import require_extra
 
 
 def as_device(device: Any) -> Any:
@@ -26,14 +18,14 @@ def as_device(device: Any) -> Any:
         raise TypeError(
             f"device must be a torch device, its name, or a JAX device or sharding, not {device!r}"
         )
-    require_torch()
+    require_extra("torch")
     from feedline.devices.torch import device_name
 
     return device_name(device)
 
 
 def default_device() -> str:
-    require_torch()
+    require_extra("torch")
     import torch
 
     if torch.cuda.is_available():
@@ -49,7 +41,7 @@ def adapter_for(device: Any) -> Adapter:
         from feedline.devices.jax import JaxAdapter
 
         return JaxAdapter(device)
-    require_torch()
+    require_extra("torch")
     from feedline.devices.cuda import CudaAdapter
     from feedline.devices.torch import TorchAdapter
 

@@ -6,6 +6,7 @@ This module has what building a pipeline needs. The others are imported on first
 import importlib.util
 from typing import Any, Final
 
+from feedline.extras import require_extra
 from feedline.formats.background import usable_cores
 
 THREAD: Final = "thread"
@@ -21,16 +22,7 @@ def check_executor(executor: Any) -> None:
     if executor not in (THREAD, PROCESS, RAY):
         raise ValueError(f"executor must be 'thread', 'process' or 'ray', not {executor!r}")
     if executor == RAY:
-        require_ray()
-
-
-def require_ray() -> None:
-    if not importlib.util.find_spec("ray"):
-        raise ModuleNotFoundError(
-            "this needs Ray. Run `pip install ray`, or, in a clone of feedline, "
-            "`pip install '.[ray]'`",
-            name="ray",
-        )
+        require_extra("ray")
 
 
 def capacity_of(executor: str) -> int:

@@ -12,12 +12,12 @@ from typing import Any
 
 from feedline.engine.stream import stop_all
 from feedline.errors import WorkerError
-from feedline.executors import require_ray
 from feedline.executors.service import Service, Surroundings
 from feedline.executors.team import Link, WorkerDied
 from feedline.executors.wire import Packed, pack, unpack
+from feedline.extras import require_extra
 
-require_ray()
+require_extra("ray")
 
 import ray  # noqa: E402
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy  # noqa: E402
@@ -63,7 +63,8 @@ def _remote(kind: type) -> Any:
 
 
 def _last_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+    line = str(error).strip().rpartition("\n")[2]
+    return f"{type(error).__name__}: {line}"
 
 
 class _WorkerActor:

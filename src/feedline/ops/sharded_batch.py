@@ -60,12 +60,14 @@ class ShardedBatch(Unary):
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         padding = _Padding()
-        share = before_one_to_one(self.source, partial(_Share, whole=self.split(), padding=padding))
+        share = before_one_to_one(
+            self.source, partial(_Share, split=self._split(), padding=padding)
+        )
         batches = _LocalBatch(share, self.local_size, False, name=self.name)
         at = mark if mark.get("ended") else {"source": mark}
         return _ShardedCursor(self, run.open(batches, at), padding)
 
-    def split(self) -> _Split:
+    def _split(self) -> _Split:
         return _Split(
             self.size, self.rank * self.local_size, self.local_size, self.pads, self.label
         )
@@ -160,7 +162,7 @@ class _Share(Unary):
 
     op = ShardedBatch.op
 
-    whole: _Split
+    split: _Split
     padding: _Padding
 
     def open(self, run: Run, mark: Mark) -> Cursor:
@@ -173,7 +175,7 @@ class _Share(Unary):
 class _ShareCursor(LotCursor):
     def __init__(self, plan: _Share, run: Run, mark: Mark) -> None:
         super().__init__()
-        self._plan, self._split = plan, plan.whole
+        self._plan, self._split = plan, plan.split
         self._run = run._replace(sharded=True)
         self._batches = 0
         self._spare: Block | None = None  # a row to pad with, if the input cannot start again
