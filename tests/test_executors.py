@@ -122,6 +122,11 @@ def test_what_cannot_be_pickled_is_named_and_is_no_element():
     assert values(iterator, 37) == list(range(37))
     with pytest.raises(TypeError, match="the element 37 or its result cannot be pickled"):
         next(iterator)
+    inside = D.range(50).map(lambda n: threading.Lock() if n == 37 else n)
+    iterator = iter(D.range(1).interleave(lambda _: inside, executor="process"))
+    assert values(iterator, 37) == list(range(37))
+    with pytest.raises(TypeError, match="element 37 of the dataset of input 0, 0, cannot be pick"):
+        next(iterator)
     with pytest.raises(ValueError, match="'thread', 'process' or 'ray'"):
         D.range(3).map(abs, executor="fork")
 

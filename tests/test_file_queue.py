@@ -202,6 +202,20 @@ def test_splitting_twice_is_refused(queue):
             split(numbers_of(queue, "a"))
 
 
+@pytest.mark.parametrize("names", ["ab", [None, None]], ids=str)
+def test_workers_never_share_a_random_maps_draws(queue, names):
+    def draws(name):
+        return numbers_of(queue, name).random_map(lambda _, rng: rng.random(), 0).take(3)
+
+    assert len({draw for name in names for draw in draws(name)}) == 6
+    fl.testing.check_resume(lambda: draws("c"))
+
+
+def test_unnamed_workers_cannot_share_a_cache(queue, tmp_path):
+    with pytest.raises(ValueError, match="cannot share a cache"):
+        numbers_of(queue).cache(tmp_path / "cache")
+
+
 WORKER = """
     import json, sys, feedline as fl
     queue = fl.FileQueue(sys.argv[1], sys.argv[2], num_epochs=2, shuffle=True)

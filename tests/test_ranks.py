@@ -13,7 +13,7 @@ from support import check_every_break, frame, outcomes, through_json, values, wr
 import feedline as fl
 
 D = fl.Dataset
-pytestmark = pytest.mark.filterwarnings("ignore:sharded_batch. this starts the next epoch")
+pytestmark = pytest.mark.filterwarnings("ignore:sharded_batch. (this starts|a shard before)")
 
 
 def joined(ranks):
@@ -138,6 +138,30 @@ def test_other_ranks_elements_are_not_mapped(workers, between):
     assert sorted(calls) == own == [n for n in range(48) if n % 8 in (2, 3)]
 
 
+@pytest.mark.parametrize("gather", [D.batch, D.window])
+def test_an_error_in_a_later_remainder_is_no_step_of_one_rank(gather, caplog):
+    failing = D.range(12).map(lambda n: 1 // int(n != 9) * n)
+    for rank in range(2):
+        assert len(list(gather(failing.sharded_batch(4, rank, 2), 2, drop_remainder=True))) == 1
+    assert "dropped a remainder with an error" in caplog.text
+
+
+def test_a_loss_elsewhere_makes_no_step_of_an_ordinary_error_in_the_remainder(tmp_path):
+    cut = fl.TFRecordDataset(write(tmp_path / "f", frame(*[b"1"] * 4)[:-3])).map(int)
+    records = cut.concatenate(D.range(1).map(lambda n: 1 // int(n))).take(9)
+    assert values(records.sharded_batch(4, 0, 2)) == [[1, 1]]
+
+
+def test_a_record_that_fails_is_not_the_padding():
+    failing = D.range(5).map(lambda n: 1 // int(n > 0) * 0 + n).sharded_batch(4, 0, 2, "pad")
+    assert values(failing.map(lambda batch, _: batch)) == [ZeroDivisionError, [4, 1]]
+
+
+def test_a_shard_by_the_same_rank_warns():
+    with pytest.warns(UserWarning, match="split twice"):
+        D.range(8).shard(2, 1).sharded_batch(4, 1, 2)
+
+
 def test_a_bad_record_fails_one_step_of_one_rank():
     failing = D.range(12).map(lambda n: 1 // int(n != 6) * n)
     assert values(failing.sharded_batch(4, 0, 2)) == [[0, 1], [4, 5], [8, 9]]
@@ -185,6 +209,7 @@ def test_another_error_in_the_remainder_is_logged(caplog):
         lambda d: d.sharded_batch(2, 0, 2),
         lambda d: D.zip(D.range(3), d).filter(bool),
         lambda d: D.sample_from_datasets([d, d]),
+        lambda d: D.zip(d, D.random().take(9).filter(lambda n: n % 2 == 0)),
     ],
 )
 def test_what_could_put_ranks_out_of_step_is_refused(after):
@@ -250,7 +275,9 @@ def test_the_next_epoch_after_an_unfinished_pass_warns():
     shuffled = D.range(12).shuffle(4, 0)
     batches = shuffled.sharded_batch(4, 0, 2)
     with warnings.catch_warnings(action="error"):
-        list(batches), list(batches.take(1))
+        list(batches), list(batches.take(2)), list(batches.take(2).map(abs))
+        with pytest.warns(UserWarning, match="unfinished"):
+            list(batches)
         next(batches.iterator(epoch=7))
         whole = iter(batches)
         [next(whole) for _ in range(len(batches))]

@@ -57,6 +57,15 @@ class WorkerError(FeedlineError, RuntimeError):
     """A worker process or a Ray actor was lost, and doing its work again did not help."""
 
 
+def mark_as_loss(error: Exception) -> None:
+    """Says that this error fills one position, but stands for any number of elements."""
+    vars(error)["_is_loss"] = True
+
+
+def is_loss(error: Exception) -> bool:
+    return "_is_loss" in vars(error)
+
+
 def add_label(error: Exception, label: str | None) -> None:
     """Puts `label`, if there is one, before the message of an error of feedline's own making."""
     if label:

@@ -56,6 +56,9 @@ def test_a_device_and_a_sharding():
         resumed.load_state_dict(iterator.state_dict())
         assert [int(row["id"]) for row in resumed] == [-(1 << 31)]
         assert [int(n) for n in D.range(2).map_on_gpu(jax.jit(lambda n: n + 1), device)] == [1, 2]
+        huge = D.range(1).map_on_gpu(lambda _: jax.numpy.zeros((1 << 30, 1 << 18), "uint8"), device)
+        with pytest.raises(Exception, match="RESOURCE_EXHAUSTED"):
+            list(huge.ignore_errors())
         with pytest.raises(ValueError, match="cannot tell this process's rank"):
             D.range(8).sharded_batch(4)
         jax.config.update("jax_enable_x64", True)

@@ -92,8 +92,20 @@ def test_a_queue_in_an_actor(ray, cluster, tmp_path):
     with pytest.raises(ValueError, match="num_epochs=1, not 2"):
         fl.FileQueue("ray://files", pattern, 2)
     ray.kill(ray.get_actor("files", namespace="feedline"))
-    with pytest.raises((fl.WorkerError, fl.StateError), match=r"lost the actor|made anew"):
+    with pytest.raises((fl.WorkerError, fl.StateError), match=r"lost the actor|is gone"):
         list(queue.dataset().ignore_errors())
+    assert ray.util.list_named_actors(all_namespaces=True) == []
+
+
+def test_a_fork_refuses_the_connection_that_it_inherits(cluster):
+    if not (pid := os.fork()):
+        try:
+            list(D.range(1).map(abs, executor="ray"))
+        except RuntimeError as error:
+            os._exit(0 if "fork of a connected process" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(pid, 0)[1] == 0
 
 
 def test_work_is_spread_and_bounded_and_survives_the_loss_of_a_node(cluster, tmp_path):

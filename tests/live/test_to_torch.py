@@ -131,6 +131,13 @@ def test_workers_on_a_queue(tmp_path, worker):
     assert sorted(values(loader)) == [10 * part + n for part in range(5) for n in (1, 2, 3)]
 
 
+def test_a_queue_takes_its_state(tmp_path):
+    queue = fl.FileQueue(tmp_path / "queue", write(tmp_path / "f", b"1\n2\n"))
+    dataset = fl.TextLineDataset(queue.dataset("a")).to_torch()
+    next(iter(dataset))
+    assert queue.release("a", dataset.state_dict()) == [str(tmp_path / "f")]
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("steps", [0, 5, 12])
 def test_its_own_state_resumes_alone_and_with_workers(steps, workers):

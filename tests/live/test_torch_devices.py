@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import types
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -129,6 +130,21 @@ def test_errors_keep_their_places_and_the_position_is_exact(device):
     kinds = [each if isinstance(each, type) else float for each in values(make())]
     assert kinds == [float, ZeroDivisionError, float, float, ValueError, float, ZeroDivisionError]
     check_every_break(make)
+
+
+def test_lists_in_a_functions_result(device):
+    rows = D.from_tensor_slices({"x": [1, 2], "word": [b"a", b"b"]}).batch(2)
+    assert next(iter(rows.map_on_gpu(dict, device)))["word"] == [b"a", b"b"]
+    with pytest.raises(TypeError, match="Use a tuple"):
+        list(rows.map_on_gpu(lambda batch: [batch["x"]] * 2, device))
+
+
+def test_the_parts_of_each_layout_are_dense():
+    eye = torch.eye(2)
+    rows = torch.nested.nested_tensor([eye, eye[:1]], layout=torch.jagged)
+    with warnings.catch_warnings(action="ignore"):
+        for tensor in (eye, eye.to_sparse(), eye.to_sparse_csr(), eye.to_sparse_csc(), rows):
+            assert {part.layout for part in cuda._dense_parts(tensor)} == {torch.strided}
 
 
 def test_running_out_of_device_memory_is_no_element(device):

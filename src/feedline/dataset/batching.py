@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -82,7 +83,14 @@ class Batching(DatasetBase):
             if remainder not in ("drop", "pad"):
                 raise ValueError(f"remainder must be 'drop' or 'pad', not {remainder!r}")
             place = find_rank(rank, world_size)
-            return wrap(ShardedBatch(self._plan, size, *place, remainder == "pad", name=name))
+            plan = ShardedBatch(self._plan, size, *place, remainder == "pad", name=name)
+            if plan.looks_split_twice():
+                warnings.warn(
+                    "sharded_batch: a shard before it has this rank's number. If the ranks give it "
+                    "different ones, the data is split twice, and most is lost. Remove that shard.",
+                    stacklevel=2,
+                )
+            return wrap(plan)
 
     def map_and_batch(
         self,

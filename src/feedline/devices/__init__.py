@@ -1,7 +1,6 @@
 """Putting elements on PyTorch's and JAX's devices. A framework is imported on first use."""
 
 import functools
-import importlib.util
 import logging
 import sys
 from typing import Any

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline.engine.columns import Column, Objects
 from feedline.spec import nest
+from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import Array, DType
 from feedline.spec.values import RaggedTensor, SparseTensor
 
@@ -53,7 +54,7 @@ class Transfer(ABC):
         return SparseParts(*(self.send_array(path, part) for part in parts))
 
     def send_other(self, path: nest.Path, leaf: Any) -> Any:
-        return leaf
+        return self.send_array(path, to_array(leaf)) if is_foreign_array(leaf) else leaf
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
         """An array that `send` then need not copy on the host."""
@@ -73,6 +74,10 @@ class Adapter(ABC):
     def computing(self) -> AbstractContextManager[object]:
         """Around a user's function. When it exits, any thread may use the results."""
         return contextlib.nullcontext()
+
+    def finish_result(self, result: Any) -> Any:
+        """A function's result, with its strings as `send` leaves them."""
+        return result
 
     def column_of(self, elements: list[Any]) -> Column:
         return Objects(elements)

@@ -93,6 +93,9 @@ class _Staging(ToTensors):
         if tensor.device.type == "cpu" and tensor.layout == torch.strided and tensor.numel():
             # torch's cache keeps this buffer until the copy is done.
             return tensor.pin_memory().to(self.device, non_blocking=True)
+        if tensor.is_cuda:  # an earlier function made it, and its kernels may still be queued
+            made_on = torch.cuda.default_stream(tensor.device)
+            torch.cuda.current_stream(self.device).wait_stream(made_on)
         return super().send_tensor(tensor)
 
 
@@ -109,5 +112,18 @@ class _OnDevice(Objects):
 
 def _record_use(_: nest.Path, leaf: Any) -> None:
     if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-        for part in (leaf._indices(), leaf._values()) if leaf.is_sparse else (leaf,):
+        for part in _dense_parts(leaf):
             part.record_stream(torch.cuda.current_stream(leaf.device))
+
+
+def _dense_parts(tensor: Any) -> tuple[Any, ...]:
+    """Only dense tensors can record a stream."""
+    if tensor.is_sparse:
+        return tensor._indices(), tensor._values()
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return tensor.ccol_indices(), tensor.row_indices(), tensor.values()
+    if tensor.layout == torch.jagged:
+        return tensor.values(), tensor.offsets()
+    return (tensor.values() if tensor.is_nested else tensor,)

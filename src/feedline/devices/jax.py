@@ -24,6 +24,9 @@ class JaxAdapter(Adapter):
     def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
         return contextlib.nullcontext(_ToArrays(self._place, is_per_rank))
 
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+
 
 class _ToArrays(Transfer):
     def __init__(self, place: Any, is_per_rank: bool) -> None:
@@ -45,7 +48,9 @@ class _ToArrays(Transfer):
         return self._put(path, _narrowed(path, np.asarray(array)))
 
     def send_other(self, path: nest.Path, leaf: Any) -> Any:
-        return self._put(path, leaf) if isinstance(leaf, jax.Array) else leaf
+        return (
+            self._put(path, leaf) if isinstance(leaf, jax.Array) else super().send_other(path, leaf)
+        )
 
     def _put(self, path: nest.Path, array: Any) -> Any:
         sharding = self._sharding

@@ -86,7 +86,11 @@ class ToTensors(Transfer):
         return torch.sparse_coo_tensor(indices.T, values, sparse.shape, check_invariants=False)
 
     def send_other(self, path: nest.Path, leaf: Any) -> Any:
-        return self.send_tensor(leaf) if isinstance(leaf, torch.Tensor) else leaf
+        return (
+            self.send_tensor(leaf)
+            if isinstance(leaf, torch.Tensor)
+            else super().send_other(path, leaf)
+        )
 
 
 class TorchAdapter(Adapter):
@@ -95,6 +99,12 @@ class TorchAdapter(Adapter):
 
     def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
         return contextlib.nullcontext(ToTensors(self.device))
+
+    def finish_result(self, result: Any) -> Any:
+        def listed(_: nest.Path, leaf: Any) -> Any:
+            return leaf.tolist() if type(leaf) is np.ndarray and leaf.dtype == object else leaf
+
+        return nest.map_leaves(listed, result)
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, torch.cuda.OutOfMemoryError)

@@ -95,11 +95,15 @@ class FileQueue:
         """
         with checking("FileQueue.release"):
             name, plan = _as_name(worker), self._plan
+        if isinstance(state, Mapping):
+            state = state.get("iterator", state)  # that of a `to_torch()` dataset
         done = 0 if state is None else claims_done(verified(state), plan.identity, name)
         kept = sys.maxsize if done is None else done
         tickets = log_at(plan.address).release(plan.identity, name, kept)
         if tickets is None:
-            logging.getLogger("feedline").warning("%r has no claim of a worker %r", self, name)
+            logging.getLogger("feedline").warning(
+                "%r has no claim of a worker %r, and now refuses that name", self, name
+            )
         return list(map(plan.path_of, tickets or ()))
 
     def workers(self) -> list[str]:

@@ -17,12 +17,15 @@ class Pass:
     def __init__(self, plan: Plan, is_finished: Callable[[], bool]) -> None:
         self._is_finished = weakref.WeakMethod(is_finished)
         self._has_finished = False
+        nodes = plan.walk()
+        # A pass that ends at a `take` is a peek, unless the next one ends there too.
+        after_split = [node for node in nodes if node.is_per_rank() == plan.is_per_rank()]
+        self._takes = {str(node.ordering()) for node in after_split if node.op == "take"}
         # A peek at any dataset that shares a seed moves the epoch on.
-        shared: list[object] = list(plan.seeds())
-        if plan.is_per_rank():
-            shared += [node for node in plan.walk() if node.op == "sharded_batch"]
-            if not all(_latest[part].settle() for part in shared if part in _latest):
-                warn_of_unfinished_pass("Name the epoch with ds.iterator(epoch=k)")
+        shared = [*plan.seeds(), *(node for node in nodes if node.op == "sharded_batch")]
+        earlier = [_latest[part] for part in shared if plan.is_per_rank() and part in _latest]
+        if not all(each.settle() and each._takes <= self._takes for each in earlier):
+            warn_of_unfinished_pass("Name the epoch with ds.iterator(epoch=k)")
         for part in shared:
             _latest[part] = self
 

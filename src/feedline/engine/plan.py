@@ -274,7 +274,7 @@ class Run(NamedTuple):
     stacked: Plan | None = None
     # Whether the `batch` that is opened next leaves its elements for its consumer to stack.
     unstacked: bool = False
-    # Is told of each error that stands for many elements, even if it is skipped.
+    # Is told of each error that `is_loss`, even if it is skipped.
     note_loss: Callable[[], None] = lambda: None
 
     @property

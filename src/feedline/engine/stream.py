@@ -20,7 +20,7 @@ from feedline.engine.options import Options, merge_options
 from feedline.engine.pace import Pace
 from feedline.engine.passes import Pass
 from feedline.engine.plan import Plan, Run, Status, cardinality_of
-from feedline.engine.seeds import Draw
+from feedline.engine.seeds import Draw, FreshSeed
 from feedline.engine.state import Outline, decode_state, encode_state
 from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError
@@ -80,9 +80,10 @@ class _Session:
         self.pace = Pace()
         self.has_overrun = False  # whether the cursors may be past the delivered block
         self._status = status
-        self._run = Run(
-            dict(zip(plan.seeds(), draws, strict=True)), self.scope, status, options, grain=1
-        )
+        by_seed = dict(zip(plan.seeds(), draws, strict=True))
+        # So that two workers of a queue never share a `random_map`'s draws.
+        salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
+        self._run = Run(by_seed, self.scope, status, options, salts=salts, grain=1)
         self._plan, self._mark = plan, mark
         self._cursor: Cursor | None = None
 

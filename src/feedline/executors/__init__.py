@@ -3,7 +3,8 @@
 This module has what building a pipeline needs. The others are imported on first use.
 """
 
-import importlib.util
+import os
+import sys
 from typing import Any, Final
 
 from feedline.extras import require_extra
@@ -32,3 +33,18 @@ def capacity_of(executor: str) -> int:
     from feedline.executors.ray import cluster_cores
 
     return cluster_cores()
+
+
+def has_inherited_ray() -> bool:
+    """Whether this is a fork of a process that was connected, and shares its sockets."""
+    return _inherited_ray
+
+
+def _note_fork() -> None:
+    global _inherited_ray
+    is_initialized = getattr(sys.modules.get("ray"), "is_initialized", None)
+    _inherited_ray = bool(is_initialized and is_initialized())
+
+
+_inherited_ray = False
+os.register_at_fork(after_in_child=_note_fork)

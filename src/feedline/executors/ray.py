@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline.engine.stream import stop_all
-from feedline.errors import WorkerError
+from feedline.errors import StateError, WorkerError
+from feedline.executors import has_inherited_ray
 from feedline.executors.service import Service, Surroundings
 from feedline.executors.team import Link, WorkerDied
 from feedline.executors.wire import Packed, pack, unpack
@@ -35,10 +36,16 @@ def cluster_cores() -> int:
 
 
 def _require_connection() -> None:
+    if has_inherited_ray():
+        raise RuntimeError(
+            "Ray cannot be used in a fork of a connected process, such as a DataLoader's worker. "
+            "Use num_workers=0, or spawn the workers and call ray.init() in each"
+        )
     # Ray would start a cluster of its own, in which nothing is shared with other machines.
     if not ray.is_initialized():
         raise RuntimeError(
-            "this process is not connected to Ray. Call ray.init() with the cluster's address first"
+            "this process is not connected to Ray. Call ray.init() with the cluster's address "
+            "first. Workers of executor='process' do not inherit a connection"
         )
 
 
@@ -132,12 +139,14 @@ class NamedActor:
     It lives on the head node, and outlasts the process that made it.
     """
 
-    def __init__(self, name: str, kind: type, *arguments: Any) -> None:
+    def __init__(self, name: str, may_create: bool, kind: type, *arguments: Any) -> None:
         _require_connection()
         self._name = name
         try:
             self._actor = ray.get_actor(name, NAMESPACE)
         except ValueError:
+            if not may_create:
+                raise StateError(f"the Ray actor {name!r} is gone, and all that it held") from None
             head = max(_nodes(), key=lambda node: _HEAD in node["Resources"])["NodeID"]
             options = {"namespace": NAMESPACE, "lifetime": "detached", "get_if_exists": True}
             self._actor = _actor_on(head, _Holder, name=name, **options).remote(kind, *arguments)

@@ -89,7 +89,7 @@ class Service(logging.Handler):
             if isinstance(resident := self._residents.pop(number, None), Guest):
                 resident.close()
         for number, value in request.new.items():
-            resident = self._residents[number] = unpack(value)
+            resident = self._residents[number] = unpack(value, lends=True)  # a copy already
             if isinstance(resident, Guest):
                 resident.stow = self._stow
         target, *others = (self._residents[number] for number in request.residents)

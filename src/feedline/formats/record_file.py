@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline._kernels import ByteStrings, RecordFault, RecordReader
-from feedline.errors import DataLossError, FeedlineError, StateError
+from feedline.errors import DataLossError, FeedlineError, StateError, mark_as_loss
 from feedline.formats.compression import PLAIN, decompressed, sniff_compression
 from feedline.formats.lookalikes import HEAD_BYTES
 from feedline.formats.open_file import FileStream, OpenFile, Stream, read_up_to
@@ -146,6 +146,8 @@ class RecordFile(ABC):
                 return Scan(records, passed, dict(errors), keys)
             self.early_end = self._judge_end(reader)
         self.ended = True
+        if self.early_end:
+            mark_as_loss(self.early_end)
         is_wanted = positions is None or (len(positions) and positions[0] == 0)
         failed = {0: self.early_end} if self.early_end and is_wanted else {}
         filler = ByteStrings.blank().slice(0, len(failed))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from feedline.engine.columns import (
 )
 from feedline.engine.cursor import Cursor, Picked, pick_fully, read_fully
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import CountOf, Run, SpecOf, Status, Unary, plan_node
+from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Status, Unary, plan_node
 from feedline.engine.specs import known_spec
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
@@ -66,7 +67,7 @@ class Batch(Unary):
         return self.size if self.drop_remainder else None
 
     def drops(self, remainder: list[Block]) -> bool:
-        return self.drop_remainder and not any(part.failures for part in remainder)
+        return self.drop_remainder and may_drop(self, remainder)
 
     def stack(self, block: Block, start: int, stop: int) -> Any:
         """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
@@ -147,6 +148,18 @@ class Unstacked:
             return self.plan.stack(block, 0, size)
         except (TypeError, ValueError) as error:
             raise self.plan.sign(error) from None
+
+
+def may_drop(plan: Plan, remainder: list[Block]) -> bool:
+    """Not if it holds an error; but one rank alone must not take a step more, so it logs that."""
+    errors = [error for part in remainder for error in part.failures.values()]
+    if errors and plan.is_per_rank():
+        log_dropped_error(plan.label, errors[0])
+    return not errors or plan.is_per_rank()
+
+
+def log_dropped_error(label: str, error: Exception) -> None:
+    logging.getLogger("feedline").warning("%s dropped a remainder with an error: %s", label, error)
 
 
 def _cut_lazily(column: Column, bounds: list[tuple[int, int]]) -> Column:

@@ -18,7 +18,7 @@ from feedline.engine.seeds import Draw, derive_key
 from feedline.engine.specs import PlanHolder
 from feedline.engine.state import Outline
 from feedline.engine.workers import AUTOTUNE
-from feedline.errors import StateError
+from feedline.errors import StateError, mark_as_loss
 from feedline.formats.open_file import is_own_failure
 from feedline.formats.paths import NoFilesError
 
@@ -94,6 +94,7 @@ class _Failure(Plan):
     error: Exception
 
     def open(self, run: Run, mark: Mark) -> Cursor:
+        mark_as_loss(self.error)
         run.note_loss()
         return IndexedCursor(Rows(1, lambda _: Block.of_outcomes([self.error])), mark)
 

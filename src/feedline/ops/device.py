@@ -8,6 +8,7 @@ from typing import Any
 from feedline.devices import adapter_for
 from feedline.devices.adapter import Transfer
 from feedline.engine.block import Block
+from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark
 from feedline.engine.plan import Plan, Run, SpecOf, plan_node
@@ -18,6 +19,7 @@ from feedline.ops.map import Map
 from feedline.ops.scheduling import OnDemand, Prefetch
 from feedline.ops.sharded_batch import ShardedBatch
 from feedline.spec import nest
+from feedline.spec.arrays import is_foreign_array
 
 # One thread stages 4 GB/s, and a link takes about ten times that.
 _MOST_STAGING_THREADS = 8
@@ -80,11 +82,23 @@ class DeviceMap(Map):
     def apply(self, block: Block, scope: Scope) -> Block:
         adapter = adapter_for(self.device)
         with adapter.computing():
-            block = super().apply(block, scope)
-        for error in block.failures.values():
+            results, failures = call_on_each(
+                self._call, block, scope, self.label, adopt=True, finish=adapter.finish_result
+            )
+        for error in failures.values():
             if adapter.is_out_of_memory(error):
                 raise error  # like a MemoryError, no fault of this element
-        return Block([adapter.column_of(block.elements())], len(block), None, block.failures)
+        return Block([adapter.column_of(results)], len(block), None, failures)
+
+    def _call(self, *arguments: Any) -> Any:
+        result = self.function(*arguments)
+        for path, leaf in nest.leaves_of(result):
+            if isinstance(leaf, list) and leaf and is_foreign_array(leaf[0]):
+                raise TypeError(
+                    f"{nest.describe_path(path)} is a list of tensors, and a list stands for one "
+                    "NumPy array. Use a tuple"
+                )
+        return result
 
 
 def ahead_of_consumer(source: Plan, count: int, name: str | None) -> Plan:

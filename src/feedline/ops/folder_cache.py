@@ -12,7 +12,7 @@ from typing import Any
 
 from feedline.engine.block import Block
 from feedline.engine.plan import Files, Run, plan_node
-from feedline.engine.seeds import Seed, derive_key
+from feedline.engine.seeds import FreshSeed, Seed, derive_key
 from feedline.engine.specs import NoElementError
 from feedline.errors import DataLossError, add_label
 from feedline.formats.background import concurrently
@@ -33,6 +33,13 @@ class FolderCache(Cache):
     path: str
     storage: Storage
     pipeline: str  # the input's digest
+
+    def __post_init__(self) -> None:
+        if any(isinstance(seed, FreshSeed) for seed in self.source.seeds()):
+            raise ValueError(
+                "each unnamed worker of a FileQueue gets other files, so they cannot share a "
+                "cache. Give each worker a name, and a path of its own"
+            )
 
     def find(self, run: Run) -> Contents | None:
         if not (folder := self.folder()) or not (facts := folder.cache):

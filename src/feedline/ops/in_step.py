@@ -3,7 +3,7 @@
 Those that choose by position alone: then all ranks take as many steps, and have equal states.
 """
 
-from feedline.engine.plan import OneToOne, Plan
+from feedline.engine.plan import UNKNOWN_CARDINALITY, OneToOne, Plan, cardinality_of
 from feedline.ops.choose import Choose
 from feedline.ops.shard import require_shared_order
 from feedline.ops.shuffle import Shuffle
@@ -21,11 +21,14 @@ def require_in_step(plan: Plan) -> None:
         return
     for node in plan.walk():
         if any(source.is_per_rank() for source in node.inputs()):
-            with checking(f"{node.label} cannot follow sharded_batch"):
+            with checking("it cannot follow sharded_batch"):
                 _check(node)
 
 
 def _check(node: Plan) -> None:
+    for other in node.inputs():
+        if not other.is_per_rank() and cardinality_of(other) == UNKNOWN_CARDINALITY:
+            require_shared_order(other, "the ranks would fall out of step")
     if isinstance(node, OneToOne) or node.op in _BY_POSITION:
         return
     if isinstance(node, Shuffle):

@@ -100,8 +100,7 @@ class _Report:
 class _RemoteCursor(Cursor):
     def __init__(self, plan: _RemoteChild, run: Run, mark: Mark) -> None:
         self._plan, self._run = plan, run
-        host = _Host(replace(plan.child, function=_never_called), run, plan.lot_bytes)
-        self._host: Resident | None = Resident(host, f"{plan.label}: the element")
+        self._host: Resident | None = self._new_host()
         self._mark: Mark | str = to_json(mark)
         self._can_reopen = True
         self._passed = None if mark else 0
@@ -131,6 +130,11 @@ class _RemoteCursor(Cursor):
         self._host = None  # its worker closes it at the next call
         self._plan.guests.discard(self)
 
+    def _new_host(self) -> Resident:
+        plan = self._plan
+        host = _Host(replace(plan.child, function=_never_called), self._run, plan.lot_bytes)
+        return Resident(host, f"{plan.label}: the element")
+
     def _move(self, n: int, reads: bool) -> _Report:
         if self._host is None:
             return _Report()
@@ -158,10 +162,13 @@ class _RemoteCursor(Cursor):
             try:
                 report: _Report = plan.worker.call([host, plan.function], "move", *arguments)
             except Unsendable as error:
-                raise TypeError(
-                    f"{plan.label}: the function or an element {error}. Both must pass between "
-                    "processes; or use executor='thread'"
-                ) from error.__cause__
+                if count == 1 or not (reads and self._can_reopen):
+                    raise TypeError(
+                        f"{plan.child.parent_label}: the function, or {self._describe(reads)}, "
+                        f"{error}. Both must pass between processes; or use executor='thread'"
+                    ) from error.__cause__
+                host = self._host = self._new_host()  # the old one has moved on
+                self._largest_read, self._growth = 1, 2
             except WorkerDied as death:
                 # Small reads get as far as the element at fault, if one is.
                 deaths += count == 1 or not reads

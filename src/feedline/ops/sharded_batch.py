@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import threading
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from feedline.engine.cursor import Cursor, LotCursor, Picked, pick_fully, read_f
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import (
     CountOf,
+    Plan,
     Run,
     SpecOf,
     Status,
@@ -24,12 +24,14 @@ from feedline.engine.plan import (
     before_one_to_one,
     plan_node,
 )
-from feedline.ops.batch import Batch
-from feedline.ops.shard import require_shared_order
+from feedline.errors import is_loss
+from feedline.ops.batch import Batch, log_dropped_error
+from feedline.ops.shard import Shard, require_shared_order
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import TensorSpec
 
 _LARGEST_LOT = 1 << 16
+_MOST_FILLERS_TRIED = 100
 
 
 @plan_node
@@ -54,23 +56,22 @@ class ShardedBatch(Unary):
             )
         require_shared_order(self.source, "the ranks would repeat and miss records")
 
+    def looks_split_twice(self) -> bool:
+        places = [(node.count, node.index) for node in self.walk() if isinstance(node, Shard)]
+        return self.world_size > 1 and (self.world_size, self.rank) in places
+
     @property
     def local_size(self) -> int:
         return self.size // self.world_size
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         padding = _Padding()
-        share = before_one_to_one(
-            self.source, partial(_Share, split=self._split(), padding=padding)
-        )
+        count = self.local_size
+        split = _Split(self.size, self.rank * count, count, self.pads, self.label, self.source)
+        share = before_one_to_one(self.source, partial(_Share, split=split, padding=padding))
         batches = _LocalBatch(share, self.local_size, False, name=self.name)
         at = mark if mark.get("ended") else {"source": mark}
         return _ShardedCursor(self, run.open(batches, at), padding)
-
-    def _split(self) -> _Split:
-        return _Split(
-            self.size, self.rank * self.local_size, self.local_size, self.pads, self.label
-        )
 
     def ordering(self) -> dict[str, Any]:
         return {"global_batch_size": self.size, "remainder": "pad" if self.pads else "drop"}
@@ -150,6 +151,7 @@ class _Split:
     count: int
     pads: bool
     label: str
+    finished: Plan  # the input with its last one-to-one operators, in which a record may still fail
 
     def positions(self, batches: int) -> Indices:
         starts = np.arange(batches) * self.size + self.start
@@ -179,10 +181,8 @@ class _ShareCursor(LotCursor):
         self._run = run._replace(sharded=True)
         self._batches = 0
         self._spare: Block | None = None  # a row to pad with, if the input cannot start again
-        # Set once the input has had an error that stands for many records.
+        # Unless this is set, the remainder cannot hide a loss, and need not be read to find out.
         self._loss = threading.Event()
-        if mark.get("loss"):
-            self._loss.set()
         watched = self._run._replace(note_loss=self._loss.set)
         self._source = (
             None if mark.get("ended") else watched.open(plan.source, mark.get("input", START))
@@ -207,9 +207,7 @@ class _ShareCursor(LotCursor):
             self._source.close()
 
     def _mark_between_lots(self) -> Mark:
-        if not self._source:
-            return {"ended": True}
-        return {"input": self._source.mark(), **({"loss": True} if self._loss.is_set() else {})}
+        return {"input": self._source.mark()} if self._source else {"ended": True}
 
     def _make_lot(self, n: int) -> Block | None:
         if not (source := self._source):
@@ -256,30 +254,35 @@ class _ShareCursor(LotCursor):
 
     def _first_record(self) -> Block:
         """Padding that later functions can work on, and that is the same at any world size."""
-        with self._reopened(START) as source:
-            while block := pick_fully(source, np.arange(1), 1)[0]:
+        with self._reopened(self._split.finished, START) as finished:
+            for index in range(_MOST_FILLERS_TRIED):
+                if not (block := pick_fully(finished, np.arange(1), 1)[0]):
+                    break
                 if not block.failures:
-                    return block
+                    with self._reopened(self._plan.source, START) as source:
+                        block = pick_fully(source, np.array([index]), index + 1)[0]
+                    if block:
+                        return block
         return Block.of_outcomes([ValueError(f"{self._split.label}: found no record to pad with")])
 
     def _dropped(self, mine: Block, start: Mark) -> list[Block]:
         """Nothing; or a last, failed step on every rank, if the remainder hides a greater loss."""
-        if error := self._lost_in_remainder(start):
+        if (error := self._lost_in_remainder(start)) is not None:
             return [Block.of_outcomes([error] * self._split.count)]
-        if (error := mine.first_failure()) and not self._run.status.restoring:
-            logger = logging.getLogger("feedline")
-            logger.warning("%s dropped a remainder with an error: %s", self._split.label, error)
+        if mine.failures and not self._run.status.restoring:
+            log_dropped_error(self._split.label, mine.failures[min(mine.failures)])
         return []
 
     def _lost_in_remainder(self, start: Mark) -> Exception | None:
         if not self._loss.is_set() or self._run.status.unsaveable:
             return None
-        with self._reopened(start) as source:
-            return concatenate(read_fully(source, self._split.size)).first_failure()
+        with self._reopened(self._plan.source, start) as source:
+            failures = concatenate(read_fully(source, self._split.size)).failures
+        return next((failures[at] for at in sorted(failures) if is_loss(failures[at])), None)
 
-    def _reopened(self, mark: Mark) -> contextlib.closing[Cursor]:
+    def _reopened(self, plan: Plan, mark: Mark) -> contextlib.closing[Cursor]:
         quiet = self._run._replace(status=Status(restoring=True))
-        return contextlib.closing(quiet.open(self._plan.source, mark))
+        return contextlib.closing(quiet.open(plan, mark))
 
     def _end(self) -> None:
         self.close()

@@ -11,6 +11,7 @@ from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Unary, plan_node
 from feedline.engine.specs import known_spec
+from feedline.ops.batch import may_drop
 from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import DatasetSpec
@@ -79,7 +80,7 @@ class _WindowCursor(ReadingCursor):
             is_short = len(part) < plan.span
             if plan.stride > 1:
                 part = part.take(np.arange(0, len(part), plan.stride))
-            if part.failures or not (is_short and plan.drop_remainder):
+            if not (is_short and plan.drop_remainder and may_drop(plan, [part])):
                 windows.append(self._make_window(part))
             at += plan.shift
         self._start += at

@@ -49,10 +49,8 @@ def log_at(address: str, may_create: bool = False) -> ClaimLog:
     if address.startswith(RAY_PREFIX):
         from feedline.executors.ray import NamedActor
 
-        actor = NamedActor(
-            address.removeprefix(RAY_PREFIX), ClaimLog, None, f"the queue {address!r}"
-        )
-        return cast(ClaimLog, actor)
+        name, label = address.removeprefix(RAY_PREFIX), f"the queue {address!r}"
+        return cast(ClaimLog, NamedActor(name, may_create, ClaimLog, None, label))
     if is_on_disk(address):
         return ClaimLog(address)
     if may_create:
@@ -96,6 +94,11 @@ class QueuedFiles(Unary):
                 "the claims outlast the process"
             )
         return f"was saved with another queue than is at {self.address!r} now. Restore that queue"
+
+    def salt(self) -> int | None:
+        """An unnamed worker's is drawn, and so is in its `Run`."""
+        name = self.worker
+        return _kernels.crc32c(name.encode(errors="replace")) if isinstance(name, str) else None
 
     def why_not_shared(self) -> str:
         return (
