@@ -115,11 +115,14 @@ class Plan(_Node, ABC):
         # Remembered, since each new dataset asks, and must not walk its whole tree.
         waiting = [self] if self._is_per_rank is None else []
         while waiting:
-            inputs = waiting[-1].inputs()
-            if unknown := [node for node in inputs if node._is_per_rank is None]:
-                waiting += unknown
-            elif (node := waiting.pop())._is_per_rank is None:
-                vars(node)["_is_per_rank"] = any(each._is_per_rank for each in inputs)
+            node, found = waiting[-1], False
+            for each in node.inputs():
+                if each._is_per_rank is None:
+                    waiting.append(each)
+                elif each._is_per_rank:
+                    found = True
+            if waiting[-1] is node:
+                waiting.pop()._is_per_rank = found  # type: ignore[misc]
         return bool(self._is_per_rank)
 
     def why_not_shared(self) -> str | None:
