@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 from racing import print_table, race, require
 
-# The bytes of each element.
-ROWS = {"process-small": 64, "process-large": 224 * 224 * 3 * 4}
+# The bytes of each element. A steady row's function takes a millisecond of CPU time however fast
+# its core is just then, which takes the neighbours on a shared machine out of the ratios.
+_BYTES = {"process-small": 64, "process-large": 224 * 224 * 3 * 4}
+ROWS = _BYTES | {f"{name}-steady": nbytes for name, nbytes in _BYTES.items()}
 ELEMENTS = 4096
 BATCH = 32
 WORKERS = 2
@@ -26,15 +28,26 @@ class Items:
 
     loops: int
     nbytes: int
+    is_steady: bool = False
 
     def __len__(self) -> int:
         return ELEMENTS
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        total = 0
-        for n in range(self.loops):
-            total += n & 3
+        total, end = 0, time.thread_time() + 0.001
+        if self.is_steady:
+            while time.thread_time() < end:
+                total = self._count(self.loops // 50)
+        else:
+            total = self._count(self.loops)
         return np.full(self.nbytes // 4, total, np.float32), index
+
+    @staticmethod
+    def _count(loops: int) -> int:
+        total = 0
+        for n in range(loops):
+            total += n & 3
+        return total
 
 
 def call_in_forks(items: Items) -> None:
@@ -54,7 +67,7 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
     # Until glibc has freed a large block, it faults each batch's memory in again. feedline's
     # workers see to that, so the other sides get it too.
     np.empty(30 << 20, np.uint8)
-    items = Items(args.loops, ROWS[args.row])
+    items = Items(args.loops, ROWS[args.row], args.row.endswith("steady"))
     if args.side == "bare":
         return lambda: call_in_forks(items)
     if args.side == "torch":
