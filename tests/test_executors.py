@@ -195,7 +195,7 @@ def test_workers_and_files_end_with_the_iterator(ending):
     if ending == "drop":
         del iterator
     assert not any(map(exists, workers))
-    assert len(os.listdir("/proc/self/fd")) == files
+    assert len(os.listdir("/proc/self/fd")) <= files  # the collector may close older ones
 
 
 STUCK = """
