@@ -18,7 +18,7 @@ from feedline.distributed.board import Board
 from feedline.engine.passes import warn_of_unfinished_pass
 from feedline.engine.plan import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
 from feedline.engine.seeds import Draw, Seed
-from feedline.engine.state import Outline, decode_state, encode_state
+from feedline.engine.state import Outline, decode_state, encode_state, require_version
 from feedline.engine.stream import Stream
 from feedline.errors import StateError
 from feedline.iterator import Iterator
@@ -286,11 +286,7 @@ def _checked(state: Any, plan: Plan) -> _Data:
             f"cannot resume: this {type(state).__name__} is not a state that the state_dict() of "
             "a dataset from to_torch() returned."
         )
-    if state["version"] != _VERSION:
-        raise StateError(
-            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
-            f"reads version {_VERSION}. Upgrade feedline."
-        )
+    require_version(state, _VERSION)
     outline, worker = Outline(plan), get_worker_info()
     iterator = encode_state(outline, *decode_state(state["iterator"], outline))
     share = state["share"] and {key: int(value) for key, value in state["share"].items()}

@@ -14,7 +14,7 @@ from feedline.formats.csv.inference import infer_schema
 from feedline.formats.csv.schema import schema_of_defaults
 from feedline.formats.encodings import check_encoding
 from feedline.formats.fixed_reader import FixedLayout
-from feedline.formats.paths import NoFilesError, find_files
+from feedline.formats.paths import find_files
 from feedline.formats.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.formats.storage import Storage
 from feedline.sources.files import CandidateFiles, ListedFiles
@@ -218,10 +218,7 @@ def files_in_order(
     file_pattern: Any, shuffle: bool, seed: Any, name: str | None, storage_options: Any
 ) -> Dataset:
     """`list_files`, but of the files that a reader would take, and in its order."""
-    storage = Storage(storage_options)
-    if not (paths := find_files(file_pattern, storage)):
-        raise NoFilesError("No files match an empty list of patterns")
-    files, order = ListedFiles(paths, storage=storage, name=name), as_seed(seed)
+    files, order = ListedFiles.matching(file_pattern, Storage(storage_options), name), as_seed(seed)
     return Dataset(files.shuffled(order) if shuffle else files)
 
 

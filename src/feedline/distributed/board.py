@@ -9,10 +9,11 @@ import json
 import multiprocessing.context
 import multiprocessing.reduction
 import os
-import tempfile
 import weakref
 from collections.abc import Iterator
 from typing import Any
+
+from feedline.formats.open_file import nameless_file
 
 
 class Board:
@@ -23,8 +24,7 @@ class Board:
     """
 
     def __init__(self, record: dict[str, Any]) -> None:
-        with tempfile.TemporaryFile() as file:
-            self._adopt(os.dup(file.fileno()), os.getpid())
+        self._adopt(nameless_file(), os.getpid())
         self._write({self._maker: record})
 
     @contextlib.contextmanager

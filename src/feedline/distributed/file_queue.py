@@ -12,7 +12,7 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.engine.seeds import FreshSeed, new_seed
 from feedline.engine.state import verified
-from feedline.formats.paths import NoFilesError, Path, as_path, find_files
+from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage, is_url
 from feedline.sources.files import ListedFiles
 from feedline.sources.queue import RAY_PREFIX, QueuedFiles, claims_done, is_on_disk, log_at
@@ -53,9 +53,7 @@ class FileQueue:
             given = None if seed is None else integer(seed, "seed")
             settings: dict[str, Any] = {"num_epochs": epochs, "seed": given}
             settings["shuffle"] = flag(shuffle, "shuffle")
-            if not (paths := find_files(file_pattern, storage)):
-                raise NoFilesError("No files match an empty list of patterns")
-            files = ListedFiles(paths, storage=storage)
+            files = ListedFiles.matching(file_pattern, storage)
             settings["files"] = files.ordering()
             if is_on_disk(address):
                 Storage().make_folder(os.path.dirname(address) or ".")
@@ -63,7 +61,7 @@ class FileQueue:
                 "identity": os.urandom(8).hex(),
                 "order": new_seed() if seed is None else given,
             }
-            tickets = epochs and min(epochs * len(paths), sys.maxsize)
+            tickets = epochs and min(epochs * len(files.paths), sys.maxsize)
             kept = log_at(address, may_create=True).settle(settings | drawn, tickets)
             _require_same(address, kept, settings)
         order = kept["order"] if shuffle else None

@@ -48,8 +48,14 @@ def snapshot(label: str, value: Any) -> Deferred:
 
 
 def unsaveable(label: str, reason: str) -> Deferred:
+    return refusal(label, f"cannot save the state of {label}: {reason}")
+
+
+def refusal(label: str, message: str) -> Deferred:
+    """A part of a mark that raises StateError if a state is taken."""
+
     def refuse() -> Any:
-        raise StateError(f"cannot save the state of {label}: {reason}")
+        raise StateError(message)
 
     return Deferred(label, refuse)
 

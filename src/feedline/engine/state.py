@@ -90,14 +90,18 @@ def verified(state: Any) -> dict[str, Any]:
         state = json.loads(json.dumps(state, default=_to_plain))
     except (TypeError, ValueError, RecursionError):
         raise damaged from None
-    if state["version"] != VERSION:
-        raise StateError(
-            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
-            f"reads version {VERSION}. Upgrade feedline."
-        )
+    require_version(state, VERSION)
     if state.pop("checksum") != checksum_of(state):
         raise damaged
     return dict(state)
+
+
+def require_version(state: Mapping[str, Any], version: int) -> None:
+    if state["version"] != version:
+        raise StateError(
+            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
+            f"reads version {version}. Upgrade feedline."
+        )
 
 
 def _to_plain(value: Any) -> Any:

@@ -7,7 +7,6 @@ import os
 import pickle
 import socket
 import struct
-import tempfile
 import weakref
 from typing import TypeAlias
 
@@ -24,14 +23,6 @@ NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 _Span: TypeAlias = tuple[int, int]  # a start and a size
-
-
-def nameless_file() -> int:
-    """It vanishes with the last process that has it open, however that ends."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("feedline")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 class Channel:

@@ -17,7 +17,6 @@ from feedline.engine.columns import Strings
 from feedline.engine.transform import PartlyDone, Transform
 from feedline.engine.workers import Scope
 from feedline.errors import WorkerError
-from feedline.executors import THREAD
 from feedline.executors.service import Guest, Reply
 from feedline.executors.team import ATTEMPTS, Team, WorkerDied
 from feedline.executors.wire import LARGE_BYTES, Packed, Unsendable, is_plain, unpack
@@ -43,7 +42,7 @@ class RemoteTransform:
         self._plan = plan
         self._executor = executor
         self._unpack = _unpack_for_stacking if is_stacked else unpack
-        changes: dict[str, Any] = {"source": None, "executor": THREAD}
+        changes: dict[str, Any] = {"source": None}  # the worker needs no input plan
         self._work = _Work(replace(plan, **changes))
 
     def __call__(self, block: Block, scope: Scope) -> Block:

@@ -12,11 +12,12 @@ import sys
 import threading
 import weakref
 
-from feedline.executors.channel import Channel, nameless_file
+from feedline.executors.channel import Channel
 from feedline.executors.launcher import PLAIN, WITH_TORCH
 from feedline.executors.service import Surroundings
 from feedline.executors.team import Link, WorkerDied
 from feedline.executors.wire import Packed, pack
+from feedline.formats.open_file import nameless_file
 
 _REAP_SECONDS = 2.0
 _START = (

@@ -70,7 +70,7 @@ def is_plain(array: Array) -> bool:
 class _Pickler(ClassKeepingPickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        # These two are several times as fast as NumPy's own ways.
+        # These two are a little faster to pickle than by NumPy's own ways.
         if kind is np.ndarray:
             if not is_plain(value):
                 return NotImplemented

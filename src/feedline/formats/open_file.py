@@ -82,6 +82,16 @@ def hidden_beside(path: str) -> str:
     return f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
 
 
+def nameless_file() -> int:
+    """It vanishes with the last process that has it open, however that ends."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("feedline")
+    import tempfile  # slow to import
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
 def read_up_to(stream: Stream, size: int) -> bytes:
     """`size` bytes, or fewer at the end."""
     pieces = []

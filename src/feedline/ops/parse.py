@@ -1,5 +1,7 @@
 """`parse_example` and the decoding of JSON Examples, on records or on batches of them."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,19 +31,14 @@ class ParseExample(Transform):
     parser: ExampleParser
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        if not (pair := _split_pairs(block)):
-            return self._parse(block)
-        at = _place_of_records(pair, block)
-        parsed = self._parse(Block([pair[at]], len(block), None, block.failures))
-        return Block.of_columns(
-            _put(pair, at, parsed.nested_columns()), len(block), parsed.failures
-        )
+        pair = _split_pairs(block)
+        return _on_records(self._parse, pair, block) if pair else self._parse(block)
 
     def spec(self, of: SpecOf) -> Any:
         element = of(self.source)
         if not _is_pair(element):
             return self._spec_for(element)
-        at = 0 if _is_mask(element[1]) else 1
+        at = _place_of_records(element[1])
         return _put(element, at, self._spec_for(element[at]))
 
     def _spec_for(self, records: Any) -> Any:
@@ -93,11 +90,7 @@ class DecodeJson(Map):
 
     def apply(self, block: Block, scope: Scope) -> Block:
         if pair := _split_pairs(block):
-            at = _place_of_records(pair, block)
-            decoded = self.apply(Block([pair[at]], len(block), None, block.failures), scope)
-            return Block.of_columns(
-                _put(pair, at, decoded.columns[0]), len(block), decoded.failures
-            )
+            return _on_records(partial(self.apply, scope=scope), pair, block)
         column = block.sole_column()
         if isinstance(column, Strings):
             batches = [column.strings]
@@ -117,7 +110,7 @@ class DecodeJson(Map):
 
     def spec(self, of: SpecOf) -> Any:
         element = of(self.source)
-        _strings_spec(element[0 if _is_mask(element[1]) else 1] if _is_pair(element) else element)
+        _strings_spec(element[_place_of_records(element[1])] if _is_pair(element) else element)
         return element
 
 
@@ -125,16 +118,21 @@ def _is_pair(value: Any) -> bool:
     return type(value) is tuple and len(value) == 2
 
 
-def _is_mask(value: Any) -> bool:
-    return isinstance(value, np.ndarray | TensorSpec) and value.dtype == np.bool_
+def _place_of_records(second: Any) -> int:
+    """Where the records are in a pair that ends with this: before a mask, or after a key."""
+    return 0 if isinstance(second, np.ndarray | TensorSpec) and second.dtype == np.bool_ else 1
 
 
-def _place_of_records(pair: tuple[Column, Column], block: Block) -> int:
+def _on_records(work: Callable[[Block], Block], pair: tuple[Column, Column], block: Block) -> Block:
+    """The block's pairs, with what `work` makes of their records."""
     second = pair[1]
     if type(second) is Objects:
         sound = (item for at, item in enumerate(second.items) if at not in block.failures)
-        return 0 if _is_mask(next(sound, None)) else 1
-    return 0 if type(second) is Dense and _is_mask(second.array) else 1
+        place = _place_of_records(next(sound, None))
+    else:
+        place = _place_of_records(second.array if type(second) is Dense else None)
+    done = work(Block([pair[place]], len(block), None, block.failures))
+    return Block.of_columns(_put(pair, place, done.nested_columns()), len(block), done.failures)
 
 
 def _put(pair: tuple[Any, Any], at: int, value: Any) -> tuple[Any, Any]:

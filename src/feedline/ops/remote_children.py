@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor
-from feedline.engine.marks import Deferred, Mark, to_json
+from feedline.engine.marks import Mark, refusal, to_json
 from feedline.engine.pace import Pace
 from feedline.engine.plan import Files, Plan, Run, Status, plan_node
 from feedline.engine.workers import AUTOTUNE, Scope
@@ -118,13 +118,8 @@ class _RemoteCursor(Cursor):
         return self._move(n, reads=False).passed
 
     def mark(self) -> Mark:
-        if not isinstance(reason := self._mark, str):
-            return reason
-
-        def refuse() -> None:
-            raise StateError(reason)
-
-        return {"at": Deferred(self._plan.label, refuse)}
+        mark = self._mark
+        return {"at": refusal(self._plan.label, mark)} if isinstance(mark, str) else mark
 
     def close(self) -> None:
         self._host = None  # its worker closes it at the next call

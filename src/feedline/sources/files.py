@@ -15,7 +15,7 @@ from feedline.engine.block import Block
 from feedline.engine.indexed import Indexed
 from feedline.engine.plan import CountOf, Files, Plan, Rows, Run, SpecOf, plan_node
 from feedline.engine.seeds import Seed
-from feedline.formats.paths import as_path, base_name
+from feedline.formats.paths import NoFilesError, as_path, base_name, find_files
 from feedline.formats.storage import Storage
 from feedline.ops.shuffle import Shuffle
 from feedline.sources.memory import Slices
@@ -117,6 +117,13 @@ class CandidateFiles(FileNames):
 
 class ListedFiles(CandidateFiles):
     op = "list_files"
+
+    @staticmethod
+    def matching(patterns: Any, storage: Storage, name: str | None = None) -> ListedFiles:
+        """The files that a reader would take, in its order. There must be some."""
+        if not (paths := find_files(patterns, storage)):
+            raise NoFilesError("No files match an empty list of patterns")
+        return ListedFiles(paths, storage=storage, name=name)
 
     def shuffled(self, seed: Seed) -> Plan:
         return _ShuffledFiles(self, len(self.paths), seed, True, name=self.name)

@@ -79,7 +79,7 @@ class QueuedFiles(Unary):
         if run.status.probing:
             return run.open(self.source)  # which claims nothing
         worker = self.worker
-        name = worker if isinstance(worker, str) else f"worker-{run.draws[worker].seed:012x}"
+        name = worker if isinstance(worker, str) else _drawn_name(run.draws[worker].seed)
         return _ClaimingCursor(self, name, mark)
 
     def ordering(self) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def claims_done(state: dict[str, Any], identity: str, worker: str) -> int | None
     if not (own := [part for part in (*stages, *marks) if part.get("queue") == identity]):
         raise StateError("the state is not from a pipeline that reads this queue")
     names = {part["worker"] for part in own} - {None}
-    names = names or {f"worker-{draw['seed']:012x}" for draw in state["seeds"]}
+    names = names or {_drawn_name(draw["seed"]) for draw in state["seeds"]}
     if worker not in names:
         raise StateError(f"the state is not that of worker {worker!r}")
     if counts := [p["claims"] for p in own if p["worker"] == worker and "claims" in p]:
@@ -166,6 +166,10 @@ def claims_done(state: dict[str, Any], identity: str, worker: str) -> int | None
     has_ended = any(mark.get("ended") is True for mark in marks)
     reads_all = all(stage["op"] in _READS_ALL for stage in state["pipeline"])
     return None if has_ended and reads_all else 0
+
+
+def _drawn_name(seed: int) -> str:
+    return f"worker-{seed:012x}"
 
 
 def _dicts_in(data: Any) -> Iterator[dict[str, Any]]:
