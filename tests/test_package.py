@@ -19,10 +19,12 @@ LAYERS = [
     {"engine"},
     {"executors", "devices"},
     {"ops", "sources"},
-    {"variant"},
+    {"variant", "stats"},
     {"dataset", "iterator"},
     {"batch_io", "distributed", "testing", "torch"},
     {"__init__"},
+    {"cli"},
+    {"__main__"},
 ]
 PAGES = ("checkpoints", "distributed", "files", "guide", "operators", "from-tf-data", "saving")
 

@@ -48,6 +48,7 @@ from feedline.iterator import Iterator
 from feedline.ops.reducer import Reducer
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
+from feedline.stats import StageStats, Stats
 
 if _typing.TYPE_CHECKING:
     from feedline import checkpoint
@@ -87,7 +88,9 @@ __all__ = [
     "SparseFeature",
     "SparseTensor",
     "SparseTensorSpec",
+    "StageStats",
     "StateError",
+    "Stats",
     "TFRecordDataset",
     "TFRecordReader",
     "TFRecordWriter",

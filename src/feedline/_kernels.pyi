@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,39 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 _Indices: TypeAlias = NDArray[np.int64]
 _Bytes: TypeAlias = bytes | bytearray | memoryview
+_Result = TypeVar("_Result")
+_Given = TypeVarTuple("_Given")
 
 def instruction_sets() -> list[str]:
     """The instruction sets that this CPU runs. The last is the fastest, and the default."""
 
 def use_instruction_set(name: str, /) -> None:
     """Switches every kernel, so that tests can compare the paths."""
+
+# Timing.
+
+class Stopwatch:
+    """Each thread runs one at a time: starting another pauses it."""
+
+    seconds: float  # summed over threads
+    idle_seconds: float  # those in which the thread did not compute
+    span_seconds: float  # in which it ran on any thread
+    elements: int
+    is_detached: bool  # whether a thread has started it with no other running
+    # The time inside `serve`, when the first such call began, and when the last ended.
+    served_seconds: float
+    first_served: float
+    last_served: float
+
+    def call(self, function: Callable[[*_Given], _Result], /, *arguments: *_Given) -> _Result: ...
+    def call_and_count(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
+        """Also adds the length of the result, a block, to `elements`."""
+    def serve(self, function: Callable[[], _Result], /) -> _Result:
+        """`call`, but the stopwatch that was running is charged for it too."""
+    def watch(self, cursor: _Result, /) -> _Result:
+        """A stand-in that times the cursor's moves, and counts the elements that it gives."""
+
+def running_stopwatch() -> Stopwatch | None: ...
 
 # Contiguous arrays, by their leading axis.
 

@@ -16,6 +16,7 @@ from feedline.sources.borrowed import lend, withdraw
 from feedline.sources.unset import Unset
 from feedline.spec.arguments import checking, flag
 from feedline.spec.convert import to_spec
+from feedline.stats import Stats, stats_of
 from feedline.variant.files import SealedPlan, seal_plan
 
 if TYPE_CHECKING:
@@ -152,6 +153,14 @@ class Iterator:
         `load_state_dict` is called.
         """
         self._stream.close()
+
+    def stats(self) -> Stats:
+        """Where the time has gone since this iterator began, was reset or was restored.
+
+        `print(it.stats())` shows each stage's elements, own time and buffer fill, how long the
+        consumer waited, the bottleneck, and what to try. It works at any time, from any thread.
+        """
+        return stats_of(self._stream)
 
     def string_handle(self) -> str:
         """A name by which `Dataset.from_string_handle` draws from this iterator while it lives."""

@@ -25,6 +25,7 @@ from feedline.iterator import Iterator
 from feedline.ops.shard import Turns
 from feedline.sources.queue import QueuedFiles
 from feedline.spec.arguments import integer
+from feedline.stats import NOTHING_READ, Stats, stats_of
 
 __all__ = ["TorchDataset"]
 
@@ -110,6 +111,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         else:
             epoch = saved["epoch"] + saved["ended"]
             self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved)
+
+    def stats(self) -> Stats:
+        """`Iterator.stats` for the latest pass in this process. Those in workers are not seen."""
+        return stats_of(self._reading.stream) if self._reading else NOTHING_READ
 
     def __iter__(self) -> _Pass:
         tensors = _Pass(self)

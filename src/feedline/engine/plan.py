@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 from weakref import WeakKeyDictionary
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark
+from feedline.engine.meters import current_meter
 from feedline.engine.options import Options
 from feedline.engine.seeds import Draw, Seed, derive_key
 from feedline.engine.workers import BUFFER_BYTES, Scope
@@ -125,6 +127,10 @@ class Plan(_Node, ABC):
                 waiting.pop()._is_per_rank = found  # type: ignore[misc]
         return bool(self._is_per_rank)
 
+    def where_it_runs(self) -> str | None:
+        """The executor of its function, if it has the choice."""
+        return None
+
     def why_not_shared(self) -> str | None:
         """None if every process that runs this node can get the same elements from it."""
         return None
@@ -216,7 +222,7 @@ class OneToOne(Unary):
         return None
 
     def rows(self, run: Run) -> Rows:
-        return self.source.rows(run)
+        return run.rows(self.source)
 
 
 def before_one_to_one(plan: Plan, add: Callable[[Plan], Plan]) -> Plan:
@@ -285,6 +291,16 @@ class Run(NamedTuple):
         return self.options.buffer_bytes or BUFFER_BYTES
 
     def open(self, plan: Plan, mark: Mark = START) -> Cursor:
+        meter = current_meter().input_for(plan)
+        return meter.watch(meter.call(self._open, plan, mark))
+
+    def rows(self, plan: Plan) -> Rows:
+        """An input's elements by index."""
+        meter = current_meter().input_for(plan)
+        length, make, *hints = meter.call(plan.rows, self)
+        return Rows(length, partial(meter.call_and_count, make), *hints)
+
+    def _open(self, plan: Plan, mark: Mark) -> Cursor:
         run = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
         count = mark.get("skip", 0)
         if not count:

@@ -3,11 +3,12 @@
 import sys
 from functools import partial
 from queue import SimpleQueue
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from feedline.engine.block import Block
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
+from feedline.engine.meters import current_meter
 from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run
 from feedline.engine.workers import AUTOTUNE
@@ -19,6 +20,13 @@ _AUTOTUNED_BLOCKS = 4
 
 # A block with the mark after it and its bytes, the error that stopped the thread, or None.
 Outcome: TypeAlias = tuple[Block, Mark, int] | BaseException | None
+
+_Item = TypeVar("_Item")
+
+
+def wait_on(queue: SimpleQueue[_Item]) -> _Item:
+    """The next item from threads that work ahead. The wait is theirs, and not this stage's time."""
+    return current_meter().waits.call(next_in, queue)
 
 
 class Prefetcher(Lookahead):
@@ -63,9 +71,12 @@ class Prefetcher(Lookahead):
         self.start()
         if not self._started:
             return super()._fetch(n)
-        item = None if self._ended else next_in(self._ready)
+        ready = self._ready.qsize()
+        item = None if self._ended else wait_on(self._ready)
         if isinstance(item, tuple):
             block, mark, nbytes = item
+            room = min(self._max_blocks, self._limit / len(block), self._max_bytes / (nbytes or 1))
+            current_meter().note_fill(ready / max(room, ready, 1))
             self._release(block, nbytes)
             return block, mark
         self._ended = True

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark, advanced
+from feedline.engine.meters import iterator_meter
 from feedline.engine.options import Options, merge_options
 from feedline.engine.pace import Pace
 from feedline.engine.passes import Pass
@@ -140,6 +141,7 @@ class Stream:
         # The positions not yet fetched, if that is known and matters to `is_finished`.
         self._left = cardinality_of(plan) if plan.is_per_rank() else -1
         self._pass: Pass | None = None
+        self.meter = iterator_meter(plan)
         _streams.add(self)
 
     def watch_pass(self) -> None:
@@ -179,7 +181,7 @@ class Stream:
                     delivery.released = start + 1
                     return error
                 if start == len(delivery.elements):
-                    self._fetch()
+                    self.meter.serve(self._fetch)
                     continue
                 stop = failures[-1][0] if failures else len(delivery.elements)
                 run = delivery.elements[start:stop][::-1]
@@ -202,17 +204,19 @@ class Stream:
         draws, position = decode_state(state, outline)
         status = Status(errors_ignored=self.status.errors_ignored)
         session = _Session(plan, draws, status, position)
+        meter = iterator_meter(plan)
         try:
-            session.cursor()
+            meter.call(session.cursor)
         except BaseException:
             session.close()
             raise
+        meter.clear()  # or a replay would outweigh the iteration for long
         # A stored copy of this stream's own pipeline must move the user's dataset on too.
         moved = [plan, self.plan] if self._is_copy_of_own(plan, outline, draws) else [plan]
         with self._lock:
             self._move_to(position, end=None)
             self.plan, self._outline, self._draws, self._session = plan, outline, draws, session
-            self.status = status
+            self.status, self.meter = status, meter
         for each in moved:
             for seed, draw in zip(each.seeds(), draws, strict=True):
                 seed.continue_after(draw)
@@ -226,6 +230,7 @@ class Stream:
             self._move_to(START, end=None)
             self.plan, self._outline, self._draws = plan, outline, draws
             self.status = Status(errors_ignored=self.status.errors_ignored)
+            self.meter = iterator_meter(plan)
 
     def close(self) -> None:
         self._end = self._end or _CLOSED
@@ -253,6 +258,11 @@ class Stream:
         delivery = self._delivery
         is_drained = not self.ready and delivery.released == len(delivery.elements)
         return self.has_ended or (is_drained and not self._left)
+
+    def elements_given(self) -> int:
+        """How many positions the consumer has taken since `meter` began."""
+        delivery = self._delivery
+        return self.meter.elements - (len(delivery.elements) - delivery.released + len(self.ready))
 
     def _settle_start(self) -> None:
         """Replaces the empty mark by the cursors' own, unless a read is under way."""
@@ -299,7 +309,8 @@ class Stream:
                     position, session.cursor().mark(), block.elements(), failures
                 )
                 session.has_overrun = False
-                self._left -= len(block)
+                self._left -= (count := len(block))
+                self.meter.elements += count
                 return
             self._end = StopIteration
         except Stopped:

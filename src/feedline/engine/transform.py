@@ -12,6 +12,7 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark, advanced
+from feedline.engine.meters import current_meter
 from feedline.engine.pace import Pace
 from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
 from feedline.engine.workers import AUTOTUNE, Pool, Scope
@@ -64,7 +65,7 @@ class Transform(OneToOne):
         raise NeedsData
 
     def rows(self, run: Run) -> Rows:
-        rows = self.source.rows(run)
+        rows = run.rows(self.source)
         if self.workers is None:
             return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
         crew = _Crew(self, run, self.workers)
@@ -103,23 +104,28 @@ class _Crew:
         self._task = plan.pool_task(run)
         self._scope = run.scope
         self._pool = Pool(run.scope, self.size, plan.op)
+        self.meter = current_meter()
+        self.meter.workers = self.size
 
     def submit(self, block: Block) -> Future[tuple[Block, float]]:
         """The outputs, and the seconds that they took."""
-        task, scope = self._task, self._scope
+        task, scope, watch = self._task, self._scope, self.meter.pool
 
         def work() -> tuple[Block, float]:
             start = perf_counter()
-            return task(block, scope), perf_counter() - start
+            return watch.call(task, block, scope), perf_counter() - start
 
         return self._pool.submit(work)
+
+    def result_of(self, submitted: Future[tuple[Block, float]]) -> tuple[Block, float]:
+        return self.meter.waits.call(result_of, submitted)
 
     def apply_together(self, block: Block) -> Block:
         share = -(-len(block) // self.size)
         starts = range(0, len(block), share)
         results = [self.submit(block.slice(at, min(at + share, len(block)))) for at in starts]
         try:
-            return concatenate([result_of(result)[0] for result in results])
+            return concatenate([self.result_of(result)[0] for result in results])
         except PartlyDone as partly:
             error = partly.error
         raise error
@@ -170,9 +176,11 @@ class _ParallelCursor(Lookahead):
             if self._source_error:
                 raise self._source_error
             return None
+        done = sum([task.result.done() for task in self._tasks])
+        self._crew.meter.note_fill(done / len(self._tasks))
         task = self._tasks.popleft()
         try:
-            block, seconds = result_of(task.result)
+            block, seconds = self._crew.result_of(task.result)
         except PartlyDone as partly:
             self._tasks.clear()
             self._source_ended, self._source_error = True, partly.error

@@ -60,7 +60,7 @@ class Repeat(_Chain, Unary):
         if not isinstance(self.source, OneElement):
             return super().open(run, mark)
         # A constant, which would otherwise cost a cursor for each element.
-        _, make, *hints = self.source.rows(run)
+        _, make, *hints = run.rows(self.source)
         length = ENDLESS if self.count < 0 else self.count
         return IndexedCursor(Rows(length, lambda at: make(np.zeros_like(at)), *hints), mark)
 
@@ -112,7 +112,7 @@ class Concatenate(_Chain):
         return None
 
     def rows(self, run: Run) -> Rows:
-        parts = [source.rows(self._run_for(run, at)) for at, source in enumerate(self.sources)]
+        parts = [self._run_for(run, at).rows(source) for at, source in enumerate(self.sources)]
         starts = [0, *itertools.accumulate(part.length for part in parts)]
         bounds = np.array([min(start, ENDLESS) for start in starts])
 

@@ -42,7 +42,7 @@ class Take(_Counted):
         return None
 
     def rows(self, run: Run) -> Rows:
-        rows = self.source.rows(run)
+        rows = run.rows(self.source)
         return rows if self.count < 0 else rows._replace(length=min(rows.length, self.count))
 
 
@@ -96,7 +96,7 @@ class Skip(_Counted):
         return None
 
     def rows(self, run: Run) -> Rows:
-        length, make, *hints = self.source.rows(run)
+        length, make, *hints = run.rows(self.source)
         return Rows(self._left_of(length), lambda indices: make(indices + self.count), *hints)
 
     def _left_of(self, length: int) -> int:
@@ -149,7 +149,7 @@ class AssertCardinality(_Counted):
         return None
 
     def rows(self, run: Run) -> Rows:
-        rows = self.source.rows(run)
+        rows = run.rows(self.source)
         if rows.length != (ENDLESS if self.count < 0 else self.count) and not run.status.probing:
             raise self.mismatch(str(rows.length))
         return rows

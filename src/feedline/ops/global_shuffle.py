@@ -43,7 +43,7 @@ class GlobalShuffle(Indexed, Unary):
         return cursor if rows.lot == 1 or run.status.probing else LotReader(cursor, rows.lot)
 
     def rows(self, run: Run) -> Rows:
-        length, make, *hints = self.source.rows(run)
+        length, make, *hints = run.rows(self.source)
         key = run.random_key(self.seed, self.reshuffle)
         return Rows(length, lambda places: make(_kernels.permute(key, length, places)), *hints)
 

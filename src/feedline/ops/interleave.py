@@ -20,10 +20,10 @@ from feedline.engine.held import HeldInput
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import Plan, Run, plan_node
+from feedline.engine.prefetcher import wait_on
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.executors import THREAD
-from feedline.formats.background import next_in
 from feedline.ops.children import Child, ChildReader
 from feedline.spec.dtypes import Indices
 
@@ -63,6 +63,9 @@ class Interleave(Plan):
 
     def ordering(self) -> dict[str, Any] | None:
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
+
+    def where_it_runs(self) -> str:
+        return self.parallelism.executor if self.parallelism else THREAD
 
     def is_sloppy(self, run: Run) -> bool:
         if not (self.parallelism and run.grain):
@@ -259,7 +262,7 @@ class _InterleaveCursor(Cursor):
         scope = Scope(self._run.scope)
         scope.on_stop(partial(self._news.put, None))
         try:
-            next_in(self._news)
+            wait_on(self._news)
             scope.check()
         finally:
             scope.stop()

@@ -34,6 +34,9 @@ class Map(Transform):
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
 
+    def where_it_runs(self) -> str:
+        return self.executor
+
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)
 

@@ -49,8 +49,8 @@ class Shard(Unary):
 
     def rows(self, run: Run) -> Rows:
         if run.status.probing:
-            return self.source.rows(run)
-        length, make, *hints = self.source.rows(run._replace(sharded=True))
+            return run.rows(self.source)
+        length, make, *hints = run._replace(sharded=True).rows(self.source)
         return Rows(self._share_of(length), lambda at: make(at * self.count + self.index), *hints)
 
     def salt(self) -> int:

@@ -60,7 +60,7 @@ class Zip(Plan):
         return None
 
     def rows(self, run: Run) -> Rows:
-        parts = [source.rows(run) for source in self.sources]
+        parts = [run.rows(source) for source in self.sources]
         return Rows(
             min(part.length for part in parts),
             lambda indices: self.join([part.make(indices) for part in parts]),

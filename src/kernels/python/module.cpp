@@ -46,4 +46,5 @@ NB_MODULE(_kernels, module) {
   bind_tensor_decoding(module);
   bind_checksums(module);
   bind_checkpoints(module);
+  bind_stopwatch(module);
 }

@@ -34,6 +34,7 @@ void bind_orders(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_sequences(nb::module_& module);
 void bind_stack(nb::module_& module);
+void bind_stopwatch(nb::module_& module);
 void bind_strings(nb::module_& module);
 void bind_tensor_decoding(nb::module_& module);
 void bind_tensor_encoding(nb::module_& module);

@@ -1,0 +1,110 @@
+"""`Iterator.stats`: where an iteration's time went."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+
+from feedline.engine.meters import Meter
+from feedline.engine.plan import label_of
+from feedline.engine.stream import Stream
+from feedline.stats.advice import advice_for
+from feedline.stats.blame import blamed_stages
+
+# A consumer that waits for less of its time than this is itself the bottleneck.
+_NEGLIGIBLE_WAIT = 0.05
+_TEXT_WIDTH = 90
+
+
+@dataclass(frozen=True)
+class StageStats:
+    """One operator of a pipeline, as `Iterator.stats` found it.
+
+    Attributes:
+        name: The operator, with its `name=` if it has one.
+        depth: 0 for a stage of the main chain; one more in each input of a stage that has several,
+            such as the datasets that an `interleave` makes.
+        elements: How many it has given to the next stage. Those that were skipped do not count.
+        seconds: Its own time, summed over its threads, without its inputs' time.
+        share: The part of the consumer's wait that it caused, from 0 to 1.
+        buffer_fill: How full its buffer was on average when the next stage came for more, from 0
+            to 1; None if it does not work ahead.
+    """
+
+    name: str
+    depth: int
+    elements: int
+    seconds: float
+    share: float
+    buffer_fill: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """Where an iterator's time went. It prints as a table.
+
+    Attributes:
+        stages: From the source to the last, `"iterator"`, which hands the elements over.
+        elapsed_seconds: From the first `next()` to the latest that had to fetch elements.
+        waited_seconds: How much of that the consumer spent inside `next()`.
+        bottleneck: The stage with the largest share; None if the consumer hardly waited.
+        advice: What to try.
+    """
+
+    stages: tuple[StageStats, ...]
+    elapsed_seconds: float
+    waited_seconds: float
+    bottleneck: StageStats | None
+    advice: str
+
+    def __repr__(self) -> str:
+        if not self.elapsed_seconds:
+            return self.advice
+        rows = [("stage", "elements", "own time", "share of wait", "buffer")]
+        for stage in self.stages:
+            fill = "" if stage.buffer_fill is None else f"{stage.buffer_fill:.0%}"
+            figures = f"{stage.elements:,}", f"{stage.seconds:.3f} s", f"{stage.share:.0%}", fill
+            rows.append(("  " * stage.depth + stage.name, *figures))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in rows
+        ]
+        waited, elapsed = self.waited_seconds, self.elapsed_seconds
+        verdict = f"Bottleneck: {self.bottleneck.name}. " if self.bottleneck else ""
+        wait = f"The consumer waited {waited:.3f} s of {elapsed:.3f} s ({waited / elapsed:.0%})."
+        return "\n".join([*lines, "", wait, textwrap.fill(verdict + self.advice, _TEXT_WIDTH)])
+
+
+NOTHING_READ = Stats((), 0.0, 0.0, None, "Nothing has been read in this process yet.")
+
+
+def stats_of(stream: Stream) -> Stats:
+    root, given = stream.meter, stream.elements_given()
+    elapsed, waited = root.last_served - root.first_served, root.served_seconds
+    if not waited:
+        return NOTHING_READ
+    rows = blamed_stages(root, elapsed)
+    total = sum(row.blame for row in rows) or 1.0
+    stages = [
+        StageStats(
+            label_of(row.meter.op, row.meter.name),
+            row.depth,
+            given if row.meter is root else row.meter.elements,
+            row.load.seconds,
+            row.blame / total,
+            row.meter.mean_fill,
+        )
+        for row in rows
+    ]
+    if waited < _NEGLIGIBLE_WAIT * elapsed:
+        advice = "The pipeline keeps up: the time goes to the loop that consumes it."
+        return Stats(tuple(stages), elapsed, waited, None, advice)
+    worst = max(range(len(rows)), key=lambda at: rows[at].blame)
+    is_prefetched = any(_works_ahead(row.meter) for row in rows[-3:])
+    advice = advice_for(rows[worst].load, 1 - waited / elapsed, is_prefetched)
+    return Stats(tuple(stages), elapsed, waited, stages[worst], advice)
+
+
+def _works_ahead(meter: Meter) -> bool:
+    return any(each.is_detached for each in list(meter.inputs.values()))

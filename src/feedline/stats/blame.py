@@ -1,0 +1,104 @@
+"""Sharing a consumer's wait out between the stages that caused it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from feedline.engine.meters import Meter
+from feedline.ops.children import Child
+
+MAPS = {"map", "random_map"}
+# A stage that keeps fewer cores than this busy waits for something, such as a disk.
+WAITING_CORES = 0.2
+# Threads that keep fewer than this busy take turns at the GIL.
+GIL_CORES = 1.3
+# A stage that works for this much of the time leaves the others little of the GIL.
+_NEARLY_ALWAYS = 0.7
+
+
+class Load(NamedTuple):
+    """How one stage spent its time."""
+
+    op: str
+    executor: str | None
+    workers: int  # of its pool, if it has one
+    seconds: float
+    cpu_seconds: float
+    span_seconds: float  # in which at least one of its threads worked
+
+    @staticmethod
+    def of(meter: Meter) -> Load:
+        seconds = meter.seconds + meter.pool.seconds
+        cpu_seconds = seconds - meter.idle_seconds - meter.pool.idle_seconds
+        span = max(meter.span_seconds, meter.pool.span_seconds)
+        return Load(meter.op, meter.executor, meter.workers, seconds, cpu_seconds, span)
+
+    def with_child(self, child: Load) -> Load:
+        return self._replace(
+            seconds=self.seconds + child.seconds,
+            cpu_seconds=self.cpu_seconds + child.cpu_seconds,
+            span_seconds=max(self.span_seconds, child.span_seconds),
+        )
+
+    @property
+    def cores(self) -> float:
+        """How many it kept busy while it worked."""
+        return self.cpu_seconds / self.span_seconds if self.span_seconds else 0.0
+
+
+@dataclass
+class Stage:
+    meter: Meter
+    depth: int
+    load: Load
+    blame: float  # the seconds that the consumer waited for it
+
+
+def blamed_stages(root: Meter, elapsed: float) -> list[Stage]:
+    """From the sources to the iterator."""
+    stages = list(_stages(root, 0, 1.0))
+    maps = [stage for stage in stages if stage.load.op in MAPS]
+    hog = max(maps, key=lambda stage: stage.load.cpu_seconds, default=None)
+    if hog and _hogs_the_gil(hog.load, elapsed):
+        # Whenever another stage lets go of the GIL, it waits milliseconds to get it back.
+        for stage in stages:
+            if stage is not hog and stage.load.seconds:
+                stalled = stage.blame * (1 - stage.load.cpu_seconds / stage.load.seconds)
+                stage.blame, hog.blame = stage.blame - stalled, hog.blame + stalled
+    return stages
+
+
+def _hogs_the_gil(load: Load, elapsed: float) -> bool:
+    return load.span_seconds > _NEARLY_ALWAYS * elapsed and WAITING_CORES < load.cores < GIL_CORES
+
+
+def _stages(meter: Meter, depth: int, weight: float) -> Iterator[Stage]:
+    """The stages up to `meter`. `weight` is how much of its caller's time the consumer felt.
+
+    What a stage waited for other threads is shared out by how long each stage took on those. So
+    nothing behind a buffer that never runs dry is to blame, however busy it is.
+    """
+    inputs = list(meter.inputs.values())
+    ahead = meter.pool.seconds + sum(_time_in(each) for each in inputs if each.is_detached)
+    weight_ahead = weight * meter.waits.seconds / ahead if ahead else 0.0
+    stage = Stage(meter, depth, Load.of(meter), weight * meter.seconds)
+    stage.blame += weight_ahead * meter.pool.seconds
+    is_fork = len(inputs) > 1 and not any(each.op == Child.op for each in inputs)
+    for each in inputs:
+        is_child = each.op == Child.op
+        inner = depth + (is_fork or is_child)
+        *before, last = _stages(each, inner, weight_ahead if each.is_detached else weight)
+        yield from before
+        if is_child:  # calling the function, or fetching from a worker
+            stage.load, stage.blame = stage.load.with_child(last.load), stage.blame + last.blame
+        else:
+            yield last
+    yield stage
+
+
+def _time_in(meter: Meter) -> float:
+    """How long the calls of its consumer took."""
+    inputs = [each for each in list(meter.inputs.values()) if not each.is_detached]
+    return meter.seconds + meter.waits.seconds + sum(map(_time_in, inputs))

@@ -1,0 +1,241 @@
+// Stopwatches for cursors. In Python they would cost more than a read of one element does.
+//
+// Users' functions run beneath these frames, and Python may unwind a daemon thread through them at
+// exit. So they use the plain C API, and have no destructors or handlers.
+#include "support.h"
+// After Python.h, which it needs.
+#include <structmember.h>
+#include <time.h>
+
+#include <algorithm>
+
+namespace feedline::python {
+namespace {
+
+// A thread's CPU clock costs a system call, so shorter stretches are taken to be all computing.
+constexpr double kSecondsWorthCpuClock = 250e-6;
+
+struct Stopwatch {
+  PyObject ob_base;
+  double seconds, idle_seconds, span_seconds, span_start;
+  double served_seconds, first_served, last_served;
+  long long elements;
+  int threads;
+  char is_detached;
+};
+
+struct WatchedCursor {
+  PyObject ob_base;
+  Stopwatch* watch;
+  PyObject* cursor;
+};
+
+struct ThreadTime {
+  Stopwatch* running;
+  double switched, sampled, cpu_when_sampled;
+};
+
+thread_local ThreadTime thread_time;
+PyTypeObject* watched_cursor_type;
+PyObject *read_name, *skip_name, *pick_name, *mark_name, *close_name;
+
+double seconds_on(clockid_t clock) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+}
+
+// Charges this thread's time since its last switch, and runs `next` in the place of the result.
+// Both are owned references, or null. The GIL guards the stopwatches.
+Stopwatch* switch_to(Stopwatch* next) {
+  ThreadTime& thread = thread_time;
+  const double now = seconds_on(CLOCK_MONOTONIC), stretch = now - thread.switched;
+  double idle = 0;
+  if (stretch > kSecondsWorthCpuClock) {
+    const double cpu = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    idle = std::clamp((now - thread.sampled) - (cpu - thread.cpu_when_sampled), 0.0, stretch);
+    thread.sampled = now;
+    thread.cpu_when_sampled = cpu;
+  }
+  Stopwatch* last = thread.running;
+  if (last) {
+    last->seconds += stretch;
+    last->idle_seconds += idle;
+    last->span_seconds += now - last->span_start;
+    last->span_start = now;
+    --last->threads;
+  }
+  if (next && !next->threads++) next->span_start = now;
+  thread.running = next;
+  thread.switched = now;
+  return last;
+}
+
+Stopwatch* start(Stopwatch* watch) {
+  Py_INCREF(watch);
+  Stopwatch* outer = switch_to(watch);
+  if (!outer) watch->is_detached = true;
+  return outer;
+}
+
+PyObject* stop(Stopwatch* outer, PyObject* result) {
+  Py_XDECREF(reinterpret_cast<PyObject*>(switch_to(outer)));
+  return result;
+}
+
+void count(Stopwatch* watch, PyObject* block) {
+  if (block == Py_None) return;
+  const Py_ssize_t size = PyObject_Length(block);
+  if (size < 0) return;  // interrupted; the caller finds the exception
+  watch->elements += size;
+}
+
+PyObject* unless_failed(PyObject* result) {
+  if (!PyErr_Occurred()) return result;
+  Py_XDECREF(result);
+  return nullptr;
+}
+
+PyObject* call(Stopwatch* self, PyObject* const* arguments, Py_ssize_t size) {
+  if (size < 1) return PyErr_Format(PyExc_TypeError, "expected a function");
+  Stopwatch* outer = start(self);
+  return stop(outer, PyObject_Vectorcall(arguments[0], arguments + 1, size - 1, nullptr));
+}
+
+PyObject* call_and_count(Stopwatch* self, PyObject* const* arguments, Py_ssize_t size) {
+  PyObject* block = call(self, arguments, size);
+  if (block) count(self, block);
+  return unless_failed(block);
+}
+
+PyObject* serve(Stopwatch* self, PyObject* function) {
+  Stopwatch* outer = start(self);
+  const double asked = thread_time.switched;
+  if (!self->first_served) self->first_served = asked;
+  PyObject* result = stop(outer, PyObject_CallNoArgs(function));
+  self->last_served = thread_time.switched;
+  const double seconds = self->last_served - asked;
+  self->served_seconds += seconds;
+  if (outer) outer->seconds += seconds;
+  if (outer && outer->threads == 1) outer->span_seconds += seconds;
+  return result;
+}
+
+PyObject* watch(Stopwatch* self, PyObject* cursor) {
+  auto* watched = PyObject_GC_New(WatchedCursor, watched_cursor_type);
+  if (!watched) return nullptr;
+  watched->watch = reinterpret_cast<Stopwatch*>(Py_NewRef(self));
+  watched->cursor = Py_NewRef(cursor);
+  PyObject_GC_Track(watched);
+  return reinterpret_cast<PyObject*>(watched);
+}
+
+PyObject* timed(WatchedCursor* self, PyObject* name, PyObject* argument) {
+  Stopwatch* outer = start(self->watch);
+  return stop(outer, PyObject_CallMethodOneArg(self->cursor, name, argument));
+}
+
+PyObject* read(WatchedCursor* self, PyObject* n) {
+  PyObject* block = timed(self, read_name, n);
+  if (block) count(self->watch, block);
+  return unless_failed(block);
+}
+
+PyObject* pick(WatchedCursor* self, PyObject* positions) {
+  PyObject* picked = timed(self, pick_name, positions);
+  if (PyObject* block = picked ? PyTuple_GetItem(picked, 0) : nullptr) count(self->watch, block);
+  return unless_failed(picked);
+}
+
+PyObject* skip(WatchedCursor* self, PyObject* n) { return timed(self, skip_name, n); }
+
+template <PyObject** name>
+PyObject* untimed(WatchedCursor* self, PyObject*) {
+  return PyObject_CallMethodNoArgs(self->cursor, *name);
+}
+
+int traverse(WatchedCursor* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(self->watch);
+  Py_VISIT(self->cursor);
+  return 0;
+}
+
+void deallocate(WatchedCursor* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  Py_DECREF(self->cursor);
+  Py_DECREF(self->watch);
+  PyObject_GC_Del(self);
+  Py_DECREF(type);
+}
+
+PyObject* running_stopwatch(PyObject*, PyObject*) {
+  Stopwatch* running = thread_time.running;
+  return Py_NewRef(running ? reinterpret_cast<PyObject*>(running) : Py_None);
+}
+
+template <typename Function>
+PyMethodDef method(const char* name, Function* function, int flags) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), flags, nullptr};
+}
+
+nb::object stopwatch_type() {
+  static PyMethodDef methods[] = {method("call", call, METH_FASTCALL),
+                                  method("call_and_count", call_and_count, METH_FASTCALL),
+                                  method("serve", serve, METH_O),
+                                  method("watch", watch, METH_O),
+                                  {}};
+  static PyMemberDef members[] = {
+      {"seconds", T_DOUBLE, offsetof(Stopwatch, seconds), 0, nullptr},
+      {"idle_seconds", T_DOUBLE, offsetof(Stopwatch, idle_seconds), 0, nullptr},
+      {"span_seconds", T_DOUBLE, offsetof(Stopwatch, span_seconds), 0, nullptr},
+      {"served_seconds", T_DOUBLE, offsetof(Stopwatch, served_seconds), 0, nullptr},
+      {"first_served", T_DOUBLE, offsetof(Stopwatch, first_served), 0, nullptr},
+      {"last_served", T_DOUBLE, offsetof(Stopwatch, last_served), 0, nullptr},
+      {"elements", T_LONGLONG, offsetof(Stopwatch, elements), 0, nullptr},
+      {"is_detached", T_BOOL, offsetof(Stopwatch, is_detached), 0, nullptr},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_members, members}, {}};
+  PyType_Spec spec = {"feedline._kernels.Stopwatch", sizeof(Stopwatch), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  return checked(PyType_FromSpec(&spec));
+}
+
+nb::object cursor_type() {
+  static PyMethodDef methods[] = {method("read", read, METH_O),
+                                  method("skip", skip, METH_O),
+                                  method("pick", pick, METH_O),
+                                  method("mark", untimed<&mark_name>, METH_NOARGS),
+                                  method("close", untimed<&close_name>, METH_NOARGS),
+                                  {}};
+  PyType_Slot slots[] = {{Py_tp_methods, methods},
+                         {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
+                         {}};
+  PyType_Spec spec = {"feedline._kernels.WatchedCursor", sizeof(WatchedCursor), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                      slots};
+  return checked(PyType_FromSpec(&spec));
+}
+
+PyObject* interned(const char* name) {
+  return checked(PyUnicode_InternFromString(name)).release().ptr();
+}
+
+}  // namespace
+
+void bind_stopwatch(nb::module_& module) {
+  read_name = interned("read");
+  skip_name = interned("skip");
+  pick_name = interned("pick");
+  mark_name = interned("mark");
+  close_name = interned("close");
+  watched_cursor_type = reinterpret_cast<PyTypeObject*>(cursor_type().release().ptr());
+  module.attr("Stopwatch") = stopwatch_type();
+  static PyMethodDef functions[] = {method("running_stopwatch", running_stopwatch, METH_NOARGS),
+                                    {}};
+  if (PyModule_AddFunctions(module.ptr(), functions)) throw nb::python_error();
+}
+
+}  // namespace feedline::python
