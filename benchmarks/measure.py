@@ -16,6 +16,7 @@ import checkpoints
 import data
 import gpu
 import numpy as np
+import peers
 import saving
 import workers
 from workloads import ON_FILES, ROWS, Library
@@ -30,7 +31,7 @@ def peak_megabytes() -> float:
 
 def consume(dataset: Any, expected: list[int]) -> None:
     count, labels = 0, []
-    for item in dataset.as_numpy_iterator():
+    for item in getattr(dataset, "as_numpy_iterator", dataset.__iter__)():
         if type(item) is dict:
             count += len(item["label"])
             labels.append(item["label"].sum())
@@ -74,7 +75,7 @@ def main() -> None:
     parser.add_argument(
         "row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS, "gpu"]
     )
-    parser.add_argument("side", choices=["feedline", "tensorflow", "torch", "bare"])
+    parser.add_argument("side", choices=["feedline", "tensorflow", "torch", "grain", "bare"])
     parser.add_argument("--parallel-reads", type=int)
     parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
     parser.add_argument("--copies", type=int, default=1, help="take this many times the data")
@@ -87,6 +88,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.row in workers.ROWS:
         run, tidy = workers.prepare(args), lambda: None
+    elif args.row in peers.ROWS and args.side in ("grain", "torch"):
+        run, tidy = peers.prepare(args, consume), lambda: None
     elif args.row == "gpu":
         run, tidy = gpu.prepare(args), lambda: None
     elif args.row in checkpoints.ROWS:

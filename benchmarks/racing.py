@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 Figures = dict[str, float]
 missed: list[str] = []
+# For the chart: by workload and peer, how many times as fast feedline was.
+ratios: defaultdict[str, dict[str, float]] = defaultdict(dict)
 
 
 def command(script: str, *args: Any) -> list[str]:

@@ -11,9 +11,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import chart
 import checkpoints
 import data
 import gpu
+import peers
 import resume
 import saving
 import splitting
@@ -28,6 +30,7 @@ from racing import (
     missed,
     print_table,
     race,
+    ratios,
     require,
 )
 from workloads import ON_FILES, ROWS, FileWorkload
@@ -67,7 +70,7 @@ def race_rows(root: Path, names: list[str]) -> None:
         smallest = min(theirs, key=lambda run: run["peak"])
         for name in group:
             row, ours = ROWS[name], results[name]
-            ratio = fastest["seconds"] / ours["seconds"]
+            ratio = ratios[name]["tf.data"] = fastest["seconds"] / ours["seconds"]
             target = " / ".join(f"{target:g}" for target in (row.must, row.goal) if target)
             if row.overhead:
                 share = ours["seconds"] / results[peer]["seconds"]
@@ -218,22 +221,27 @@ def measure_resume(root: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     everything = [*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS]
-    everything += ["resume", "splitting", "gpu"]
+    everything += ["peers", "resume", "splitting", "gpu"]
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
+    parser.add_argument("--chart", type=Path, help="draw the ratios into this SVG file")
     args = parser.parse_args()
     parts = args.parts or everything
     if unknown := set(parts) - set(everything):
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    needs_files = any(part in ROWS or part == "resume" for part in parts)
+    needs_files = any(part in ROWS or part in ("peers", "resume") for part in parts)
     for name in data.SETS | data.TEXT_SETS if needs_files else ():
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
             subprocess.run(command("data.py", args.data, name), env=ENVIRONMENT, check=True)
     if rows := [part for part in parts if part in ROWS]:
         race_rows(args.data, rows)
+    if "peers" in parts:
+        peers.race_rows(args.data)
+    if args.chart and ratios:
+        chart.draw(ratios, args.chart)
     if rows := [part for part in parts if part in saving.ROWS]:
         race_saving(args.data, rows)
     if rows := [part for part in parts if part in checkpoints.ROWS]:

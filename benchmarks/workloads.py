@@ -171,6 +171,12 @@ def one_call(lib: Library, paths: list[str]) -> Any:
     return lib.data.read_batch_record_features(paths, 1024, click_features(lib.io), num_epochs=1)
 
 
+def resized(image: Any) -> np.ndarray:
+    from PIL import Image
+
+    return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
+
+
 def resized_photos(lib: Library, paths: list[str]) -> Any:
     if lib.is_tensorflow:
         import tensorflow as tf
@@ -200,10 +206,13 @@ ELEMENTS = 100_000
 CHILDREN = 20_000
 
 
-def arrays(lib: Library) -> tuple[Any, list[int]]:
+def array_data() -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
-    rows = rng.random((ARRAY_ROWS, 64), np.float32)
-    labels = rng.integers(0, 10, ARRAY_ROWS)
+    return rng.random((ARRAY_ROWS, 64), np.float32), rng.integers(0, 10, ARRAY_ROWS)
+
+
+def arrays(lib: Library) -> tuple[Any, list[int]]:
+    rows, labels = array_data()
     dataset = lib.data.Dataset.from_tensor_slices({"x": rows, "label": labels})
     dataset = dataset.shuffle(ARRAY_ROWS, seed=0).batch(256).prefetch(lib.data.AUTOTUNE)
     return dataset, [ARRAY_ROWS, int(labels.sum())]

@@ -1,0 +1,202 @@
+"""The rows that Grain, the `tfrecord` package and torch's DataLoader can do too.
+
+Neither Grain nor `tfrecord` checks a record's checksum, and feedline does.
+"""
+
+import argparse
+import io
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import data
+import numpy as np
+import workloads
+from racing import print_table, race, ratios
+
+WORKERS = 2
+# The slowest sides take half a minute for a run.
+REPEATS = 2
+
+Batch = dict[str, Any]
+
+
+def stack_each(examples: list[Batch]) -> Batch:
+    return {key: np.concatenate([example[key] for example in examples]) for key in examples[0]}
+
+
+def pad_ids(examples: list[Batch]) -> Batch:
+    ids = np.zeros((len(examples), max(len(example["ids"]) for example in examples)), np.int64)
+    for row, example in zip(ids, examples, strict=True):
+        row[: len(example["ids"])] = example["ids"]
+    return {"ids": ids, "label": np.concatenate([example["label"] for example in examples])}
+
+
+def list_images(examples: list[Batch]) -> Batch:
+    labels = np.concatenate([example["label"] for example in examples])
+    return {"image": [example["image"] for example in examples], "label": labels}
+
+
+def resize_images(examples: list[Batch]) -> Batch:
+    from PIL import Image
+
+    batch = list_images(examples)
+    images = [workloads.resized(Image.open(io.BytesIO(jpeg))) for jpeg in batch["image"]]
+    return {**batch, "image": np.stack(images)}
+
+
+@dataclass(frozen=True)
+class Work:
+    """A row of `workloads`, for libraries that parse each record with protobuf."""
+
+    files: str
+    kinds: dict[str, str]
+    shuffle: int
+    batch: int
+    collate: Callable[[list[Batch]], Batch]
+
+
+_CLICKS = dict.fromkeys(data.CLICK_FLOATS, "float") | dict.fromkeys(data.CLICK_INTS, "int")
+_IMAGES = {"image": "byte", "label": "int"}
+ON_RECORDS = {
+    "clicks": Work("clicks", _CLICKS, 10_000, 1024, stack_each),
+    "tokens": Work("tokens", {"ids": "int", "label": "int"}, 10_000, 128, pad_ids),
+    "blobs": Work("blobs", _IMAGES, 1_000, 64, list_images),
+    "jpeg": Work("photos", _IMAGES, 0, 32, resize_images),
+}
+ROWS = [*ON_RECORDS, "arrays"]
+
+
+def parse_batch(work: Work, records: list[bytes]) -> Batch:
+    """Grain has no parser. This is quicker than the `tfrecord` package's, having no checks."""
+    from tfrecord.example_pb2 import Example
+
+    features = [Example.FromString(record).features.feature for record in records]
+    if work.collate is stack_each:
+        return {
+            key: np.array([each[key].float_list.value[0] for each in features], np.float32)
+            if kind == "float"
+            else np.array([each[key].int64_list.value[0] for each in features])
+            for key, kind in work.kinds.items()
+        }
+    examples = [
+        {
+            key: each[key].bytes_list.value[0]
+            if kind == "byte"
+            else np.array(each[key].int64_list.value, np.int64)
+            for key, kind in work.kinds.items()
+        }
+        for each in features
+    ]
+    return work.collate(examples)
+
+
+def as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
+    import grain
+
+    files = grain.MapDataset.source(paths).map(grain.experimental.TFRecordIterDataset)
+    records = grain.experimental.InterleaveIterDataset(files, cycle_length=1)
+    shares = max(workers, 1)
+    if work.shuffle:
+        size = work.shuffle // shares
+        records = grain.experimental.WindowShuffleIterDataset(records, window_size=size, seed=0)
+    batches = records.batch(work.batch, batch_fn=partial(parse_batch, work))
+    count = shares * -(-data.SETS[work.files][1] // shares // work.batch)
+    return _grain_epochs(batches, workers, count)
+
+
+def grain_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
+    import grain
+
+    rows, labels = workloads.array_data()
+    indices = grain.MapDataset.range(len(rows)).shuffle(0).batch(256, batch_fn=np.array)
+    batches = indices.map(lambda at: {"x": rows[at], "label": labels[at]})
+    in_order = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    return _grain_epochs(in_order, workers, len(batches))
+
+
+def _grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterable[Batch]]:
+    """Its workers take seconds to start, so they are kept from one epoch to the next."""
+    import grain
+    from absl import flags
+
+    if not workers:
+        return lambda: batches
+    flags.FLAGS.mark_as_parsed()
+    options = grain.MultiprocessingOptions(num_workers=workers)
+    endless = iter(grain.experimental.RepeatIterDataset(batches).mp_prefetch(options))
+    return lambda: itertools.islice(endless, count)
+
+
+def tfrecord_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
+    """The package's reader and shuffle in a DataLoader, with whole files for each worker."""
+    import tfrecord
+    from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+    class Examples(IterableDataset):
+        def __iter__(self) -> Iterator[Batch]:
+            worker = get_worker_info()
+            own = paths[worker.id :: workers] if worker else paths
+            files = (tfrecord.tfrecord_loader(path, None, work.kinds) for path in own)
+            examples = itertools.chain.from_iterable(files)
+            size = work.shuffle // max(workers, 1)
+            return tfrecord.iterator_utils.shuffle_iterator(examples, size) if size else examples
+
+    kept = {"num_workers": workers, "persistent_workers": bool(workers)}
+    loader = DataLoader(Examples(), work.batch, collate_fn=work.collate, **kept)
+    return lambda: loader
+
+
+def torch_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
+    """With one gather for each batch, which is many times as fast as the default collation."""
+    import torch
+    from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
+
+    tensors = TensorDataset(*map(torch.from_numpy, workloads.array_data()))
+    sampler = BatchSampler(RandomSampler(tensors), 256, drop_last=False)
+    kept = {"num_workers": workers, "persistent_workers": bool(workers)}
+    loader = DataLoader(tensors, None, sampler=sampler, collate_fn=as_it_is, **kept)
+    return lambda: ({"x": x, "label": label.numpy()} for x, label in loader)
+
+
+def prepare(args: argparse.Namespace, consume: Callable[..., None]) -> Callable[[], None]:
+    is_grain = args.side == "grain"
+    if args.row == "arrays":
+        epoch = (grain_arrays if is_grain else torch_arrays)(args.workers)
+        expected = [workloads.ARRAY_ROWS, int(workloads.array_data()[1].sum())]
+    else:
+        work = ON_RECORDS[args.row]
+        paths, expected = (
+            data.files_of(args.root, work.files),
+            data.totals_of(args.root, work.files),
+        )
+        epoch = (grain_records if is_grain else tfrecord_records)(work, paths, args.workers)
+    return lambda: consume(epoch(), expected)
+
+
+def race_rows(root: Path) -> None:
+    rows = []
+    for name in ROWS:
+        print(f"racing {name} against the other loaders", file=sys.stderr)
+        sides = {"ours": [name, "feedline"]}
+        for side, workers in itertools.product(("grain", "torch"), (0, WORKERS)):
+            sides[f"{side} {workers}"] = [name, side, "--workers", workers]
+        ours, *theirs = (run["seconds"] for run in race(root, sides, REPEATS).values())
+        row = [name, f"{ours:.3f}"]
+        for peer, times in (("Grain", theirs[:2]), ("DataLoader", theirs[2:])):
+            ratios[name][peer] = min(times) / ours
+            row += [f"**{min(times) / ours:.1f}x**", " / ".join(f"{each:.2f}" for each in times)]
+        rows.append(row)
+    print_table(
+        f"workload | feedline s | to Grain | Grain s: 0 / {WORKERS} workers | to DataLoader | "
+        f"DataLoader s: 0 / {WORKERS} workers",
+        rows,
+    )
