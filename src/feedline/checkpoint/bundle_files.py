@@ -87,7 +87,7 @@ def install_bundle(
                 copy_atomic(source, data_path(prefix, shard, count), storage)
         final.commit()
         with contextlib.suppress(OSError):  # no index names them, so they only take space
-            for path in _data_files(prefix, storage):
+            for path in data_files(prefix, storage):
                 if int(path[-5:]) != count:
                     storage.remove(path)
 
@@ -95,7 +95,7 @@ def install_bundle(
 def remove_bundle(prefix: str, storage: Storage) -> None:
     """If there is one, even a broken one. Readers would take it before a file of that name."""
     with locked(os.path.dirname(prefix)):
-        data = _data_files(prefix, storage)
+        data = data_files(prefix, storage)
         if data or shards_of_index(prefix + INDEX, storage) is not None:
             for path in prefix + INDEX, *data:
                 storage.remove(path)
@@ -106,7 +106,7 @@ def _describe(code: int, shape: Shape) -> bytes:
     return number_field(1, code) + delimited(2, encode_shape(shape))
 
 
-def _data_files(prefix: str, storage: Storage) -> list[str]:
+def data_files(prefix: str, storage: Storage) -> list[str]:
     digits = "[0-9]" * 5
     try:
         return storage.glob(f"{glob.escape(prefix)}.data-{digits}-of-{digits}", False)

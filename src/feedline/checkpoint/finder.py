@@ -32,6 +32,17 @@ _ABSOLUTE = re.compile(r"[/\\]|[\w+.-]+:")
 _LOG = logging.getLogger("feedline")
 
 
+def is_data_file(path: str) -> bool:
+    """Whether it is named like one of V2's, whose contents could be anything."""
+    return bool(_DATA.fullmatch(split_query(path)[0]))
+
+
+def is_signpost(path: str) -> bool:
+    """Whether it is named like a file that holds no tensors, but leads to a checkpoint."""
+    name = os.path.basename(path)
+    return name in (*_SAVED_MODELS, state_file.NAME) or name.endswith(_GRAPH)
+
+
 class Finder:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -141,10 +152,10 @@ class Finder:
         verdicts = concurrently(self._seems_a_checkpoint, others, threads_for(others))
         # An empty file shows what it was only by its name.
         graphs = (path.removesuffix(_GRAPH) for path in paths if path.endswith(_GRAPH))
-        known = set(map(_unnumbered, [*itertools.compress(others, verdicts), *graphs]))
+        known = set(map(unnumbered, [*itertools.compress(others, verdicts), *graphs]))
         singles: dict[str, list[str]] = {}
         for path in others:
-            if _unnumbered(path) in known:
+            if unnumbered(path) in known:
                 singles.setdefault(set_of(path), []).append(path)
         return orphans | singles | bundles
 
@@ -193,7 +204,7 @@ class Finder:
         return seems_a_checkpoint(path, self._storage)
 
 
-def _unnumbered(path: str) -> str:
+def unnumbered(path: str) -> str:
     return re.sub("[0-9]+", "0", path)
 
 

@@ -15,7 +15,7 @@ from feedline.checkpoint.listing import list_file
 from feedline.checkpoint.locating import Location
 from feedline.checkpoint.shard_sets import other_shards
 from feedline.checkpoint.slices import TensorSlice
-from feedline.checkpoint.stored import StoredTensor, combine
+from feedline.checkpoint.stored import Listing, StoredTensor, combine
 from feedline.errors import DataLossError
 from feedline.formats.background import concurrently
 from feedline.formats.paths import Path
@@ -131,6 +131,9 @@ class TensorSliceReader(Mapping[str, Array]):
         listings = concurrently(
             lambda path: list_file(path, location.storage)[0], paths, threads_for(paths)
         )
+        self._adopt(listings)
+
+    def _adopt(self, listings: Sequence[Listing]) -> None:
         self._tensors = combine(listings)
         self._num_files = sum(listing.data_files for listing in listings)
 

@@ -67,7 +67,7 @@ def list_safetensors(file: RangedFile) -> Listing:
     for name, entry in header.items():
         with blaming(file.path, name):
             tensors.append(_tensor(file, start, name, entry))
-    return Listing(file, tensors)
+    return Listing(file, tensors, "safetensors")
 
 
 def check_storable(name: str, array: Array) -> None:
@@ -116,6 +116,10 @@ class _WholePiece(Piece):
     def __init__(self, file: RangedFile, shape: Shape, start: int, size: int) -> None:
         super().__init__(file, (None,) * len(shape), shape)
         self._start, self._size = start, size
+
+    @property
+    def offset(self) -> int:
+        return self._start
 
     def check_size(self, tensor: StoredTensor) -> None:
         """That was done on opening."""

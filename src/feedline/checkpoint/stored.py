@@ -28,6 +28,11 @@ class Piece(ABC):
         return self.listed_in.path
 
     @property
+    @abstractmethod
+    def offset(self) -> int | None:
+        """Where its bytes, or the block that has them, start in that file."""
+
+    @property
     def neighbourhood(self) -> Hashable:
         """Equal for pieces that are cheaper to read one after another."""
         return self
@@ -94,6 +99,7 @@ class Listing(NamedTuple):
 
     file: RangedFile
     tensors: list[StoredTensor]
+    format: str  # as `save` names it
     data_files: int = 1
 
 

@@ -38,13 +38,18 @@ def list_v1(table: Table, header: memoryview) -> Listing:
         text = decode_name(name)
         pieces: list[Piece] = [_V1Piece(table, text, extents, shape) for extents in slices]
         tensors.append(StoredTensor(text, code, shape, pieces, path))
-    return Listing(table.file, tensors)
+    return Listing(table.file, tensors, "v1")
 
 
 class _V1Piece(Piece):
     def __init__(self, table: Table, name: str, extents: Extents, shape: Shape) -> None:
         super().__init__(table.file, extents, shape)
         self._table, self._key = table, slice_key(name, extents)
+
+    @property
+    def offset(self) -> int | None:
+        block = self._table.block_of(self._key)
+        return None if block is None else block.offset
 
     @property
     def neighbourhood(self) -> Hashable:

@@ -90,7 +90,7 @@ class Bundle:
             if key != HEADER_KEY and not key.startswith(SLICE_KEY_START):
                 with blaming(self.index.path, name := decode_name(key)):
                     tensors.append(self._tensor(name, message, entries))
-        return Listing(self.index, tensors, self.shards)
+        return Listing(self.index, tensors, "v2", self.shards)
 
     def _tensor(
         self, name: str, message: memoryview, entries: dict[bytes, memoryview]
@@ -122,6 +122,10 @@ class V2Piece(Piece):
     @property
     def path(self) -> str:
         return self.bundle.path_of(self.place.shard)
+
+    @property
+    def offset(self) -> int:
+        return self.place.offset
 
     def is_divisible(self, tensor: StoredTensor) -> bool:
         return dtype_for(tensor.code) != STRING

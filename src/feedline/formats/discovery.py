@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from feedline import _kernels
-from feedline._kernels import ByteStrings
 from feedline.formats.compression import check_compression
 from feedline.formats.features import (
     Feature,
@@ -21,7 +20,7 @@ from feedline.formats.features import (
 )
 from feedline.formats.parse_errors import Problem, error_in_record, error_in_single
 from feedline.formats.paths import find_files, spread
-from feedline.formats.record_file import ReadOptions
+from feedline.formats.record_file import ReadOptions, RecordFile, Scan
 from feedline.formats.serialized import as_record
 from feedline.formats.storage import Storage
 from feedline.formats.tfrecord_reader import TFRecordFile
@@ -32,10 +31,13 @@ from feedline.spec.values import RaggedTensor
 SAMPLED_RECORDS = 10_000
 _SAMPLED_FILES = 16
 _SAMPLED_BYTES = 64 << 20
+_LOOK = 1 << 20
 _NO_EXAMPLE = (
     "the bytes are neither a serialized tf.train.Example nor a SequenceExample; check what wrote "
     "them"
 )
+
+_File = TypeVar("_File")
 
 
 def decode_example(record: Any) -> dict[str, Any]:
@@ -93,16 +95,7 @@ def infer_features(
             "infer_features: feature_lists=True describes the lists of these SequenceExamples: %s",
             sorted(survey.lists),
         )
-    described = _PrintedAsCode()
-    for name, seen in sorted((survey.lists if wants_lists else survey.features).items()):
-        shape, is_everywhere = seen.shape(), seen.records == survey.records
-        if shape is not None and wants_lists:
-            described[name] = FixedLenSequenceFeature(shape, seen.dtype, not is_everywhere)
-        elif shape is not None and is_everywhere:
-            described[name] = FixedLenFeature(shape, seen.dtype)
-        else:
-            described[name] = VarLenFeature(seen.dtype)
-    return described
+    return survey.describe(wants_lists)
 
 
 @dataclass
@@ -112,6 +105,7 @@ class Seen:
     dtype: DType
     counts: set[int]  # of values, in a record or a step
     records: int = 0
+    other_dtypes: set[DType] = field(default_factory=set)
 
     def shape(self) -> list[int] | None:
         """None if the count varies, or is 0."""
@@ -119,19 +113,16 @@ class Seen:
         return None if not count else [count] * (count > 1)
 
 
-class Survey:
-    def __init__(self, paths: Sequence[str], options: ReadOptions, most: int) -> None:
+class Tally:
+    """What some Examples hold."""
+
+    def __init__(self) -> None:
         self.records = 0
         self.features: dict[str, Seen] = {}
         self.lists: dict[str, Seen] = {}
-        # If the spaced files are all empty, any other will do.
-        for some in (spread(paths, _SAMPLED_FILES), paths):
-            for records in () if self.records else _sample(some, options, most):
-                for row, record in enumerate(records.to_array()):
-                    if problem := self._add(record, row):
-                        raise error_in_record(problem, records)
 
-    def _add(self, record: bytes, row: int) -> Problem | None:
+    def add(self, record: bytes, row: int = 0) -> Problem | None:
+        """Returns why no description fits this record together with the earlier ones."""
         if (decoded := _decode(record)) is None:
             return Problem(row, None, _NO_EXAMPLE)
         self.records += 1
@@ -139,34 +130,75 @@ class Survey:
         for name, (steps, splits) in decoded[1].items():
             if steps is not None:
                 found.append((self.lists, name, steps, np.diff(splits).tolist()))
+        problem = None
         for table, name, values, counts in found:
             seen = table.get(name) or table.setdefault(name, Seen(values.dtype, set()))
             if values.dtype != seen.dtype:
+                seen.other_dtypes.add(values.dtype)
                 text = (
                     f"holds {dtype_name(values.dtype)} values, but {dtype_name(seen.dtype)} in an "
                     "earlier record, so no description fits both; decode_example reads either"
                 )
-                return Problem(row, name, text)
+                problem = problem or Problem(row, name, text)
             seen.counts.update(counts)
             seen.records += 1
-        return None
+        return problem
+
+    def describe(self, lists: bool) -> dict[str, Feature]:
+        """The features, or the feature lists, that have one dtype. It prints as code."""
+        described = _PrintedAsCode()
+        for name, seen in sorted((self.lists if lists else self.features).items()):
+            shape, is_everywhere = seen.shape(), seen.records == self.records
+            if seen.other_dtypes:
+                continue
+            if shape is not None and lists:
+                described[name] = FixedLenSequenceFeature(shape, seen.dtype, not is_everywhere)
+            elif shape is not None and is_everywhere:
+                described[name] = FixedLenFeature(shape, seen.dtype)
+            else:
+                described[name] = VarLenFeature(seen.dtype)
+        return described
 
 
-def _sample(paths: Sequence[str], options: ReadOptions, most: int) -> Iterator[ByteStrings]:
-    """What one file does not use of its share is left to the next."""
-    room = _SAMPLED_BYTES
-    for at, path in enumerate(paths):
-        if most <= 0 or room <= 0:
-            return
-        count, nbytes = (
-            -(-budget // min(len(paths) - at, _SAMPLED_FILES)) for budget in (most, room)
-        )
-        with contextlib.closing(TFRecordFile(path, options.for_a_look(1 << 20))) as file:
-            scan = file.scan(count, None, nbytes)
-        if scan.errors:
-            raise scan.errors[min(scan.errors)]
-        most, room = most - scan.passed, room - scan.records.nbytes
-        yield scan.records
+class Survey(Tally):
+    """The tally of a sample of TFRecord files. It raises their first damage or problem."""
+
+    def __init__(self, paths: Sequence[str], options: ReadOptions, most: int) -> None:
+        super().__init__()
+        for scan in sample(paths, lambda path: TFRecordFile(path, options.for_a_look(_LOOK)), most):
+            if scan.errors:
+                raise scan.errors[min(scan.errors)]
+            for row, record in enumerate(scan.records.to_array()):
+                if problem := self.add(record, row):
+                    raise error_in_record(problem, scan.records)
+
+
+def sample(
+    files: Sequence[_File], open_file: Callable[[_File], RecordFile], most: int
+) -> Iterator[Scan]:
+    """The starts of some of the files. What one does not use of its share is left to the next."""
+    room, is_empty = _SAMPLED_BYTES, True
+    # If the spaced files are all empty, any other will do.
+    for some in (spread(files, _SAMPLED_FILES), files):
+        for at, each in enumerate(some if is_empty else ()):
+            if most <= 0 or room <= 0:
+                return
+            count, nbytes = (
+                -(-budget // min(len(some) - at, _SAMPLED_FILES)) for budget in (most, room)
+            )
+            with contextlib.closing(open_file(each)) as file:
+                scan = file.scan(count, None, nbytes)
+            most, room = most - scan.passed, room - scan.records.nbytes
+            is_empty = is_empty and not scan.passed
+            yield scan
+
+
+def is_entry(name: bytes) -> bool:
+    """Whether a name is itself a key and a Feature.
+
+    A message that holds Examples, such as a ranking list, decodes as one with such names.
+    """
+    return len(name) > 3 and name[0] == 0x0A and name[2 + name[1] :].startswith(b"\x12")
 
 
 def _decode(
@@ -174,8 +206,11 @@ def _decode(
 ) -> tuple[dict[str, Array | None], dict[str, tuple[Array | None, Indices]]] | None:
     if (decoded := _kernels.decode_whole_example(record)) is None:
         return None
+    features, lists = decoded
+    kindless = [name for name, values in features.items() if values is None]
+    if any(map(is_entry, kindless + [name for name in lists if lists[name][0] is None])):
+        return None
     try:
-        features, lists = decoded
         return {k.decode(): features[k] for k in features}, {k.decode(): lists[k] for k in lists}
     except UnicodeDecodeError:
         return None

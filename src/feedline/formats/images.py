@@ -1,6 +1,7 @@
 """Encoded images as arrays, through Pillow."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from feedline.spec.dtypes import Array
 
 # Not all of Pillow's: some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
+# Those whose start is unlikely to be that of anything else.
+_SIGNATURE = re.compile(
+    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})"
+    rb"|(?P<WebP>RIFF.{4}WEBP)|(?P<TIFF>II\*\0|MM\0\*)",
+    re.DOTALL,
+)
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _OWN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # any other mode has 3
 _DEEP_MODES = ("I", "F")  # one channel of over 8 bits
@@ -29,6 +36,12 @@ def require_pillow() -> Any:
                 "feedline, `pip install '.[images]'`"
             ) from None
     return Image
+
+
+def image_format(data: bytes) -> str | None:
+    """The kind of image file that starts so, such as "PNG". It needs no Pillow."""
+    found = _SIGNATURE.match(data)
+    return found and found.lastgroup
 
 
 def decode_image(data: Any, channels: int | None = None) -> Array:

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _SHARDS = re.compile(r"(?P<prefix>.*)@(?P<count>[1-9][0-9]*)(?P<suffix>\.[^/@]*)
 _SHARDS_AT_ONCE = 256
 _QUERY = re.compile(r"(.*\bhttps?://[^?]*)(\?[\w-]+=.*)", re.DOTALL)
 _SIGNED = re.compile(r"https?://.*[?&]([\w-]*signature|sig)=", re.IGNORECASE)
+
+_Item = TypeVar("_Item")
 
 
 class NoFilesError(FileNotFoundError, ValueError):
@@ -71,7 +74,31 @@ def _unsigned(path: str) -> str:
     return path.partition("?")[0] if _SIGNED.match(path) else path
 
 
-def spread(paths: Sequence[str], count: int) -> Sequence[str]:
+def path_in(folder: str, name: str) -> str:
+    """In a chained URL such as `zip://folder::all.zip`, the folder comes first."""
+    if (inner := re.match(r"(.*?://.*?)(::(?![^/]*\]).+)", folder, re.DOTALL)) is not None:
+        return posixpath.join(inner[1], name) + inner[2]
+    return posixpath.join(folder, name)
+
+
+class ShardSet(NamedTuple):
+    """Files that are named like `train-00003-of-00008.gz`."""
+
+    prefix: str
+    size: int
+    suffix: str = ""
+
+    @staticmethod
+    def parse(pattern: str) -> "ShardSet | None":
+        """From a pattern such as `train@8.gz`."""
+        found = _SHARDS.fullmatch(pattern)
+        return found and ShardSet(found["prefix"], int(found["count"]), found["suffix"] or "")
+
+    def path(self, index: int) -> str:
+        return f"{self.prefix}-{index:05}-of-{self.size:05}{self.suffix}"
+
+
+def spread(paths: Sequence[_Item], count: int) -> Sequence[_Item]:
     """Up to `count` of the paths, evenly spaced from the first."""
     return paths[:: -(-len(paths) // count) or 1]
 
@@ -96,8 +123,8 @@ def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
         if not folders:
             check_regular(pattern, os.stat(pattern))
         return [pattern]
-    if shards := _SHARDS.fullmatch(pattern):
-        return _expand_shards(shards, storage)
+    if shards := ShardSet.parse(pattern):
+        return _expand_shards(shards, pattern, storage)
     for reading in _readings_of(pattern):
         if matches := storage.glob(reading, folders):
             return sorted(matches)
@@ -115,16 +142,13 @@ def status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
         raise
 
 
-def _expand_shards(shards: re.Match[str], storage: Storage) -> list[str]:
-    count, paths = int(shards["count"]), []
-    for start in range(0, count, _SHARDS_AT_ONCE):
-        some = [
-            f"{shards['prefix']}-{index:05}-of-{count:05}{shards['suffix'] or ''}"
-            for index in range(start, min(start + _SHARDS_AT_ONCE, count))
-        ]
+def _expand_shards(shards: ShardSet, pattern: str, storage: Storage) -> list[str]:
+    paths = []
+    for start in range(0, shards.size, _SHARDS_AT_ONCE):
+        some = list(map(shards.path, range(shards.size)[start : start + _SHARDS_AT_ONCE]))
         for path, is_there in zip(some, storage.are_files(some), strict=True):
             if not is_there:
-                raise NoFilesError(f"No files match {path!r}, a shard of {shards.string!r}")
+                raise NoFilesError(f"No files match {path!r}, a shard of {pattern!r}")
         paths += some
     return paths
 

@@ -29,6 +29,7 @@ _LASTING = (
     FileNotFoundError,
     PermissionError,
     IsADirectoryError,
+    NotADirectoryError,
     ImportError,
     MemoryError,
     NotImplementedError,
@@ -53,6 +54,12 @@ class Url:
     def is_store(self) -> bool:
         """Whether it is an object store or a web server, which takes requests from many threads."""
         return bool(self._system.async_impl)
+
+    @property
+    def plain_name(self) -> str:
+        """The same for each spelling. For a file of this machine, it is the path."""
+        is_local = getattr(self._system, "local_file", False)
+        return str(self._path if is_local else self.unchained()[0])
 
     def unchained(self) -> tuple[str, dict[str, Any]]:
         """A URL without `::`, so that a suffix names a file beside it, and its options."""

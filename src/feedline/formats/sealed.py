@@ -37,6 +37,10 @@ def seal(contents: dict[str, Any], blobs: Sequence[Bytes]) -> Iterator[Bytes]:
     yield _CHECKSUM.pack(checksum)
 
 
+def is_sealed(head: bytes) -> bool:
+    return head.startswith(_MAGIC)
+
+
 def unseal(data: Bytes) -> tuple[dict[str, Any], list[memoryview]]:
     """The contents and the blobs. A ValueError's message follows the file's name."""
     view = memoryview(data)

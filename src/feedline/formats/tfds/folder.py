@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
 from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
-from feedline.formats.paths import NoFilesError
+from feedline.formats.paths import NoFilesError, path_in
 from feedline.formats.storage import Storage
 
-_INFO = "dataset_info.json"
+INFO = "dataset_info.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _LARGEST_METADATA = 256 << 20
 _MOST_SHARDS = 1 << 20
@@ -31,7 +31,7 @@ class Folder:
     def __init__(self, directory: str, storage: Storage) -> None:
         self.storage = storage
         self.path = _find_version(directory.rstrip("/") or directory, storage)
-        with self.reading(_INFO) as info:
+        with self.reading(INFO) as info:
             self.info: dict[str, Any] = info
             self._splits = {str(split["name"]): split for split in info.get("splits", [])}
             self._name, kind = str(info["name"]), info.get("fileFormat", "tfrecord")
@@ -90,10 +90,10 @@ class Folder:
             raise DataLossError(
                 f"the metadata of {self.path!r} names {name!r}, which lies outside it.", self.path
             )
-        return _join(self.path, name)
+        return path_in(self.path, name)
 
     @contextlib.contextmanager
-    def blaming(self, name: str = _INFO) -> Iterator[None]:
+    def blaming(self, name: str = INFO) -> Iterator[None]:
         try:
             yield
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -101,22 +101,15 @@ class Folder:
             raise DataLossError(f"{path!r} is not as TFDS writes it ({reason}).", path) from error
 
 
-def _join(folder: str, name: str) -> str:
-    """In a chained URL such as `zip://folder::file://all.zip`, the folder comes first."""
-    if (inner := re.match(r"(.*?://.*?)(::.*://.*)", folder, re.DOTALL)) is not None:
-        return posixpath.join(inner[1], name) + inner[2]
-    return posixpath.join(folder, name)
-
-
 def _find_version(directory: str, storage: Storage) -> str:
     """The folder itself, or the latest version of the one dataset under it."""
-    if posixpath.basename(directory) == _INFO:
+    if posixpath.basename(directory) == INFO:
         return posixpath.dirname(directory) or "."
-    if storage.are_files([_join(directory, _INFO)])[0]:
+    if storage.are_files([path_in(directory, INFO)])[0]:
         return directory
     for depth in (1, 2, 3):  # name, config and version
-        matches = storage.glob(_join(glob.escape(directory), "*/" * depth + _INFO), folders=False)
-        found = [path.replace(f"/{_INFO}", "") for path in matches]
+        matches = storage.glob(path_in(glob.escape(directory), "*/" * depth + INFO), folders=False)
+        found = [path.replace(f"/{INFO}", "") for path in matches]
         if versions := [path for path in found if _VERSION.fullmatch(posixpath.basename(path))]:
             if len(set(map(posixpath.dirname, versions))) > 1:
                 raise ValueError(
@@ -124,6 +117,6 @@ def _find_version(directory: str, storage: Storage) -> str:
                 )
             return max(versions, key=lambda path: [*map(int, posixpath.basename(path).split("."))])
     raise NoFilesError(
-        f"No files match {_join(directory, _INFO)!r}; name the folder that TFDS prepared, such as "
+        f"No files match {path_in(directory, INFO)!r}; name the folder that TFDS prepared, such as "
         "'tensorflow_datasets/mnist/3.0.1'"
     )

@@ -1,0 +1,108 @@
+"""Looking a checkpoint over: its files, its damage, and what another format can take of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.checkpoint.assembly import Assembly
+from feedline.checkpoint.boxes import volume, whole
+from feedline.checkpoint.dtypes import dtype_for
+from feedline.checkpoint.errors import blaming
+from feedline.checkpoint.listing import list_file
+from feedline.checkpoint.locating import Location
+from feedline.checkpoint.reader import TensorSliceReader
+from feedline.checkpoint.safetensors import check_storable
+from feedline.checkpoint.shard_sets import other_shards, set_of
+from feedline.checkpoint.stored import Listing, Piece, StoredTensor
+from feedline.errors import DataLossError
+from feedline.formats.background import concurrently
+from feedline.formats.storage import threads_for
+
+
+class Audit(TensorSliceReader):
+    """A reader that opens as much as it can.
+
+    Attributes:
+        losses: An error for each file that is missing, or cannot be listed.
+        format: As `save` names it. None if no file could be listed, or they differ.
+    """
+
+    def __init__(self, paths: Sequence[str], storage_options: Mapping[str, Any]) -> None:
+        location = Location.of(paths, storage_options)
+        found = location.find()
+        others, missing = other_shards(found, location.storage)
+        found = sorted([*found, *others])
+
+        def try_listing(path: str) -> Listing | DataLossError:
+            try:
+                return list_file(path, location.storage)[0]
+            except DataLossError as error:
+                return error
+
+        results = concurrently(try_listing, found, threads_for(found))
+        listings = [result for result in results if isinstance(result, Listing)]
+        self.losses = [DataLossError(f"the shard {path!r} is missing", path) for path in missing]
+        self.losses += [result for result in results if isinstance(result, DataLossError)]
+        formats = {listing.format for listing in listings}
+        self.format = formats.pop() if len(formats) == 1 else None
+        self._indexes, self._where = found, repr(set_of(found[0]))
+        try:
+            self._adopt(listings)
+        except DataLossError:
+            if len(names := sorted(set(map(set_of, found)))) == 1:
+                raise
+            raise ValueError(
+                f"these files are of several checkpoints, such as {names[0]!r} and {names[-1]!r}; "
+                "name one"
+            ) from None
+
+    def files(self) -> list[str]:
+        """Those that list the tensors, and then those that should hold their data."""
+        data = {piece.path for tensor in self._tensors.values() for piece in tensor.pieces}
+        return [*self._indexes, *sorted(data.difference(self._indexes))]
+
+    def is_readable(self, name: str) -> bool:
+        """Whether it holds numbers or strings."""
+        return dtype_for(self._tensor(name).code) is not None
+
+    def fits(self, name: str, format: str) -> bool:
+        """Whether `save` can write its type in that format."""
+        if not self.is_readable(name):
+            return False
+        if format == "safetensors":
+            try:
+                check_storable(name, np.empty(0, self.dtype(name)))
+            except (TypeError, ValueError):
+                return False
+        return format != "v1" or bool(_kernels.listing_field(self._tensor(name).code))
+
+    def find_damage(self, name: str) -> list[DataLossError]:
+        """Checks each piece without keeping it. Of an unreadable type, only that it is there."""
+        tensor, errors = self._tensor(name), []
+        for piece in tensor.pieces:
+            try:
+                self._check(tensor, piece)
+            except DataLossError as error:
+                error.offset = piece.offset if error.path == piece.path else None
+                errors.append(error.with_traceback(None))
+        stored = sum(volume(piece.box) for piece in tensor.pieces)
+        if stored < volume(whole(tensor.shape)) and self.is_readable(name):
+            try:
+                self.read(name)  # which names the holes, before it takes any memory
+            except DataLossError as error:
+                errors.append(error.with_traceback(None))
+        return errors
+
+    def _check(self, tensor: StoredTensor, piece: Piece) -> None:
+        if not self.is_readable(tensor.name):
+            with blaming(piece.path, tensor.name):
+                piece.check_size(tensor)
+        elif volume(piece.box):
+            # Reading any value of a piece checks all of it.
+            with Assembly(self._where) as assembly:
+                assembly.request(tensor, tuple(axis.start for axis in piece.box))
+                assembly.run()
