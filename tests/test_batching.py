@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import outcomes, values
+from support import outcomes, summarize, values
 
 import feedline as fl
 from feedline.testing import assert_same, check_resume
@@ -196,3 +196,37 @@ def test_packing_keeps_every_token_in_order(lengths, length, split):
         assert len(rows) == -(-sum(lengths) // length)
     else:
         assert all((row["positions"] == row["tokens"]["at"]).all() for row in rows)
+
+
+def wide(n, **changes):
+    """Enough numbers for a map before a batch to store its results by column."""
+    numbers = {"a": n, "b": np.float32(n / 2), "c": n / 4, "d": -n, "e": 7}
+    return {"text": b"%d" % n, **numbers, "row": np.full(3, n), **changes}
+
+
+def fail(n):
+    raise ZeroDivisionError
+
+
+ODD_ONES = {
+    "none": wide,
+    "another dtype": lambda n: wide(n, a=np.float32(1.5)),
+    "another shape": lambda n: wide(n, row=np.zeros(2, int)),
+    "a string": lambda n: wide(n, text="text"),
+    "another key": lambda n: wide(n, f=1),
+    "another order": lambda n: dict(reversed(wide(n).items())),
+    "a nest": lambda n: wide(n, e={"x": 1}),
+    "no dict": lambda n: None,
+    "an error": fail,
+}
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.parametrize("odd", ODD_ONES)
+@pytest.mark.parametrize("at", [0, 700, 705])
+def test_dicts_of_many_numbers_batch_as_others_do(odd, at, workers):
+    made = fl.Dataset.range(1050).map(lambda n: (ODD_ONES[odd] if n == at else wide)(n), workers)
+    # An operator between the two keeps the dicts whole.
+    expected = summarize(made.skip(0).batch(100))
+    assert len(expected) == 11
+    assert summarize(made.batch(100)) == expected

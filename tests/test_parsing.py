@@ -222,3 +222,18 @@ def test_large_strings_are_copied_whole():
     blobs = [rng.bytes(size) for size in (2047, 2048, 32767, 32768, *rng.integers(1, 200_000, 40))]
     records = [fl.serialize_example({"x": blob}) for blob in blobs]
     assert fl.parse_example(records, {"x": fl.FixedLenFeature([], "string")})["x"].tolist() == blobs
+
+
+def test_a_later_parse_changes_no_earlier_result():
+    features = {"n": fl.FixedLenFeature([], "int64"), "x": fl.FixedLenFeature([], "float32")}
+    kept, views = [], []
+    for n in range(12):
+        parsed = fl.parse_single_example(fl.serialize_example({"n": n, "x": n / 2}), features)
+        assert parsed == {"n": n, "x": n / 2}
+        if n % 3 == 0:
+            kept.append(parsed["n"])
+            views.append(memoryview(parsed["x"]))
+        parsed["more"] = parsed.pop("n")
+        del parsed
+    assert kept == [0, 3, 6, 9]
+    assert [view.tolist() for view in views] == [0, 1.5, 3, 4.5]

@@ -36,7 +36,7 @@ class Stopwatch:
 
     def call(self, function: Callable[[*_Given], _Result], /, *arguments: *_Given) -> _Result: ...
     def call_and_count(self, function: Callable[[Any], _Result], argument: Any, /) -> _Result:
-        """Also adds the length of the result, a block, to `elements`."""
+        """Also adds the size of the result, a `Block`, to `elements`."""
     def serve(self, function: Callable[[], _Result], /) -> _Result:
         """`call`, but the stopwatch that was running is charged for it too."""
     def watch(self, cursor: _Result, /) -> _Result:
@@ -75,6 +75,15 @@ class Adopter:
         Python numbers and lists become NumPy's. What is read-only, or referred to from anywhere
         but `results`, is copied.
         """
+
+class Collector:
+    """Stores up to `capacity` flat dicts by key, while they have many numbers and are alike."""
+
+    def __init__(self, capacity: int, /) -> None: ...
+    def take(self, element: Any, /) -> Any:
+        """None if it was stored. Otherwise the element, as for every later one."""
+    def __len__(self) -> int: ...
+    def columns(self) -> dict[str, _Array | list[Any]]: ...
 
 def stack_values(values: list[Any], /) -> _Array | None:
     """Stacks numbers or contiguous arrays of one dtype and shape; None for anything else."""

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.engine.columns import Column, Objects, alike
+from feedline.engine.columns import Column, Lists, Objects, alike
 from feedline.spec import nest
 from feedline.spec.copies import copy_element
 from feedline.spec.dtypes import Indices
 from feedline.spec.nest import Structure
-from feedline.spec.stack import require_same
+from feedline.spec.stack import require_same, stack
 
 Failures: TypeAlias = Mapping[int, Exception]
 
@@ -102,7 +102,13 @@ class Block:
         """These elements as one batch."""
         if self.structure is None:
             return self.columns[0].stack(start, stop)
-        return self.structure.unflatten([column.stack(start, stop) for column in self.columns])
+        try:
+            return self.structure.unflatten([column.stack(start, stop) for column in self.columns])
+        except ValueError:
+            if any(type(column) is Lists for column in self.columns):
+                raise  # which names its feature
+        # Whole elements fail too, but with the name of the leaf.
+        return stack(self.slice(start, stop).elements())
 
     def slice(self, start: int, stop: int) -> Block:
         if stop - start == self._size:

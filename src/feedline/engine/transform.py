@@ -41,8 +41,8 @@ class Transform(OneToOne):
     def apply(self, block: Block, scope: Scope) -> Block:
         """The outputs for `block`. Failed positions stay failed."""
 
-    def pool_task(self, run: Run) -> Callable[[Block, Scope], Block]:
-        """What a thread of the pool does with a block."""
+    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
+        """What this run does with a block."""
         return self.apply
 
     def autotuned_workers(self) -> int:
@@ -58,7 +58,7 @@ class Transform(OneToOne):
     def open(self, run: Run, mark: Mark) -> Cursor:
         source = run.open(self.source, mark)
         if self.workers is None:
-            return _SerialCursor(self, source, run.scope)
+            return _SerialCursor(self.task(run), source, run.scope)
         return _ParallelCursor(self, source, run.in_new_scope(), self.workers)
 
     def spec(self, of: SpecOf) -> Any:
@@ -74,20 +74,20 @@ class Transform(OneToOne):
 
 @dataclass
 class _SerialCursor(Cursor):
-    plan: Transform
+    task: Callable[[Block, Scope], Block]
     source: Cursor
     scope: Scope
 
     def read(self, n: int) -> Block | None:
         block = self.source.read(n)
-        return block and self.plan.apply(block, self.scope)
+        return block and self.task(block, self.scope)
 
     def skip(self, n: int) -> int:
         return self.source.skip(n)
 
     def pick(self, positions: Indices) -> Picked:
         block, passed = self.source.pick(positions)
-        return block and self.plan.apply(block, self.scope), passed
+        return block and self.task(block, self.scope), passed
 
     def mark(self) -> Mark:
         return self.source.mark()
@@ -101,7 +101,7 @@ class _Crew:
 
     def __init__(self, plan: Transform, run: Run, workers: int) -> None:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
-        self._task = plan.pool_task(run)
+        self._task = plan.task(run)
         self._scope = run.scope
         self._pool = Pool(run.scope, self.size, plan.op)
         self.meter = current_meter()

@@ -4,14 +4,19 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
+from feedline.engine.columns import Dense, Objects
 from feedline.engine.pace import Pace
 from feedline.engine.plan import Plan, Run, SpecOf, plan_node
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD, capacity_of
 from feedline.spec.conform import conform
+
+# Columns cost some Python each, which only many rows repay.
+_FEWEST_COLLECTED = 32
 
 
 @plan_node
@@ -40,9 +45,10 @@ class Map(Transform):
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)
 
-    def pool_task(self, run: Run) -> Callable[[Block, Scope], Block]:
+    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
         if self.executor == THREAD:
-            return self.apply
+            is_plain = type(self).apply is Map.apply
+            return self._apply_by_column if run.stacked is self and is_plain else self.apply
         from feedline.executors.mapping import RemoteTransform  # slow to import
 
         return RemoteTransform(self, self.executor, run.stacked is self)
@@ -56,6 +62,27 @@ class Map(Transform):
         if self.executor == THREAD or run.options.buffer_bytes:
             return run.buffer_bytes
         return max(run.buffer_bytes, 2 * workers * TASK_BYTES)  # or large results would idle some
+
+    def _apply_by_column(self, block: Block, scope: Scope) -> Block:
+        """For a `batch`, which would otherwise take dicts apart when they have left the cache."""
+        if len(block) < _FEWEST_COLLECTED:
+            return self.apply(block, scope)
+        collector = _kernels.Collector(len(block))
+        results = self.apply_with(collector.take, block, scope)
+        if not (count := len(collector)):
+            return results
+        columns = {
+            key: Objects(values) if isinstance(values, list) else Dense(values)
+            for key, values in collector.columns().items()
+        }
+        collected = Block.of_columns(columns, count)
+        if count == len(block):
+            return collected
+        elements = results.elements()
+        sound = (at for at in range(len(elements)) if at not in results.failures)
+        for at, element in zip(sound, collected.elements(), strict=False):
+            elements[at] = element
+        return Block.of(elements, results.failures)
 
     def _call_and_check(self, *arguments: Any) -> Any:
         return conform(self.signature, self.function(*arguments))

@@ -31,9 +31,11 @@ std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& reque
 class Parser {
  public:
   explicit Parser(const std::vector<Request>& requests) : parser_(to_kernel_requests(requests)) {
-    for (const Request& request : requests) {
-      names_.push_back(std::get<0>(request));
-      shapes_.push_back(std::get<4>(request));
+    for (const auto& [name, key, kind, layout, shape, filler] : requests) {
+      const bool is_number = layout == Layout::kFixed && shape.empty() && kind != Kind::kBytes;
+      (!is_number ? others_ : kind == Kind::kFloat ? floats_ : ints_).push_back(names_.size());
+      names_.push_back(name);
+      shapes_.push_back(shape);
       blank_result_[names_.back()] = nb::none();
     }
   }
@@ -65,27 +67,60 @@ class Parser {
 
   nb::object parse_single(nb::bytes record) {
     // Taken out while in use, because another thread may call as soon as Python code runs.
-    std::unique_ptr<ParsedBatch> batch = std::move(spare_batch_);
-    if (!batch) batch = std::make_unique<ParsedBatch>();
+    std::unique_ptr<Single> single = std::move(spare_);
+    if (!single) single = std::make_unique<Single>(blank_result_);
     const View view = view_of_bytes(record);
-    parser_.parse(&view, 1, *batch);
-    BytesMaker maker;
-    const auto value = [&](size_t index) { return single_value(*batch, index, maker); };
-    nb::object result = batch->failures.empty() ? make_dict(value) : describe(batch->failures[0]);
-    maker.finish();
-    spare_batch_ = std::move(batch);
+    parser_.parse(&view, 1, single->batch);
+    const std::vector<ParseFailure>& failures = single->batch.failures;
+    nb::object result = failures.empty() ? single_dict(*single) : describe(failures[0]);
+    spare_ = std::move(single);
     return result;
   }
 
  private:
+  // What one call of `parse_single` leaves for the next. Copying a dict is several times as quick
+  // as filling one, and a scalar that only `numbers` still has can take a new value.
+  struct Single {
+    explicit Single(nb::handle blank)
+        : numbers(checked(PyDict_Copy(blank.ptr()))), scalars(nb::len(blank)) {}
+
+    ParsedBatch batch;
+    nb::object numbers;
+    std::vector<PyObject*> scalars;  // those in `numbers`, by request
+  };
+
+  nb::object single_dict(Single& single) const {
+    for (const size_t index : floats_)
+      renew<PyFloatScalarObject>(single, index, PyFloatArrType_Type);
+    for (const size_t index : ints_) renew<PyLongScalarObject>(single, index, PyLongArrType_Type);
+    nb::object dict = checked(PyDict_Copy(single.numbers.ptr()));
+    BytesMaker maker;
+    for (const size_t index : others_) put(dict, index, single_value(single.batch, index, maker));
+    maker.finish();
+    return dict;
+  }
+
+  template <typename Scalar>
+  void renew(Single& single, size_t index, PyTypeObject& type) const {
+    const auto value = *single.batch.columns[index].values.data<decltype(Scalar::obval)>();
+    PyObject*& scalar = single.scalars[index];
+    if (scalar && Py_REFCNT(scalar) == 1) {
+      reinterpret_cast<Scalar*>(scalar)->obval = value;
+    } else {
+      const nb::object fresh = new_scalar<Scalar>(type, value);
+      put(single.numbers, index, fresh);
+      scalar = fresh.ptr();
+    }
+  }
+
+  void put(nb::handle dict, size_t index, nb::handle value) const {
+    if (PyDict_SetItem(dict.ptr(), names_[index].ptr(), value.ptr())) throw nb::python_error();
+  }
+
   template <typename Value>
   nb::object make_dict(Value&& value) const {
     nb::object dict = checked(PyDict_Copy(blank_result_.ptr()));
-    for (size_t index = 0; index < names_.size(); ++index) {
-      if (PyDict_SetItem(dict.ptr(), names_[index].ptr(), value(index).ptr())) {
-        throw nb::python_error();
-      }
-    }
+    for (size_t index = 0; index < names_.size(); ++index) put(dict, index, value(index));
     return dict;
   }
 
@@ -131,18 +166,15 @@ class Parser {
       return to_array(column, index, shape_of(index, {steps_in(index, column.count)}), maker);
     }
     if (!shapes_[index].empty()) return to_array(column, index, shapes_[index], maker);
-    if (request.kind == Kind::kBytes) return maker.make(*column.values.data<View>());
-    if (request.kind == Kind::kFloat) {
-      return new_scalar<PyFloatScalarObject>(PyFloatArrType_Type, *column.values.data<float>());
-    }
-    return new_scalar<PyLongScalarObject>(PyLongArrType_Type, *column.values.data<int64_t>());
+    return maker.make(*column.values.data<View>());
   }
 
   ExampleParser parser_;
   std::vector<nb::object> names_;
   std::vector<Shape> shapes_;
   nb::dict blank_result_;
-  std::unique_ptr<ParsedBatch> spare_batch_;
+  std::vector<size_t> floats_, ints_, others_;  // the requests for one number, and the rest
+  std::unique_ptr<Single> spare_;
 };
 
 // `values` is None, a tuple of bytes, or a contiguous float32 or int64 array.

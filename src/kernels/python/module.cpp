@@ -35,6 +35,7 @@ NB_MODULE(_kernels, module) {
   bind_arrays(module);
   bind_elements(module);
   bind_stack(module);
+  bind_collector(module);
   bind_strings(module);
   bind_examples(module);
   bind_sequences(module);

@@ -26,6 +26,7 @@ namespace nb = nanobind;
 void bind_arrays(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_checksums(nb::module_& module);
+void bind_collector(nb::module_& module);
 void bind_csv(nb::module_& module);
 void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
