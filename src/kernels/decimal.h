@@ -18,6 +18,24 @@ struct Decimal {
   bool is_written_as_integer() const { return !has_point && !has_exponent; }
 };
 
+// Adds the digits at `at` to `mantissa` while they fit, and moves past them all. Returns their
+// count.
+FEEDLINE_INLINE ptrdiff_t read_digits(const uint8_t*& at, const uint8_t* end, uint64_t& mantissa,
+                                      int64_t& left_out, bool& is_rounded) {
+  const uint8_t* const first = at;
+  for (; at < end && *at >= '0' && *at <= '9'; ++at) {
+    const unsigned digit = *at - '0';
+    if (FEEDLINE_LIKELY(mantissa < UINT64_MAX / 10) ||
+        (!left_out && mantissa == UINT64_MAX / 10 && digit <= UINT64_MAX % 10)) {
+      mantissa = mantissa * 10 + digit;
+    } else {
+      ++left_out;
+      is_rounded |= digit != 0;
+    }
+  }
+  return at - first;
+}
+
 // Reads the number that starts at `at`, and moves past it. False if none does.
 FEEDLINE_INLINE bool read_decimal(const uint8_t*& at, const uint8_t* end, uint8_t point,
                                   Decimal& number) {
@@ -29,24 +47,11 @@ FEEDLINE_INLINE bool read_decimal(const uint8_t*& at, const uint8_t* end, uint8_
 
   uint64_t mantissa = 0;
   int64_t left_out = 0;
-  const auto read_digits = [&] {
-    const uint8_t* first = at;
-    for (; is_at_digit(); ++at) {
-      const unsigned digit = *at - '0';
-      if (FEEDLINE_LIKELY(mantissa < UINT64_MAX / 10) ||
-          (!left_out && mantissa == UINT64_MAX / 10 && digit <= UINT64_MAX % 10)) {
-        mantissa = mantissa * 10 + digit;
-      } else {
-        ++left_out;
-        number.is_rounded |= digit != 0;
-      }
-    }
-    return at - first;
-  };
-  const ptrdiff_t whole = read_digits();
+  const ptrdiff_t whole = read_digits(at, end, mantissa, left_out, number.is_rounded);
   number.has_leading_zero = whole > 1 && at[-whole] == '0';
   number.has_point = at < end && *at == point;
-  const ptrdiff_t fraction = number.has_point ? (++at, read_digits()) : 0;
+  const ptrdiff_t fraction =
+      number.has_point ? (++at, read_digits(at, end, mantissa, left_out, number.is_rounded)) : 0;
   if (!whole && !fraction) return false;
   number.mantissa = mantissa;
   number.exponent = left_out - fraction;
