@@ -14,6 +14,7 @@ from typing import Any
 import chart
 import checkpoints
 import data
+import fixed_costs
 import gpu
 import peers
 import resume
@@ -221,7 +222,7 @@ def measure_resume(root: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     everything = [*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS]
-    everything += ["peers", "resume", "splitting", "gpu"]
+    everything += ["peers", "fixed-costs", "resume", "splitting", "gpu"]
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this SVG file")
@@ -231,7 +232,7 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    needs_files = any(part in ROWS or part in ("peers", "resume") for part in parts)
+    needs_files = any(part in ROWS or part in ("peers", "fixed-costs", "resume") for part in parts)
     for name in data.SETS | data.TEXT_SETS if needs_files else ():
         if not (args.data / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
@@ -248,6 +249,8 @@ def main() -> None:
         race_checkpoints(args.data, rows)
     if rows := [part for part in parts if part in workers.ROWS]:
         workers.race_rows(args.data, rows)
+    if "fixed-costs" in parts:
+        fixed_costs.measure(args.data)
     if "splitting" in parts:
         splitting.measure(args.data)
     if "gpu" in parts:

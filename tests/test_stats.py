@@ -10,6 +10,7 @@ import pytest
 from support import PATIENCE, frame, outcomes, run_python, write
 
 import feedline as fl
+from feedline.engine import meters
 from feedline.stats import advice
 from feedline.stats.blame import Load
 
@@ -71,6 +72,13 @@ def test_the_children_of_an_interleave_share_their_rows_and_are_not_kept():
     assert table(iterator.stats())[:-1] == expected
     gc.collect()
     assert not any(child() for child in children)
+
+
+def test_very_many_tiny_datasets_count_as_the_stage_that_opens_them(monkeypatch):
+    monkeypatch.setattr(meters, "_SECONDS_WORTH_TIMING", 1.0)  # however busy the machine is
+    stats = stats_after(R(200).map(abs).flat_map(lambda _: R(3).map(abs)).repeat(2))
+    assert table(stats)[:-2] == [("range", 400), ("map", 400), ("flat_map", 1200)]
+    assert table(stats_after(R(3).repeat(500)))[:-1] == [("repeat", 1500)]
 
 
 def test_inputs_of_one_kind_have_a_row_each_unless_they_are_many():

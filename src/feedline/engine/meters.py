@@ -6,7 +6,7 @@ A thread's time goes to the meter that it started last, so no meter holds its in
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from feedline._kernels import Stopwatch, running_stopwatch
 
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 # The inputs of a node with more share their meters, as the children of an interleave do.
 _MOST_SEPARATE_INPUTS = 8
+# Timing an input would cost over 2% if, after so many openings, each has taken less than this.
+_OPENINGS_JUDGED = 128
+_SECONDS_WORTH_TIMING = 200e-6
 
 
 class Meter(Stopwatch):
@@ -24,6 +27,7 @@ class Meter(Stopwatch):
         waits: The time that the stage waited for threads which work ahead for it.
         pool: The time of its pool's tasks.
         workers: The size of that pool.
+        only_timed: None, or the only inputs that have meters. The others count as this stage.
     """
 
     def __init__(self, plan: Plan | None, fixed: set[Plan]) -> None:
@@ -34,14 +38,29 @@ class Meter(Stopwatch):
         self.waits = Stopwatch()
         self.pool = Stopwatch()
         self.workers = 0
+        self.only_timed: set[Hashable] | None = None
         self._fixed = fixed
+        self._openings = 0
         self._fills = 0.0
         self._looks = 0
 
     def input_for(self, plan: Plan) -> Meter:
         """Nodes that are made while iterating share a meter with the earlier ones of their kind."""
         key = plan if plan in self._fixed else (plan.op, plan.name)
-        return self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
+        meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
+        meter._openings += 1
+        if meter._openings == _OPENINGS_JUDGED and not meter.is_detached:
+            seconds = meter.seconds_in_calls()
+            if seconds < _OPENINGS_JUDGED * _SECONDS_WORTH_TIMING:
+                self.seconds += seconds
+                self.inputs.pop(key, None)
+                self.only_timed = set(self.inputs)
+        return meter
+
+    def seconds_in_calls(self) -> float:
+        """How long its consumer's calls took."""
+        inputs = [each for each in list(self.inputs.values()) if not each.is_detached]
+        return self.seconds + self.waits.seconds + sum(map(Meter.seconds_in_calls, inputs))
 
     def note_fill(self, fill: float) -> None:
         """Says how full the stage's buffer was when its consumer came for more."""
@@ -69,6 +88,15 @@ def iterator_meter(plan: Plan) -> Meter:
     return Meter(None, fixed)
 
 
+def meter_for_input(plan: Plan) -> Meter | None:
+    """For a node that this thread's stage is about to open; None if it is not to be timed."""
+    meter = running_stopwatch()
+    if type(meter) is Meter and (meter.only_timed is None or plan in meter.only_timed):
+        return meter.input_for(plan)
+    return None
+
+
 def current_meter() -> Meter:
     """The stage that this thread works for. Outside an iterator, one that nobody will read."""
-    return cast(Meter, running_stopwatch()) or Meter(None, set())
+    meter = running_stopwatch()
+    return meter if isinstance(meter, Meter) else Meter(None, set())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar, dataclass_transform
@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.meters import current_meter
+from feedline.engine.meters import meter_for_input
 from feedline.engine.options import Options
 from feedline.engine.seeds import Draw, Seed, derive_key
 from feedline.engine.workers import BUFFER_BYTES, Scope
@@ -67,6 +67,7 @@ class Plan(_Node, ABC):
     # Whether it must be asked for an element after its last, though nobody wants one.
     needs_its_end: ClassVar[bool] = False
     _is_per_rank: ClassVar[bool | None] = None
+    _inputs: ClassVar[list[Plan] | None] = None
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -147,13 +148,16 @@ class Plan(_Node, ABC):
     def parts(self) -> list[Any]:
         return list(vars(self).values())
 
-    def inputs(self) -> list[Plan]:
+    def inputs(self) -> Sequence[Plan]:
+        if self._inputs is not None:
+            return self._inputs
         found: list[Any] = []
-        for part in self.parts():
-            if type(part) is tuple and part and isinstance(part[0], _Node):
-                found += part
-            elif isinstance(part, _Node):
+        for part in vars(self).values():
+            if isinstance(part, _Node):
                 found.append(part)
+            elif type(part) is tuple and part and isinstance(part[0], _Node):
+                found += part
+        self._inputs = found  # type: ignore[misc]
         return found
 
     def walk(self) -> list[Plan]:
@@ -167,7 +171,7 @@ class Plan(_Node, ABC):
     def seeds(self) -> list[Seed]:
         """The seeds of the tree's random operators."""
         found = [part for node in self.walk() for part in node.parts() if isinstance(part, Seed)]
-        return list(dict.fromkeys(found))
+        return found and list(dict.fromkeys(found))
 
     def settle(self, draws: dict[Seed, Draw], in_function: bool) -> dict[Seed, Draw]:
         """The draws of the tree's seeds, with its `fixed_seeds`."""
@@ -291,25 +295,18 @@ class Run(NamedTuple):
         return self.options.buffer_bytes or BUFFER_BYTES
 
     def open(self, plan: Plan, mark: Mark = START) -> Cursor:
-        meter = current_meter().input_for(plan)
-        return meter.watch(meter.call(self._open, plan, mark))
+        run = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
+        opening = _open_and_skip if "skip" in mark else type(plan).open
+        if meter := meter_for_input(plan):
+            return meter.watch(meter.call(opening, plan, run, mark))
+        return opening(plan, run, mark)
 
     def rows(self, plan: Plan) -> Rows:
         """An input's elements by index."""
-        meter = current_meter().input_for(plan)
+        if not (meter := meter_for_input(plan)):
+            return plan.rows(self)
         length, make, *hints = meter.call(plan.rows, self)
         return Rows(length, partial(meter.call_and_count, make), *hints)
-
-    def _open(self, plan: Plan, mark: Mark) -> Cursor:
-        run = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
-        count = mark.get("skip", 0)
-        if not count:
-            return plan.open(run, mark)
-        cursor = plan.open(run, {key: value for key, value in mark.items() if key != "skip"})
-        if cursor.skip(count) < count:
-            cursor.close()
-            raise replay_error(plan, "ended before the saved position")
-        return cursor
 
     def child(self, index: int) -> Run:
         return self._replace(key=derive_key(self.key, index))
@@ -326,6 +323,14 @@ class Run(NamedTuple):
         """The key of a random operator. With `each_epoch`, each epoch and pass has its own."""
         value, epoch = self.draws[seed]
         return derive_key(0, value, *((epoch, self.key) if each_epoch else (0, 0)))
+
+
+def _open_and_skip(plan: Plan, run: Run, mark: Mark) -> Cursor:
+    cursor = plan.open(run, {key: value for key, value in mark.items() if key != "skip"})
+    if cursor.skip(mark["skip"]) < mark["skip"]:
+        cursor.close()
+        raise replay_error(plan, "ended before the saved position")
+    return cursor
 
 
 def replay_error(plan: Plan, what: str) -> StateError:

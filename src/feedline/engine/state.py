@@ -14,6 +14,9 @@ from feedline.formats.sealed import checksum_of
 VERSION = 1
 # A state lists this many stages at most, and has one checksum for those in the middle.
 _MOST_STAGES = 48
+_MOST_DIGESTS = 1024
+
+_digests: dict[str, int] = {}
 
 
 class Outline:
@@ -32,7 +35,13 @@ class Outline:
             self._nodes[middle] = [None]
 
     def digest(self) -> int:
-        return checksum_of(self.stages)
+        # The children of an interleave are often alike, and JSON is slow to write.
+        text = repr(self.stages)
+        if (digest := _digests.get(text)) is None:
+            if len(_digests) >= _MOST_DIGESTS:
+                _digests.clear()
+            digest = _digests[text] = checksum_of(self.stages)
+        return digest
 
     def require_same(self, saved: list[dict[str, Any]]) -> None:
         if [stage["op"] for stage in saved] != [stage["op"] for stage in self.stages]:

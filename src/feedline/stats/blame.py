@@ -81,10 +81,10 @@ def _stages(meter: Meter, depth: int, weight: float) -> Iterator[Stage]:
     nothing behind a buffer that never runs dry is to blame, however busy it is.
     """
     inputs = list(meter.inputs.values())
-    ahead = meter.pool.seconds + sum(_time_in(each) for each in inputs if each.is_detached)
+    ahead = meter.pool.seconds + sum(each.seconds_in_calls() for each in inputs if each.is_detached)
     weight_ahead = weight * meter.waits.seconds / ahead if ahead else 0.0
     stage = Stage(meter, depth, Load.of(meter), weight * meter.seconds)
-    stage.blame += weight_ahead * meter.pool.seconds
+    stage.blame += weight_ahead * meter.pool.seconds if ahead else weight * meter.waits.seconds
     is_fork = len(inputs) > 1 and not any(each.op == Child.op for each in inputs)
     for each in inputs:
         is_child = each.op == Child.op
@@ -96,9 +96,3 @@ def _stages(meter: Meter, depth: int, weight: float) -> Iterator[Stage]:
         else:
             yield last
     yield stage
-
-
-def _time_in(meter: Meter) -> float:
-    """How long the calls of its consumer took."""
-    inputs = [each for each in list(meter.inputs.values()) if not each.is_detached]
-    return meter.seconds + meter.waits.seconds + sum(map(_time_in, inputs))

@@ -37,7 +37,7 @@ struct ThreadTime {
 
 thread_local ThreadTime thread_time;
 PyTypeObject* watched_cursor_type;
-PyObject *read_name, *skip_name, *pick_name, *mark_name, *close_name;
+PyObject *read_name, *skip_name, *pick_name, *mark_name, *close_name, *size_name;
 
 double seconds_on(clockid_t clock) {
   timespec time;
@@ -85,9 +85,11 @@ PyObject* stop(Stopwatch* outer, PyObject* result) {
 
 void count(Stopwatch* watch, PyObject* block) {
   if (block == Py_None) return;
-  const Py_ssize_t size = PyObject_Length(block);
-  if (size < 0) return;  // interrupted; the caller finds the exception
-  watch->elements += size;
+  // Not `len`, which would run Python.
+  if (PyObject* size = PyObject_GetAttr(block, size_name)) {
+    watch->elements += PyLong_AsLongLong(size);
+    Py_DECREF(size);
+  }
 }
 
 PyObject* unless_failed(PyObject* result) {
@@ -231,6 +233,7 @@ void bind_stopwatch(nb::module_& module) {
   pick_name = interned("pick");
   mark_name = interned("mark");
   close_name = interned("close");
+  size_name = interned("_size");
   watched_cursor_type = reinterpret_cast<PyTypeObject*>(cursor_type().release().ptr());
   module.attr("Stopwatch") = stopwatch_type();
   static PyMethodDef functions[] = {method("running_stopwatch", running_stopwatch, METH_NOARGS),
