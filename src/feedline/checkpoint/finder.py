@@ -18,6 +18,7 @@ from feedline.formats.paths import (
     find_files,
     split_query,
     status_unless_refused,
+    unnumbered,
 )
 from feedline.formats.storage import Storage, threads_for
 
@@ -202,10 +203,6 @@ class Finder:
 
     def _seems_a_checkpoint(self, path: str) -> bool:
         return seems_a_checkpoint(path, self._storage)
-
-
-def unnumbered(path: str) -> str:
-    return re.sub("[0-9]+", "0", path)
 
 
 def _listed(paths: Iterable[str]) -> str:

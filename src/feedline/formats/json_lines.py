@@ -63,8 +63,10 @@ def _key(name: bytes) -> bytes:
 def _feature(values: Array | None) -> bytes:
     if values is None:
         return b"{}"
-    kind = values.dtype.kind
-    if not len(values):
+    kind, count = values.dtype.kind, len(values)
+    if kind == "i" and count == 1:
+        return b'{"int64List":{"value":["%d"]}}' % values.item()
+    if not count:
         return b'{"%bList":{}}' % {"f": b"float", "i": b"int64", "O": b"bytes"}[kind]
     if kind == "O":
         texts = [binascii.b2a_base64(value, newline=False) for value in values.tolist()]

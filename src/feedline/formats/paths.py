@@ -59,6 +59,11 @@ def base_name(path: str) -> str:
     return os.path.basename(_unsigned(path))
 
 
+def unnumbered(path: str) -> str:
+    """The same for files whose names differ only in their numbers."""
+    return re.sub("[0-9]+", "0", path)
+
+
 def full_name(path: str) -> str:
     return _unsigned(path) if is_url(path) else os.path.abspath(path)
 

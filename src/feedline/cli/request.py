@@ -1,0 +1,12 @@
+"""What every command is given."""
+
+from typing import NamedTuple
+
+from feedline.formats.storage import Storage
+
+
+class Request(NamedTuple):
+    patterns: list[str]
+    storage: Storage
+    split: str | None
+    as_json: bool
