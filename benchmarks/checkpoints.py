@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from racing import ENVIRONMENT, command, print_table, race, require
 from saving import Job
 
 SPELLINGS = ("op", "threads", "reader")
@@ -168,6 +170,46 @@ def prepare(root: Path, name: str, side: str, spelling: str | None, syncs: bool)
         os.sync()  # so that no run pays for an earlier one's writes
 
     return write, check_and_clear
+
+
+def race_rows(root: Path, names: list[str]) -> None:
+    rows = []
+    for name in names:
+        print(f"racing {name}", file=sys.stderr)
+        row, sides = ROWS[name], {"ours": [name, "feedline"]}
+        if row.reads:
+            subprocess.run(command("checkpoints.py", root, name), env=ENVIRONMENT, check=True)
+            sides["other"] = [name, "feedline", "--spelling", "reader"]
+            sides |= {f"tf {how}": [name, "tensorflow", "--spelling", how] for how in row.spellings}
+        else:
+            sides |= {"other": [name, "feedline", "--sync"], "tf": [name, "tensorflow"]}
+        try:
+            # A virtual machine can hand idle memory back to its host, which then costs twice as
+            # much to touch. Without a second run, that would favour whoever follows a quick side.
+            results = race(root, sides, streak=2)
+        finally:
+            shutil.rmtree(folder_in(root), ignore_errors=True)
+        ours, other, *theirs = results.values()
+        fastest = min(theirs, key=lambda run: run["seconds"])
+        ratio, added = fastest["seconds"] / ours["seconds"], ours["peak"] - ours["idle"]
+        is_lean = added < 1.05 * row.model.megabytes * row.reads + 32
+        rows.append(
+            [
+                name,
+                f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
+                " / ".join(f"{target:g}" for target in (row.must, row.goal) if target),
+                f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
+                f"{other['seconds']:.3f}",
+                " / ".join(f"{run['seconds']:.2f}" for run in theirs),
+                f"{added:.0f}" + require(is_lean, f"{name}: memory"),
+                f"{fastest['peak'] - fastest['idle']:.0f}",
+            ]
+        )
+    print_table(
+        "workload | ratio | must / goal | feedline s (CPU s) | with fsync, or one by one | "
+        "TensorFlow s: op / on two threads / reader | feedline MB | TensorFlow MB",
+        rows,
+    )
 
 
 if __name__ == "__main__":

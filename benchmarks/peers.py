@@ -103,7 +103,7 @@ def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], It
     import grain
 
     files = grain.MapDataset.source(paths).map(grain.experimental.TFRecordIterDataset)
-    records = grain.experimental.InterleaveIterDataset(files, cycle_length=1)
+    records = grain.experimental.InterleaveIterDataset(files, 1, iter_buffer_size=work.batch)
     shares = max(workers, 1)
     if work.shuffle:
         size = work.shuffle // shares

@@ -12,6 +12,7 @@ from typing import Any
 
 import data
 import numpy as np
+from racing import REPEATS, ask, print_table, require
 from workloads import Library, batch_then_parse, blob_features, click_features
 
 # The files are listed this many times, so that a state can lie many buffers into an epoch.
@@ -79,6 +80,39 @@ def tensorflow_state(root: Path, case: str) -> dict[str, float]:
         tf.train.Checkpoint(iterator=iterator).write(f"{folder}/state")
         seconds = time.perf_counter() - start
         return {"seconds": seconds, "bytes": sum(f.stat().st_size for f in Path(folder).iterdir())}
+
+
+def measure(root: Path) -> None:
+    def best_time(case: str, saved: Any) -> float:
+        args = ["first_batch", root, case, json.dumps(saved)]
+        return min(ask("resume.py", *args) for _ in range(REPEATS))
+
+    rows = []
+    for case in CASES:
+        print(f"resuming {case}", file=sys.stderr)
+        states = ask("resume.py", "save", root, case)
+        size = max(len(json.dumps(saved["state"])) for saved in states)
+        seconds = max(saved["seconds"] for saved in states)
+        cold = best_time(case, None)
+        restores = [best_time(case, saved) for saved in states]
+        held = case != "blobs" or (size < 2000 and seconds < 0.001 and max(restores) < 3 * cold)
+        rows.append(
+            [
+                case + require(held, f"{case}: resume"),
+                str(size),
+                f"{seconds * 1000:.2f}",
+                f"{cold:.3f}",
+                " / ".join(f"{restore:.3f}" for restore in restores),
+                f"{max(restores) / cold:.1f}x",
+            ]
+        )
+    places = " / ".join(f"{fraction:.0%}" for fraction in FRACTIONS)
+    print_table(
+        f"pipeline | state bytes | save ms | cold first batch s | restore s, at {places} | worst",
+        rows,
+    )
+    theirs = ask("resume.py", "tensorflow_state", root, "blobs")
+    print(f"\ntf.data's state for blobs: {theirs['bytes'] / 1e6:.0f} MB, {theirs['seconds']:.1f} s")
 
 
 if __name__ == "__main__":

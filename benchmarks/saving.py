@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from racing import REPEATS, Figures, print_table, race, require
 from workloads import Library
 
 Job = Callable[[], None]
@@ -101,3 +102,38 @@ def prepare(
     save()
     os.sync()
     return load, lambda: None
+
+
+def race_rows(root: Path, names: list[str]) -> None:
+    def run(sides: dict[str, list[Any]], repeats: int = REPEATS) -> dict[str, Figures]:
+        try:
+            return race(root, sides, repeats)
+        finally:
+            shutil.rmtree(folder_in(root), ignore_errors=True)
+
+    rows = []
+    for name in names:
+        print(f"racing {name}", file=sys.stderr)
+        row, sides = ROWS[name], {"ours": [name, "feedline"], "tf": [name, "tensorflow"]}
+        results = run(sides if row.loads else sides | {"synced": [name, "feedline", "--sync"]})
+        ours, theirs = results["ours"], results["tf"]
+        larger = run({name: [name, "feedline", "--copies", 4]}, 1)[name]
+        ratio = theirs["seconds"] / ours["seconds"]
+        flat = require(larger["peak"] < 1.25 * ours["peak"], f"{name}: flat memory")
+        rows.append(
+            [
+                name,
+                f"**{ratio:.1f}x**" + require(ratio >= row.must, f"{name}: speed"),
+                f"{row.must:g}" if row.must else "",
+                f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
+                "" if row.loads else f"{results['synced']['seconds']:.3f}",
+                f"{theirs['seconds']:.2f} ({theirs['cpu']:.2f})",
+                f"{ours['peak']:.0f} / {larger['peak']:.0f}{flat}",
+                f"{theirs['peak']:.0f}",
+            ]
+        )
+    print_table(
+        "workload | ratio | must | feedline s (CPU s) | with fsync | tf.data s (CPU s) | "
+        "feedline peak MB / 4x the data | tf.data peak MB",
+        rows,
+    )

@@ -1,5 +1,6 @@
 """The benchmark's rows: one pipeline each, spelled so that either library can build it."""
 
+import io
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -177,18 +178,25 @@ def resized(image: Any) -> np.ndarray:
     return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
 
 
-def resized_photos(lib: Library, paths: list[str]) -> Any:
+def resized_photos(lib: Library, paths: list[str], by_opencv: bool = False) -> Any:
     if lib.is_tensorflow:
         import tensorflow as tf
 
         def resize(jpeg: Any) -> Any:
             return tf.image.resize(tf.io.decode_jpeg(jpeg, 3), (224, 224))
+    elif by_opencv:  # whose resize, like TensorFlow's, does not antialias
+        import cv2
+
+        cv2.setNumThreads(0)
+
+        def resize(jpeg: Any) -> Any:
+            pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+            return cv2.resize(pixels, (224, 224))
     else:
         from PIL import Image
 
         def resize(jpeg: Any) -> Any:
-            image = Image.fromarray(lib.io.decode_image(jpeg, 3))
-            return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
+            return resized(Image.open(io.BytesIO(jpeg)))
 
     features, tuned = blob_features(lib.io), lib.data.AUTOTUNE
 
@@ -287,6 +295,9 @@ ROWS = {
     "csv": Row(ReaderWorkload("csv", typed_csv), 3, alternative=ReaderWorkload("csv", decoded_csv)),
     "csv-inferred": Row(ReaderWorkload("csv", inferred_csv), 3, peer="csv"),
     "jpeg": Row(ReaderWorkload("photos", resized_photos)),
+    "jpeg-opencv": Row(
+        ReaderWorkload("photos", partial(resized_photos, by_opencv=True)), peer="jpeg"
+    ),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
     "short-rows": Row(short_rows),
