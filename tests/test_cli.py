@@ -13,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import fsspec
+import ml_dtypes
 import numpy as np
 import pytest
 from command_line import (
@@ -336,6 +337,7 @@ def test_inspect_lists_tensors_splits_and_leaves(everything, monkeypatch):
         assert (report["format"], report["values"]) == (format, 26)
         assert "dense/kernel\tfloat32\t[4, 5]\n" in run("inspect", path).out
     assert run("inspect", "run", "--json").json["files"][0]["path"].endswith("model-2.index")
+    assert "model-2.index" in run("verify", "run").out
 
     assert run("inspect", "tfds", "--json").json["splits"] == [
         {"name": "train", "shards": 3, "declared": 10},
@@ -414,8 +416,6 @@ def test_head_of_every_kind_of_leaf():
 
 
 def test_head_of_a_checkpoint():
-    import ml_dtypes
-
     tensors = {
         "a": np.arange(60).reshape(10, 2, 3),
         "b": np.array([1.5, np.nan], ml_dtypes.bfloat16),

@@ -141,6 +141,21 @@ def test_salvage_keeps_what_is_sound_and_says_what_was_lost():
     assert lost == {(paths[0], 1), (paths[1], 2), (paths[2], None)}
 
 
+def test_resync_finds_the_records_after_a_bad_length(monkeypatch):
+    monkeypatch.setattr("feedline.formats.resync._WINDOW_BYTES", 7)
+    data = bytearray(Path(write_records("a", examples(20))).read_bytes())
+    data[0] ^= 1
+    data[5 * FRAME_BYTES - 2 : 8 * FRAME_BYTES + 3] = bytes(3 * FRAME_BYTES + 5)
+    Path("a").write_bytes(data[:-1])
+    result = run("convert", "a", "out@2", "--resync")
+    assert records_in("out@2") == [examples(20)[n] for n in (1, 2, 3, *range(9, 19))]
+    assert "the 192 bytes from byte 240 of 'a'" in result.err
+    assert result.out.endswith("1 record, and the records in 2 gaps, and the rest of 1 file\n")
+
+    Path("b").write_bytes(gzip.compress(data[FRAME_BYTES:], compresslevel=0))
+    assert run("convert", "b", "c", "--resync", "--json").json["count"] == 3
+
+
 def test_salvage_of_json_lines():
     run("convert", write_records("a", examples(3)), "a.jsonl")
     Path("b").write_text("oops\n\n" + Path("a.jsonl").read_text()[:-5])

@@ -7,8 +7,8 @@ never comes into play. Each imports only what it needs.
 import enum
 import json
 from collections.abc import Callable
-from functools import partial
-from typing import Annotated, TypeAlias
+from functools import cache, partial
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
@@ -60,12 +60,16 @@ _app = typer.Typer(
 
 
 def parse(arguments: list[str]) -> Work:
-    command = typer.main.get_command(_app)
-    result = command.main(arguments or ["--help"], "feedline", standalone_mode=False)
+    result = _parser().main(arguments or ["--help"], "feedline", standalone_mode=False)
     if callable(result):
         work: Work = result
         return work
     return lambda: (result or OK) if arguments else MISUSED
+
+
+@cache
+def _parser() -> Any:
+    return typer.main.get_command(_app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -187,6 +191,10 @@ def convert(
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Keep what is sound, and say what was lost.")
     ] = False,
+    resync: Annotated[
+        bool,
+        typer.Option("--resync", help="Like --skip-damaged, but search on after a bad length."),
+    ] = False,
     skip_unsupported: Annotated[
         bool,
         typer.Option("--skip-unsupported", help="Leave out tensors that the format cannot hold."),
@@ -205,7 +213,8 @@ def convert(
         None if to is None else to.value,
         None if compression is None else compression.value,
         shards,
-        skip_damaged,
+        skip_damaged or resync,
+        resync,
         skip_unsupported,
         force,
     )

@@ -42,7 +42,7 @@ class ContactSheet:
 
     def add(self, number: int, leaves: Sequence[tuple[str, Any]]) -> None:
         found = [(name, _images_in(leaf)) for name, leaf in leaves]
-        labels = _labels_among([leaf for leaf in leaves if not _images_in(leaf[1])])
+        labels = _labels_among([leaves[at] for at, (_, own) in enumerate(found) if not own])
         for name, images in found:
             for at in spread(range(len(images)), _FRAMES_OF_A_FEATURE):
                 if len(self._tiles) == _MOST_IMAGES:

@@ -22,6 +22,7 @@ class Order(NamedTuple):
     compression: str | None
     shards: int | None
     skip_damaged: bool
+    resync: bool
     skip_unsupported: bool
     force: bool
 

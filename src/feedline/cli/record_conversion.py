@@ -15,6 +15,7 @@ from feedline.cli.census import take_census
 from feedline.cli.destination import Order, Outcome, check_free, check_name, undone_on_failure
 from feedline.cli.failures import Misuse, suggest_skipping
 from feedline.cli.findings import Findings
+from feedline.cli.resyncing import Gap, Resyncing
 from feedline.cli.shards import find_siblings
 from feedline.cli.subjects import (
     JSONL,
@@ -50,6 +51,9 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
         raise Misuse(f"say which records to convert, with --split and one of {names} or 'all'")
     fresh = check_free(paths, _files_of(records, paths), order.force, storage)
 
+    if order.resync:
+        records = Resyncing(records.kind, storage, records.parts, absent=records.absent)
+
     # Each shard takes a run of records, so their number must be known first.
     total = sum(take_census(records, "Counting", quick=True).counts) if len(paths) > 1 else None
     dealer, reading = _Dealer(total, len(paths)), _Reading(records, order.skip_damaged)
@@ -78,7 +82,7 @@ class _Reading:
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
         self.losses = Findings(map(missing, records.absent) if skips_damage else ())
-        self._cut_files = len(self.losses)
+        self._cut_files, self._gaps = len(self.losses), 0
 
     def __iter__(self) -> Iterator[ByteStrings]:
         for part in self._records.parts:
@@ -89,11 +93,14 @@ class _Reading:
                     raise errors[0]
                 self.losses.add(errors)
                 self._cut_files += sum(map(is_loss, errors))
+                self._gaps += sum(isinstance(error, Gap) for error in errors)
                 yield sound_records(scan)
 
     def describe_loss(self) -> str:
-        single, cut = len(self.losses) - self._cut_files, self._cut_files
+        cut, gaps = self._cut_files, self._gaps
+        single = len(self.losses) - cut - gaps
         words = [output.counted(single, "records")] if single else []
+        words += [f"the records in {output.counted(gaps, 'gaps')}"] if gaps else []
         words += [f"the rest of {output.counted(cut, 'files')}"] if cut else []
         return ", and ".join(words)
 
@@ -140,6 +147,8 @@ def _as_json(records: ByteStrings) -> bytes:
 def _choose_format(records: Records, order: Order) -> tuple[str, str]:
     if order.format not in (None, TFRECORD, JSONL):
         raise Misuse(f"--to {order.format} is for checkpoints, not for {NAMES[records.kind]}")
+    if order.resync and records.kind != TFRECORD:
+        raise Misuse(f"--resync is for files of TFRecords, not for {NAMES[records.kind]}")
     if order.skip_unsupported:
         raise Misuse(f"--skip-unsupported is for checkpoints, not for {NAMES[records.kind]}")
     if order.format is None and order.path.lower().endswith(_UNWRITABLE_ENDINGS):

@@ -72,7 +72,8 @@ def _facts_in(report: Report) -> dict[str, object]:
     if report.get("sampled"):
         facts["contents"] = _PAYLOADS[report["payload"]]
         if report["not_examples"] and report["payload"] != "raw":
-            facts["contents"] = f"{facts['contents']}, but for {report['not_examples']:,}"
+            others = output.counted(report["not_examples"], "records")
+            facts["contents"] = f"{facts['contents']}, except for {others} of the sample"
         facts["record bytes"] = _span(report["min_record_bytes"], report["max_record_bytes"])
         facts["sampled"] = output.counted(report["sampled"], "records")
     if kind == ITERATOR:

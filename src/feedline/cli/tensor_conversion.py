@@ -77,8 +77,8 @@ def _choose_format(order: Order) -> str:
         raise Misuse(
             f"--to {order.format} is for records; a checkpoint takes v1, v2 or safetensors"
         )
-    if order.shards or order.compression not in (None, "none"):
-        raise Misuse("--shards and --compression are for records, and this is a checkpoint")
+    if order.shards or order.resync or order.compression not in (None, "none"):
+        raise Misuse("--shards, --compression and --resync are for records, not for a checkpoint")
     if order.format is None and order.path.endswith((*_RECORD_ENDINGS, *_OTHER_ENDINGS)):
         raise Misuse(
             f"a checkpoint is written as v1, v2 or safetensors, and {order.path!r} is named as "

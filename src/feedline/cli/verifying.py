@@ -80,6 +80,8 @@ def _check_tensors(checkpoint: Checkpoint, verdict: _Verdict) -> None:
             sound += not errors
             advance(1)
     verdict.count, verdict.unit = sound, checkpoint.unit
+    if (status := checkpoint.storage.status(checkpoint.paths[0])) and status.is_folder:
+        verdict.notes.append(f"the folder stands for {verdict.files[0]!r}")
     if reader.format == "safetensors":
         verdict.notes.append("safetensors has no checksums, so only the sizes were checked")
     verdict.notes += [
