@@ -23,6 +23,7 @@ from tfds_by_hand import numbered
 
 import feedline as fl
 from feedline.formats.atomic import AtomicFile
+from feedline.formats.protobuf import delimited
 
 FORMATS = ("v1", "v2", "safetensors")
 
@@ -107,10 +108,33 @@ def test_json_is_protobufs_and_comes_back_exactly():
     assert records_in("back") == records
 
 
+def test_json_of_many_records_with_the_same_names():
+    random = np.random.default_rng(0)
+    floats = np.array([0.1, np.nan, -np.inf, 7.0385307e-26], "float32")
+
+    def features(n):
+        found = {
+            "100%b": int(random.integers(-(2**63), 2**63)),
+            "float": floats[n % 4],
+            "bytes": random.bytes(n % 3),
+            "uneven": np.arange(n % 3),
+            "mixed": 1 if n % 2 else np.float32(1),
+            "gappy": n if n % 5 else None,
+        }
+        return {name: found[name] for name in list(found)[n % 7 == 0 :]} if n != 30 else {}
+
+    records = [fl.serialize_example(features(n)) for n in range(300)]
+    run("convert", write_records("a", records), "a.jsonl")
+    run("convert", "a.jsonl", "back")
+    assert records_in("back") == records
+
+
 def test_only_examples_become_json():
-    write_records("raw", [*examples(2), b"\xff"])
+    write_records("raw", [*examples(200), b"\xff"])
     write_records("sequences", [fl.serialize_sequence_example({}, {"a": [[1]]})])
-    assert "record 2 of 'raw' in JSON Lines" in refused("raw", "out.jsonl")
+    assert "record 200 of 'raw' in JSON Lines" in refused("raw", "out.jsonl")
+    write_records("lists", [*examples(1), delimited(1, examples(1)[0])])
+    assert "record 1 of 'lists' in JSON Lines" in refused("lists", "out.jsonl")
     assert "it is a SequenceExample" in refused("sequences", "out.jsonl")
 
 

@@ -29,7 +29,7 @@ from feedline.cli.subjects import (
 )
 from feedline.errors import is_loss
 from feedline.formats.compression import GZIP, PLAIN, ZLIB
-from feedline.formats.json_lines import encode_json_line
+from feedline.formats.json_lines import NoExample, encode_json_lines
 from feedline.formats.parse_errors import origin_of
 from feedline.formats.paths import ShardSet, path_in
 from feedline.formats.shard_writer import ShardWriter
@@ -131,17 +131,15 @@ def _as_tfrecords(records: ByteStrings) -> bytes:
 
 
 def _as_json(records: ByteStrings) -> bytes:
-    lines: list[bytes] = []
     try:
-        lines.extend(map(encode_json_line, records.to_array().tolist()))
-    except ValueError as error:
-        origin = origin_of(records, len(lines))
+        return encode_json_lines(records.to_array().tolist())
+    except NoExample as error:
+        origin = origin_of(records, error.row)
         which = f"record {origin.record} of {origin.path!r}" if origin else "a record"
         raise Misuse(
             f"cannot write {which} in JSON Lines of Examples: {error}. `feedline head --json` "
             "prints any record"
         ) from None
-    return b"".join(lines)
 
 
 def _choose_format(records: Records, order: Order) -> tuple[str, str]:

@@ -7,7 +7,11 @@ import contextlib
 import functools
 import json
 import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import orjson
 
 from feedline import _kernels
@@ -20,6 +24,12 @@ from feedline.spec.dtypes import Array, Indices
 
 # Readers parse a float64 and round it, which takes these shortest digits to the next float32.
 _ROUNDED_TWICE, _ROUNDED_ONCE = b"7.038531e-26", b"7.0385307e-26"
+_LINE = b'{"features":{"feature":{%b}}}\n'
+_ROWS_WORTH_COLUMNS = 8
+# The arrays of more fall out of the CPU's cache.
+_ROWS_AT_ONCE = 128
+
+_dtype_of = operator.attrgetter("dtype")
 
 
 class JsonLinesFile(LineFile):
@@ -35,17 +45,41 @@ class JsonLinesFile(LineFile):
         return lines._replace(records=examples, errors={**errors, **lines.errors})
 
 
-def encode_json_line(record: bytes) -> bytes:
-    """With its line end. Raises ValueError, which says what the record is if it is no Example."""
-    if (decoded := _kernels.decode_whole_example(record)) is None:
-        raise ValueError("it is no Example")
-    if decoded[1]:
-        is_nested = any(map(is_entry, decoded[1]))
-        raise ValueError("it is no Example" if is_nested else "it is a SequenceExample")
-    if not decoded[0]:
-        return b'{"features":{}}\n' if record else b"{}\n"
-    entries = [_key(name) + _feature(values) for name, values in decoded[0].items()]
-    return b'{"features":{"feature":{%b}}}\n' % b",".join(entries)
+class NoExample(ValueError):
+    def __init__(self, row: int, is_sequence: bool = False) -> None:
+        super().__init__("it is a SequenceExample" if is_sequence else "it is no Example")
+        self.row = row
+
+
+def encode_json_lines(records: Sequence[bytes]) -> bytes:
+    """Raises NoExample."""
+    starts = range(0, len(records), _ROWS_AT_ONCE)
+    return b"".join([_encode(records[start : start + _ROWS_AT_ONCE], start) for start in starts])
+
+
+def _encode(records: Sequence[bytes], first: int) -> bytes:
+    """Those that list the same names are encoded together, by the column."""
+    groups: dict[tuple[bytes, ...], dict[int, Iterable[Array | None]]] = {}
+    for row, decoded in enumerate(map(_kernels.decode_whole_example, records)):
+        if decoded is None or decoded[1]:
+            raise NoExample(first + row, decoded is not None and not any(map(is_entry, decoded[1])))
+        groups.setdefault(tuple(decoded[0]), {})[row] = decoded[0].values()
+    lines = [b'{"features":{}}\n' if record else b"{}\n" for record in records]
+    groups.pop((), None)
+    for names, rows in groups.items():
+        keys = list(map(_key, names))
+        if not all(keys):
+            raise NoExample(first + min(rows))
+        if len(rows) < _ROWS_WORTH_COLUMNS:
+            for row, values in rows.items():
+                lines[row] = _LINE % b",".join(map(operator.add, keys, map(_feature, values)))
+            continue
+        forms, columns = zip(*map(_column, zip(*rows.values(), strict=True)), strict=True)
+        entries = [key.replace(b"%", b"%%") + form for key, form in zip(keys, forms, strict=True)]
+        line = _LINE % b",".join(entries)
+        for row, texts in zip(rows, zip(*columns, strict=True), strict=True):
+            lines[row] = line % texts
+    return b"".join(lines)
 
 
 def spell_non_finite(number: float) -> str:
@@ -54,10 +88,23 @@ def spell_non_finite(number: float) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _key(name: bytes) -> bytes:
+    """Empty if no Example has such a name."""
     with contextlib.suppress(UnicodeDecodeError):
         if not is_entry(name):
             return json.dumps(name.decode()).encode() + b":"
-    raise ValueError("it is no Example")
+    return b""
+
+
+def _column(features: Sequence[Any]) -> tuple[bytes, list[bytes]]:
+    """A template for the Feature, and what each row puts into it."""
+    try:
+        is_scalar = set(map(len, features)) == {1} and len(set(map(_dtype_of, features))) == 1
+    except TypeError:  # one has no kind
+        is_scalar = False
+    if not is_scalar:
+        return b"%b", list(map(_feature, features))
+    start, _, values = _feature(np.concatenate(features)).partition(b"[")
+    return start + b"[%b]}}", values.removesuffix(b"]}}").split(b",")
 
 
 def _feature(values: Array | None) -> bytes:
