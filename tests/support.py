@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 # How long a test waits for an event before it fails.
 PATIENCE = 60
@@ -147,6 +149,10 @@ def check_every_break(make, make_other=None, stride=1):
         assert rest + summarize(second) == expected[position:], f"second break after {position}"
         assert rest + summarize(first) == expected[position:], f"break at {position}"
     return expected
+
+
+def examples_in(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def start_python(code, *args):

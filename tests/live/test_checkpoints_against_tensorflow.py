@@ -1,13 +1,10 @@
 """TensorFlow reads the checkpoints that feedline writes, and feedline those that it writes."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tensorflow as tf
 from checkpoints_by_hand import V1_TYPES, V2_TYPES, as_given, same, sample
-from support import run_python
+from support import examples_in, run_python
 
 from feedline import checkpoint as ck
 
@@ -138,8 +135,7 @@ def test_the_docs_port_weights_to_pytorch(tmp_path):
     hidden = tf.nn.relu(tf.nn.conv2d(x, net.conv.kernel, 1, "VALID") + net.conv.bias)
     expected = tf.reduce_mean(hidden, (1, 2)) @ net.dense.kernel + net.dense.bias
 
-    page = (Path(__file__).parents[2] / "docs" / "checkpoints.md").read_text()
-    [example] = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "torch" in code]
+    [example] = [code for code in examples_in("docs/checkpoints.md") if "torch" in code]
     run_python(
         f"import os; os.chdir({str(tmp_path)!r})\n{example}\n"
         "x = torch.linspace(0, 1, 384).reshape(2, 8, 8, 3).permute(0, 3, 1, 2)\n"

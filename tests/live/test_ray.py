@@ -4,7 +4,7 @@ import os
 
 import pytest
 from executor_checks import CHECKS
-from support import frame, values, write
+from support import examples_in, frame, values, write
 
 import feedline as fl
 
@@ -95,6 +95,15 @@ def test_a_queue_in_an_actor(ray, cluster, tmp_path):
     with pytest.raises((fl.WorkerError, fl.StateError), match=r"lost the actor|is gone"):
         list(queue.dataset().ignore_errors())
     assert ray.util.list_named_actors(all_namespaces=True) == []
+
+
+def test_the_docs_example_runs(ray, cluster, tmp_path, monkeypatch):
+    write(tmp_path / "train-0", frame(*[b"abc"] * 100))
+    [example] = [code for code in examples_in("docs/distributed.md") if "import ray" in code]
+    monkeypatch.setattr(ray, "init", lambda address: None)  # it is connected to this cluster
+    names = {"fl": fl, "heavy": len}
+    exec(example.replace("/shared", str(tmp_path)), names)
+    assert values(names["batches"]) == [[3] * 64, [3] * 36]
 
 
 def test_a_fork_refuses_the_connection_that_it_inherits(cluster):

@@ -5,17 +5,15 @@ import itertools
 import json
 import os
 import pickle
-import re
 import tarfile
 import threading
 import warnings
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import FIXTURES, run_python, through_json, values, write
+from support import FIXTURES, examples_in, run_python, through_json, values, write
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -238,7 +236,25 @@ def test_stored_states_and_iterator_files(tmp_path, monkeypatch):
 
 
 def test_the_docs_examples_run():
-    text = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    examples = examples_in("docs/frameworks.md")
     assert len(examples) == 3
     run_python("\n".join(["import feedline as fl, numpy as np", *examples]))
+
+
+def test_the_readme_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(examples_in("README.md")), names)
+    assert names["batch"]["label"].dtype == torch.int64
+    assert len(json.dumps(names["state"])) < 1000
+    printed = capsys.readouterr().out
+    assert printed.count("torch.Size([256, 8])") == 3
+    assert "The consumer waited" in printed
+
+
+def test_stats_are_those_of_the_latest_pass():
+    dataset = fl.Dataset.range(10).batch(2).to_torch()
+    assert dataset.stats().stages == ()
+    for _ in range(2):
+        list(dataset)
+        assert [stage.elements for stage in dataset.stats().stages] == [10, 5, 5]
