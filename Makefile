@@ -9,7 +9,7 @@ CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
 KERNELS := $(wildcard src/kernels/*.cpp)
 FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 
-.PHONY: test test-all lint format demo bench fuzz fixtures clean
+.PHONY: test test-all lint format docs demo bench fuzz fixtures check-wheel check-git clean
 .SECONDARY:
 
 test: .venvs/test/installed
@@ -28,11 +28,20 @@ format: .venvs/lint/ready
 	.venvs/lint/bin/ruff format .
 	.venvs/lint/bin/clang-format -i $(CPP_FILES)
 
+docs: .venvs/docs/ready
+	.venvs/docs/bin/mkdocs build
+
+check-wheel: build/wheel/built
+	$(PYTHON) scripts/check_install.py build/wheel/*.whl
+
+check-git:
+	$(PYTHON) scripts/check_install.py git+file://$(CURDIR)
+
 demo: .venvs/demo/installed
 	.venvs/demo/bin/python examples/digits.py
 
-bench: .venvs/all/installed
-	.venvs/all/bin/python benchmarks/run.py $(ARGS)
+bench: .venvs/bench/installed
+	.venvs/bench/bin/python benchmarks/run.py $(ARGS)
 
 fixtures: .venvs/all/installed
 	.venvs/all/bin/python scripts/write_fixtures.py
@@ -53,11 +62,12 @@ build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
 clean:
 	rm -rf .venvs build
 
-# The environment gets the dependency group of its own name, from pyproject.toml.
+# The environment gets the dependency group of its own name, from pyproject.toml. Compiling all of
+# TensorFlow and torch ahead takes minutes, and Python caches what it imports.
 .venvs/%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(@D)/bin/python -m pip install --quiet --group $*
+	$(@D)/bin/python -m pip install --quiet --no-compile --group $*
 	touch $@
 
 .venvs/%/installed: .venvs/%/ready build/wheel/built
@@ -65,8 +75,8 @@ clean:
 	$(@D)/bin/python -m pip install --quiet build/wheel/*.whl
 	touch $@
 
-build/wheel/built: $(SOURCES)
+# An sdist, and the wheel from that, so the tests notice a file that the sdist lacks.
+build/wheel/built: $(SOURCES) .venvs/build/ready
 	rm -rf $(@D)
-	$(PYTHON) -m venv .venvs/build
-	.venvs/build/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(@D) .
+	.venvs/build/bin/python -m build --outdir $(@D) .
 	touch $@
