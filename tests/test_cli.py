@@ -574,8 +574,9 @@ def test_missing_shards(names, lacking):
         write_records(name, [b"x"])
     report = run("verify", "*", "--json", status=bool(lacking)).json
     assert [problem["path"] for problem in report["problems"]] == lacking
-    result = run("count", "*")
-    assert (result.out, "is missing" in result.err) == (f"{len(names)}\n", bool(lacking))
+    result = run("count", "*", status=bool(lacking))
+    assert result.out == ("" if lacking else f"{len(names)}\n")
+    assert ("is missing" in result.err) == bool(lacking)
 
 
 def test_a_long_list_of_damage_is_cut():

@@ -152,8 +152,8 @@ def test_salvage_keeps_what_is_sound_and_says_what_was_lost():
     paths = write_shards(counts=(4, 4, 4, 4))
     damage(paths[0], FRAME_BYTES + 20)
     damage(paths[1], 2 * FRAME_BYTES)
-    os.unlink(paths[2])
     message = refused("data", "new/deep/out@2", status=1)
+    os.unlink(paths[2])
     assert f"record 1 of {paths[0]!r}, at byte 48" in message and "--skip-damaged" in message
 
     result = run("convert", "data/train@4", "out@2", "--skip-damaged")
@@ -310,3 +310,27 @@ def test_salvage_of_a_checkpoint():
     assert list(fl.checkpoint.load("out")) == ["dense/bias", "step"]
     damage("model.index", 5)
     assert "no tensor can be read" in refused("model", "other", "--skip-damaged", status=1)
+
+
+def test_a_missing_shard_is_damage():
+    paths = write_shards("gap/train", [2, 2, 2, 2])
+    os.remove(paths[3])
+    for source in ("gap", "gap/train@4"):
+        assert "is missing" in run("convert", source, "out", status=1).err
+        assert not Path("out").exists()
+    assert json.loads(run("convert", "gap", "out", "--skip-damaged", "--json").out)["count"] == 6
+
+
+def test_a_salvage_of_nothing_replaces_nothing():
+    Path("bad").write_bytes(bytes(range(256)))
+    Path("keep").write_bytes(b"precious")
+    result = run("convert", "bad", "keep", "--skip-damaged", "--force", status=1)
+    assert "no record is sound" in result.err and "--resync" in result.err
+    assert Path("keep").read_bytes() == b"precious"
+
+
+def test_subfolders_are_not_passed_over_in_silence():
+    write_shards("nest/top", [2])
+    write_shards("nest/more/inner", [3])
+    assert "passing over 1 folder in 'nest'" in run("convert", "nest", "out").err
+    assert run("count", "nest/**").out == "5\n"

@@ -11,7 +11,7 @@ from feedline.cli.subjects import NAMES, Checkpoint, IteratorFile, Saved
 
 
 def run(request: Request, order: Order) -> int:
-    subject = detect(request, expects_damage=order.skip_damaged)
+    subject = detect(request, expects_damage=True)
     if isinstance(subject, IteratorFile | Saved):
         raise Misuse(
             f"convert takes records or a checkpoint, and this is {NAMES[subject.kind]}. In Python, "

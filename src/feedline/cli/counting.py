@@ -10,11 +10,11 @@ from feedline.cli.detection import detect
 from feedline.cli.failures import DAMAGED, OK, Misuse
 from feedline.cli.findings import Findings
 from feedline.cli.request import Request
-from feedline.cli.subjects import Checkpoint, IteratorFile, Tfds
+from feedline.cli.subjects import Checkpoint, IteratorFile, Tfds, missing
 
 
 def run(request: Request, quick: bool) -> int:
-    subject = detect(request)
+    subject = detect(request, expects_damage=True)
     if isinstance(subject, IteratorFile):
         raise Misuse(
             f"{subject.path!r} is an iterator file, which holds a pipeline and no records; "
@@ -26,6 +26,7 @@ def run(request: Request, quick: bool) -> int:
         total, findings = len(subject.reader), Findings()
     else:
         counts, findings = take_census(subject, "Counting", quick)
+        findings.add(map(missing, subject.absent))
         total, pairs = sum(counts), list(zip(subject.parts, counts, strict=True))
         details["files"] = [{"path": part.path, "count": count} for part, count in pairs]
         if isinstance(subject, Tfds):

@@ -155,6 +155,7 @@ class _Detector:
         if CHECKPOINT in kinds or (SIGNPOST in kinds and not kinds & {TFRECORD, JSONL}):
             return Checkpoint([folder], self._storage)
         if records := self._records_in(folder, sniffed, quietly=False):
+            self._warn_of_folders_in(folder)
             return self._named_files(records)
         if self._storage.are_files([path_in(folder, "variables/variables.index")])[0]:
             return Checkpoint([folder], self._storage)
@@ -166,6 +167,15 @@ class _Detector:
             f"the folder {folder!r} holds no TFRecords, dataset or checkpoint. For the files in "
             f"its folders, name {path_in(folder, '**')!r}, with the quotes"
         )
+
+    def _warn_of_folders_in(self, folder: str) -> None:
+        entries = self._storage.glob(path_in(glob.escape(folder), "*"), True)
+        files = self._storage.glob(path_in(glob.escape(folder), "*"), False)
+        if inner := set(entries) - set(files):
+            output.warn(
+                f"passing over {output.counted(len(inner), 'folders')} in {folder!r}, such as "
+                f"{min(inner)!r}. For their files too, name {path_in(folder, '**')!r}"
+            )
 
     def _contents_of(self, folder: str) -> list[Sniffed]:
         paths = sorted(self._storage.glob(path_in(glob.escape(folder), "*"), False))

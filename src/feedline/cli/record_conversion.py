@@ -27,7 +27,7 @@ from feedline.cli.subjects import (
     missing,
     sound_records,
 )
-from feedline.errors import is_loss
+from feedline.errors import DataLossError, is_loss
 from feedline.formats.compression import GZIP, PLAIN, ZLIB
 from feedline.formats.json_lines import NoExample, encode_json_lines
 from feedline.formats.parse_errors import origin_of
@@ -51,6 +51,9 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
         raise Misuse(f"say which records to convert, with --split and one of {names} or 'all'")
     fresh = check_free(paths, _files_of(records, paths), order.force, storage)
 
+    if records.absent and not order.skip_damaged:
+        suggest_skipping(error := missing(records.absent[0]))
+        raise error
     if order.resync:
         records = Resyncing(records.kind, storage, records.parts, absent=records.absent)
 
@@ -68,6 +71,10 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
                 for number, run in dealer.deal(batch):
                     writer.write(number, encode(run))
                 advance(len(batch))
+        if reading.losses and not dealer.dealt:
+            reading.losses.warn()
+            hint = "; --resync searches further" * (records.kind == TFRECORD and not order.resync)
+            raise DataLossError(f"no record is sound, so nothing was written{hint}")
         # Another program may have written there meanwhile.
         written += fresh if order.force else check_free(paths, (), False, storage)
         writer.commit()
@@ -81,7 +88,7 @@ class _Reading:
 
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
-        self.losses = Findings(map(missing, records.absent) if skips_damage else ())
+        self.losses = Findings(map(missing, records.absent))
         self._cut_files, self._gaps = len(self.losses), 0
 
     def __iter__(self) -> Iterator[ByteStrings]:
