@@ -158,6 +158,31 @@ def test_a_busy_stage_behind_a_full_buffer_is_not_to_blame():
     assert stats.stages[2].buffer_fill > 0.25
 
 
+def test_a_function_that_computes_is_not_blamed_for_a_slower_one_that_waits():
+    fetched = R(25).map(lambda x: time.sleep(0.02), name="fetch").prefetch(4)
+    stats = stats_after(fetched.map(lambda x: hold_the_gil(x, 0.003), name="decode").batch(5))
+    assert stats.bottleneck.name == "map 'fetch'"
+
+
+def test_a_wait_that_is_under_way_counts():
+    stuck, free = threading.Event(), threading.Event()
+
+    def stall(x):
+        stuck.set()
+        assert free.wait(PATIENCE)
+
+    iterator = iter(R(1).map(stall))
+    consumer = threading.Thread(target=list, args=[iterator])
+    consumer.start()
+    assert stuck.wait(PATIENCE)
+    hold_the_gil(None, 0.1)
+    stats = iterator.stats()
+    free.set()
+    consumer.join()
+    assert stats.waited_seconds >= 0.1
+    assert stats.bottleneck.name == "map"
+
+
 def test_a_slow_consumer_is_its_own_bottleneck():
     iterator = iter(R(2))
     for x in iterator:
@@ -225,7 +250,11 @@ def test_it_prints_as_a_table():
         (Load("map", "thread", 8, 8.0, 7.5, 1.0), "7.5 of 8 cores"),
         (Load("TFRecordDataset", None, 0, 1.0, 0.05, 1.0), "waits for the storage"),
         (Load("TFRecordDataset", None, 0, 1.0, 0.95, 1.0), "compressed"),
-        (Load("flat_map", "thread", 0, 1.0, 1.0, 1.0), "unbatch"),
+        (Load("TFRecordDataset", None, 0, 4.0, 3.5, 1.0, 9, True), "several files at once. If"),
+        (Load("map", "thread", 2, 2.0, 0.4, 1.0), "often waits. Give it more than 2 threads"),
+        (Load("flat_map", "thread", 0, 1.0, 1.0, 1.0, 100_000), "unbatch"),
+        (Load("flat_map", "thread", 0, 1.0, 0.1, 1.0, 100_000), "num_parallel_calls"),
+        (Load("interleave", "thread", 0, 1.0, 0.1, 1.0, 100_000, True), "cycle_length"),
     ],
     ids=lambda value: value if isinstance(value, str) else value.op,
 )

@@ -22,7 +22,7 @@ def use_instruction_set(name: str, /) -> None:
 # Timing.
 
 class Stopwatch:
-    """Each thread runs one at a time: starting another pauses it."""
+    """Each thread runs one at a time: starting another pauses it. Calls under way count."""
 
     seconds: float  # summed over threads
     idle_seconds: float  # those in which the thread did not compute
@@ -39,6 +39,8 @@ class Stopwatch:
         """Also adds the size of the result, a `Block`, to `elements`."""
     def serve(self, function: Callable[[], _Result], /) -> _Result:
         """`call`, but the stopwatch that was running is charged for it too."""
+    def charge(self, seconds: float, /) -> None: ...
+    def zero(self) -> None: ...
     def watch(self, cursor: _Result, /) -> _Result:
         """A stand-in that times the cursor's moves, and counts the elements that it gives."""
 

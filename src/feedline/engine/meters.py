@@ -52,7 +52,7 @@ class Meter(Stopwatch):
         if meter._openings == _OPENINGS_JUDGED and not meter.is_detached:
             seconds = meter.seconds_in_calls()
             if seconds < _OPENINGS_JUDGED * _SECONDS_WORTH_TIMING:
-                self.seconds += seconds
+                self.charge(seconds)
                 self.inputs.pop(key, None)
                 self.only_timed = set(self.inputs)
         return meter
@@ -73,7 +73,7 @@ class Meter(Stopwatch):
 
     def clear(self) -> None:
         for watch in (self, self.waits, self.pool):
-            watch.seconds = watch.idle_seconds = watch.span_seconds = watch.elements = 0
+            watch.zero()
         self._fills, self._looks = 0.0, 0
         for meter in list(self.inputs.values()):
             meter.clear()

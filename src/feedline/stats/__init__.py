@@ -101,7 +101,7 @@ def stats_of(stream: Stream) -> Stats:
         advice = "The pipeline keeps up: the time goes to the loop that consumes it."
         return Stats(tuple(stages), elapsed, waited, None, advice)
     worst = max(range(len(rows)), key=lambda at: rows[at].blame)
-    is_prefetched = any(_works_ahead(row.meter) for row in rows[-3:])
+    is_prefetched = any(_works_ahead(row.meter) for row in rows[worst:])
     advice = advice_for(rows[worst].load, 1 - waited / elapsed, is_prefetched)
     return Stats(tuple(stages), elapsed, waited, stages[worst], advice)
 

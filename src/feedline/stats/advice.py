@@ -8,12 +8,14 @@ from feedline.stats.blame import GIL_CORES, MAPS, WAITING_CORES, Load
 
 # A consumer that works for this much of the time has something to overlap the pipeline with.
 _BUSY_CONSUMER = 0.2
+# A function that computes for less than this may gain from threads, even if it holds the GIL.
+_COMPUTING_CORES = 0.7
+# Opening a dataset takes less than this, so any more for an element is the user's code.
+_OPENING_SECONDS = 0.0005
 
 _FILES = {"TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset", "CsvDataset"}
 _ONE_THREAD = "It runs on one thread. A prefetch directly after it gives it a thread of its own."
-_SMALL_DATASETS = (
-    "A dataset for each small element is slow. Use unbatch, or make fewer and larger datasets."
-)
+_UNBATCH = "use unbatch, or make fewer and larger ones."
 _PYTHON_SOURCE = (
     "Python makes each element on one thread. Give out only indices or paths there, and do the "
     'work in a map with executor="process".'
@@ -23,8 +25,7 @@ _PER_ELEMENT = (
 )
 _COPYING = "It copies the elements. Smaller dtypes help, and so does a prefetch on each side of it."
 _BY_OPERATOR = {
-    "flat_map": _SMALL_DATASETS,
-    "window": _SMALL_DATASETS,
+    "window": f"A dataset for each small element is slow: {_UNBATCH}",
     "from_generator": _PYTHON_SOURCE,
     "from_sequence": _PYTHON_SOURCE,
     "filter": _PER_ELEMENT,
@@ -57,25 +58,49 @@ def _advice_for_stage(load: Load) -> str:
     if load.op in MAPS:
         return _advice_for_function(load)
     if load.op in _FILES:
-        if load.cores < WAITING_CORES:
-            return "It waits for the storage. Read several files at once, with num_parallel_reads."
-        return (
-            "It is busy reading. If the files are compressed, inflate several at once with "
-            "num_parallel_reads, or store them uncompressed."
-        )
-    if load.op == "interleave":
-        return f"{_SMALL_DATASETS} If its function is slow, set num_parallel_calls."
+        return _advice_for_files(load)
+    if load.op in ("flat_map", "interleave"):
+        return _advice_for_children(load)
     if load.op == "parse_example":
         more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
         return f"It is busy parsing. Ask only for the features that you use; {more}."
     return _BY_OPERATOR.get(load.op, _ONE_THREAD)
 
 
-def _advice_for_function(load: Load) -> str:
+def _advice_for_files(load: Load) -> str:
     if load.cores < WAITING_CORES:
+        more = "more" if load.is_interleaved else "several"
+        return f"It waits for the storage. Read {more} files at once, with num_parallel_reads."
+    if load.is_interleaved:
+        return "It is busy reading several files at once. If they are compressed, store them plain."
+    return (
+        "It is busy reading. If the files are compressed, inflate several at once with "
+        "num_parallel_reads, or store them plain."
+    )
+
+
+def _advice_for_children(load: Load) -> str:
+    if load.is_interleaved:
+        return (
+            "Making its datasets takes the time. Make fewer and larger ones; or raise cycle_length "
+            'if its function waits, and try executor="process" if that computes.'
+        )
+    if load.cores > WAITING_CORES and load.seconds < _OPENING_SECONDS * load.elements:
+        return f"Making its datasets takes the time. If they are small: {_UNBATCH}"
+    return (
+        "Its function, or the datasets that it makes, are slow. An interleave with "
+        "num_parallel_calls works on several at once."
+    )
+
+
+def _advice_for_function(load: Load) -> str:
+    if load.cores < _COMPUTING_CORES:
         threads = f"more than {load.workers} threads" if load.workers else "several threads"
-        return f"Its function mostly waits. Give it {threads}, with num_parallel_calls."
-    if load.workers < 2 and load.seconds > GIL_CORES * load.span_seconds:
+        advice = f"Its function often waits. Give it {threads}, with num_parallel_calls."
+        if load.cores < WAITING_CORES:
+            return advice
+        return f'{advice} If it waits only for a busy machine or the GIL, try executor="process".'
+    if load.workers < 2 and load.is_interleaved:
         return (
             f"The threads of the interleave around it keep {load.cores:.1f} cores busy. If more "
             'are free, the function holds the GIL: try executor="process" on that interleave.'

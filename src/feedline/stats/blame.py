@@ -14,8 +14,8 @@ MAPS = {"map", "random_map"}
 WAITING_CORES = 0.2
 # Threads that keep fewer than this busy take turns at the GIL.
 GIL_CORES = 1.3
-# A stage that works for this much of the time leaves the others little of the GIL.
-_NEARLY_ALWAYS = 0.7
+# A stage that is at work for this much of the time is never kept waiting by the others.
+_NEARLY_ALWAYS = 0.9
 
 
 class Load(NamedTuple):
@@ -27,13 +27,16 @@ class Load(NamedTuple):
     seconds: float
     cpu_seconds: float
     span_seconds: float  # in which at least one of its threads worked
+    elements: int = 0
+    is_interleaved: bool = False  # whether it is, or is inside, a parallel interleave
 
     @staticmethod
-    def of(meter: Meter) -> Load:
+    def of(meter: Meter, is_interleaved: bool) -> Load:
         seconds = meter.seconds + meter.pool.seconds
         cpu_seconds = seconds - meter.idle_seconds - meter.pool.idle_seconds
         span = max(meter.span_seconds, meter.pool.span_seconds)
-        return Load(meter.op, meter.executor, meter.workers, seconds, cpu_seconds, span)
+        times = seconds, cpu_seconds, span
+        return Load(meter.op, meter.executor, meter.workers, *times, meter.elements, is_interleaved)
 
     def with_child(self, child: Load) -> Load:
         return self._replace(
@@ -58,7 +61,7 @@ class Stage:
 
 def blamed_stages(root: Meter, elapsed: float) -> list[Stage]:
     """From the sources to the iterator."""
-    stages = list(_stages(root, 0, 1.0))
+    stages = list(_stages(root, 0, 1.0, False))
     maps = [stage for stage in stages if stage.load.op in MAPS]
     hog = max(maps, key=lambda stage: stage.load.cpu_seconds, default=None)
     if hog and _hogs_the_gil(hog.load, elapsed):
@@ -74,7 +77,7 @@ def _hogs_the_gil(load: Load, elapsed: float) -> bool:
     return load.span_seconds > _NEARLY_ALWAYS * elapsed and WAITING_CORES < load.cores < GIL_CORES
 
 
-def _stages(meter: Meter, depth: int, weight: float) -> Iterator[Stage]:
+def _stages(meter: Meter, depth: int, weight: float, is_interleaved: bool) -> Iterator[Stage]:
     """The stages up to `meter`. `weight` is how much of its caller's time the consumer felt.
 
     What a stage waited for other threads is shared out by how long each stage took on those. So
@@ -83,13 +86,17 @@ def _stages(meter: Meter, depth: int, weight: float) -> Iterator[Stage]:
     inputs = list(meter.inputs.values())
     ahead = meter.pool.seconds + sum(each.seconds_in_calls() for each in inputs if each.is_detached)
     weight_ahead = weight * meter.waits.seconds / ahead if ahead else 0.0
-    stage = Stage(meter, depth, Load.of(meter), weight * meter.seconds)
+    is_parallel = any(each.op == Child.op and each.is_detached for each in inputs)
+    stage = Stage(
+        meter, depth, Load.of(meter, is_interleaved or is_parallel), weight * meter.seconds
+    )
     stage.blame += weight_ahead * meter.pool.seconds if ahead else weight * meter.waits.seconds
     is_fork = len(inputs) > 1 and not any(each.op == Child.op for each in inputs)
     for each in inputs:
         is_child = each.op == Child.op
         inner = depth + (is_fork or is_child)
-        *before, last = _stages(each, inner, weight_ahead if each.is_detached else weight)
+        felt = weight_ahead if each.is_detached else weight
+        *before, last = _stages(each, inner, felt, is_interleaved or (is_child and is_parallel))
         yield from before
         if is_child:  # calling the function, or fetching from a worker
             stage.load, stage.blame = stage.load.with_child(last.load), stage.blame + last.blame

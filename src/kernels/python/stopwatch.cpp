@@ -15,12 +15,18 @@ namespace {
 // A thread's CPU clock costs a system call, so shorter stretches are taken to be all computing.
 constexpr double kSecondsWorthCpuClock = 250e-6;
 
+struct Totals {
+  double seconds, idle_seconds, span_seconds;
+  double served_seconds, first_served, last_served;
+};
+
 struct Stopwatch {
   PyObject ob_base;
-  double seconds, idle_seconds, span_seconds, span_start;
-  double served_seconds, first_served, last_served;
-  long long elements;
+  Totals done;
+  // What is under way: the threads, and since when they, any of them, and `serve` have run.
   int threads;
+  double sum_of_starts, span_start, serving_start;
+  long long elements;
   char is_detached;
 };
 
@@ -59,13 +65,15 @@ Stopwatch* switch_to(Stopwatch* next) {
   }
   Stopwatch* last = thread.running;
   if (last) {
-    last->seconds += stretch;
-    last->idle_seconds += idle;
-    last->span_seconds += now - last->span_start;
-    last->span_start = now;
-    --last->threads;
+    last->done.seconds += stretch;
+    last->done.idle_seconds += idle;
+    last->done.span_seconds += now - std::exchange(last->span_start, now);
+    last->sum_of_starts = --last->threads ? last->sum_of_starts - thread.switched : 0;
   }
-  if (next && !next->threads++) next->span_start = now;
+  if (next) {
+    if (!next->threads++) next->span_start = now;
+    next->sum_of_starts += now;
+  }
   thread.running = next;
   thread.switched = now;
   return last;
@@ -112,15 +120,46 @@ PyObject* call_and_count(Stopwatch* self, PyObject* const* arguments, Py_ssize_t
 
 PyObject* serve(Stopwatch* self, PyObject* function) {
   Stopwatch* outer = start(self);
-  const double asked = thread_time.switched;
-  if (!self->first_served) self->first_served = asked;
+  const double asked = self->serving_start = thread_time.switched;
+  if (!self->done.first_served) self->done.first_served = asked;
   PyObject* result = stop(outer, PyObject_CallNoArgs(function));
-  self->last_served = thread_time.switched;
-  const double seconds = self->last_served - asked;
-  self->served_seconds += seconds;
-  if (outer) outer->seconds += seconds;
-  if (outer && outer->threads == 1) outer->span_seconds += seconds;
+  self->serving_start = 0;
+  self->done.last_served = thread_time.switched;
+  const double seconds = thread_time.switched - asked;
+  self->done.served_seconds += seconds;
+  if (outer) outer->done.seconds += seconds;
+  if (outer && outer->threads == 1) outer->done.span_seconds += seconds;
   return result;
+}
+
+// With what is under way, which is taken to be waiting: only its own thread could tell.
+template <double Totals::* field>
+PyObject* total(PyObject* object, void*) {
+  const auto* self = reinterpret_cast<Stopwatch*>(object);
+  const double now = seconds_on(CLOCK_MONOTONIC);
+  Totals totals = self->done;
+  if (self->threads) {
+    const double running = self->threads * now - self->sum_of_starts;
+    totals.seconds += running;
+    totals.idle_seconds += running;
+    totals.span_seconds += now - self->span_start;
+  }
+  if (self->serving_start) {
+    totals.served_seconds += now - self->serving_start;
+    totals.last_served = now;
+  }
+  return PyFloat_FromDouble(totals.*field);
+}
+
+PyObject* charge(Stopwatch* self, PyObject* seconds) {
+  self->done.seconds += PyFloat_AsDouble(seconds);
+  return unless_failed(Py_NewRef(Py_None));
+}
+
+PyObject* zero(Stopwatch* self, PyObject*) {
+  self->done = {};
+  self->elements = 0;
+  return Py_NewRef(Py_None);
 }
 
 PyObject* watch(Stopwatch* self, PyObject* cursor) {
@@ -187,18 +226,23 @@ nb::object stopwatch_type() {
                                   method("call_and_count", call_and_count, METH_FASTCALL),
                                   method("serve", serve, METH_O),
                                   method("watch", watch, METH_O),
+                                  method("charge", charge, METH_O),
+                                  method("zero", zero, METH_NOARGS),
                                   {}};
+  static PyGetSetDef totals[] = {
+      {"seconds", total<&Totals::seconds>, nullptr, nullptr, nullptr},
+      {"idle_seconds", total<&Totals::idle_seconds>, nullptr, nullptr, nullptr},
+      {"span_seconds", total<&Totals::span_seconds>, nullptr, nullptr, nullptr},
+      {"served_seconds", total<&Totals::served_seconds>, nullptr, nullptr, nullptr},
+      {"first_served", total<&Totals::first_served>, nullptr, nullptr, nullptr},
+      {"last_served", total<&Totals::last_served>, nullptr, nullptr, nullptr},
+      {}};
   static PyMemberDef members[] = {
-      {"seconds", T_DOUBLE, offsetof(Stopwatch, seconds), 0, nullptr},
-      {"idle_seconds", T_DOUBLE, offsetof(Stopwatch, idle_seconds), 0, nullptr},
-      {"span_seconds", T_DOUBLE, offsetof(Stopwatch, span_seconds), 0, nullptr},
-      {"served_seconds", T_DOUBLE, offsetof(Stopwatch, served_seconds), 0, nullptr},
-      {"first_served", T_DOUBLE, offsetof(Stopwatch, first_served), 0, nullptr},
-      {"last_served", T_DOUBLE, offsetof(Stopwatch, last_served), 0, nullptr},
       {"elements", T_LONGLONG, offsetof(Stopwatch, elements), 0, nullptr},
       {"is_detached", T_BOOL, offsetof(Stopwatch, is_detached), 0, nullptr},
       {}};
-  PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_members, members}, {}};
+  PyType_Slot slots[] = {
+      {Py_tp_methods, methods}, {Py_tp_getset, totals}, {Py_tp_members, members}, {}};
   PyType_Spec spec = {"feedline._kernels.Stopwatch", sizeof(Stopwatch), 0,
                       Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   return checked(PyType_FromSpec(&spec));
