@@ -102,8 +102,33 @@ def as_it_is(batch: Any) -> Any:
 def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
     import grain
 
-    files = grain.MapDataset.source(paths).map(grain.experimental.TFRecordIterDataset)
-    records = grain.experimental.InterleaveIterDataset(files, 1, iter_buffer_size=work.batch)
+    class Chain(grain.IterDataset):
+        """Grain's own interleave costs ten times what its reader does."""
+
+        own = paths
+
+        def set_slice(self, share: slice, sequential_slice: bool = False) -> None:
+            self.own = self.own[share]
+
+        def __iter__(self) -> Any:
+            return Records(self.own)
+
+    class Records(grain.DatasetIterator):
+        def __init__(self, own: list[str]) -> None:
+            super().__init__()
+            files = map(grain.experimental.TFRecordIterDataset, own)
+            self._records = itertools.chain.from_iterable(files)
+
+        def __next__(self) -> bytes:
+            return next(self._records)
+
+        def get_state(self) -> dict[str, Any]:
+            return {}
+
+        def set_state(self, state: dict[str, Any]) -> None:
+            """No run resumes."""
+
+    records = Chain()
     shares = max(workers, 1)
     if work.shuffle:
         size = work.shuffle // shares
