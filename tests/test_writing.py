@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -10,6 +11,7 @@ from protobuf_by_hand import entry, example, feature
 from support import frame, run_python, start_python
 
 import feedline as fl
+from feedline import _kernels
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,21 @@ def test_the_file_appears_whole_on_close(tmp_path, compression, inflate):
     assert os.listdir(tmp_path) == ["f"]
     with pytest.raises(ValueError, match="closed"):
         writer.write(b"late")
+
+
+@pytest.mark.parametrize(("compression", "inflate"), [(None, bytes), ("GZIP", gzip.decompress)])
+def test_a_large_record_is_written_without_a_copy(tmp_path, compression, inflate):
+    records = [b"before", bytes(range(251)) * 70_000, b"after"]
+    with fl.TFRecordWriter(tmp_path / "f", compression) as writer:
+        tracemalloc.start()
+        try:
+            for record in records:
+                writer.write(record)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert inflate((tmp_path / "f").read_bytes()) == b"".join(map(_kernels.frame_record, records))
+    assert peak < len(records[1]) * 0.9
 
 
 def test_an_exception_keeps_the_earlier_file(tmp_path):

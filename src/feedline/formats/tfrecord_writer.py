@@ -11,6 +11,8 @@ from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
 
 _BUFFER_BYTES = 1 << 20
+# How much of a large record is compressed at once.
+_SLICE_BYTES = 16 << 20
 
 
 class TFRecordWriter(FileWriter):
@@ -45,6 +47,8 @@ class TFRecordWriter(FileWriter):
         elif not isinstance(record, bytes | bytearray | memoryview):
             hint = "; serialize_example makes them of a dict" if isinstance(record, dict) else ""
             raise TypeError(f"a record must be bytes, not {type(record).__name__}{hint}")
+        if isinstance(record, bytes) and len(record) >= _BUFFER_BYTES:
+            return self._write_uncopied(record)
         framed = _kernels.frame_record(record)
         with self._lock:
             self._check_open()
@@ -72,6 +76,24 @@ class TFRecordWriter(FileWriter):
         self._drain(file, last=True)
         file.commit()
 
+    def _write_uncopied(self, record: bytes) -> None:
+        """Only for `bytes`, which no other thread can change after its checksum is taken."""
+        length = len(record).to_bytes(8, "little")
+        header, footer = length + _checksum(length), _checksum(record)
+        with self._lock, self._writing() as file:
+            self._buffer += header
+            self._drain(file, last=False)
+            for at in range(0, len(record), _SLICE_BYTES):
+                self._store(file, memoryview(record)[at : at + _SLICE_BYTES], last=False)
+            self._buffer += footer
+
     def _drain(self, file: AtomicFile, last: bool) -> None:
         data, self._buffer = self._buffer, bytearray()
+        self._store(file, data, last)
+
+    def _store(self, file: AtomicFile, data: bytearray | memoryview, last: bool) -> None:
         file.write(self._compressor.compress(data, last) if self._compressor else data)
+
+
+def _checksum(data: bytes) -> bytes:
+    return _kernels.mask_crc32c(_kernels.crc32c(data)).to_bytes(4, "little")
