@@ -29,6 +29,13 @@ void StringSlots::Slot::hold(const ByteString& item) {
   bytes = {buffer.data(), size};
 }
 
+FEEDLINE_INLINE void StringSlots::prefetch_slots(const int64_t* places, size_t count) const {
+  if (count <= 2 * kPrefetchSteps) return;
+  prefetch(&slots_[places[2 * kPrefetchSteps]], sizeof(Slot));
+  const Slot& soon = slots_[places[kPrefetchSteps]];
+  prefetch(soon.buffer.header(), std::min<size_t>(soon.bytes.size + 64, 2048));
+}
+
 void StringSlots::append(const ByteStrings& incoming) {
   for (const ByteString& item : incoming) slots_.emplace_back().hold(item);
 }
@@ -40,11 +47,7 @@ ByteStrings StringSlots::exchange(const int64_t* places, const ByteStrings& inco
   Buffer chunk;
   size_t used = 0;
   for (size_t i = 0; i < count; ++i) {
-    if (i + 2 * kPrefetchSteps < count) {
-      prefetch(&slots_[places[i + 2 * kPrefetchSteps]], sizeof(Slot));
-      const Slot& soon = slots_[places[i + kPrefetchSteps]];
-      prefetch(soon.buffer.header(), std::min<size_t>(soon.bytes.size + 64, 2048));
-    }
+    prefetch_slots(places + i, count - i);
     Slot& slot = slots_[places[i]];
     const size_t size = slot.bytes.size;
     if (size >= kLargeString) {
@@ -67,6 +70,7 @@ ByteStrings StringSlots::remove(const int64_t* places, size_t count) {
   ByteStrings outgoing;
   outgoing.reserve(count);
   for (size_t i = 0; i < count; ++i) {
+    prefetch_slots(places + i, count - i);
     Slot& slot = slots_[places[i]];
     outgoing.push_back(slot.held());
     slot = Slot();

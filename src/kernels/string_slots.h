@@ -32,6 +32,9 @@ class StringSlots {
     ByteString held() const { return {bytes, buffer.header(), origin}; }
   };
 
+  // Asks the cache for what lies a few steps down these places.
+  void prefetch_slots(const int64_t* places, size_t count) const;
+
   std::vector<Slot> slots_;
 };
 
