@@ -9,6 +9,7 @@ import pytest
 from support import flip, frame, outcomes, run_python, values, write
 
 import feedline as fl
+from feedline.engine.failures import copy_error
 
 numbers = fl.Dataset.range
 
@@ -142,3 +143,48 @@ def test_an_immutable_exception_is_an_element_too():
 def test_an_error_is_counted_once_when_a_remainder_is_read_again():
     iterator = iter(numbers(11).map(fail_at(0)).ignore_errors().batch(4, True).skip(5))
     assert (values(iterator), iterator.errors_ignored) == ([], 1)
+
+
+class Particular(OSError):
+    __slots__ = ("place", "unset")
+
+    def __init__(self, *, place):
+        super().__init__(5, "broken")
+        self.place, self.extra = place, [place]
+
+
+@dataclasses.dataclass(frozen=True)
+class Immutable(Exception):
+    code: int
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        KeyError(1),
+        Particular(place=3),
+        Immutable(4),
+        FileNotFoundError(2, "No such file", "path"),
+        UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
+        SyntaxError("bad", ("file", 1, 2, "text")),
+        AttributeError("none", name="x", obj=1),
+        ExceptionGroup("both", [KeyError(1), ValueError(2)]),
+        fl.DataLossError("damaged", "path", 1, 2),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_a_copy_of_an_error_has_all_its_parts(error):
+    def parts(error):
+        names = (name for name in dir(error) if name == "__dict__" or not name.startswith("_"))
+        found = {name: getattr(error, name, "unset") for name in names}
+        return {name: part for name, part in found.items() if not callable(part)}
+
+    with pytest.raises(type(error)):
+        raise error from ValueError("the cause")
+    vars(error)["__notes__"] = ["a note"]
+    copy = copy_error(error)
+    assert copy is not error
+    assert (type(copy), parts(copy)) == (type(error), parts(error))
+    assert traceback.format_exception(copy) == traceback.format_exception(error)
+    copy.add_note("another")
+    assert error.__notes__ == ["a note"]
