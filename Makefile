@@ -3,6 +3,10 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 60
 CLANG ?= clang++
+SOAK_SECONDS ?= 600
+# GCC, because Python must preload the runtime, and that of clang 14 crashes if it is preloaded.
+TSAN_CXX ?= g++
+TSAN_TESTS ?= stress/races.py $(patsubst %,tests/test_%.py,checkpoints interleave lifecycle writing)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
@@ -58,6 +62,24 @@ build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
 	mkdir -p build/fuzz
 	$(CLANG) -std=c++17 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 		-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -Isrc/kernels $< $(KERNELS) -o $@
+
+.PHONY: soak scale tsan
+
+soak: .venvs/test/installed
+	PYTHONPATH=tests .venvs/test/bin/python stress/soak.py --seconds $(SOAK_SECONDS) $(ARGS)
+
+scale: .venvs/test/installed
+	PYTHONPATH=tests .venvs/test/bin/python stress/scale.py $(ARGS)
+
+tsan: build/tsan/installed
+	PYTHONPATH=build/tsan .venvs/test/bin/python stress/tsan.py \
+		$$($(TSAN_CXX) -print-file-name=libtsan.so) $(TSAN_TESTS) $(ARGS)
+
+build/tsan/installed: .venvs/test/ready $(SOURCES)
+	rm -rf $(@D)
+	CXX=$(TSAN_CXX) CXXFLAGS=-fsanitize=thread .venvs/test/bin/python -m pip install --quiet \
+		-C cmake.build-type=RelWithDebInfo --target $(@D) .
+	touch $@
 
 clean:
 	rm -rf .venvs build

@@ -213,14 +213,17 @@ def compositions(names):
 
 def build(lib, composition):
     length, steps = composition
-    dataset = lib.Dataset.range(length)
+    return apply_steps(lib, lib.Dataset.range(length), steps)
+
+
+def apply_steps(lib, dataset, steps, most_elements=MOST_ELEMENTS):
     for name, *arguments in steps:
         dataset = STEPS[name](lib, dataset, *arguments)
         if (
             name in ("repeat", "concatenate", "unbatch", "flat_map", "cache")
             or "interleave" in name
         ):
-            dataset = dataset.take(MOST_ELEMENTS)
+            dataset = dataset.take(most_elements)
     return dataset
 
 

@@ -1,0 +1,90 @@
+"""Random pipelines with kills, restores and abandoned iterators, for minutes in one process.
+
+It fails if an element is lost or repeated, or if what the process holds does not stay flat.
+"""
+
+import argparse
+import faulthandler
+import gc
+import itertools
+import logging
+import random
+import sys
+import tempfile
+import time
+from array import array
+from collections import Counter
+from pathlib import Path
+
+from gauges import LEEWAY, read_gauges
+from pipelines import Pipeline, write_files
+from trials import Trial
+
+import feedline as fl
+
+# A consumer is slow to start, so only some of the longer runs have kills.
+KILL_EVERY, SHORTEST_KILLED = 6, 30
+HUNG_SECONDS = 300
+
+
+def play_round(pipeline: Pipeline, tally: Counter) -> None:
+    faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True)
+    try:
+        trial = Trial(pipeline, tally)
+        trial.restore()
+        trial.abandon()
+        if pipeline.seed % KILL_EVERY == 0 and trial.length >= SHORTEST_KILLED:
+            trial.kill()
+    except Exception as error:
+        error.add_note(f"To repeat this round: --seed {pipeline.seed} --rounds 1")
+        raise
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    tally["rounds"] += 1
+
+
+def report_growth(readings: dict[str, array]) -> list[str]:
+    """Prints each gauge's floor in the second fifth of the run, and in the last.
+
+    A leak raises the floor, which a thread that is about to end does not. The first fifth fills
+    the pools and caches.
+    """
+    print("\n| | start | end | most | may rise by |\n|---|--:|--:|--:|--:|")
+    grown = []
+    for name, values in readings.items():
+        fifth = len(values) // 5
+        start, end = min(values[fifth : 2 * fifth + 1]), min(values[-fifth - 1 :])
+        print(f"| {name} | {start:.0f} | {end:.0f} | {max(values):.0f} | {LEEWAY[name]} |")
+        if end - start > LEEWAY[name]:
+            grown.append(name)
+    return grown
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--rounds", type=int, help="stop after so many, if that is sooner")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**9))
+    args = parser.parse_args()
+    print(f"seed {args.seed}", flush=True)
+    logging.getLogger("feedline").setLevel(logging.ERROR)  # the damaged files are meant
+    list(fl.Dataset.range(1).map(abs, 1, executor="process"))  # the launcher starts, and stays
+    gc.freeze()  # so that the collection after each round passes over the modules
+    deadline, tally = time.monotonic() + args.seconds, Counter()
+    readings = {name: array("d") for name in LEEWAY}  # objects would look like a leak
+    with tempfile.TemporaryDirectory(prefix="feedline-soak-") as folder:
+        write_files(Path(folder))
+        for seed in itertools.islice(itertools.count(args.seed), args.rounds):
+            play_round(Pipeline(Path(folder), seed), tally)
+            gauges = read_gauges()
+            for name, values in readings.items():
+                values.append(gauges[name])
+            if time.monotonic() > deadline:
+                break
+    print(", ".join(f"{count} {what}" for what, count in tally.most_common()))
+    if grown := report_growth(readings):
+        sys.exit(f"These did not stay flat: {'; '.join(grown)}")
+
+
+if __name__ == "__main__":
+    main()
