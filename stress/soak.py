@@ -16,6 +16,7 @@ from array import array
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from gauges import LEEWAY, read_gauges
 from pipelines import Pipeline, write_files
 from trials import Trial
@@ -25,6 +26,16 @@ import feedline as fl
 # A consumer is slow to start, so only some of the longer runs have kills.
 KILL_EVERY, SHORTEST_KILLED = 6, 30
 HUNG_SECONDS = 300
+
+
+def warm_up() -> None:
+    """Takes at once what feedline keeps for good, and would else take bit by bit."""
+    list(fl.Dataset.range(1).map(abs, 1, executor="process"))  # the workers' launcher
+    # The pool of buffers keeps a little more than was ever in use. No round uses this much.
+    for size in 400_000, 500_000:
+        rows = fl.Dataset.from_tensor_slices(np.ones((1, size), np.uint8))
+        list(rows.repeat(48_000_000 // size).batch(1))
+    gc.freeze()  # so that the collection after each round passes over the modules
 
 
 def play_round(pipeline: Pipeline, tally: Counter) -> None:
@@ -68,8 +79,7 @@ def main() -> None:
     args = parser.parse_args()
     print(f"seed {args.seed}", flush=True)
     logging.getLogger("feedline").setLevel(logging.ERROR)  # the damaged files are meant
-    list(fl.Dataset.range(1).map(abs, 1, executor="process"))  # the launcher starts, and stays
-    gc.freeze()  # so that the collection after each round passes over the modules
+    warm_up()
     deadline, tally = time.monotonic() + args.seconds, Counter()
     readings = {name: array("d") for name in LEEWAY}  # objects would look like a leak
     with tempfile.TemporaryDirectory(prefix="feedline-soak-") as folder:

@@ -42,14 +42,14 @@ def test_the_soak_notices_each_kind_of_leak():
         def leak(*_):
             threading.Thread(target=threading.Event().wait, daemon=True).start()
             kept.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
-            kept.append((b"x" * 10**7, [[] for _ in range(5000)], mmap.mmap(-1, 1)))
+            kept.append((b"x" * 40_000_000, [[] for _ in range(5000)], mmap.mmap(-1, 1)))
         soak.play_round = leak
     """
     status, output = run("soak", "--rounds 5", sabotage)
     assert (status, output.splitlines()[-1]) == (
         1,
-        "These did not stay flat: memory, MB; Python allocations; threads; file descriptors; "
-        "child processes; shared mappings",
+        "These did not stay flat: memory, MB; malloc in use, MB; Python allocations; threads; "
+        "file descriptors; child processes; shared mappings",
     )
 
 
