@@ -188,3 +188,25 @@ def test_a_copy_of_an_error_has_all_its_parts(error):
     assert traceback.format_exception(copy) == traceback.format_exception(error)
     copy.add_note("another")
     assert error.__notes__ == ["a note"]
+
+
+def test_an_exception_that_the_user_keeps_is_raised_itself():
+    kept = KeyError("mine")
+
+    def fail(x):
+        raise kept
+
+    raised = [
+        outcome
+        for ds in (numbers(2).map(fail), numbers(2).map(fail, 2).prefetch(2))
+        for outcome in errors_of(ds)
+    ]
+    assert [error is kept for error in raised] == [True] * 4
+
+
+def errors_of(dataset):
+    iterator = iter(dataset)
+    for _ in range(len(dataset)):
+        with pytest.raises(KeyError) as caught:
+            next(iterator)
+        yield caught.value

@@ -1,5 +1,7 @@
 """Threads and files end with their iterator; signals, forks and exit never hang."""
 
+import contextlib
+import gc
 import os
 import signal
 import threading
@@ -161,3 +163,18 @@ def test_a_forked_child_starts_new_iterators_and_refuses_running_ones():
             print(len(list(running)))
     """
     assert run_python(code) == "True\n100 1000\n900\n"
+
+
+@pytest.mark.parametrize("holder", ["prefetch", "cache"])
+def test_a_failure_does_not_keep_a_dropped_iterator_alive(holder):
+    def consume():
+        dataset = fl.Dataset.range(100).map(lambda x: 1 // int(x % 2)).shuffle(20, seed=0)
+        iterator = iter((dataset.cache() if holder == "cache" else dataset).repeat().prefetch(4))
+        for _ in range(10):
+            with contextlib.suppress(ZeroDivisionError):
+                next(iterator)
+
+    before = set(workers())
+    consume()
+    gc.collect()
+    assert set(workers()) <= before

@@ -28,7 +28,8 @@ from feedline.engine.plan import (
     cardinality_of,
     label_of,
 )
-from feedline.engine.stream import Stream, options_of
+from feedline.engine.session import options_of
+from feedline.engine.stream import Stream
 from feedline.iterator import Iterator
 from feedline.ops.scan import reduce
 from feedline.ops.scheduling import Prefetch, WithOptions

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.engine.block import Block
+from feedline.engine.failures import UNSHARED, NoteOnShared, references_to
 from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError, WorkerError
 from feedline.formats.open_file import is_own_failure
@@ -62,7 +63,8 @@ def call_on_each(
             if isinstance(error, ImportError) and is_own_failure(error):
                 raise  # a missing extra is no fault of this element
             results[position:] = [None]
-            failures[position] = _as_failure(error, label)
+            is_shared = references_to(error) > UNSHARED
+            failures[position] = _as_failure(error, label, is_shared)
     return results, failures
 
 
@@ -111,7 +113,7 @@ def _describe(value: Any) -> str:
     return f"{dtype} of the shape {tuple(value.shape)}"
 
 
-def _as_failure(error: Exception, label: str) -> Exception:
+def _as_failure(error: Exception, label: str, is_shared: bool) -> Exception:
     if isinstance(error, StopIteration):
         # Raised from `next()`, it would end the user's loop as if the data had run out.
         cause, error = error, RuntimeError("the function raised StopIteration")
@@ -122,5 +124,5 @@ def _as_failure(error: Exception, label: str) -> Exception:
     note = f"Raised in feedline's operator {label}."
     if note not in getattr(error, "__notes__", ()):
         with contextlib.suppress(AttributeError):  # a frozen dataclass takes none
-            error.add_note(note)
+            error.add_note(NoteOnShared(note) if is_shared else note)
     return error

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from feedline.engine.block import Block
 from feedline.engine.marks import START, Mark, witness
-from feedline.engine.plan import Plan, Run, replay_error
+from feedline.engine.plan import Plan
+from feedline.engine.run import Run, replay_error
 from feedline.spec.dtypes import Indices
 
 _MOST_MARKS = 256

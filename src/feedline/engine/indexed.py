@@ -7,7 +7,8 @@ import numpy as np
 from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, Rows, Run, plan_node
+from feedline.engine.plan import Plan, Rows, plan_node
+from feedline.engine.run import Run
 from feedline.spec.dtypes import Indices
 
 # The length of an endless plan's rows.

@@ -1,25 +1,32 @@
-"""Immutable plan nodes, and the run that they are opened in."""
+"""Immutable plan nodes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, ClassVar, Final, NamedTuple, TypeAlias, TypeVar, dataclass_transform
-from weakref import WeakKeyDictionary
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Final,
+    NamedTuple,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
 
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor
-from feedline.engine.marks import START, Mark
-from feedline.engine.meters import meter_for_input
-from feedline.engine.options import Options
-from feedline.engine.seeds import Draw, Seed, derive_key
-from feedline.engine.workers import BUFFER_BYTES, Scope
-from feedline.errors import StateError, add_label
+from feedline.engine.marks import Mark
+from feedline.engine.seeds import Draw, Seed
+from feedline.errors import add_label
 from feedline.formats.storage import Storage
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
+
+if TYPE_CHECKING:
+    from feedline.engine.run import Run
 
 INFINITE_CARDINALITY: Final = -1
 UNKNOWN_CARDINALITY: Final = -2
@@ -247,95 +254,3 @@ def label_of(op: str, name: str | None) -> str:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"{op}: name must be a str, not {name!r}")
     return f"{op} {name!r}" if name else op
-
-
-@dataclass
-class Status:
-    """What all the cursors of one iterator share."""
-
-    # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
-    restoring: bool = False
-    errors_ignored: int = 0
-    # Set once a source has been read that cannot be opened from a mark; see `why_unsaveable`.
-    unsaveable: str | None = None
-    # Whether the iteration only looks for an element spec, and so must take nothing from others.
-    probing: bool = False
-    # What a node found out about its files, and must not find out anew when it is opened again.
-    findings: WeakKeyDictionary[Plan, Any] = field(default_factory=WeakKeyDictionary)
-
-
-class Run(NamedTuple):
-    """What a cursor knows about the iteration that it is part of."""
-
-    draws: Mapping[Seed, Draw]
-    scope: Scope
-    status: Status
-    options: Options
-    # Tells apart the passes of a `repeat` and the children of an `interleave`.
-    key: int = 0
-    # The `salts` of what made this child, which a `random_map` in it cannot see.
-    salts: tuple[int, ...] = ()
-    # Whether a `shard` follows, so that other processes must find the same order.
-    sharded: bool = False
-    # How many elements here make one of the iterator's, or 0 if the order must be the fixed one.
-    # A sloppy order cannot be replayed, so its blocks end at each multiple of this: then every
-    # output has a mark of its own, and no state needs a `skip`.
-    grain: int = 0
-    # Is told the files of each dataset that a function makes, while a cache is being filled.
-    note_files: Callable[[Files], None] | None = None
-    # The input of the nearest `batch`, which only copies that input's elements.
-    stacked: Plan | None = None
-    # Whether the `batch` that is opened next leaves its elements for its consumer to stack.
-    unstacked: bool = False
-    # Is told of each error that `is_loss`, even if it is skipped.
-    note_loss: Callable[[], None] = lambda: None
-
-    @property
-    def buffer_bytes(self) -> int:
-        return self.options.buffer_bytes or BUFFER_BYTES
-
-    def open(self, plan: Plan, mark: Mark = START) -> Cursor:
-        run = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
-        opening = _open_and_skip if "skip" in mark else type(plan).open
-        if meter := meter_for_input(plan):
-            return meter.watch(meter.call(opening, plan, run, mark))
-        return opening(plan, run, mark)
-
-    def rows(self, plan: Plan) -> Rows:
-        """An input's elements by index."""
-        if not (meter := meter_for_input(plan)):
-            return plan.rows(self)
-        length, make, *hints = meter.call(plan.rows, self)
-        return Rows(length, partial(meter.call_and_count, make), *hints)
-
-    def child(self, index: int) -> Run:
-        return self._replace(key=derive_key(self.key, index))
-
-    def branch(self, number: int) -> Run:
-        """The run of one of several inputs whose elements end up in one stream."""
-        # Below -1, so unlike any operator's salt.
-        return self._replace(salts=(*self.salts, -1 - number)) if number else self
-
-    def in_new_scope(self) -> Run:
-        return self._replace(scope=Scope(self.scope))
-
-    def random_key(self, seed: Seed, each_epoch: bool) -> int:
-        """The key of a random operator. With `each_epoch`, each epoch and pass has its own."""
-        value, epoch = self.draws[seed]
-        return derive_key(0, value, *((epoch, self.key) if each_epoch else (0, 0)))
-
-
-def _open_and_skip(plan: Plan, run: Run, mark: Mark) -> Cursor:
-    cursor = plan.open(run, {key: value for key, value in mark.items() if key != "skip"})
-    if cursor.skip(mark["skip"]) < mark["skip"]:
-        cursor.close()
-        raise replay_error(plan, "ended before the saved position")
-    return cursor
-
-
-def replay_error(plan: Plan, what: str) -> StateError:
-    return StateError(
-        f"cannot resume: when replayed, {plan.label} {what}. Either its data has changed, or a "
-        "function in it does not decide the same way twice, such as a filter on global randomness. "
-        "Make it repeatable, or start without the state."
-    )

@@ -10,7 +10,8 @@ from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.meters import current_meter
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Run
+from feedline.engine.plan import Plan
+from feedline.engine.run import Run
 from feedline.engine.workers import AUTOTUNE
 from feedline.formats.background import next_in
 

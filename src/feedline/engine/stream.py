@@ -8,22 +8,21 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
 from feedline.engine.block import Block
-from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.meters import iterator_meter
-from feedline.engine.options import Options, merge_options
-from feedline.engine.pace import Pace
 from feedline.engine.passes import Pass
-from feedline.engine.plan import Plan, Run, Status, cardinality_of
-from feedline.engine.seeds import Draw, FreshSeed
+from feedline.engine.plan import Plan, cardinality_of
+from feedline.engine.run import Status
+from feedline.engine.seeds import Draw
+from feedline.engine.session import Session, draw_seeds
 from feedline.engine.state import Outline, decode_state, encode_state
-from feedline.engine.workers import Scope, Stopped
+from feedline.engine.workers import Stopped
 from feedline.errors import StateError
 
 # A read that is stuck in a user's function cleans up by itself when it returns.
@@ -45,16 +44,6 @@ _UNREPEATABLE = partial(
 )
 
 
-def options_of(plan: Plan) -> Options:
-    parts = (part for node in plan.walk() for part in node.parts())
-    return merge_options(part for part in parts if isinstance(part, Options))
-
-
-def _draw(plan: Plan, epoch: int | None) -> list[Draw]:
-    draws = {seed: seed.draw(epoch) for seed in plan.seeds()}
-    return list(plan.settle(draws, in_function=False).values()) if draws else []
-
-
 def _why_unsaveable(plan: Plan) -> str | None:
     return next(filter(None, (node.why_unsaveable() for node in plan.walk())), None)
 
@@ -70,49 +59,6 @@ class _Delivery:
     failures: list[tuple[int, Exception]] = field(default_factory=list)
     # How many positions have been raised or moved to `Stream.ready`.
     released: int = 0
-
-
-class _Session:
-    """An open tree of cursors."""
-
-    def __init__(self, plan: Plan, draws: list[Draw], status: Status, mark: Mark) -> None:
-        options = options_of(plan)
-        self.scope = Scope(max_threads=options.max_threads)
-        self.pace = Pace()
-        self.has_overrun = False  # whether the cursors may be past the delivered block
-        self._status = status
-        by_seed = dict(zip(plan.seeds(), draws, strict=True))
-        # So that two workers of a queue never share a `random_map`'s draws.
-        salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
-        self._run = Run(by_seed, self.scope, status, options, salts=salts, grain=1)
-        self._plan, self._mark = plan, mark
-        self._cursor: Cursor | None = None
-
-    def cursor(self) -> Cursor:
-        if self._cursor is None:
-            self._status.restoring = True
-            try:
-                self._cursor = self._run.open(self._plan, self._mark)
-            finally:
-                self._status.restoring = False
-        return self._cursor
-
-    def read_elements(self, n: int) -> Block | None:
-        block = self.cursor().read(n)
-        return block and block.as_objects()
-
-    def close(self) -> None:
-        self.scope.stop()
-        if self._cursor:
-            self._cursor.close()
-        self.scope.join()
-
-
-def blocks_of(plan: Plan) -> Generator[Block, None, None]:
-    """The next epoch as the cursors give it, for a consumer that needs no states."""
-    with contextlib.closing(_Session(plan, _draw(plan, None), Status(), START)) as session:
-        while block := session.pace.read(session.cursor().read, sys.maxsize)[0]:
-            yield block
 
 
 class Stream:
@@ -131,10 +77,10 @@ class Stream:
         self.ready: list[Any] = []
         self.status = Status(probing=probing)
         self.plan = plan
-        self._session: _Session | None = None
+        self._session: Session | None = None
         self._lock = threading.RLock()
         self._outline = Outline(plan)
-        self._draws = _draw(plan, epoch)
+        self._draws = draw_seeds(plan, epoch)
         self._delivery = _Delivery(START, START)
         # What `refill` raises instead of reading, once the stream is over.
         self._end: _End | None = None
@@ -203,7 +149,7 @@ class Stream:
         outline = Outline(plan)
         draws, position = decode_state(state, outline)
         status = Status(errors_ignored=self.status.errors_ignored)
-        session = _Session(plan, draws, status, position)
+        session = Session(plan, draws, status, position)
         meter = iterator_meter(plan)
         try:
             meter.call(session.cursor)
@@ -225,7 +171,7 @@ class Stream:
         """Starts the same epoch again, or the next epoch of another plan."""
         plan = other or self.plan
         outline = Outline(plan)
-        draws = _draw(other, None) if other else self._draws
+        draws = draw_seeds(other, None) if other else self._draws
         with self._lock:
             self._move_to(START, end=None)
             self.plan, self._outline, self._draws = plan, outline, draws
@@ -270,7 +216,7 @@ class Stream:
             return
         try:
             if self._session is None:
-                session = _Session(self.plan, self._draws, self.status, START)
+                session = Session(self.plan, self._draws, self.status, START)
                 with contextlib.closing(session):
                     self._move_to(session.cursor().mark(), self._end)
         finally:
@@ -297,7 +243,7 @@ class Stream:
         if self._end:
             raise self._end()
         position = self._delivery.after
-        session = self._session or _Session(self.plan, self._draws, self.status, position)
+        session = self._session or Session(self.plan, self._draws, self.status, position)
         self._session = session
         try:
             session.has_overrun = True

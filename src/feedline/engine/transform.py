@@ -14,7 +14,8 @@ from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark, advanced
 from feedline.engine.meters import current_meter
 from feedline.engine.pace import Pace
-from feedline.engine.plan import OneToOne, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import OneToOne, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.workers import AUTOTUNE, Pool, Scope
 from feedline.formats.background import result_of, usable_cores
 from feedline.spec.dtypes import Indices

@@ -21,7 +21,8 @@ from feedline.engine.columns import (
 )
 from feedline.engine.cursor import Cursor, Picked, pick_fully, read_fully
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Status, Unary, plan_node
+from feedline.engine.plan import CountOf, Plan, SpecOf, Unary, plan_node
+from feedline.engine.run import Run, Status
 from feedline.engine.specs import known_spec
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices

@@ -13,7 +13,8 @@ from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import CountOf, Plan, Run, Unary, cardinality_of, plan_node
+from feedline.engine.plan import CountOf, Plan, Unary, cardinality_of, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Draw, Seed
 from feedline.errors import add_label
 from feedline.ops.interleave import Interleave

@@ -19,11 +19,11 @@ from feedline.engine.plan import (
     CountOf,
     Plan,
     Rows,
-    Run,
     SpecOf,
     Unary,
     plan_node,
 )
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.engine.specs import common_spec_of, known_spec
 from feedline.sources.memory import OneElement

@@ -12,8 +12,9 @@ from feedline.engine.cursor import Cursor
 from feedline.engine.indexed import IndexedCursor
 from feedline.engine.marks import START, Mark
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Rows, Run, plan_node
+from feedline.engine.plan import Plan, Rows, plan_node
 from feedline.engine.prefetcher import Outcome, Prefetcher
+from feedline.engine.run import Run
 from feedline.engine.seeds import Draw, derive_key
 from feedline.engine.specs import PlanHolder
 from feedline.engine.state import Outline

@@ -10,7 +10,8 @@ from feedline.engine.columns import Dense
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.engine.specs import common_spec_of
 from feedline.engine.transform import Transform

@@ -10,7 +10,8 @@ from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.indexed import ENDLESS
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, Unary, plan_node
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Unary, plan_node
+from feedline.engine.run import Run
 from feedline.spec.dtypes import Indices
 
 

@@ -11,7 +11,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.transform import Transform
 from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.ops.batch import Batch, Unstacked

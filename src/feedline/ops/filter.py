@@ -12,7 +12,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import as_verdict, call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Run, Unary, plan_node
+from feedline.engine.plan import Unary, plan_node
+from feedline.engine.run import Run
 from feedline.spec.dtypes import Indices
 
 _logger = logging.getLogger("feedline")

@@ -11,7 +11,8 @@ import weakref
 from typing import Any
 
 from feedline.engine.block import Block
-from feedline.engine.plan import Files, Run, plan_node
+from feedline.engine.plan import Files, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import FreshSeed, Seed, derive_key
 from feedline.engine.specs import NoElementError
 from feedline.errors import DataLossError, add_label

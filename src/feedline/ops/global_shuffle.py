@@ -11,11 +11,11 @@ from feedline.engine.plan import (
     INFINITE_CARDINALITY,
     CountOf,
     Rows,
-    Run,
     Unary,
     cardinality_of,
     plan_node,
 )
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.engine.workers import Scope
 

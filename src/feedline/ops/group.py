@@ -17,7 +17,8 @@ from feedline.engine.calls import as_integer, as_key, call_on_each
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Deferred, Mark, recall
-from feedline.engine.plan import Plan, Run, plan_node, replay_error
+from feedline.engine.plan import Plan, plan_node
+from feedline.engine.run import Run, replay_error
 from feedline.engine.specs import known_spec
 from feedline.ops.interleave import FlatMap
 from feedline.sources.memory import Stored

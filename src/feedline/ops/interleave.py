@@ -19,8 +19,9 @@ from feedline.engine.cursor import Cursor, Picked, pick_from
 from feedline.engine.held import HeldInput
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run, plan_node
+from feedline.engine.plan import Plan, plan_node
 from feedline.engine.prefetcher import wait_on
+from feedline.engine.run import Run
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.executors import THREAD

@@ -9,7 +9,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.columns import Dense, Objects
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD, capacity_of

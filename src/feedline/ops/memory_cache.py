@@ -11,7 +11,8 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import Column, Dense, Objects
-from feedline.engine.plan import Plan, Run, plan_node
+from feedline.engine.plan import Plan, plan_node
+from feedline.engine.run import Run
 from feedline.ops.cache import Cache, Contents, Filling
 from feedline.ops.chain import Concatenate
 from feedline.sources.memory import Stored

@@ -9,7 +9,8 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
 from feedline.spec import nest

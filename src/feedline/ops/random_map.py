@@ -12,7 +12,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_unpacked
 from feedline.engine.columns import Dense
 from feedline.engine.indexed import ENDLESS, Indexed
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Plan, Rows, Run, plan_node
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Plan, Rows, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed, derive_key
 from feedline.ops.map import Map
 from feedline.ops.zip import Zip

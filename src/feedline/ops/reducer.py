@@ -13,7 +13,8 @@ from feedline.engine.calls import as_key, call_on_each, call_unpacked
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.marks import START, Deferred, Mark, recall, snapshot
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Plan, Run, plan_node
+from feedline.engine.plan import Plan, plan_node
+from feedline.engine.run import Run
 from feedline.ops.scan import Accumulator
 from feedline.spec.arguments import checking, function
 

@@ -18,7 +18,8 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark, refusal, to_json
 from feedline.engine.pace import Pace
-from feedline.engine.plan import Files, Plan, Run, Status, plan_node
+from feedline.engine.plan import Files, Plan, plan_node
+from feedline.engine.run import Run, Status
 from feedline.engine.workers import AUTOTUNE, Scope
 from feedline.errors import StateError, WorkerError
 from feedline.executors import TASK_SECONDS, capacity_of
@@ -231,9 +232,7 @@ class _Host(Guest):
     def close(self) -> None:
         if self._open:
             (cursor, run), self._open = self._open, None
-            run.scope.stop()
-            cursor.close()
-            run.scope.join()
+            run.close(cursor)
 
     def _opened(self, function: Callable[..., Any], mark: Mark | None) -> tuple[Cursor, Run]:
         if mark is None:

@@ -10,7 +10,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import adopted, call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark, recall, snapshot
-from feedline.engine.plan import CountOf, Plan, Run, plan_node
+from feedline.engine.plan import CountOf, Plan, plan_node
+from feedline.engine.run import Run
 from feedline.errors import add_label
 from feedline.spec import nest
 from feedline.spec.conform import conform

@@ -5,8 +5,9 @@ from feedline.engine.cursor import Cursor
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import Mark
 from feedline.engine.options import Options
-from feedline.engine.plan import OneToOne, Run, plan_node
+from feedline.engine.plan import OneToOne, plan_node
 from feedline.engine.prefetcher import Prefetcher
+from feedline.engine.run import Run
 
 
 @plan_node

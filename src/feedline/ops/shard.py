@@ -8,7 +8,8 @@ import numpy as np
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Run, Unary, plan_node
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Unary, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.ops.interleave import Interleave
 from feedline.ops.random_map import PositionKeys

@@ -14,16 +14,8 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.columns import Objects
 from feedline.engine.cursor import Cursor, LotCursor, Picked, pick_fully, read_fully
 from feedline.engine.marks import START, Mark, advanced
-from feedline.engine.plan import (
-    CountOf,
-    Plan,
-    Run,
-    SpecOf,
-    Status,
-    Unary,
-    before_one_to_one,
-    plan_node,
-)
+from feedline.engine.plan import CountOf, Plan, SpecOf, Unary, before_one_to_one, plan_node
+from feedline.engine.run import Run, Status
 from feedline.errors import is_loss
 from feedline.ops.batch import Batch, log_dropped_error
 from feedline.ops.shard import Shard, require_shared_order

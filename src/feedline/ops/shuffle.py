@@ -9,7 +9,8 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import CountOf, Run, Unary, plan_node
+from feedline.engine.plan import CountOf, Unary, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.engine.slots import Slots
 from feedline.spec.dtypes import Indices

@@ -9,7 +9,8 @@ from feedline.engine.columns import Column, Dense, Lists, Objects, StringBatches
 from feedline.engine.cursor import Cursor, LotCursor, ReadingCursor, read_fully
 from feedline.engine.lookahead import Lookahead
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Run, SpecOf, Unary, plan_node
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, SpecOf, Unary, plan_node
+from feedline.engine.run import Run
 from feedline.engine.specs import known_spec
 from feedline.ops.batch import Batch
 from feedline.spec import nest

@@ -12,7 +12,8 @@ from feedline.engine.calls import call_on_each
 from feedline.engine.codec import encode
 from feedline.engine.cursor import Cursor, LotCursor
 from feedline.engine.marks import START, Deferred, Mark, recall
-from feedline.engine.plan import Run, Unary, plan_node
+from feedline.engine.plan import Unary, plan_node
+from feedline.engine.run import Run
 from feedline.spec import nest
 
 

@@ -9,7 +9,8 @@ from feedline.engine.block import Block, concatenate
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.held import HeldInput
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import CountOf, Plan, Run, SpecOf, Unary, plan_node
+from feedline.engine.plan import CountOf, Plan, SpecOf, Unary, plan_node
+from feedline.engine.run import Run
 from feedline.engine.specs import known_spec
 from feedline.ops.batch import may_drop
 from feedline.sources.memory import Stored

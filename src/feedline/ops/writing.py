@@ -13,7 +13,7 @@ from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.plan import INFINITE_CARDINALITY, Plan, cardinality_of
 from feedline.engine.progress import progress_bar
-from feedline.engine.stream import blocks_of
+from feedline.engine.session import blocks_of
 from feedline.errors import add_label
 from feedline.formats.example_serializer import serialize_example
 from feedline.formats.saved.draft import Draft

@@ -15,10 +15,10 @@ from feedline.engine.plan import (
     CountOf,
     Plan,
     Rows,
-    Run,
     SpecOf,
     plan_node,
 )
+from feedline.engine.run import Run
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 

@@ -7,7 +7,8 @@ from typing import Any
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run, plan_node
+from feedline.engine.plan import Plan, plan_node
+from feedline.engine.run import Run
 from feedline.engine.specs import known_spec
 from feedline.engine.stream import Stream
 from feedline.spec.arguments import checking

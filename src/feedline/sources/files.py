@@ -13,7 +13,8 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Files, Plan, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import CountOf, Files, Plan, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.formats.paths import NoFilesError, as_path, base_name, find_files
 from feedline.formats.storage import Storage

@@ -14,7 +14,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import START, Deferred, Mark, advanced, recall, snapshot, unsaveable
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.errors import StateError
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element

@@ -11,7 +11,8 @@ from feedline.engine.block import Block
 from feedline.engine.calls import adopted
 from feedline.engine.columns import Column
 from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import CountOf, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
 from feedline.spec import nest
 from feedline.spec.arrays import to_array

@@ -11,7 +11,8 @@ from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.columns import Dense
 from feedline.engine.indexed import ENDLESS, Indexed
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed, derive_key
 from feedline.spec.dtypes import DType, Indices
 from feedline.spec.specs import TensorSpec

@@ -12,7 +12,8 @@ from feedline import _kernels
 from feedline.engine.block import Block
 from feedline.engine.cursor import Cursor, ReadingCursor
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Run, Unary, plan_node
+from feedline.engine.plan import Unary, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import FreshSeed, derive_key
 from feedline.errors import StateError
 from feedline.formats.open_file import as_own_failure

@@ -13,7 +13,8 @@ from feedline.engine.block import BLOCK_BYTES, Block
 from feedline.engine.columns import Strings
 from feedline.engine.cursor import Cursor, Picked
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.formats.paths import as_path
 from feedline.formats.record_file import ReadOptions, RecordFile, Scan
 from feedline.ops.counting import Skip, Take

@@ -14,16 +14,8 @@ from feedline.engine.cursor import Cursor
 from feedline.engine.indexed import Indexed
 from feedline.engine.lookahead import LotReader
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import (
-    UNKNOWN_CARDINALITY,
-    CountOf,
-    Files,
-    Plan,
-    Rows,
-    Run,
-    SpecOf,
-    plan_node,
-)
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Files, Plan, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.errors import DataLossError
 from feedline.formats.record_file import RESTORE_OR_IGNORE, ReadOptions, Scan
 from feedline.formats.saved.folder import SavedFolder

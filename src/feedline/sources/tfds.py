@@ -9,7 +9,8 @@ import numpy as np
 
 from feedline.engine.block import Block
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, Run, SpecOf, plan_node
+from feedline.engine.plan import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.engine.seeds import Seed
 from feedline.formats.tfds.splits import Span, SpanFile
 from feedline.ops.interleave import Interleave

@@ -8,7 +8,8 @@ import weakref
 from feedline.engine.block import Block
 from feedline.engine.columns import Objects, Strings
 from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Rows, Run, plan_node
+from feedline.engine.plan import Rows, plan_node
+from feedline.engine.run import Run
 from feedline.formats.background import concurrently
 from feedline.formats.record_table import RecordTable
 from feedline.formats.remote import CONCURRENT_REQUESTS

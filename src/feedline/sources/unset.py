@@ -4,7 +4,8 @@ from typing import Any
 
 from feedline.engine.cursor import Cursor
 from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, Run, SpecOf, plan_node
+from feedline.engine.plan import Plan, SpecOf, plan_node
+from feedline.engine.run import Run
 from feedline.errors import StateError
 
 
