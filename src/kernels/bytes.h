@@ -42,9 +42,14 @@ FEEDLINE_INLINE void copy_bytes(void* to, const void* from, size_t size) {
   if (size) std::memcpy(to, from, size);
 }
 
+enum Cache { kSecondLevel = 2, kFirstLevel = 3 };
+
 // Starts loading the first `size` bytes at `data` into the cache.
+template <Cache cache = kFirstLevel>
 FEEDLINE_INLINE void prefetch(const void* data, size_t size) {
-  for (size_t at = 0; at < size; at += 64) __builtin_prefetch(static_cast<const char*>(data) + at);
+  for (size_t at = 0; at < size; at += 64) {
+    __builtin_prefetch(static_cast<const char*>(data) + at, 0, cache);
+  }
 }
 
 }  // namespace feedline

@@ -10,7 +10,7 @@
 namespace feedline {
 namespace {
 
-constexpr size_t kPrefetchRows = 12;
+constexpr size_t kPrefetchRows = 16;
 constexpr size_t kPrefetchBytes = 512;  // the hardware follows a longer row by itself
 
 // Calls copy(size) with a compile-time size where it can, so that memcpy becomes one move.
@@ -21,10 +21,11 @@ void with_row_size(size_t row_bytes, Copy&& copy) {
   if (row_bytes) copy(row_bytes);
 }
 
+// Into the first level, a gather of random rows takes half as long again.
 FEEDLINE_INLINE void prefetch_row(const uint8_t* row, size_t size) {
   size = std::min(size, kPrefetchBytes);
-  prefetch(row, size);
-  prefetch(row + size - 1, 1);
+  prefetch<kSecondLevel>(row, size);
+  prefetch<kSecondLevel>(row + size - 1, 1);
 }
 
 }  // namespace
