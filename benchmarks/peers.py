@@ -4,8 +4,11 @@ Neither Grain nor `tfrecord` checks a record's checksum, and feedline does.
 """
 
 import argparse
+import atexit
 import io
 import itertools
+import multiprocessing
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -116,8 +119,8 @@ def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], It
     class Records(grain.DatasetIterator):
         def __init__(self, own: list[str]) -> None:
             super().__init__()
-            files = map(grain.experimental.TFRecordIterDataset, own)
-            self._records = itertools.chain.from_iterable(files)
+            self._own = own
+            self.set_state({})
 
         def __next__(self) -> bytes:
             return next(self._records)
@@ -126,7 +129,9 @@ def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], It
             return {}
 
         def set_state(self, state: dict[str, Any]) -> None:
-            """No run resumes."""
+            """Only a repeat calls this, to go back to the start."""
+            files = map(grain.experimental.TFRecordIterDataset, self._own)
+            self._records = itertools.chain.from_iterable(files)
 
     records = Chain()
     shares = max(workers, 1)
@@ -158,7 +163,15 @@ def _grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterab
     flags.FLAGS.mark_as_parsed()
     options = grain.MultiprocessingOptions(num_workers=workers)
     endless = iter(grain.experimental.RepeatIterDataset(batches).mp_prefetch(options))
+    atexit.register(_exit_without_closing, endless)
     return lambda: itertools.islice(endless, count)
+
+
+def _exit_without_closing(iterator: Any) -> None:
+    """Closing Grain's iterator in mid-epoch can hang, so it is held until here."""
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    os._exit(0)
 
 
 def tfrecord_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
