@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import checkpoints
+import cores
 import data
 import gpu
 import numpy as np
@@ -85,7 +86,10 @@ def main() -> None:
     )
     parser.add_argument("--workers", type=int, default=0, help="how many processes")
     parser.add_argument("--loops", type=int, help="how long a Python function works")
+    parser.add_argument("--cores", type=int, help="run on only this many")
     args = parser.parse_args()
+    if args.cores:
+        cores.confine(args.cores)
     if args.row in workers.ROWS:
         run, tidy = workers.prepare(args), lambda: None
     elif args.row in peers.ROWS and args.side in ("grain", "torch"):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import chart
 import checkpoints
+import cores
 import data
 import fixed_costs
 import gpu
@@ -25,12 +26,13 @@ from racing import ENVIRONMENT, HERE, command, missed, ratios
 TABLES = (reading, saving, checkpoints, workers)
 WHOLE_PARTS = {
     "peers": peers.race_rows,
+    "cores": cores.measure,
     "resume": resume.measure,
     "fixed-costs": fixed_costs.measure,
     "splitting": splitting.measure,
     "gpu": gpu.race_row,
 }
-READING_FILES = {*reading.ROWS, "peers", "resume", "fixed-costs"}
+READING_FILES = {*reading.ROWS, "peers", "cores", "resume", "fixed-costs"}
 
 
 def write_missing_files(root: Path) -> None:
