@@ -360,3 +360,10 @@ def test_an_empty_file_has_no_columns_to_infer(read):
     with pytest.raises(ValueError, match="is empty, so its columns are unknown"):
         read(b"")
     assert list(read(b"", [0])) == []
+
+
+def test_a_hexadecimal_float32_is_rounded_once(read):
+    # As a float64 it lies exactly between two float32s. TensorFlow gives this one.
+    assert columns_of(read(b"0X26222220000001\n", ["float32"], header=False)) == [
+        [float.fromhex("0x1.311112p+53")]
+    ]

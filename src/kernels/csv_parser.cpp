@@ -80,7 +80,7 @@ FEEDLINE_INLINE CsvFault CsvParser::parse_real(const CellRequest& request, View 
       return CsvFault::kWrongType;
     }
   } else if (!parse_non_finite(cell, real) &&
-             (request.is_guessed || !parse_hexadecimal(cell, real))) {
+             (request.is_guessed || !parse_hexadecimal(cell, request.size, real))) {
     return CsvFault::kWrongType;
   }
   request.size == 4 ? store<float>(to, real) : store(to, real);

@@ -103,12 +103,13 @@ bool parse_non_finite(View text, double& real) {
   return true;
 }
 
-bool parse_hexadecimal(View text, double& real) {
+bool parse_hexadecimal(View text, size_t size, double& real) {
   const std::string_view prefix = without_sign(text.text()).substr(0, 2);
   if (prefix != "0x" && prefix != "0X") return false;
   const std::string copy(text.text());
   char* end;
-  real = strtod_l(copy.c_str(), &end, c_locale());
+  real = size == 4 ? strtof_l(copy.c_str(), &end, c_locale())
+                   : strtod_l(copy.c_str(), &end, c_locale());
   return end == copy.c_str() + copy.size();
 }
 

@@ -94,7 +94,7 @@ bool keeps_digits(const Decimal& number, double real);
 // Reads "nan", "inf" or "infinity", in any case and with any sign.
 bool parse_non_finite(View text, double& real);
 
-// Reads C's hexadecimal floats, such as 0x1.8p3.
-bool parse_hexadecimal(View text, double& real);
+// Reads C's hexadecimal floats, such as 0x1.8p3, rounded once to a real of `size` bytes.
+bool parse_hexadecimal(View text, size_t size, double& real);
 
 }  // namespace feedline
