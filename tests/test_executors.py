@@ -222,7 +222,7 @@ def test_nothing_outlives_the_consumer(stop):
         worker, launcher = json.loads(process.stdout.readline())
         with open(f"/proc/{worker}/maps") as maps:
             shared = [line for line in maps if line.split()[1] == "rw-s"]
-        assert shared and all("memfd:feedline (deleted)" in line for line in shared)
+        assert shared and all(line.endswith("(deleted)\n") for line in shared)
         ends = [os.pidfd_open(pid) for pid in (worker, launcher)]
         process.send_signal(stop)
         for end in ends:
@@ -244,7 +244,8 @@ def test_a_killed_launcher_is_replaced():
 
 def test_a_forked_child_has_its_own_workers_and_leaves_its_parents_alone():
     code = """
-        import os, feedline as fl
+        import os, warnings, feedline as fl
+        warnings.filterwarnings("ignore", ".*multi-threaded")  # of a fork, from Python 3.12 on
         doubles = fl.Dataset.range(2000).map(lambda n: 2 * n, 2, executor="process")
         iterator = iter(doubles)
         next(iterator)

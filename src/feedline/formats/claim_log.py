@@ -152,7 +152,7 @@ class ClaimLog:
 
 def _connect(address: str) -> sqlite3.Connection:
     return sqlite3.connect(
-        address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        address, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

@@ -33,7 +33,7 @@ class TreeDecoder:
     """`wrap` makes a dataset of a plan; without it, steps are arrays."""
 
     def __init__(self, tree: Node, decode_images: bool, wrap: Callable[[Plan], Any] | None) -> None:
-        self._tree = tree
+        self._tree = tree  # for iterator files, which store its arguments
         self._wrap = wrap
         self._decode_images = decode_images
         self._decoders: list[LeafDecoder] = []
