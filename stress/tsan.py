@@ -12,6 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+# glibc frees an ended thread's thread-local memory under a lock that the sanitizer cannot see.
+SUPPRESSIONS = "race:_dl_deallocate_tls\n"
+
 
 def require_instrumented() -> None:
     """Any other build would pass. It is found without an import, which needs the runtime."""
@@ -26,11 +29,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="feedline-tsan-") as folder:
         # Tests fork on purpose, and exit while daemon threads run.
         options = f"log_path={folder}/report die_after_fork=0 report_thread_leaks=0"
+        Path(folder, "suppressions").write_text(SUPPRESSIONS)
+        options += f" suppressions={folder}/suppressions"
         status = subprocess.call(
             [sys.executable, "-m", "pytest", *arguments],
             env={**os.environ, "LD_PRELOAD": runtime, "TSAN_OPTIONS": options},
         )
-        reports = "".join(path.read_text() for path in sorted(Path(folder).iterdir()))
+        reports = "".join(path.read_text() for path in sorted(Path(folder).glob("report*")))
     sys.exit(f"{reports}\nThreadSanitizer reported the above" if reports else status)
 
 

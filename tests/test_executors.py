@@ -214,7 +214,7 @@ STUCK = """
 """
 
 
-@on_linux
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this Python has no pidfd_open")
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_nothing_outlives_the_consumer(stop):
     with start_python(STUCK) as process, contextlib.ExitStack() as stack:
