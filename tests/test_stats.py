@@ -251,6 +251,8 @@ def test_it_prints_as_a_table():
         (Load("TFRecordDataset", None, 0, 1.0, 0.05, 1.0), "waits for the storage"),
         (Load("TFRecordDataset", None, 0, 1.0, 0.95, 1.0), "compressed"),
         (Load("TFRecordDataset", None, 0, 4.0, 3.5, 1.0, 9, True), "several files at once. If"),
+        (Load("prefetch", None, 0, 0.01, 0.001, 0.01, 4), "starting its thread"),
+        (Load("prefetch", None, 0, 1.0, 1.0, 1.0, 100_000), "after batch"),
         (Load("map", "thread", 2, 2.0, 0.4, 1.0), "often waits. Give it more than 2 threads"),
         (Load("flat_map", "thread", 0, 1.0, 1.0, 1.0, 100_000), "unbatch"),
         (Load("flat_map", "thread", 0, 1.0, 0.1, 1.0, 100_000), "num_parallel_calls"),

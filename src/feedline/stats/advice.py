@@ -12,6 +12,8 @@ _BUSY_CONSUMER = 0.2
 _COMPUTING_CORES = 0.7
 # Opening a dataset takes less than this, so any more for an element is the user's code.
 _OPENING_SECONDS = 0.0005
+# So few elements pass between threads in less time than it can take to start one.
+_FEW_ELEMENTS = 100
 
 _FILES = {"TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset", "CsvDataset"}
 _ONE_THREAD = "It runs on one thread. A prefetch directly after it gives it a thread of its own."
@@ -64,6 +66,8 @@ def _advice_for_stage(load: Load) -> str:
     if load.op == "parse_example":
         more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
         return f"It is busy parsing. Ask only for the features that you use; {more}."
+    if load.op == "prefetch" and load.elements < _FEW_ELEMENTS:
+        return "So far, starting its thread took the time. Look again after more elements."
     return _BY_OPERATOR.get(load.op, _ONE_THREAD)
 
 
