@@ -190,8 +190,26 @@ def test_a_copy_of_an_error_has_all_its_parts(error):
     assert error.__notes__ == ["a note"]
 
 
-def test_an_exception_that_the_user_keeps_is_raised_itself():
-    kept = KeyError("mine")
+class Unhelpful(Exception):
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+@pytest.mark.parametrize("kind", [KeyError, Immutable, Unhelpful])
+def test_a_new_exception_arrives_with_nothing_but_a_note_added(kind):
+    def fail(x):
+        error = kind(1)
+        raise error
+
+    [error] = errors_of(numbers(1).map(fail).prefetch(1))
+    assert type(error) is kind
+    assert set(vars(error)) - {"__notes__"} == set(vars(kind(1)))
+
+
+@pytest.mark.parametrize("origin", ["made", "immutable", "caught"])
+def test_an_exception_that_the_user_keeps_is_raised_itself(origin):
+    [caught] = errors_of(numbers(1).map(lambda x: {}[x]))
+    kept = {"made": KeyError("mine"), "immutable": Immutable(1), "caught": caught}[origin]
 
     def fail(x):
         raise kept
@@ -207,6 +225,7 @@ def test_an_exception_that_the_user_keeps_is_raised_itself():
 def errors_of(dataset):
     iterator = iter(dataset)
     for _ in range(len(dataset)):
-        with pytest.raises(KeyError) as caught:
+        try:
             next(iterator)
-        yield caught.value
+        except Exception as error:
+            yield error

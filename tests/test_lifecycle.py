@@ -165,10 +165,16 @@ def test_a_forked_child_starts_new_iterators_and_refuses_running_ones():
     assert run_python(code) == "True\n100 1000\n900\n"
 
 
+def raise_by_name(x):
+    error = ZeroDivisionError()
+    raise error
+
+
+@pytest.mark.parametrize("fail", [lambda x: 1 // int(x % 2), raise_by_name])
 @pytest.mark.parametrize("holder", ["prefetch", "cache"])
-def test_a_failure_does_not_keep_a_dropped_iterator_alive(holder):
+def test_a_failure_does_not_keep_a_dropped_iterator_alive(holder, fail):
     def consume():
-        dataset = fl.Dataset.range(100).map(lambda x: 1 // int(x % 2)).shuffle(20, seed=0)
+        dataset = fl.Dataset.range(100).map(fail).shuffle(20, seed=0)
         iterator = iter((dataset.cache() if holder == "cache" else dataset).repeat().prefetch(4))
         for _ in range(10):
             with contextlib.suppress(ZeroDivisionError):

@@ -1,6 +1,5 @@
 """Calling a user's function on elements."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.engine.block import Block
-from feedline.engine.failures import UNSHARED, NoteOnShared, references_to
+from feedline.engine.failures import note_users_error, references_to
 from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError, WorkerError
 from feedline.formats.open_file import is_own_failure
@@ -63,8 +62,8 @@ def call_on_each(
             if isinstance(error, ImportError) and is_own_failure(error):
                 raise  # a missing extra is no fault of this element
             results[position:] = [None]
-            is_shared = references_to(error) > UNSHARED
-            failures[position] = _as_failure(error, label, is_shared)
+            references = references_to(error)
+            failures[position] = _as_failure(error, label, references)
     return results, failures
 
 
@@ -113,16 +112,13 @@ def _describe(value: Any) -> str:
     return f"{dtype} of the shape {tuple(value.shape)}"
 
 
-def _as_failure(error: Exception, label: str, is_shared: bool) -> Exception:
+def _as_failure(error: Exception, label: str, references: int) -> Exception:
     if isinstance(error, StopIteration):
         # Raised from `next()`, it would end the user's loop as if the data had run out.
         cause, error = error, RuntimeError("the function raised StopIteration")
-        error.__cause__ = cause
+        error.__cause__, references = cause, 0
     # The first entry is the loop in `call_on_each`, whose frame would keep the whole block alive.
     if error.__traceback__:
         error.with_traceback(error.__traceback__.tb_next)
-    note = f"Raised in feedline's operator {label}."
-    if note not in getattr(error, "__notes__", ()):
-        with contextlib.suppress(AttributeError):  # a frozen dataclass takes none
-            error.add_note(NoteOnShared(note) if is_shared else note)
+    note_users_error(error, label, references)
     return error

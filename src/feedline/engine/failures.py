@@ -7,13 +7,15 @@ So the consumer gets a copy, unless the user's code has the exception too, and c
 
 import contextlib
 import sys
+import traceback
+import weakref
 from types import GetSetDescriptorType, MemberDescriptorType
 
 from feedline.engine.block import Block
 
-
-class NoteOnShared(str):
-    """Marks an exception that the user's code refers to. Built-in ones take no weak reference."""
+_NOTE = "Raised in feedline's operator "
+# In the `__dict__` of a user's exception that only feedline has. Its copies lack it.
+_MAY_BE_COPIED = "_feedline_may_copy"
 
 
 def references_to(error: Exception) -> int:
@@ -28,20 +30,49 @@ def _references_in_a_handler() -> int:
 
 
 # What `references_to` gives a handler, if nothing else refers to the exception.
-UNSHARED = _references_in_a_handler()
+_UNSHARED = _references_in_a_handler()
+
+
+def note_users_error(error: Exception, label: str, references: int) -> None:
+    """Names the operator on it. `references` is from `references_to`, in its handler."""
+    others = references - _UNSHARED
+    if weakref.getweakrefcount(error) or (others > 0 and others > _locals_that_are(error)):
+        vars(error).pop(_MAY_BE_COPIED, None)
+    else:
+        vars(error)[_MAY_BE_COPIED] = True
+    if (note := f"{_NOTE}{label}.") not in _notes_of(error):
+        with contextlib.suppress(Exception):  # a frozen dataclass takes none
+            error.add_note(note)
 
 
 def for_consumer(block: Block) -> Block:
     """The block as objects, with failures that no cursor or cache holds."""
     failures = block.failures and {
-        at: error if _is_shared(error) else copy_error(error)
+        at: copy_error(error) if _may_be_copied(error) else error
         for at, error in block.failures.items()
     }
     return Block.of(block.elements(), failures)
 
 
-def _is_shared(error: Exception) -> bool:
-    return any(type(note) is NoteOnShared for note in getattr(error, "__notes__", ()))
+def _locals_that_are(error: Exception) -> int:
+    """In the calls that it ended, as after `error = ValueError(); raise error`."""
+    frames = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
+    return sum(
+        frame.f_locals.get(name) is error
+        for frame in frames
+        for name in frame.f_code.co_varnames
+        if name not in frame.f_code.co_cellvars
+    )
+
+
+def _notes_of(error: Exception) -> list[str]:
+    return list(vars(error).get("__notes__", ()))
+
+
+def _may_be_copied(error: Exception) -> bool:
+    is_own_kind = type(error).__module__.partition(".")[0] in ("builtins", "feedline")
+    is_own = is_own_kind and not any(str(note).startswith(_NOTE) for note in _notes_of(error))
+    return is_own or _MAY_BE_COPIED in vars(error)
 
 
 def copy_error(error: Exception) -> Exception:
@@ -51,6 +82,7 @@ def copy_error(error: Exception) -> Exception:
     try:
         copy = builtin.__new__(type(error), *error.args)
     except (TypeError, ValueError):
+        vars(error).pop(_MAY_BE_COPIED, None)
         return error  # only its own constructor can make one, as with an extension's types
     for kind in kinds:
         for name, field in vars(kind).items():
@@ -63,6 +95,7 @@ def copy_error(error: Exception) -> Exception:
                     if (value := field.__get__(error)) is not getattr(copy, name, field):
                         field.__set__(copy, value)
     vars(copy).update(vars(error))
-    if notes := vars(error).get("__notes__"):
-        vars(copy)["__notes__"] = list(notes)
+    vars(copy).pop(_MAY_BE_COPIED, None)
+    if notes := _notes_of(error):
+        vars(copy)["__notes__"] = notes
     return copy
