@@ -165,7 +165,7 @@ class _Detector:
             raise Misuse(f"{folder!r} holds iterator files; name one")
         raise Misuse(
             f"the folder {folder!r} holds no TFRecords, dataset or checkpoint. For the files in "
-            f"its folders, name {path_in(folder, '**')!r}, with the quotes"
+            f"its folders, name those, or a glob of only them, as in {path_in(folder, '**')!r}"
         )
 
     def _warn_of_folders_in(self, folder: str) -> None:
@@ -174,7 +174,7 @@ class _Detector:
         if inner := set(entries) - set(files):
             output.warn(
                 f"passing over {output.counted(len(inner), 'folders')} in {folder!r}, such as "
-                f"{min(inner)!r}. For their files too, name {path_in(folder, '**')!r}"
+                f"{min(inner)!r}. For their files too, name them, or a glob with **"
             )
 
     def _contents_of(self, folder: str) -> list[Sniffed]:
