@@ -636,6 +636,17 @@ def test_verify_names_each_damaged_tensor():
     assert "its index" in run("verify", "model", status=1).err
 
 
+@pytest.mark.parametrize("command", ["count", "inspect"])
+def test_a_checkpoint_with_too_little_data_is_damaged(command):
+    fl.checkpoint.save("model", weights())
+    os.truncate("model.data-00000-of-00001", 50)
+    assert run(command, "model", status=1).err.count("it is cut short, at 50 bytes") == 1
+    os.unlink("model.data-00000-of-00001")
+    result = run(command, "model", status=1)
+    assert result.err.count("is missing") == 1
+    assert "dense/kernel" in result.out if command == "inspect" else not result.out
+
+
 def test_verify_goes_on_past_a_missing_v1_shard():
     for shard in (0, 2):
         with fl.checkpoint.TensorSliceWriter(f"m-0000{shard}-of-00003") as writer:

@@ -80,6 +80,19 @@ class Audit(TensorSliceReader):
                 return False
         return format != "v1" or bool(_kernels.listing_field(self._tensor(name).code))
 
+    def find_short_files(self) -> list[DataLossError]:
+        """An error for each file that is missing, or too small for its tensors. It reads none."""
+        errors: dict[str, DataLossError] = {}
+        for tensor in self._tensors.values():
+            for piece in tensor.pieces:
+                if piece.path not in errors:
+                    try:
+                        with blaming(piece.path, tensor.name):
+                            piece.check_size(tensor)
+                    except DataLossError as error:
+                        errors[piece.path] = error.with_traceback(None)
+        return list(errors.values())
+
     def find_damage(self, name: str) -> list[DataLossError]:
         """Checks each piece without keeping it. Of an unreadable type, only that it is there."""
         tensor, errors = self._tensor(name), []

@@ -143,6 +143,8 @@ def _leaf(name: str, dtype: Any, shape: Sequence[int | None] | None, spec: Any) 
 
 def _of_checkpoint(checkpoint: Checkpoint, findings: Findings) -> Report:
     reader = checkpoint.reader
+    files = _of_files(reader.files(), checkpoint.storage, findings)
+    findings.add(error for error in reader.find_short_files() if error.path not in findings.by_file)
     tensors = [
         {
             "name": name,
@@ -154,7 +156,7 @@ def _of_checkpoint(checkpoint: Checkpoint, findings: Findings) -> Report:
     ]
     return {
         "format": reader.format,
-        **_of_files(reader.files(), checkpoint.storage, findings),
+        **files,
         "count": len(reader),
         "unit": checkpoint.unit,
         "values": sum(math.prod(reader.shape(name)) for name in reader),
