@@ -73,7 +73,7 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
                 advance(len(batch))
         if reading.losses and not dealer.dealt:
             reading.losses.warn()
-            hint = "; --resync searches further" * (records.kind == TFRECORD and not order.resync)
+            hint = "; --resync finds some" * (not order.resync and _resync_helps(records))
             raise DataLossError(f"no record is sound, so nothing was written{hint}")
         # Another program may have written there meanwhile.
         written += fresh if order.force else check_free(paths, (), False, storage)
@@ -89,7 +89,7 @@ class _Reading:
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
         self.losses = Findings(map(missing, records.absent))
-        self._cut_files, self._gaps = len(self.losses), 0
+        self._absent_files, self._cut_files, self._gaps = len(self.losses), 0, 0
 
     def __iter__(self) -> Iterator[ByteStrings]:
         for part in self._records.parts:
@@ -104,11 +104,12 @@ class _Reading:
                 yield sound_records(scan)
 
     def describe_loss(self) -> str:
-        cut, gaps = self._cut_files, self._gaps
-        single = len(self.losses) - cut - gaps
+        absent, cut, gaps = self._absent_files, self._cut_files, self._gaps
+        single = len(self.losses) - absent - cut - gaps
         words = [output.counted(single, "records")] if single else []
         words += [f"the records in {output.counted(gaps, 'gaps')}"] if gaps else []
         words += [f"the rest of {output.counted(cut, 'files')}"] if cut else []
+        words += [f"all in {output.counted(absent, 'files')}"] if absent else []
         return ", and ".join(words)
 
 
@@ -131,6 +132,12 @@ class _Dealer:
                 self.dealt += count
             else:
                 self._shard += 1
+
+
+def _resync_helps(records: Records) -> bool:
+    further = Resyncing(records.kind, records.storage, records.parts)
+    scans = itertools.chain.from_iterable(map(further.scans, further.parts))
+    return records.kind == TFRECORD and any(map(len, map(sound_records, scans)))
 
 
 def _as_tfrecords(records: ByteStrings) -> bytes:
