@@ -230,6 +230,57 @@ def test_a_generator_is_never_read_ahead_and_may_reuse_its_buffer():
     assert np.concatenate(kept).tolist() == log
 
 
+@pytest.mark.parametrize("size", [1, 4, 1500])
+def test_a_batch_takes_no_more_of_a_generator_than_it_needs(size):
+    log = []
+    iterator = iter(D.from_generator(lambda: (log.append(n) or n for n in range(9**9))).batch(size))
+    for count in range(1, 30):
+        assert next(iterator).tolist() == log[-size:]
+        assert len(log) == count * size
+
+
+def test_a_map_gets_each_item_before_the_generator_goes_on(tmp_path):
+    def open_files():
+        for n in range(200):
+            with open(write(tmp_path / "file", b"%d" % n)) as file:
+                yield file
+
+    batches = D.from_generator(open_files).map(lambda file: int(file.read())).batch(50)
+    assert np.concatenate(list(batches)).tolist() == list(range(200))
+
+
+def test_a_batch_does_not_ask_an_iterator_that_has_ended():
+    class Resuming:
+        def __init__(self):
+            self.items = iter([1, 2, None, 3])
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if (item := next(self.items)) is None:
+                raise StopIteration
+            return item
+
+    shared = Resuming()
+    batches = D.from_generator(lambda: shared).batch(10**12)
+    assert (values(batches), values(batches)) == ([[1, 2]], [[3]])
+    assert values(D.from_generator(lambda: 1 // 0).batch(4)) == [ZeroDivisionError]
+
+
+@pytest.mark.parametrize("size", [2, 3, 4, 5])
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_batches_of_a_generator_resume(size, drop_remainder):
+    def failing():
+        return map(operator.floordiv, [6] * 11, range(-3, 8))
+
+    for source in (
+        lambda: D.from_generator(Countdown),
+        lambda: D.from_generator(failing, replayable=True),
+    ):
+        check_resume(lambda source=source: source().batch(size, drop_remainder).repeat(2))
+
+
 def test_a_replay_that_ends_early_is_refused():
     iterator = iter(D.from_generator(plain_generator, replayable=True))
     values(iterator, 5)

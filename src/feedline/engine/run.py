@@ -52,8 +52,9 @@ class Run(NamedTuple):
     grain: int = 0
     # Is told the files of each dataset that a function makes, while a cache is being filled.
     note_files: Callable[[Files], None] | None = None
-    # The input of the nearest `batch`, which only copies that input's elements.
+    # The input of the nearest `batch`, which only copies that input's elements; and its size.
     stacked: Plan | None = None
+    batch_size: int = 1
     # Whether the `batch` that is opened next leaves its elements for its consumer to stack.
     unstacked: bool = False
     # Is told of each error that `is_loss`, even if it is skipped.

@@ -48,7 +48,8 @@ class Batch(Unary):
         if mark.get("ended"):
             return _BatchCursor(self, run, cut, None)
         stacked = self.source if type(self).stack is Batch.stack else None
-        run = run._replace(grain=run.grain * self.size, stacked=stacked, unstacked=False)
+        grain = run.grain * self.size
+        run = run._replace(grain=grain, stacked=stacked, batch_size=self.size, unstacked=False)
         return _BatchCursor(self, run, cut, run.open(self.source, mark.get("source", START)))
 
     def ordering(self) -> dict[str, Any]:

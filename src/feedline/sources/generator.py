@@ -21,6 +21,7 @@ from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 
 _END = object()
+_LONGEST_BLOCK = 1024
 
 # Items, or the errors in their places.
 _Outcomes: TypeAlias = deque[tuple[Any, Exception | None]]
@@ -59,6 +60,8 @@ class Starter:
 class Generated(Plan):
     """Reads one element at a time, since the next may be long in coming.
 
+    Only a `batch` right after it gets more at once: the rest of a batch, which must wait for all.
+
     The generator is called by the thread that reads, since its iterator may work only there.
     """
 
@@ -70,7 +73,8 @@ class Generated(Plan):
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         kind = _ProbingCursor if run.status.probing else _GeneratorCursor
-        cursor = kind(self, run, ended=mark.get("ended", False))
+        stride = run.batch_size if run.stacked is self else 1
+        cursor = kind(self, run, stride, ended=mark.get("ended", False))
         for state in [recall(mark["state"])] if "state" in mark else recall(mark.get("start", [])):
             cursor.load(state)
         return cursor
@@ -110,6 +114,7 @@ class Generated(Plan):
 class _GeneratorCursor(Cursor):
     plan: Generated
     run: Run
+    stride: int  # no block goes past a multiple of this
     ended: bool
     iterator: Any = None
     put_back: _Outcomes = field(default_factory=deque)
@@ -129,12 +134,13 @@ class _GeneratorCursor(Cursor):
             ) from error
 
     def read(self, n: int) -> Block | None:
-        return self._step(self._next_element)
+        most = min(n, self.stride - self.count % self.stride, _LONGEST_BLOCK)
+        return self._step(self._next_element, most)
 
     def skip(self, n: int) -> int:
         passed = 0
-        while passed < n and self._step(self._pass_item):
-            passed += 1
+        while block := self._step(self._pass_item, min(n - passed, _LONGEST_BLOCK)):
+            passed += len(block)
         return passed
 
     def mark(self) -> Mark:
@@ -163,22 +169,26 @@ class _GeneratorCursor(Cursor):
             if (start := self.settled.setdefault("start", own)) is not own:
                 self.load(recall(start))
 
-    def _step(self, get: Callable[[], Any]) -> Block | None:
-        if self.ended:
+    def _step(self, get: Callable[[], Any], most: int) -> Block | None:
+        if self.ended or not most:
             return None
-        no_arguments = Block.of([()])
+        no_arguments = Block.of([()] * most)
         results, failures = call_on_each(get, no_arguments, self.run.scope, self.plan.label, True)
-        if results[0] is _END:
+        if results[-1] is _END:
+            results = [result for result in results if result is not _END]
             self.close()
-            return None
-        self.count += 1
-        return Block.of(results, failures)
+        self.count += len(results)
+        return Block.of(results, failures) if results else None
 
     def _next_item(self) -> Any:
+        if self.ended:
+            return _END
         if self.iterator is None:
             self._start()
         if not self.put_back:
-            return next(self.iterator, _END)
+            item = next(self.iterator, _END)
+            self.ended = item is _END
+            return item
         item, error = self.put_back.popleft()
         if error is not None:
             raise error
