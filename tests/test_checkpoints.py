@@ -1,9 +1,11 @@
 """Writing checkpoints, and reading them back."""
 
 import collections
+import mmap
 import os
 import pickle
 import shutil
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -240,9 +242,45 @@ def test_memory_is_little_more_than_the_result(tmp_path, format, kind):
             tracemalloc.stop()
 
     assert peak_of(lambda: ck.save(tmp_path / "c", {"w": array}, format)) < 2**20
-    assert peak_of(lambda: ck.load(tmp_path / "c")) < array.nbytes + 2**21
     reader = ck.open(tmp_path / "c")
+    assert array.nbytes < peak_of(lambda: reader.read("w")) < array.nbytes + 2**21
     assert peak_of(lambda: reader.read("w", np.s_[:, 0])) < 2**20 * (2 + min(os.cpu_count(), 16))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_load_in_huge_pages_holds_only_its_results_and_gives_them_back(tmp_path):
+    def resident():
+        with open("/proc/self/statm") as figures:
+            return int(figures.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    array = np.ones(2**21 + 2**16, np.uint8)  # just over one huge page
+    ck.save(tmp_path / "c", dict.fromkeys(range(40), array))
+    before, arrays = resident(), ck.load(tmp_path / "c")
+    loaded = resident()
+    assert loaded - before < 1.25 * 40 * array.nbytes
+    kept = arrays["7"]
+    del arrays
+    assert loaded - resident() > 30 * array.nbytes
+    assert same(kept, array)
+
+
+@pytest.mark.parametrize("format", ["v1", "v2"])
+@pytest.mark.parametrize("lacks_huge_pages", [False, True])
+def test_large_loaded_tensors_are_ordinary_arrays(tmp_path, monkeypatch, format, lacks_huge_pages):
+    if lacks_huge_pages:
+        monkeypatch.setattr(mmap, "MADV_HUGEPAGE", -1, raising=False)
+    numbers = np.arange(2**21 + 2).reshape(2, -1) % 251
+    tensors = {kind: numbers.astype(kind) for kind in ("bool", "int8", "float16", "complex64")}
+    tensors["bfloat16"] = numbers.astype(ml_dtypes.bfloat16)
+    tensors["quantized"] = numbers.astype([("qint32", "i4")])
+    tensors["strings"] = np.full(2**18 + 1, b"s", object)
+    ck.save(tmp_path / "c", tensors, format)
+    loaded = ck.load(tmp_path / "c")
+    assert same(loaded, {**tensors, "quantized": numbers.astype("i4")})
+    assert all(array.flags.carray for array in loaded.values())
+    assert same(pickle.loads(pickle.dumps(loaded)), loaded)
+    ck.save(tmp_path / "again", loaded)
+    assert ck.open(tmp_path / "again").stored_type("quantized") == "qint32"
 
 
 def test_nests_are_named_by_their_paths(tmp_path):

@@ -2,12 +2,12 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.checkpoint.boxes import Box, holes, overlap, shape_of, volume
+from feedline.checkpoint.boxes import Box, Shape, holes, overlap, shape_of, volume
 from feedline.checkpoint.dtypes import dtype_for, type_name
 from feedline.checkpoint.errors import MissingSliceError, blaming
 from feedline.checkpoint.slices import box_of, describe, resolve
@@ -39,8 +39,9 @@ class _Transfer(NamedTuple):
 class Assembly:
     """Each `request` gives an array, which `run` fills."""
 
-    def __init__(self, where: str) -> None:
+    def __init__(self, where: str, empty: Callable[[Shape, DType], Array] = np.empty) -> None:
         self._where = where
+        self._empty = empty
         self._transfers: list[_Transfer] = []
         self._listings: dict[RangedFile, str] = {}  # each with one of its tensors
 
@@ -75,7 +76,7 @@ class Assembly:
             self._listings.setdefault(piece.listed_in, tensor.name)
             with blaming(piece.path, tensor.name):
                 piece.check_size(tensor)
-        result: Array = np.empty(shape, dtype) if out is None else out
+        result: Array = self._empty(shape, dtype) if out is None else out
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))
         for piece in pieces:

@@ -11,6 +11,7 @@ import numpy as np
 from feedline.checkpoint.assembly import Assembly
 from feedline.checkpoint.dtypes import dtype_for, type_name
 from feedline.checkpoint.errors import UnknownTensorError
+from feedline.checkpoint.huge_pages import HugePages
 from feedline.checkpoint.listing import list_file
 from feedline.checkpoint.locating import Location
 from feedline.checkpoint.shard_sets import other_shards
@@ -181,7 +182,8 @@ def load(
     with a logged warning.
     """
     reader = open(path, storage_options=storage_options)
-    with Assembly(reader._where) as assembly:
+    # Not in `read`, whose caller may drop each result, so that malloc has warm memory for the next.
+    with Assembly(reader._where, HugePages().empty) as assembly:
         arrays = {name: assembly.request(reader._tensor(name)) for name in readable_names(reader)}
         assembly.run()
     return arrays
