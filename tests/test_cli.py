@@ -647,6 +647,14 @@ def test_a_checkpoint_with_too_little_data_is_damaged(command):
     assert "dense/kernel" in result.out if command == "inspect" else not result.out
 
 
+def test_a_cut_checkpoint_is_measured_by_its_last_values():
+    fl.checkpoint.save("model", {"y": np.arange(10), "z": np.arange(90), "empty": np.zeros(0)})
+    os.truncate("model.data-00000-of-00001", 50)
+    [problem] = run("inspect", "model", "--json", status=1).json["problems"]
+    assert (problem["tensor"], problem["offset"]) == ("z", 80)
+    assert "at 50 bytes of 800" in problem["message"]
+
+
 def test_verify_goes_on_past_a_missing_v1_shard():
     for shard in (0, 2):
         with fl.checkpoint.TensorSliceWriter(f"m-0000{shard}-of-00003") as writer:

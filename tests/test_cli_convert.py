@@ -158,7 +158,7 @@ def test_salvage_keeps_what_is_sound_and_says_what_was_lost():
 
     result = run("convert", "data/train@4", "out@2", "--skip-damaged")
     assert records_in("out@2") == [examples(16)[n] for n in (0, 2, 3, 4, 5, 12, 13, 14, 15)]
-    assert result.out.endswith("1 more; lost 1 record, and the rest of 1 file, and all in 1 file\n")
+    assert result.out.endswith("1 more; lost 1 record, and the rest of 1 file, and 1 whole file\n")
     assert all(path in result.err for path in paths[:3])
     report = run("convert", "data", "again", "--skip-damaged", "--json").json
     lost = {(problem["path"], problem["record"]) for problem in report["problems"]}

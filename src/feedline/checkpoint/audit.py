@@ -80,18 +80,20 @@ class Audit(TensorSliceReader):
                 return False
         return format != "v1" or bool(_kernels.listing_field(self._tensor(name).code))
 
-    def find_short_files(self) -> list[DataLossError]:
-        """An error for each file that is missing, or too small for its tensors. It reads none."""
-        errors: dict[str, DataLossError] = {}
-        for tensor in self._tensors.values():
-            for piece in tensor.pieces:
-                if piece.path not in errors:
-                    try:
-                        with blaming(piece.path, tensor.name):
-                            piece.check_size(tensor)
-                    except DataLossError as error:
-                        errors[piece.path] = error.with_traceback(None)
-        return list(errors.values())
+    def find_short_files(self) -> list[tuple[str, DataLossError]]:
+        """A tensor and its error for each file that is missing or too small. It reads none."""
+        found: dict[str, tuple[str, DataLossError]] = {}
+        pieces = [(piece, tensor) for tensor in self._tensors.values() for piece in tensor.pieces]
+        # The last piece first, so that the error has the size that the file should have.
+        pieces.sort(key=lambda pair: (not volume(pair[0].box), -(pair[0].offset or 0)))
+        for piece, tensor in pieces:
+            if piece.path not in found:
+                try:
+                    with blaming(piece.path, tensor.name):
+                        piece.check_size(tensor)
+                except DataLossError as error:
+                    found[piece.path] = tensor.name, _placed(error, piece)
+        return list(found.values())
 
     def find_damage(self, name: str) -> list[DataLossError]:
         """Checks each piece without keeping it. Of an unreadable type, only that it is there."""
@@ -100,8 +102,7 @@ class Audit(TensorSliceReader):
             try:
                 self._check(tensor, piece)
             except DataLossError as error:
-                error.offset = piece.offset if error.path == piece.path else None
-                errors.append(error.with_traceback(None))
+                errors.append(_placed(error, piece))
         stored = sum(volume(piece.box) for piece in tensor.pieces)
         if stored < volume(whole(tensor.shape)) and self.is_readable(name):
             try:
@@ -119,3 +120,8 @@ class Audit(TensorSliceReader):
             with Assembly(self._where) as assembly:
                 assembly.request(tensor, tuple(axis.start for axis in piece.box))
                 assembly.run()
+
+
+def _placed(error: DataLossError, piece: Piece) -> DataLossError:
+    error.offset = piece.offset if error.path == piece.path else None
+    return error.with_traceback(None)

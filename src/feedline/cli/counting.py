@@ -23,8 +23,8 @@ def run(request: Request, quick: bool) -> int:
     details: dict[str, Any] = {}
     splits: dict[str | None, int] = {}
     if isinstance(subject, Checkpoint):
-        if errors := subject.reader.find_short_files():
-            raise errors[0]
+        for _, error in subject.reader.find_short_files():
+            raise error
         total, findings = len(subject.reader), Findings()
     else:
         counts, findings = take_census(subject, "Counting", quick)

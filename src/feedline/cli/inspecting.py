@@ -144,7 +144,9 @@ def _leaf(name: str, dtype: Any, shape: Sequence[int | None] | None, spec: Any) 
 def _of_checkpoint(checkpoint: Checkpoint, findings: Findings) -> Report:
     reader = checkpoint.reader
     files = _of_files(reader.files(), checkpoint.storage, findings)
-    findings.add(error for error in reader.find_short_files() if error.path not in findings.by_file)
+    for name, error in reader.find_short_files():
+        if error.path not in findings.by_file:
+            findings.add([error], name)
     tensors = [
         {
             "name": name,

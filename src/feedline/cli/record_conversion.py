@@ -109,7 +109,7 @@ class _Reading:
         words = [output.counted(single, "records")] if single else []
         words += [f"the records in {output.counted(gaps, 'gaps')}"] if gaps else []
         words += [f"the rest of {output.counted(cut, 'files')}"] if cut else []
-        words += [f"all in {output.counted(absent, 'files')}"] if absent else []
+        words += [output.counted(absent, "whole files")] if absent else []
         return ", and ".join(words)
 
 
