@@ -281,6 +281,15 @@ def test_batches_of_a_generator_resume(size, drop_remainder):
         check_resume(lambda source=source: source().batch(size, drop_remainder).repeat(2))
 
 
+def test_a_generator_may_reuse_a_bytearray():
+    def refilled():
+        buffer = bytearray(1)
+        for buffer[0] in b"abc":
+            yield buffer
+
+    assert list(D.from_generator(refilled)) == [b"a", b"b", b"c"]
+
+
 def test_a_replay_that_ends_early_is_refused():
     iterator = iter(D.from_generator(plain_generator, replayable=True))
     values(iterator, 5)

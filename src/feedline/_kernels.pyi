@@ -69,7 +69,11 @@ def sparse_indices_and_shape(splits: _Indices, /) -> tuple[_Indices, _Indices]:
 
 class Adopter:
     def __init__(
-        self, list_to_array: Callable[[list[Any]], _Array], composites: tuple[type, ...], /
+        self,
+        list_to_array: Callable[[list[Any]], _Array],
+        composites: tuple[type, ...],
+        adopt_other: Callable[[Any, bool], Any],
+        /,
     ) -> None: ...
     def adopt_last(self, results: list[Any], /) -> None:
         """Makes the last item an element that nobody else can change.

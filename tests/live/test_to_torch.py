@@ -258,3 +258,33 @@ def test_stats_are_those_of_the_latest_pass():
     for _ in range(2):
         list(dataset)
         assert [stage.elements for stage in dataset.stats().stages] == [10, 5, 5]
+
+
+@pytest.mark.parametrize("give", [lambda t: t, lambda t: t[:], lambda t: {"x": t.view(1)}])
+def test_a_function_or_a_generator_may_reuse_a_tensor(give):
+    buffer = torch.zeros(1)
+
+    def refilled(n):
+        return give(buffer.fill_(n))
+
+    mapped = fl.Dataset.range(6).map(refilled)
+    for dataset in mapped, fl.Dataset.from_generator(lambda: map(refilled, range(6))):
+        batches = [each["x"] if isinstance(each, dict) else each for each in dataset.batch(4)]
+        assert np.concatenate(batches).ravel().tolist() == list(range(6))
+
+
+def test_a_new_tensor_passes_without_a_copy():
+    places = []
+
+    def make(n):
+        tensor = torch.full([4], n)
+        places.append(tensor.data_ptr())
+        return {"x": tensor, "y": torch.eye(2).to_sparse()}
+
+    elements = list(fl.Dataset.range(50).map(make).map(lambda element: element).prefetch(4))
+    assert [element["x"].data_ptr() for element in elements] == places
+
+
+def test_a_parameter_stays_a_parameter():
+    weight = torch.nn.Parameter(torch.ones(1))
+    assert next(iter(fl.Dataset.range(1).map(lambda _: weight))) is weight

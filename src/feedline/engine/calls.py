@@ -12,9 +12,10 @@ from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError, WorkerError
 from feedline.formats.open_file import is_own_failure
 from feedline.spec.arrays import list_to_array
+from feedline.spec.copies import unshared
 from feedline.spec.values import RaggedTensor, SparseTensor
 
-_adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor)).adopt_last
+_adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor), unshared).adopt_last
 
 
 def call_on_each(

@@ -1,4 +1,4 @@
-"""Copies of elements, for data that is given out more than once."""
+"""Copies of elements, for data that is given out more than once or that a function keeps."""
 
 import copy
 from typing import Any
@@ -27,3 +27,16 @@ def copy_element(element: Any) -> Any:
     if is_foreign_array(element) and hasattr(element, "clone"):
         return element.clone()  # torch's; JAX's and TensorFlow's cannot be changed
     return copy.deepcopy(element) if isinstance(element, _MUTABLE) else element
+
+
+def unshared(leaf: Any, is_referenced: bool) -> Any:
+    """A function's result of no type of NumPy's, or a copy if that is a buffer which it can change.
+
+    A tensor on a device is left alone, since a copy would have to go on the function's stream.
+    """
+    if type(leaf) is bytearray:
+        return leaf.copy() if is_referenced else leaf
+    is_torch = hasattr(type(leaf), "is_cpu") and is_foreign_array(leaf)
+    if is_torch and leaf.is_cpu and not leaf.requires_grad:  # a parameter must stay itself
+        return leaf.clone() if is_referenced or leaf._base is not None else leaf
+    return leaf

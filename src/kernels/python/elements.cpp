@@ -18,8 +18,10 @@ bool is_exclusive(PyObject* array) {
 // Turns a function's result into an element. Reference counts tell which arrays are new.
 class Adopter {
  public:
-  Adopter(nb::callable list_to_array, nb::tuple composites)
-      : list_to_array_(std::move(list_to_array)), composites_(std::move(composites)) {}
+  Adopter(nb::callable list_to_array, nb::tuple composites, nb::callable adopt_other)
+      : list_to_array_(std::move(list_to_array)),
+        composites_(std::move(composites)),
+        adopt_other_(std::move(adopt_other)) {}
 
   void adopt_last(nb::list results) const {
     const Py_ssize_t last = PyList_GET_SIZE(results.ptr()) - 1;
@@ -63,7 +65,12 @@ class Adopter {
     for (nb::handle type : composites_) {
       if (type.is(nb::handle(value).type())) return adopt_composite(value, shared, depth);
     }
-    return {};
+    if (value == Py_None || PyUnicode_Check(value) || PyArray_IsScalar(value, Generic)) return {};
+    nb::object adopted = checked(or_sleep_forever([&] {
+      PyObject* is_shared = shared ? Py_True : Py_False;
+      return PyObject_CallFunctionObjArgs(adopt_other_.ptr(), value, is_shared, nullptr);
+    }));
+    return adopted.ptr() == value ? nb::object() : adopted;
   }
 
   static bool is_plain(PyObject* value) {
@@ -122,6 +129,7 @@ class Adopter {
 
   nb::callable list_to_array_;
   nb::tuple composites_;
+  nb::callable adopt_other_;
 };
 
 // About how much memory a value takes. The depth is limited, since objects can form cycles.
@@ -187,7 +195,7 @@ bool has_items(nb::handle dict, nb::tuple flat) {
 
 void bind_elements(nb::module_& module) {
   nb::class_<Adopter>(module, "Adopter")
-      .def(nb::init<nb::callable, nb::tuple>())
+      .def(nb::init<nb::callable, nb::tuple, nb::callable>())
       .def("adopt_last", &Adopter::adopt_last);
   module.def(
       "estimate_bytes", [](nb::handle value) { return estimate_bytes(value, 0); },
