@@ -248,6 +248,7 @@ def test_memory_is_little_more_than_the_result(tmp_path, format, kind):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif("TSAN_OPTIONS" in os.environ, reason="the sanitizer's own memory would count")
 def test_a_load_in_huge_pages_holds_only_its_results_and_gives_them_back(tmp_path):
     def resident():
         with open("/proc/self/statm") as figures:
