@@ -21,7 +21,7 @@ from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 
 _END = object()
-_LONGEST_BLOCK = 1024
+_FIRST_BLOCK, _LONGEST_BLOCK = 16, 1024
 
 # Items, or the errors in their places.
 _Outcomes: TypeAlias = deque[tuple[Any, Exception | None]]
@@ -134,12 +134,11 @@ class _GeneratorCursor(Cursor):
             ) from error
 
     def read(self, n: int) -> Block | None:
-        most = min(n, self.stride - self.count % self.stride, _LONGEST_BLOCK)
-        return self._step(self._next_element, most)
+        return self._step(self._next_element, min(n, self.stride - self.count % self.stride))
 
     def skip(self, n: int) -> int:
         passed = 0
-        while block := self._step(self._pass_item, min(n - passed, _LONGEST_BLOCK)):
+        while block := self._step(self._pass_item, n - passed):
             passed += len(block)
         return passed
 
@@ -172,7 +171,8 @@ class _GeneratorCursor(Cursor):
     def _step(self, get: Callable[[], Any], most: int) -> Block | None:
         if self.ended or not most:
             return None
-        no_arguments = Block.of([()] * most)
+        # Each place after the end still costs a call, so blocks grow only as items come.
+        no_arguments = Block.of([()] * min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK))
         results, failures = call_on_each(get, no_arguments, self.run.scope, self.plan.label, True)
         if results[-1] is _END:
             results = [result for result in results if result is not _END]
