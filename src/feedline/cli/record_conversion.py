@@ -89,7 +89,7 @@ class _Reading:
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
         self.losses = Findings(map(missing, records.absent))
-        self._absent_files, self._cut_files, self._gaps = len(self.losses), 0, 0
+        self._cut_files = self._gaps = 0
 
     def __iter__(self) -> Iterator[ByteStrings]:
         for part in self._records.parts:
@@ -104,7 +104,7 @@ class _Reading:
                 yield sound_records(scan)
 
     def describe_loss(self) -> str:
-        absent, cut, gaps = self._absent_files, self._cut_files, self._gaps
+        absent, cut, gaps = len(self._records.absent), self._cut_files, self._gaps
         single = len(self.losses) - absent - cut - gaps
         words = [output.counted(single, "records")] if single else []
         words += [f"the records in {output.counted(gaps, 'gaps')}"] if gaps else []
