@@ -230,7 +230,8 @@ def test_threads_share_a_writer_and_a_reader(writer, tmp_path):
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("kind", ["float32", "int8"])
-def test_memory_is_little_more_than_the_result(tmp_path, format, kind):
+def test_memory_is_little_more_than_the_result(tmp_path, monkeypatch, format, kind):
+    monkeypatch.setenv("NUMPY_MADVISE_HUGEPAGE", "0")  # tracemalloc does not see huge pages
     array = np.full((2000, 2000), -1, kind)
 
     def peak_of(work):
@@ -242,6 +243,7 @@ def test_memory_is_little_more_than_the_result(tmp_path, format, kind):
             tracemalloc.stop()
 
     assert peak_of(lambda: ck.save(tmp_path / "c", {"w": array}, format)) < 2**20
+    assert array.nbytes < peak_of(lambda: ck.load(tmp_path / "c")) < array.nbytes + 2**21
     reader = ck.open(tmp_path / "c")
     assert array.nbytes < peak_of(lambda: reader.read("w")) < array.nbytes + 2**21
     assert peak_of(lambda: reader.read("w", np.s_[:, 0])) < 2**20 * (2 + min(os.cpu_count(), 16))

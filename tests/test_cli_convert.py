@@ -158,7 +158,8 @@ def test_salvage_keeps_what_is_sound_and_says_what_was_lost():
 
     result = run("convert", "data/train@4", "out@2", "--skip-damaged")
     assert records_in("out@2") == [examples(16)[n] for n in (0, 2, 3, 4, 5, 12, 13, 14, 15)]
-    assert result.out.endswith("1 more; lost 1 record, and the rest of 1 file, and 1 whole file\n")
+    loss = "lost 1 record, and the rest of 1 file, and 1 whole file"
+    assert result.out.endswith(f"and 1 more; {loss}\n")
     assert all(path in result.err for path in paths[:3])
     report = run("convert", "data", "again", "--skip-damaged", "--json").json
     lost = {(problem["path"], problem["record"]) for problem in report["problems"]}
@@ -325,7 +326,7 @@ def test_a_salvage_of_nothing_replaces_nothing():
     Path("bad").write_bytes(bytes(range(256)))
     Path("keep").write_bytes(b"precious")
     result = run("convert", "bad", "keep", "--skip-damaged", "--force", status=1)
-    assert "no record is sound" in result.err
+    assert "no record is sound" in result.err and "--resync" not in result.err
     assert Path("keep").read_bytes() == b"precious"
 
 
