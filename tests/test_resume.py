@@ -117,7 +117,7 @@ def test_a_late_restore_maps_only_what_the_buffer_holds():
         state = iterator.state_dict()
     calls.clear()
     iterator.load_state_dict(state)
-    replayed = 10 * state["position"].get("skip", 0)
+    replayed = 10 * json.loads(state["position"]).get("skip", 0)
     assert len(calls) == 100 + replayed
     assert min(calls) > 30_000 - replayed - 2000
 
@@ -186,7 +186,7 @@ class TestIterator:
 
         iterator = iter(numbers(9).take(5))
         next(iterator)
-        iterator.state_dict()["position"]["source"].clear()
+        iterator.state_dict()["pipeline"].clear()
         iterator.load_state_dict(to_numpy(iterator.state_dict()))
         assert values(iterator) == [1, 2, 3, 4]
 
@@ -268,8 +268,8 @@ class TestRefusals:
     def test_what_is_no_state(self):
         dataset = numbers(9)
         state = state_after(dataset, 3)
-        assert_refused(dataset, {**state, "position": {"index": 4}}, "edited or damaged")
-        assert_refused(dataset, {**state, "version": 2}, "version 2.*Upgrade")
+        assert_refused(dataset, {**state, "position": '{"index":4}'}, "edited or damaged")
+        assert_refused(dataset, {**state, "version": 3}, "version 3.*Upgrade")
         assert_refused(dataset, json.dumps(state), "json.loads")
         assert_refused(dataset, {}, "not a state")
 

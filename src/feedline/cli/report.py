@@ -78,8 +78,14 @@ def _facts_in(report: Report) -> dict[str, object]:
         facts["sampled"] = output.counted(report["sampled"], "records")
     if kind == ITERATOR:
         facts["pickled code"] = ", ".join(report["pickled"]) or "none"
-        facts["position"] = report["state"] and _cut(json.dumps(report["state"].get("position")))
+        facts["position"] = report["state"] and _cut(_position_text(report["state"]))
     return facts
+
+
+def _position_text(state: Report) -> str:
+    """A state's position as JSON text, which states of version 1 hold parsed."""
+    position = state.get("position")
+    return position if isinstance(position, str) else json.dumps(position)
 
 
 def _print_features(report: Report, key: str, title: str, unit: str) -> None:

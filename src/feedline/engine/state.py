@@ -11,7 +11,7 @@ from feedline.engine.seeds import Draw
 from feedline.errors import StateError
 from feedline.formats.sealed import checksum_of
 
-VERSION = 1
+VERSION = 2
 # A state lists this many stages at most, and has one checksum for those in the middle.
 _MOST_STAGES = 48
 _MOST_DIGESTS = 1024
@@ -69,7 +69,9 @@ def encode_state(outline: Outline, draws: list[Draw], position: Mark) -> dict[st
         "version": VERSION,
         "pipeline": outline.stages,
         "seeds": [draw._asdict() for draw in draws],
-        "position": position,
+        # The position is one string, so that a state has the same structure wherever it is taken.
+        # Distributed checkpoints load only the keys that a fresh state has.
+        "position": json.dumps(to_json(position), separators=(",", ":")),
     }
     state = to_json(state)
     return {**state, "checksum": checksum_of(state)}
@@ -83,7 +85,7 @@ def decode_state(state: Any, outline: Outline) -> tuple[list[Draw], Mark]:
 
 
 def verified(state: Any) -> dict[str, Any]:
-    """A plain copy of a state that is whole."""
+    """A plain copy of a state that is whole, with its position parsed."""
     if not isinstance(state, Mapping) or not {"version", "checksum"} <= state.keys():
         hint = " Parse it with json.loads first." if isinstance(state, str | bytes) else ""
         raise StateError(
@@ -102,14 +104,16 @@ def verified(state: Any) -> dict[str, Any]:
     require_version(state, VERSION)
     if state.pop("checksum") != checksum_of(state):
         raise damaged
+    if state["version"] > 1:
+        state["position"] = json.loads(state["position"])
     return dict(state)
 
 
-def require_version(state: Mapping[str, Any], version: int) -> None:
-    if state["version"] != version:
+def require_version(state: Mapping[str, Any], newest: int) -> None:
+    if state["version"] not in range(1, newest + 1):
         raise StateError(
             f"cannot resume: the state has format version {state['version']!r}, and this feedline "
-            f"reads version {version}. Upgrade feedline."
+            f"reads versions up to {newest}. Upgrade feedline."
         )
 
 
