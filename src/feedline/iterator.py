@@ -14,7 +14,7 @@ from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
 from feedline.sources.borrowed import lend, withdraw
 from feedline.sources.unset import Unset
-from feedline.spec.arguments import checking, flag
+from feedline.spec.arguments import checking, flag, integer
 from feedline.spec.convert import to_spec
 from feedline.stats import Stats, stats_of
 from feedline.variant.files import SealedPlan, seal_plan
@@ -76,15 +76,20 @@ class Iterator:
 
     next = __next__  # as on tf.data's NumPy iterator
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where the consumer stands, as JSON data whose size does not depend on any buffer's.
 
         It never waits for the workers, and may be called from a signal handler.
 
+        Args:
+            consumed: For a consumer that reads ahead, how many elements it has used since the
+                iterator was made, reset or loaded. The state then resumes right after them. It can
+                be up to 32 fewer than `next()` has returned.
+
         Raises:
             StateError: The pipeline cannot be resumed; the message says why. Iterating goes on.
         """
-        return self._stream.state()
+        return self._stream.state(None if consumed is None else integer(consumed, "consumed", 0))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes to where an iterator of the same pipeline stood, in this process or an earlier one.

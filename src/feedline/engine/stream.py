@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from feedline.engine.block import Block
+from feedline.engine.history import MOST_AHEAD, History, extended, position_after
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.meters import iterator_meter
 from feedline.engine.passes import Pass
@@ -59,6 +60,9 @@ class _Delivery:
     failures: list[tuple[int, Exception]] = field(default_factory=list)
     # How many positions have been raised or moved to `Stream.ready`.
     released: int = 0
+    history: History = ()
+    # How many elements of the history's last block were dropped when the stream was closed.
+    dropped: int = 0
 
 
 class Stream:
@@ -136,12 +140,14 @@ class Stream:
                 self.ready += run
         return None
 
-    def state(self) -> dict[str, Any]:
+    def state(self, consumed: int | None = None) -> dict[str, Any]:
+        """Where the consumer stands, or where it stood when it had taken `consumed` elements."""
         if reason := self.status.unsaveable or _why_unsaveable(self.plan):
             raise StateError(f"cannot save this iterator: {reason}")
-        if not self._position() and any(node.has_own_start() for node in self.plan.walk()):
+        if self._lacks_start(self._position()):
             self._settle_start()
-        return encode_state(self._outline, self._draws, self._position())
+        position = self._position() if consumed is None else self._position_after(consumed)
+        return encode_state(self._outline, self._draws, position)
 
     def load(self, state: Any, plan: Plan) -> None:
         if reason := _why_unsaveable(plan):
@@ -184,7 +190,7 @@ class Stream:
             session.scope.stop()  # makes a read in another thread let go of the lock
         if self._lock.acquire(timeout=_LOCK_SECONDS):
             try:
-                self._move_to(self._position(), self._end)
+                self._stop_here(self._end)
             finally:
                 self._lock.release()
 
@@ -209,6 +215,16 @@ class Stream:
         """How many positions the consumer has taken since `meter` began."""
         delivery = self._delivery
         return self.meter.elements - (len(delivery.elements) - delivery.released + len(self.ready))
+
+    def elements_taken(self) -> int:
+        """How many elements, without failures, the consumer has taken since the start or `load`."""
+        delivery = self._delivery
+        waiting = len(delivery.elements) - delivery.released - len(delivery.failures)
+        fetched = delivery.history[-1].stop if delivery.history else 0
+        return fetched - waiting - len(self.ready) - delivery.dropped
+
+    def _lacks_start(self, position: Mark) -> bool:
+        return not position and any(node.has_own_start() for node in self.plan.walk())
 
     def _settle_start(self) -> None:
         """Replaces the empty mark by the cursors' own, unless a read is under way."""
@@ -237,6 +253,16 @@ class Stream:
             return delivery.after
         return advanced(delivery.before, given)
 
+    def _position_after(self, consumed: int) -> Mark:
+        delivery, taken = self._delivery, self.elements_taken()
+        if not taken - MOST_AHEAD <= consumed <= taken:
+            raise ValueError(
+                f"consumed is {consumed}, but must be from {max(0, taken - MOST_AHEAD)} to "
+                f"{taken}: {taken} elements have been given out since the start or the last load, "
+                f"and a state can go back by at most {MOST_AHEAD}"
+            )
+        return position_after(delivery.history, consumed) if delivery.history else delivery.after
+
     def _fetch(self) -> None:
         if self._session and self._session.has_overrun:
             self._give_up_session()  # an interrupt arrived while an earlier one was handled
@@ -247,15 +273,19 @@ class Stream:
         self._session = session
         try:
             session.has_overrun = True
+            if self._lacks_start(position):
+                position = session.cursor().mark()
             block, _ = session.pace.read(session.read_elements, sys.maxsize)
             session.scope.check()
             if block:
                 failures = sorted(block.failures.items(), reverse=True)
-                self._delivery = _Delivery(
-                    position, session.cursor().mark(), block.elements(), failures
+                after, count = session.cursor().mark(), len(block)
+                history = extended(
+                    self._delivery.history, count, sorted(block.failures), position, after
                 )
+                self._delivery = _Delivery(position, after, block.elements(), failures, 0, history)
                 session.has_overrun = False
-                self._left -= (count := len(block))
+                self._left -= count
                 self.meter.elements += count
                 return
             self._end = StopIteration
@@ -271,11 +301,18 @@ class Stream:
             self._end = self._end or _UNREPEATABLE
         self._close_session()
 
-    def _move_to(self, position: Mark, end: _End | None) -> None:
+    def _stop_here(self, end: _End | None) -> None:
+        history = self._delivery.history
+        dropped = history[-1].stop - self.elements_taken() if history else 0
+        self._move_to(self._position(), end, history, dropped)
+
+    def _move_to(
+        self, position: Mark, end: _End | None, history: History = (), dropped: int = 0
+    ) -> None:
         if self._pass:
             self._pass.settle()
         self._left = -1
-        delivery = _Delivery(position, position)
+        delivery = _Delivery(position, position, history=history, dropped=dropped)
         session, self._session = self._session, None
         self._delivery, self._end = delivery, end
         del self.ready[:]
@@ -292,7 +329,7 @@ class Stream:
         self._lock = threading.RLock()
         if self._session:
             self._session = None
-            self._move_to(self._position(), _FORKED)
+            self._stop_here(_FORKED)
 
 
 _streams: weakref.WeakSet[Stream] = weakref.WeakSet()
