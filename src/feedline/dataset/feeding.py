@@ -40,14 +40,18 @@ class Feeding(DatasetBase):
         """Puts the elements on a device, `buffer_size` ahead of time. Strings stay on the host.
 
         Args:
-            device: torch's, or its name, such as `"cuda"`; then leaves are as in `to_torch`. Or a
-                JAX device or sharding. Across hosts, each rank's batch becomes its part of a global
-                array. An integer that JAX would truncate fails its element.
+            device: torch's, or its name; then leaves are as in `to_torch`. `"cuda"` is the current
+                device when an iteration starts. Or a JAX device or sharding. Across hosts, each
+                rank's batch becomes its part of a global array. An integer that JAX would truncate
+                fails its element.
+
+        Raises:
+            ValueError: Hosts that hold the same rows of a sharding would read different data.
         """
         with checking(label_of("prefetch_to_device", name)):
             size = as_buffer_size(buffer_size)
-            moved = ToDevice.of(self._plan, as_device(device), name)
-            return wrap(ahead_of_consumer(moved, _BUFFER_SIZE if size == AUTOTUNE else size, name))
+            count = _BUFFER_SIZE if size == AUTOTUNE else size
+            return wrap(ToDevice.of(self._plan, as_device(device), count, name))
 
     def map_on_gpu(
         self, fn: Callable[..., Any], device: Any = None, name: str | None = None

@@ -27,21 +27,26 @@ def default_device() -> str:
     require_extra("torch")
     import torch
 
-    if torch.cuda.is_available():
+    if torch.cuda.device_count():  # unlike is_available(), it does not start CUDA
         return "cuda"
     logging.getLogger("feedline").warning("map_on_gpu: there is no CUDA device, so it uses the CPU")
     return "cpu"
 
 
-@functools.lru_cache(maxsize=64)
-def adapter_for(device: Any) -> Adapter:
+def adapter_kind(device: Any) -> type[Adapter]:
     """`device` is what `as_device` returned."""
     if not isinstance(device, str):
         from feedline.devices.jax import JaxAdapter
 
-        return JaxAdapter(device)
+        return JaxAdapter
     require_extra("torch")
     from feedline.devices.cuda import CudaAdapter
-    from feedline.devices.torch import TorchAdapter
+    from feedline.devices.torch import MpsAdapter, TorchAdapter
 
-    return (CudaAdapter if device.startswith("cuda") else TorchAdapter)(device)
+    return {"cuda": CudaAdapter, "mps": MpsAdapter}.get(device.partition(":")[0], TorchAdapter)
+
+
+@functools.lru_cache(maxsize=64)
+def adapter_for(device: Any) -> Adapter:
+    """Making one may start its device. `device` is what `Adapter.current` returned."""
+    return adapter_kind(device)(device)

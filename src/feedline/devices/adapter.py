@@ -31,6 +31,15 @@ class SparseParts(NamedTuple):
     dense_shape: Any
 
 
+class RowsHeld(NamedTuple):
+    """Of the `parts` that `hosts` hosts split an array's `axis` into, this host holds `part`."""
+
+    axis: int
+    part: int
+    parts: int
+    hosts: int
+
+
 class Transfer(ABC):
     """Turns elements into a framework's. Raises TypeError or ValueError for one that cannot be."""
 
@@ -66,6 +75,16 @@ class Adapter(ABC):
 
     # Whether elements are first copied into buffers of its own, which is worth several threads.
     stages = False
+    # Whether any thread may drive the device.
+    is_thread_safe = True
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+
+    @staticmethod
+    def current(device: Any) -> Any:
+        """The very device that `device` means in this thread, at this moment."""
+        return device
 
     @abstractmethod
     def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
@@ -82,5 +101,7 @@ class Adapter(ABC):
     def column_of(self, elements: list[Any]) -> Column:
         return Objects(elements)
 
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return False
+    @staticmethod
+    def rows_held(device: Any) -> RowsHeld | None:
+        """None unless the device spans several hosts and splits an array between them."""
+        return None

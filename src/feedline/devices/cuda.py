@@ -35,6 +35,10 @@ class CudaAdapter(TorchAdapter):
         self._compute_stream = torch.cuda.Stream(self.device)
         self._thread = threading.local()
 
+    @staticmethod
+    def current(device: Any) -> Any:
+        return f"cuda:{torch.cuda.current_device()}" if device == "cuda" else device
+
     @contextlib.contextmanager
     def transfer(self, is_per_rank: bool) -> Iterator[Transfer]:
         staging = _Staging(self.device)  # which keeps its buffers until the copies are done

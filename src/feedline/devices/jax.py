@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
 
-from feedline.devices.adapter import Adapter, Transfer
+from feedline.devices.adapter import Adapter, RowsHeld, Transfer
 from feedline.spec import nest
 from feedline.spec.dtypes import Array
 from feedline.spec.values import RaggedTensor, SparseTensor
@@ -18,21 +19,35 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 class JaxAdapter(Adapter):
     """JAX orders its own copies and kernels."""
 
-    def __init__(self, place: Any) -> None:
-        self._place = place
+    def __init__(self, device: Any) -> None:
+        super().__init__(device)
+        self._rows = self.rows_held(device)
 
     def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
-        return contextlib.nullcontext(_ToArrays(self._place, is_per_rank))
+        return contextlib.nullcontext(_ToArrays(self.device, is_per_rank, self._rows))
 
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+    @staticmethod
+    def rows_held(device: Any) -> RowsHeld | None:
+        """The rows are the first axis that the hosts hold different parts of."""
+        if not isinstance(device, jax.sharding.NamedSharding) or device.is_fully_addressable:
+            return None
+        for axis, names in enumerate(device.spec):
+            along = jax.sharding.NamedSharding(device.mesh, jax.sharding.PartitionSpec(names))
+            starts: dict[int, set[int]] = defaultdict(set)
+            for each, (rows,) in along.devices_indices_map((device.mesh.size,)).items():
+                starts[each.process_index].add(rows.start or 0)
+            parts = sorted({min(held) for held in starts.values()})
+            if len(parts) > 1 and (mine := starts.get(jax.process_index())):
+                return RowsHeld(axis, parts.index(min(mine)), len(parts), len(starts))
+        return None
 
 
 class _ToArrays(Transfer):
-    def __init__(self, place: Any, is_per_rank: bool) -> None:
+    def __init__(self, place: Any, is_per_rank: bool, rows: RowsHeld | None) -> None:
         is_device = isinstance(place, jax.Device)
         self._sharding = jax.sharding.SingleDeviceSharding(place) if is_device else place
         self._is_per_rank = is_per_rank
+        self._rows = rows
 
     def send_leaf(self, path: nest.Path, leaf: Any) -> Any:
         if isinstance(leaf, RaggedTensor | SparseTensor) and not self._is_local_copy():
@@ -59,7 +74,7 @@ class _ToArrays(Transfer):
         try:
             if sharding.is_fully_addressable:
                 return jax.device_put(array, sharding)
-            whole = jax.make_array_from_process_local_data(sharding, array)
+            whole = jax.make_array_from_process_local_data(sharding, array, self._whole_shape(array))
         except ValueError as error:
             raise ValueError(f"{nest.describe_path(path)} does not fit: {error}") from None
         if self._is_per_rank and array.ndim and whole.shape == array.shape:
@@ -68,6 +83,14 @@ class _ToArrays(Transfer):
                 "would take the ranks' different batches for copies of one. Split its first axis"
             )
         return whole
+
+    def _whole_shape(self, array: Any) -> tuple[int, ...] | None:
+        """A rank has whole rows. Left to guess, JAX would take them for parts of wider ones."""
+        if not (self._is_per_rank and self._rows and self._rows.axis < array.ndim):
+            return None
+        shape = list(array.shape)
+        shape[self._rows.axis] *= self._rows.parts
+        return tuple(shape)
 
     def _is_local_copy(self) -> bool:
         return bool(self._sharding.is_fully_addressable and self._sharding.is_fully_replicated)

@@ -22,18 +22,16 @@ _ONLY_NAMED = {"int1", "int2", "int4", "uint1", "uint2", "uint4"}
 
 
 def device_name(device: Any) -> str:
-    """With a CUDA device's index, since each thread has a current device of its own."""
+    """It does not start CUDA, so a plain "cuda" stays as it is."""
     if isinstance(device, str) and (found := _TENSORFLOWS.fullmatch(device)):
         device = "cpu" if found[1].lower() == "cpu" else f"cuda:{found[2]}"
     try:
         parsed = torch.device(device)
     except RuntimeError as error:
         raise ValueError(f"{device!r} is no device of torch's: {error}") from None
-    if parsed.type != "cuda":
-        return str(parsed)
-    if (parsed.index or 0) >= (count := torch.cuda.device_count()):
+    if parsed.type == "cuda" and (parsed.index or 0) >= (count := torch.cuda.device_count()):
         raise ValueError(f"there is no device {str(parsed)!r}: torch sees {count} CUDA device(s)")
-    return f"cuda:{torch.cuda.current_device() if parsed.index is None else parsed.index}"
+    return str(parsed)
 
 
 @functools.cache
@@ -95,7 +93,7 @@ class ToTensors(Transfer):
 
 class TorchAdapter(Adapter):
     def __init__(self, name: str) -> None:
-        self.device = torch.device(name)
+        super().__init__(torch.device(name))
 
     def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
         return contextlib.nullcontext(ToTensors(self.device))
@@ -106,5 +104,8 @@ class TorchAdapter(Adapter):
 
         return nest.map_leaves(listed, result)
 
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, torch.cuda.OutOfMemoryError)
+
+class MpsAdapter(TorchAdapter):
+    """torch's Metal backend has one command buffer, and two threads that fill it can crash."""
+
+    is_thread_safe = False

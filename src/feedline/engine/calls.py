@@ -10,6 +10,7 @@ from feedline.engine.block import Block
 from feedline.engine.failures import note_users_error, references_to
 from feedline.engine.workers import Scope, Stopped
 from feedline.errors import StateError, WorkerError
+from feedline.faults import is_machine_fault
 from feedline.formats.open_file import is_own_failure
 from feedline.spec.arrays import list_to_array
 from feedline.spec.copies import unshared
@@ -57,11 +58,12 @@ def call_on_each(
                 _adopt_last(results)
                 if finish:
                     results[-1] = finish(results[-1])
-        except (MemoryError, StateError, WorkerError):
+        except (StateError, WorkerError):
             raise
         except Exception as error:
-            if isinstance(error, ImportError) and is_own_failure(error):
-                raise  # a missing extra is no fault of this element
+            is_missing_extra = isinstance(error, ImportError) and is_own_failure(error)
+            if is_missing_extra or is_machine_fault(error):
+                raise  # no fault of this element
             results[position:] = [None]
             references = references_to(error)
             failures[position] = _as_failure(error, label, references)

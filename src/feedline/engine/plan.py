@@ -135,6 +135,14 @@ class Plan(_Node, ABC):
                 waiting.pop()._is_per_rank = found  # type: ignore[misc]
         return bool(self._is_per_rank)
 
+    def pin_device(self) -> dict[Any, Any]:
+        """Asked in the consumer's thread as an iteration starts; `Run.devices` has the answers."""
+        return {}
+
+    def needs_consumers_thread(self) -> bool:
+        """Whether a `prefetch` after it must not move it to a thread of its own."""
+        return False
+
     def where_it_runs(self) -> str | None:
         """The executor of its function, if it has the choice."""
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -59,6 +60,8 @@ class Run(NamedTuple):
     unstacked: bool = False
     # Is told of each error that `is_loss`, even if it is skipped.
     note_loss: Callable[[], None] = lambda: None
+    # The device that a name such as "cuda" stood for when the iteration started.
+    devices: Mapping[Any, Any] = MappingProxyType({})
 
     @property
     def buffer_bytes(self) -> int:

@@ -36,7 +36,8 @@ class Session:
         by_seed = dict(zip(plan.seeds(), draws, strict=True))
         # So that two workers of a queue never share a `random_map`'s draws.
         salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
-        self._run = Run(by_seed, self.scope, status, options, salts=salts, grain=1)
+        devices = dict(pair for node in plan.walk() for pair in node.pin_device().items())
+        self._run = Run(by_seed, self.scope, status, options, salts=salts, grain=1, devices=devices)
         self._plan, self._mark = plan, mark
         self._cursor: Cursor | None = None
 

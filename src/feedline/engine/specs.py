@@ -14,6 +14,7 @@ from feedline.engine.plan import Plan, SpecOf
 from feedline.engine.stream import Stream
 from feedline.engine.transform import Transform
 from feedline.engine.workers import Scope
+from feedline.faults import is_machine_fault
 from feedline.spec import nest
 from feedline.spec.compare import common_spec, require_fit
 from feedline.spec.convert import spec_of
@@ -81,9 +82,9 @@ def spec_if_any(plan: Plan) -> Any:
     """`element_spec`, or None if there is no element, or only failures, which iterating shows."""
     try:
         return element_spec(plan)
-    except MemoryError:
-        raise
-    except Exception:
+    except Exception as error:
+        if is_machine_fault(error):
+            raise
         return None
 
 

@@ -68,7 +68,8 @@ class Transform(OneToOne):
     def rows(self, run: Run) -> Rows:
         rows = run.rows(self.source)
         if self.workers is None:
-            return rows._replace(make=lambda indices: self.apply(rows.make(indices), run.scope))
+            task = self.task(run)
+            return rows._replace(make=lambda indices: task(rows.make(indices), run.scope))
         crew = _Crew(self, run, self.workers)
         return rows._replace(make=lambda indices: crew.apply_together(rows.make(indices)))
 

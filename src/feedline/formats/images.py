@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.errors import ParseError
+from feedline.faults import is_machine_fault
 from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
 from feedline.formats.open_file import as_own_failure
 from feedline.formats.serialized import as_record
@@ -64,9 +65,9 @@ def decode_image(data: Any, channels: int | None = None) -> Array:
     try:
         image = pillow.open(io.BytesIO(encoded), formats=_FORMATS)
         image.load()
-    except MemoryError:
-        raise
     except Exception as error:  # Pillow's decoders raise many kinds
+        if is_machine_fault(error):
+            raise
         raise ParseError(f"the image cannot be decoded: {_why(error, encoded)}") from None
     if image.mode.split(";")[0] in _DEEP_MODES:
         return _widen(np.array(image), channels or 1)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import field
+from functools import partial
 from typing import Any
 
-from feedline.devices import adapter_for
-from feedline.devices.adapter import Transfer
+from feedline.devices import adapter_for, adapter_kind
+from feedline.devices.adapter import Adapter, RowsHeld, Transfer
 from feedline.engine.block import Block
 from feedline.engine.calls import call_on_each
 from feedline.engine.cursor import Cursor
@@ -15,10 +17,12 @@ from feedline.engine.plan import Plan, SpecOf, plan_node
 from feedline.engine.run import Run
 from feedline.engine.transform import Transform
 from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.faults import is_machine_fault
 from feedline.ops.batch import Batch, Unstacked
 from feedline.ops.map import Map
 from feedline.ops.scheduling import OnDemand, Prefetch
 from feedline.ops.sharded_batch import ShardedBatch
+from feedline.ops.splits import splits_in
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
@@ -35,15 +39,31 @@ class ToDevice(Transform):
     device: Any  # what `as_device` returned
 
     @staticmethod
-    def of(source: Plan, device: Any, name: str | None) -> ToDevice:
-        return ToDevice(source, AUTOTUNE if adapter_for(device).stages else None, device, name=name)
+    def of(source: Plan, device: Any, count: int, name: str | None) -> Plan:
+        """`source` on the device, `count` elements ahead of the consumer."""
+        kind = adapter_kind(device)
+        if rows := kind.rows_held(device):
+            _require_same_data_in_replicas(source, rows)
+        if not kind.is_thread_safe:  # then only the work on the host can be ahead
+            source = Prefetch(source, count, name=name)
+        moved = ToDevice(source, AUTOTUNE if kind.stages else None, device, name=name)
+        return ahead_of_consumer(moved, count, name)
+
+    def pin_device(self) -> dict[Any, Any]:
+        return {self.device: adapter_kind(self.device).current(self.device)}
+
+    def needs_consumers_thread(self) -> bool:
+        return not adapter_kind(self.device).is_thread_safe
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        can_gather = type(self.source) in (Batch, ShardedBatch) and adapter_for(self.device).stages
+        can_gather = type(self.source) in (Batch, ShardedBatch) and adapter_kind(self.device).stages
         return super().open(run._replace(unstacked=can_gather), mark)
 
-    def apply(self, block: Block, scope: Scope) -> Block:
-        adapter, failures = adapter_for(self.device), dict(block.failures)
+    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
+        return partial(self.apply, device=run.devices.get(self.device))
+
+    def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
+        adapter, failures = _adapter(device or self.device), dict(block.failures)
         moved: list[Any] = [None] * len(block)
         with adapter.transfer(self.source.is_per_rank()) as transfer:
             for at, element in enumerate(block.elements()):
@@ -51,6 +71,8 @@ class ToDevice(Transform):
                     try:
                         moved[at] = self._move(element, transfer)
                     except (TypeError, ValueError) as error:
+                        if is_machine_fault(error):
+                            raise
                         failures[at] = error.with_traceback(None)
         return Block([adapter.column_of(moved)], len(block), None, failures)
 
@@ -80,15 +102,15 @@ class DeviceMap(Map):
 
     device: Any = field(kw_only=True)
 
-    def apply(self, block: Block, scope: Scope) -> Block:
-        adapter = adapter_for(self.device)
+    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
+        return partial(self.apply, device=run.devices.get(self.device))
+
+    def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
+        adapter = _adapter(device or self.device)
         with adapter.computing():
             results, failures = call_on_each(
                 self._call, block, scope, self.label, adopt=True, finish=adapter.finish_result
             )
-        for error in failures.values():
-            if adapter.is_out_of_memory(error):
-                raise error  # like a MemoryError, no fault of this element
         return Block([adapter.column_of(results)], len(block), None, failures)
 
     def _call(self, *arguments: Any) -> Any:
@@ -100,6 +122,25 @@ class DeviceMap(Map):
                     "NumPy array. Use a tuple"
                 )
         return result
+
+
+def _adapter(device: Any) -> Adapter:
+    return adapter_for(adapter_kind(device).current(device))
+
+
+def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
+    """JAX takes it on trust that hosts which hold the same rows give it the same values."""
+    if rows.parts == rows.hosts:
+        return
+    for split in splits_in(source):
+        is_by_host = isinstance(split.node, ShardedBatch) or split.world_size == rows.hosts
+        if is_by_host and (split.rank, split.world_size) != (rows.part, rows.parts):
+            raise ValueError(
+                f"the sharding splits the rows into {rows.parts} parts for {rows.hosts} hosts, so "
+                "hosts that hold the same part need the same data. On this host, pass "
+                f"{split.node.label} {split.arguments_for(rows.part, rows.parts)}; it has "
+                f"{split.arguments_for(split.rank, split.world_size)}"
+            )
 
 
 def ahead_of_consumer(source: Plan, count: int, name: str | None) -> Plan:

@@ -17,7 +17,7 @@ class Prefetch(OneToOne):
     size: int
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        if not self.size:
+        if not self.size or any(node.needs_consumers_thread() for node in self.source.walk()):
             return run.open(self.source, mark)
         return Prefetcher(self.source, run, mark, self.size, run.buffer_bytes)
 

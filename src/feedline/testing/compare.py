@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline.dataset import Dataset
 from feedline.errors import StateError
+from feedline.faults import is_machine_fault
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.values import RaggedTensor, SparseTensor
@@ -72,9 +73,9 @@ def outcomes(iterator: Any) -> Iterator[Any]:
             outcome = next(iterator)
         except StopIteration:
             return
-        except (StateError, MemoryError):
-            raise
         except Exception as error:
+            if isinstance(error, StateError) or is_machine_fault(error):
+                raise
             state = _state_of(iterator)
             if state is not None and state == last_failed_at:
                 raise
