@@ -62,6 +62,8 @@ class Batching(DatasetBase):
         world_size: int | None = None,
         remainder: str = "drop",
         name: str | None = None,
+        *,
+        on_error: str = "raise",
     ) -> Dataset:
         """This rank's contiguous slice of each global batch. The other ranks' elements are skipped.
 
@@ -73,6 +75,9 @@ class Batching(DatasetBase):
                 or of the variables `RANK` and `WORLD_SIZE`.
             remainder: `"drop"` drops a last, smaller global batch. With `"pad"`, an element is
                 `(batch, mask)`, and copies of the first record, masked False, fill that batch.
+            on_error: With `"raise"`, a failed row makes its batch an error on its own rank. With
+                `"mask"`, an element is `(batch, mask)`, and that row is a copy of a sound one,
+                masked False. It is logged, and counted in `Iterator.errors_ignored`.
 
         Raises:
             ValueError: No rank can be found, or a random order before it has no seed. An operator
@@ -82,8 +87,10 @@ class Batching(DatasetBase):
             size = integer(global_batch_size, "global_batch_size", 1)
             if remainder not in ("drop", "pad"):
                 raise ValueError(f"remainder must be 'drop' or 'pad', not {remainder!r}")
-            place = find_rank(rank, world_size)
-            plan = ShardedBatch(self._plan, size, *place, remainder == "pad", name=name)
+            if on_error not in ("raise", "mask"):
+                raise ValueError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
+            place, pads = find_rank(rank, world_size), remainder == "pad"
+            plan = ShardedBatch(self._plan, size, *place, pads, on_error == "mask", name=name)
             if plan.looks_split_twice():
                 warnings.warn(
                     "sharded_batch: a shard before it has this rank's number. If the ranks give it "

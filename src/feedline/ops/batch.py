@@ -44,13 +44,16 @@ class Batch(Unary):
     drop_remainder: bool
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        cut = self._cut_unstacked if run.unstacked else self.cut
+        cut = self.cutter(run)
         if mark.get("ended"):
             return _BatchCursor(self, run, cut, None)
         stacked = self.source if type(self).stack is Batch.stack else None
         grain = run.grain * self.size
         run = run._replace(grain=grain, stacked=stacked, batch_size=self.size, unstacked=False)
         return _BatchCursor(self, run, cut, run.open(self.source, mark.get("source", START)))
+
+    def cutter(self, run: Run) -> Callable[[Block], Block]:
+        return self._cut_unstacked if run.unstacked else self.cut
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}

@@ -1,6 +1,5 @@
 """Operators that drop elements by their content: `filter`, `ignore_errors` and `take_while`."""
 
-import logging
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +10,11 @@ from feedline.engine import pace
 from feedline.engine.block import Block
 from feedline.engine.calls import as_verdict, call_on_each
 from feedline.engine.cursor import Cursor, ReadingCursor
+from feedline.engine.ignored import note_ignored
 from feedline.engine.marks import START, Mark
 from feedline.engine.plan import Unary, plan_node
 from feedline.engine.run import Run
 from feedline.spec.dtypes import Indices
-
-_logger = logging.getLogger("feedline")
-_ERRORS_LOGGED = 5
 
 
 @plan_node
@@ -60,18 +57,9 @@ class IgnoreErrors(_Sieve):
     def choose(self, block: Block, run: Run) -> Indices | None:
         if not block.failures:
             return None
-        for at in () if run.status.restoring else sorted(block.failures):
-            run.status.errors_ignored += 1
-            self._log(block.failures[at], run.status.errors_ignored)
+        for at in sorted(block.failures):
+            note_ignored(block.failures[at], run.status, self.label, "dropped", self.log_all)
         return np.delete(np.arange(len(block)), list(block.failures))
-
-    def _log(self, error: Exception, count: int) -> None:
-        if self.log_all or count <= _ERRORS_LOGGED:
-            last = count == _ERRORS_LOGGED and not self.log_all
-            more = " (further errors are only counted, in Iterator.errors_ignored)" if last else ""
-            _logger.warning("%s dropped %s: %s%s", self.label, type(error).__name__, error, more)
-        elif str(count).rstrip("0") == "1":
-            _logger.warning("%s: %d errors have been dropped so far", self.label, count)
 
 
 class _SieveCursor(ReadingCursor):

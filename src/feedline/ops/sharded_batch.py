@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,15 +15,15 @@ from feedline.engine.columns import Objects
 from feedline.engine.cursor import Cursor, LotCursor, Picked, pick_fully, read_fully
 from feedline.engine.marks import START, Mark, advanced
 from feedline.engine.plan import CountOf, Plan, SpecOf, Unary, before_one_to_one, plan_node
-from feedline.engine.run import Run, Status
+from feedline.engine.run import Run
 from feedline.errors import is_loss
 from feedline.ops.batch import Batch, log_dropped_error
+from feedline.ops.fillers import Mender, first_sound_row, reopened
 from feedline.ops.shard import Shard, require_shared_order
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import TensorSpec
 
 _LARGEST_LOT = 1 << 16
-_MOST_FILLERS_TRIED = 100
 
 
 @plan_node
@@ -37,6 +37,7 @@ class ShardedBatch(Unary):
     rank: int
     world_size: int
     pads: bool
+    masks_errors: bool = False  # which moves no position, and so is no part of a state
 
     def __post_init__(self) -> None:
         if self.rank >= self.world_size:
@@ -56,21 +57,26 @@ class ShardedBatch(Unary):
     def local_size(self) -> int:
         return self.size // self.world_size
 
+    @property
+    def has_mask(self) -> bool:
+        return self.pads or self.masks_errors
+
     def open(self, run: Run, mark: Mark) -> Cursor:
         padding = _Padding()
         count = self.local_size
         split = _Split(self.size, self.rank * count, count, self.pads, self.label, self.source)
         share = before_one_to_one(self.source, partial(_Share, split=split, padding=padding))
-        batches = _LocalBatch(share, self.local_size, False, name=self.name)
+        mender = Mender(run, self.source, count, self.label) if self.masks_errors else None
+        batches = _LocalBatch(share, count, False, mender, name=self.name)
         at = mark if mark.get("ended") else {"source": mark}
-        return _ShardedCursor(self, run.open(batches, at), padding)
+        return _ShardedCursor(self, run.open(batches, at), padding, mender)
 
     def ordering(self) -> dict[str, Any]:
         return {"global_batch_size": self.size, "remainder": "pad" if self.pads else "drop"}
 
     def spec(self, of: SpecOf) -> Any:
         batch = Batch(self.source, self.local_size, True).spec(of)
-        return (batch, TensorSpec((self.local_size,), np.bool_)) if self.pads else batch
+        return (batch, TensorSpec((self.local_size,), np.bool_)) if self.has_mask else batch
 
     def cardinality(self, of: CountOf) -> int:
         return Batch(self.source, self.size, not self.pads).cardinality(of)
@@ -79,8 +85,15 @@ class ShardedBatch(Unary):
         return self.rank
 
 
+@plan_node
 class _LocalBatch(Batch):
     op = ShardedBatch.op
+
+    mender: Mender | None
+
+    def cutter(self, run: Run) -> Callable[[Block], Block]:
+        cut = super().cutter(run)
+        return partial(self.mender.cut, cut) if self.mender else cut
 
 
 @dataclass
@@ -96,6 +109,7 @@ class _ShardedCursor(Cursor):
     plan: ShardedBatch
     batches: Cursor
     padding: _Padding
+    mender: Mender | None
     passed: int = 0
 
     def read(self, n: int) -> Block | None:
@@ -124,12 +138,14 @@ class _ShardedCursor(Cursor):
     def _masked(self, block: Block | None, positions: Indices, passed: int) -> Block | None:
         padded, size = self.padding.batch - self.passed, self.plan.local_size
         self.passed += passed
-        if not (block and self.plan.pads):
+        if not (block and self.plan.has_mask):
             return block
         masks = [
             np.arange(size) < (self.padding.real_rows if at == padded else size)
             for at in positions[: len(block)].tolist()
         ]
+        if self.mender:
+            masks = [mask & self.mender.sound.popleft() for mask in masks]
         columns = block.nested_columns(), Objects(masks)
         return Block.of_columns(columns, len(block), block.failures)
 
@@ -246,21 +262,17 @@ class _ShareCursor(LotCursor):
 
     def _first_record(self) -> Block:
         """Padding that later functions can work on, and that is the same at any world size."""
-        with self._reopened(self._split.finished, START) as finished:
-            for index in range(_MOST_FILLERS_TRIED):
-                if not (block := pick_fully(finished, np.arange(1), 1)[0]):
-                    break
-                if not block.failures:
-                    with self._reopened(self._plan.source, START) as source:
-                        block = pick_fully(source, np.array([index]), index + 1)[0]
-                    if block:
-                        return block
+        if found := first_sound_row(self._run, self._split.finished):
+            with reopened(self._run, self._plan.source) as source:
+                if block := pick_fully(source, np.array([found[0]]), found[0] + 1)[0]:
+                    return block
         return Block.of_outcomes([ValueError(f"{self._split.label}: found no record to pad with")])
 
     def _dropped(self, mine: Block, start: Mark) -> list[Block]:
         """Nothing; or a last, failed step on every rank, if the remainder hides a greater loss."""
         if (error := self._lost_in_remainder(start)) is not None:
             return [Block.of_outcomes([error] * self._split.count)]
+        self._run.status.dropped_remainder = True
         if mine.failures and not self._run.status.restoring:
             log_dropped_error(self._split.label, mine.failures[min(mine.failures)])
         return []
@@ -268,13 +280,9 @@ class _ShareCursor(LotCursor):
     def _lost_in_remainder(self, start: Mark) -> Exception | None:
         if not self._loss.is_set() or self._run.status.unsaveable:
             return None
-        with self._reopened(self._plan.source, start) as source:
+        with reopened(self._run, self._plan.source, start) as source:
             failures = concatenate(read_fully(source, self._split.size)).failures
         return next((failures[at] for at in sorted(failures) if is_loss(failures[at])), None)
-
-    def _reopened(self, plan: Plan, mark: Mark) -> contextlib.closing[Cursor]:
-        quiet = self._run._replace(status=Status(restoring=True))
-        return contextlib.closing(quiet.open(plan, mark))
 
     def _end(self) -> None:
         self.close()
