@@ -3,11 +3,11 @@
 import importlib.util
 
 
-def require_extra(name: str) -> None:
-    """Raises unless the package, which is also the name of its extra, can be imported."""
+def require_extra(name: str, extra: str | None = None) -> None:
+    """Raises unless the package can be imported. By default, its extra has the same name."""
     if not importlib.util.find_spec(name):
         raise ModuleNotFoundError(
             f"this needs {name}. Run `pip install {name}`, or, in a clone of feedline, "
-            f"`pip install '.[{name}]'`",
+            f"`pip install '.[{extra or name}]'`",
             name=name,
         )

@@ -15,7 +15,7 @@ from feedline.dataset import Dataset
 from feedline.dataset.base import plan_of
 from feedline.devices.torch import ToTensors
 from feedline.distributed.board import Board
-from feedline.engine.passes import warn_of_unfinished_pass
+from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass
 from feedline.engine.plan import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
 from feedline.engine.seeds import Draw, Seed
 from feedline.engine.state import Outline, decode_state, encode_state, require_version
@@ -26,6 +26,7 @@ from feedline.ops.shard import Turns
 from feedline.sources.queue import QueuedFiles
 from feedline.spec.arguments import integer
 from feedline.stats import NOTHING_READ, Stats, stats_of
+from feedline.trainers.unadapted import warn_if_trainer_is_reading
 
 __all__ = ["TorchDataset"]
 
@@ -58,6 +59,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "epoch": max(epochs, default=0),
                 "seeds": None,
                 "state": None,
+                "is_loaded": False,  # whether that state is the user's
                 # About the latest pass, unless the user has since said where to go on.
                 "by_workers": False,
                 "unfinished": False,
@@ -72,18 +74,29 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def set_epoch(self, epoch: int) -> None:
         """Names the next pass's epoch, also for persistent workers.
 
-        If a state of that epoch has just been loaded, the pass still resumes from it.
+        If a state of that epoch has just been loaded, the pass still resumes from it. Naming
+        another epoch warns, unless it is the next and the state's own has nothing left.
         """
-        self._go_on_from(epoch=integer(epoch, "epoch", 0))
+        epoch = integer(epoch, "epoch", 0)
+        with self._board.edit(_consumer()) as record:
+            saved = record["state"] if record["is_loaded"] else None
+        if saved and _discards(epoch, saved, self._plan):
+            warn_of_discarded_state(saved["epoch"] + saved["ended"], epoch)
+        self._go_on_from(epoch=epoch)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where the latest pass stands, or where the next will start, as JSON data.
+
+        Args:
+            consumed: For a consumer that reads ahead, how many elements it has used since that
+                pass began or resumed; see `Iterator.state_dict`.
 
         Raises:
             StateError: A plain DataLoader's workers are reading it, which only they could tell.
         """
+        consumed = None if consumed is None else integer(consumed, "consumed", 0)
         if get_worker_info() and self._reading:
-            return self._reading.state()
+            return self._reading.state(consumed)
         with self._board.edit(_consumer()) as record:
             if record["by_workers"]:
                 raise StateError(
@@ -92,11 +105,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                     "state_dict(), or num_workers=0 with the pipeline's own parallelism."
                 )
             if self._reading:
-                return self._reading.state()
+                return self._reading.state(consumed)
+            if consumed:
+                raise ValueError(f"consumed is {consumed}, but the next pass has not begun")
             if not (state := _start_in(record)["state"]):
                 _adopt_seeds(self._plan, record["seeds"], record["epoch"] - 1)
                 state = _Reading(Stream(self._plan, record["epoch"]), record["epoch"], None).state()
-                record["state"] = state  # which fixes a new queue worker's name
+                record.update(state=state, is_loaded=False)  # which fixes a queue worker's name
             return dict(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -110,7 +125,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self._own_state = saved
         else:
             epoch = saved["epoch"] + saved["ended"]
-            self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved)
+            self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved, is_loaded=True)
 
     def stats(self) -> Stats:
         """`Iterator.stats` for the latest pass in this process. Those in workers are not seen."""
@@ -129,6 +144,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return True
 
     def __getstate__(self) -> dict[str, Any]:
+        warn_if_trainer_is_reading()  # a spawned worker could not tell
         return {**vars(self), "_reading": None}
 
     def __repr__(self) -> str:
@@ -144,6 +160,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._reading = None
 
     def _begin(self) -> _Reading:
+        is_under_trainer = warn_if_trainer_is_reading()
         worker, state, self._own_state = get_worker_info(), self._own_state, None
         has_finished = bool(self._reading and self._reading.stream.is_finished())
         self._passes_here += 1
@@ -155,7 +172,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             if not start:
                 if (
                     record["unfinished"]
-                    and not (state or has_finished)
+                    and not (state or has_finished or is_under_trainer)
                     and self._plan.is_per_rank()
                 ):
                     warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
@@ -203,13 +220,13 @@ class _Reading:
             stream.load(saved, plan)
         return _Reading(stream, epoch, share)
 
-    def state(self) -> _Data:
+    def state(self, consumed: int | None = None) -> _Data:
         return {
             "version": _VERSION,
             "epoch": self.epoch,
-            "ended": self.stream.has_ended,
+            "ended": self.stream.has_ended and consumed in (None, self.stream.elements_taken()),
             "share": self._share,
-            "iterator": self.stream.state(),
+            "iterator": self.stream.state(consumed),
         }
 
 
@@ -248,6 +265,19 @@ def _start_in(record: _Data) -> _Data:
     state = record["state"]
     applies = state and state["epoch"] == record["epoch"]
     return {"epoch": record["epoch"], "seeds": record["seeds"], "state": state if applies else None}
+
+
+def _discards(epoch: int, saved: _Data, plan: Plan) -> bool:
+    """Whether a pass over `epoch` would leave out something that the state has still to give."""
+    if epoch != saved["epoch"] + 1:
+        return bool(epoch != saved["epoch"])
+    if saved["ended"]:
+        return False
+    if any(node.has_own_start() for node in plan.walk()):
+        return True  # looking would take from a queue or a generator
+    with Iterator(Stream(plan, saved["epoch"])) as rest:
+        rest.load_state_dict(saved["iterator"])
+        return rest._stream.pull() is not None
 
 
 def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:

@@ -21,11 +21,17 @@ def find_rank(rank: Any, world_size: Any) -> _Place:
         raise ValueError(
             "cannot tell this process's rank and world size. Pass rank= and world_size=, set RANK "
             "and WORLD_SIZE, or first call torch.distributed.init_process_group or "
-            "jax.distributed.initialize"
+            f"jax.distributed.initialize{_hint_for_trainers()}"
         )
     if size not in (None, found[1]):
         raise ValueError(f"world_size is {size}, but this job has {found[1]} ranks; pass rank= too")
     return found[0] if rank is None else integer(rank, "rank", 0), found[1]
+
+
+def _hint_for_trainers() -> str:
+    if "feedline.lightning" in sys.modules:
+        return ". Or give the DataModule a function (rank, world_size) that builds the dataset"
+    return ""
 
 
 # A framework that the program has not imported cannot have been initialized.
@@ -52,6 +58,7 @@ def _of_environment() -> _Place | None:
     if not (rank and size and rank.isdecimal() and size.isdecimal() and int(size)):
         raise ValueError(
             f"RANK is {rank!r} and WORLD_SIZE is {size!r}, but both must be set, to whole numbers"
+            f"{_hint_for_trainers()}"
         )
     return int(rank), int(size)
 

@@ -1,4 +1,4 @@
-"""Noticing a pass that was left unfinished, after which ranks may be in different epochs."""
+"""Warning of a pass that was left unfinished, and of a loaded state that no pass will use."""
 
 import os
 import sys
@@ -40,12 +40,22 @@ _latest: weakref.WeakKeyDictionary[object, Pass] = weakref.WeakKeyDictionary()
 
 
 def warn_of_unfinished_pass(cure: str) -> None:
+    _warn_user(
+        "sharded_batch: this starts the next epoch, but the pass before it was left unfinished. If "
+        "that was a peek on this rank alone, the ranks are now out of step, and will repeat and "
+        f"miss records. {cure}, both for a peek and for training."
+    )
+
+
+def warn_of_discarded_state(saved_epoch: int, epoch: int) -> None:
+    _warn_user(
+        f"set_epoch({epoch}) discards the state that was loaded, which resumes epoch {saved_epoch}. "
+        f"To resume, start the loop at epoch {saved_epoch}."
+    )
+
+
+def _warn_user(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(
-        "sharded_batch: this starts the next epoch, but the pass before it was left unfinished. If "
-        "that was a peek on this rank alone, the ranks are now out of step, and will repeat and "
-        f"miss records. {cure}, both for a peek and for training.",
-        stacklevel=level,
-    )
+    warnings.warn(message, stacklevel=level)

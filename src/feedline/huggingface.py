@@ -1,0 +1,38 @@
+"""Exact resume inside Accelerate and transformers' Trainer. It needs the extra `huggingface`."""
+
+from typing import TYPE_CHECKING, Any
+
+from feedline.dataset import Dataset
+from feedline.extras import require_extra
+
+require_extra("accelerate", "huggingface")
+
+from feedline.trainers.accelerate import Loader  # noqa: E402
+
+if TYPE_CHECKING:
+    from feedline.trainers.transformers import Trainer
+
+__all__ = ["Loader", "Trainer", "prepare"]
+
+
+def prepare(accelerator: Any, dataset: Dataset) -> Loader:
+    """A loader of a batched dataset, in place of `accelerator.prepare(DataLoader(...))`.
+
+    `accelerator.save_state` and `load_state` then save and load its position, so call it before
+    `load_state`, and for the same datasets in each run.
+
+    Raises:
+        ValueError: There are several ranks, and the dataset is not split between them.
+    """
+    loader = Loader(accelerator, dataset)
+    accelerator.register_for_checkpointing(loader)
+    return loader
+
+
+def __getattr__(name: str) -> Any:
+    if name != "Trainer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_extra("transformers", "huggingface")  # which `prepare` does without
+    from feedline.trainers.transformers import Trainer
+
+    return Trainer

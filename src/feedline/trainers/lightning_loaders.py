@@ -1,0 +1,80 @@
+"""The loaders that `feedline.lightning.DataModule` gives to Lightning."""
+
+from collections.abc import Generator, Mapping
+from typing import Any
+
+from feedline.engine.history import MOST_AHEAD
+from feedline.trainers import lightning_progress as counters
+from feedline.trainers.lightning_progress import Progress
+from feedline.trainers.reader import Reader
+
+
+class EvaluationLoader:
+    """Each pass reads epoch 0, so that evaluations can be compared, also across a resume."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        reader = self._reader
+        reader.restart()
+        if reader.has_length:  # then Lightning never asks for the end
+            reader.warn_if_records_are_dropped()
+        yield from reader
+        reader.warn_if_records_are_dropped()
+
+    def __len__(self) -> int:
+        return self._reader.length()
+
+
+class TrainingLoader:
+    """It follows Lightning's counters, since Lightning takes batches that it never trains on."""
+
+    def __init__(self, reader: Reader, trainer: Any) -> None:
+        self._reader = reader
+        self.trainer = trainer
+        # How many batches had been trained on when the reader's count began.
+        self._before = counters.batches_trained(trainer)
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        reader, used = self._reader, self._used()
+        # The first batch may be asked for before Lightning has restored its counters.
+        if (epoch := counters.current_epoch(self.trainer)) > reader.epoch:
+            reader.start(epoch, used)
+        else:
+            reader.rewind(used)
+        if not reader.taken:
+            self._before += used
+        yield from reader
+
+    def __len__(self) -> int:
+        return self._reader.length()
+
+    def position(self) -> dict[str, Any]:
+        trainer, reader, used = self.trainer, self._reader, self._used()
+        is_over = counters.has_finished_epoch(trainer) or (reader.has_ended and used == reader.taken)
+        in_epoch = counters.batches_in_epoch(trainer)
+        if trainer.validating:  # then the epoch's end is still to come, with its hooks
+            is_over = False
+        if not is_over and (again := min(counters.batches_since_step(trainer), used)) < MOST_AHEAD:
+            used, in_epoch = used - again, in_epoch - again
+        progress = Progress(0 if is_over else in_epoch, self._before + used)
+        return {**reader.state(used, is_over), "progress": progress._asdict()}
+
+    def go_to(self, position: Mapping[str, Any]) -> Progress:
+        self._reader.load(position)
+        progress = Progress(**position["progress"])
+        self._before = progress.in_all
+        return progress
+
+    # Lightning warns of a loader that lacks these two. It would not load their state at the end of
+    # an epoch, so the position is in the DataModule's.
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        pass
+
+    def _used(self) -> int:
+        return max(0, counters.batches_trained(self.trainer) - self._before)

@@ -1,0 +1,53 @@
+"""Checking that a dataset is split between a trainer's ranks."""
+
+import math
+from typing import NamedTuple
+
+from feedline.engine.plan import Plan
+from feedline.ops.shard import Shard
+from feedline.ops.sharded_batch import ShardedBatch
+from feedline.ops.splits import splits_in
+from feedline.sources.queue import QueuedFiles
+
+
+class Place(NamedTuple):
+    """Which of how many different parts of the data a process trains on."""
+
+    rank: int
+    world_size: int
+
+
+def require_split(plan: Plan, place: Place, what: str) -> None:
+    """Raises ValueError unless the ranks would read each record once between them."""
+    splits = splits_in(plan)
+    for split in splits:
+        if isinstance(split.node, ShardedBatch) and (split.rank, split.world_size) != place:
+            raise ValueError(
+                f"{what} has {split.node.label} with "
+                f"{split.arguments_for(split.rank, split.world_size)}, but this process is rank "
+                f"{place.rank} of {place.world_size}, so records would be repeated or missed. "
+                f"Pass it {split.arguments_for(*place)}"
+            )
+    shards = [split for split in splits if isinstance(split.node, Shard)]
+    # Files may be split between machines, and then their records between a machine's ranks.
+    is_nested = len(shards) > 1 and math.prod(s.world_size for s in shards) == place.world_size
+    if not (
+        place.world_size == 1
+        or any((split.rank, split.world_size) == place for split in splits)
+        or is_nested
+        or _has_queue(plan)
+    ):
+        raise ValueError(
+            f"{what} is not split between the {place.world_size} ranks, so they would read the "
+            "same records. In place of batch(), use sharded_batch(global_batch_size, "
+            f"rank={place.rank}, world_size={place.world_size})"
+        )
+
+
+def has_position_of_its_own(plan: Plan) -> bool:
+    """Whether a rank's state may differ from the others'. After `sharded_batch` it does not."""
+    return _has_queue(plan) or any(isinstance(node, Shard) for node in plan.walk())
+
+
+def _has_queue(plan: Plan) -> bool:
+    return any(isinstance(node, QueuedFiles) for node in plan.walk())

@@ -1,0 +1,162 @@
+"""A dataset's batches for a trainer, epoch after epoch, and the state of those that it has used."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+
+from feedline.dataset import Dataset
+from feedline.dataset.base import plan_of
+from feedline.devices.torch import ToTensors
+from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Plan, cardinality_of
+from feedline.engine.state import require_version
+from feedline.errors import StateError
+from feedline.ops.sharded_batch import ShardedBatch
+from feedline.trainers.ranks import Place, has_position_of_its_own, require_split
+
+_VERSION = 1
+_KEYS = {"version", "epoch", "ended", "iterators"}
+
+
+class Reader:
+    """A finite dataset is read once in each epoch; an endless one goes on from epoch to epoch.
+
+    Attributes:
+        taken: How many batches `next()` has returned since the count began: at a finite dataset's
+            `start`, at `load` or at `rewind`. An argument `used` says how many of these the trainer
+            has trained on.
+        has_ended: Whether `next()` has found the end of the epoch.
+    """
+
+    def __init__(self, dataset: Dataset, place: Place, what: str) -> None:
+        self.plan = plan_of(dataset, what)
+        require_split(self.plan, place, what)
+        self.is_endless = _is_endless(self.plan)
+        self.has_length = cardinality_of(self.plan) >= 0
+        self._dataset, self._place, self._what = dataset, place, what
+        self._send = ToTensors().send
+        self._open(0)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            element = next(self._iterator)
+        except StopIteration:
+            self.has_ended = True
+            raise
+        self.taken += 1
+        return self._send(element)
+
+    def length(self) -> int:
+        """Raises TypeError if it is unknown or endless, which is how trainers expect to be told."""
+        return len(self._dataset)
+
+    def start(self, epoch: int, used: int) -> None:
+        if self.is_endless and not self.has_ended:
+            self.epoch = epoch
+            self.rewind(used)
+        else:
+            self._open(epoch)
+
+    def restart(self) -> None:
+        self._open(0)
+
+    def rewind(self, used: int) -> None:
+        """Makes the batches that were read ahead come again."""
+        if used < self.taken:
+            self._iterator.load_state_dict(self._iterator.state_dict(used))
+            self.taken, self.has_ended = 0, False
+
+    def state(self, used: int, at_next_epoch: bool) -> dict[str, Any]:
+        """The state of all the ranks, which must all ask for it.
+
+        A pipeline that cannot be saved only warns, so that the model's checkpoint is not lost.
+        """
+        epoch = self.epoch + at_next_epoch
+        try:
+            if at_next_epoch and (self.has_ended or not self.is_endless):
+                own = self._dataset.iterator(epoch).state_dict()
+            else:
+                own = self._iterator.state_dict(used)
+        except StateError as error:
+            warnings.warn(f"this checkpoint has no position for {self._what}: {error}", stacklevel=1)
+            own = None
+        ended = self.has_ended and used == self.taken and not at_next_epoch
+        return {"version": _VERSION, "epoch": epoch, "ended": ended, "iterators": self._of_all(own)}
+
+    def load(self, state: Any) -> None:
+        if not isinstance(state, Mapping) or not _KEYS <= state.keys():
+            raise StateError(
+                f"cannot resume {self._what}: the checkpoint holds a {type(state).__name__} that "
+                "is no state of a trainer's loader."
+            )
+        require_version(state, _VERSION)
+        iterator = self._dataset.iterator(state["epoch"])
+        if (own := self._own(state["iterators"])) is None:
+            warn_of_missing_position(self._what)
+        else:
+            iterator.load_state_dict(own)
+        self._iterator, self.epoch, self.taken, self.has_ended = iterator, state["epoch"], 0, False
+
+    def warn_if_records_are_dropped(self) -> None:
+        """For an evaluation, which should count each record. With no length, only its end tells."""
+        if _has_known_remainder(self.plan) or self._iterator._stream.status.dropped_remainder:
+            warnings.warn(
+                f"sharded_batch leaves the last records of {self._what} out of this evaluation, "
+                'since they do not fill a global batch. Pass it remainder="pad"',
+                stacklevel=1,
+            )
+
+    def _open(self, epoch: int) -> None:
+        self._iterator = self._dataset.iterator(epoch)
+        self.epoch, self.taken, self.has_ended = epoch, 0, False
+
+    def _of_all(self, own: Any) -> list[Any]:
+        """One state for each process, or a single one that suits them all."""
+        if self._place.world_size == 1 or not has_position_of_its_own(self.plan):
+            return [own]
+        states = [None] * torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(states, own)
+        return [own] if all(state == own for state in states) else states
+
+    def _own(self, states: list[Any]) -> Any:
+        is_alone = self._place.world_size == 1
+        if len(states) == 1 and (is_alone or self.plan.is_per_rank() or states == [None]):
+            return states[0]
+        processes = 1 if is_alone else torch.distributed.get_world_size()
+        if len(states) != processes:
+            raise StateError(
+                f"cannot resume {self._what} on {processes} process(es): it was saved by "
+                f"{len(states)}, each with its own position. Resume on as many. A dataset that "
+                "only sharded_batch splits can resume on any number."
+            )
+        return states[torch.distributed.get_rank()]
+
+
+def warn_of_missing_position(what: str) -> None:
+    warnings.warn(
+        f"the checkpoint has no position for {what}, so this resume is not exact: the data starts "
+        "again at the beginning of an epoch",
+        stacklevel=1,
+    )
+
+
+def _is_endless(plan: Plan) -> bool:
+    """Also for a `filter` or the like on an endless input, whose own length is unknown."""
+    if (count := cardinality_of(plan)) != UNKNOWN_CARDINALITY or plan.op in ("take", "take_while"):
+        return count == INFINITE_CARDINALITY
+    return (all if plan.op == "zip" else any)(map(_is_endless, plan.inputs()))
+
+
+def _has_known_remainder(plan: Plan) -> bool:
+    """Whether `sharded_batch` will drop records that would otherwise be read."""
+    return any(
+        isinstance(node, ShardedBatch)
+        and not node.pads
+        and cardinality_of(node) == cardinality_of(plan) >= 0
+        and cardinality_of(node.source) % node.size
+        for node in plan.walk()
+    )

@@ -1,0 +1,148 @@
+"""The loaders that `feedline.huggingface.Trainer` reads, and the inputs that they make."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from accelerate.utils import find_batch_size, recursively_apply
+
+from feedline.dataset import Dataset
+from feedline.trainers.accelerate import Loader, mask_of, place_of
+from feedline.trainers.reader import Reader
+
+
+class Filler(dict[str, Any]):
+    """One row that counts for nothing, for a step in which all of this rank's rows are masked."""
+
+
+class TrainingLoader:
+    """The Trainer reads no further than the step that it saves, so all that was taken is used."""
+
+    def __init__(self, reader: Reader, columns: set[str] | None) -> None:
+        self._reader = reader
+        self._columns = columns
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        reader = self._reader
+        if reader.has_ended:
+            reader.start(reader.epoch + 1, reader.taken)
+        for element in reader:
+            yield inputs_of(element, self._columns)
+
+    def __len__(self) -> int:
+        return self._reader.length()
+
+    def set_epoch(self, epoch: int) -> None:
+        # Without a length, the Trainer counts its epochs from 0 again after a resume.
+        if self._reader.has_length and epoch != self._reader.epoch:
+            self._reader.start(epoch, self._reader.taken)
+
+    def state(self, epochs_trained: float) -> dict[str, Any]:
+        reader = self._reader
+        is_over = reader.has_ended or (reader.has_length and epochs_trained == reader.epoch + 1)
+        return reader.state(reader.taken, is_over)
+
+    def load(self, state: Any) -> None:
+        self._reader.load(state)
+
+
+class EvaluationLoader(Loader):
+    """It leaves out the masked rows, so the ranks' batches may differ in size."""
+
+    def __init__(
+        self, accelerator: Any, dataset: Dataset, what: str, columns: set[str] | None
+    ) -> None:
+        super().__init__(accelerator, dataset, what)
+        place = place_of(accelerator)
+        if place.world_size > 1 and not self._reader.plan.is_per_rank():
+            raise ValueError(
+                f"the ranks may get different numbers of batches from {what}, and the Trainer would "
+                'hang. Split it with sharded_batch(global_batch_size, remainder="pad") alone'
+            )
+        self._columns = columns
+        # Of the processes that share a batch, only the first one's results count.
+        sharing = accelerator.num_processes // place.world_size
+        self._is_first = not accelerator.process_index % sharing
+        self._rows = self._records = 0
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        self.set_epoch(0)
+        self._records = 0
+        for element in super().__iter__():
+            inputs = inputs_of(element, self._columns)
+            counts = self._is_first and not isinstance(inputs, Filler)
+            self._rows = _rows_in(inputs) if counts else 0
+            self._records += self._rows
+            yield inputs
+
+    def for_each_row(self, loss: Any) -> Any:
+        return _BatchLoss(loss, self._rows)
+
+    def gather(self, results: Any) -> Any:
+        """All the ranks' rows of each tensor, in the dataset's order."""
+        return recursively_apply(self._gather_rows, results)
+
+    def records_in_all(self) -> int:
+        return sum(self._of_each_rank(self._records))
+
+    def _note_end(self) -> None:
+        self._reader.warn_if_records_are_dropped()
+
+    def _gather_rows(self, tensor: Any) -> Any:
+        tensor = torch.atleast_1d(tensor)[: None if self._rows else 0]
+        if self._accelerator.num_processes == 1:
+            return tensor
+        counts = self._of_each_rank(len(tensor))
+        padded = tensor.new_zeros((max(1, *counts), *tensor.shape[1:]))
+        padded[: len(tensor)] = tensor
+        parts = self._accelerator.gather(padded).split(len(padded))
+        return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+
+    def _of_each_rank(self, number: int) -> list[int]:
+        own = torch.tensor([number], device=self._accelerator.device)
+        return list(self._accelerator.gather(own).tolist())
+
+
+class _BatchLoss(NamedTuple):
+    """The Trainer repeats a loss by its own batch size, which says nothing of a dataset's."""
+
+    loss: Any
+    rows: int
+
+    def repeat(self, _: int) -> Any:
+        return self.loss.repeat(self.rows)
+
+
+def inputs_of(element: Any, columns: set[str] | None) -> dict[str, Any]:
+    """The model's arguments, with the labels named as the Trainer's default collator names them."""
+    mask = mask_of(element)
+    batch = element if mask is None else element[0]
+    if not isinstance(batch, Mapping):
+        raise TypeError(
+            "the Trainer needs each batch to be a dict of the model's inputs, or (dict, mask), not "
+            f"a {type(batch).__name__}. Make one with map()"
+        )
+    inputs = {
+        "labels" if name in ("label", "label_ids") else name: value
+        for name, value in batch.items()
+        if columns is None or name in columns
+    }
+    if not inputs:
+        raise ValueError(f"the model takes none of the batch's keys, {sorted(batch)}")
+    if mask is None or mask.all():
+        return inputs
+    rows = mask.nonzero()[:, 0].tolist()
+    kept = {name: _take(value, rows or [0], len(mask)) for name, value in inputs.items()}
+    return kept if rows else Filler(kept)
+
+
+def _take(value: Any, rows: list[int], size: int) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _take(each, rows, size) for name, each in value.items()}
+    if isinstance(value, list) and len(value) == size:  # of strings
+        return [value[row] for row in rows]
+    return value[rows] if isinstance(value, torch.Tensor) and value.shape[:1] == (size,) else value
+
+
+def _rows_in(inputs: dict[str, Any]) -> int:
+    return int(find_batch_size([v for v in inputs.values() if isinstance(v, torch.Tensor)]))
