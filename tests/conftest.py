@@ -1,4 +1,5 @@
 import gc
+import os
 import threading
 
 import pytest
@@ -15,6 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hugging Face's libraries read these when they are imported, also in a test's child processes.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 
 @pytest.fixture(params=_kernels.instruction_sets())

@@ -10,9 +10,13 @@ from support import ROOT
 import feedline as fl
 
 PACKAGE = Path(fl.__file__).parent
-FRAMEWORKS = {"torch", "jax", "ray"}
+FRAMEWORKS = {"torch", "jax", "ray", "lightning", "accelerate", "transformers"}
 # What may import a framework when it is itself imported.
-ADAPTERS = {"torch.py", "devices/torch.py", "devices/cuda.py", "devices/jax.py", "executors/ray.py"}
+ADAPTERS = {
+    *("torch.py", "devices/torch.py", "devices/cuda.py", "devices/jax.py", "executors/ray.py"),
+    *("lightning.py", "trainers/reader.py", "trainers/accelerate.py", "trainers/transformers.py"),
+    "trainers/transformers_loaders.py",
+}
 
 
 def read_layers():

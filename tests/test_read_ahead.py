@@ -71,7 +71,7 @@ def test_a_count_beyond_the_history_is_refused():
 
 
 def test_a_queue_worker_keeps_its_name_in_a_state_from_before_its_first_element(tmp_path):
-    queue = fl.FileQueue(tmp_path / "queue", ["a", "b", "c"])
+    queue = fl.FileQueue(tmp_path / "queue", [__file__, fl.__file__])
     iterator = iter(queue.dataset())
     first = next(iterator)
     assert next(rest_from(queue.dataset(), iterator.state_dict(0))) == first

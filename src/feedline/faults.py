@@ -22,7 +22,9 @@ _PHRASES = re.compile(
 
 def is_machine_fault(error: BaseException) -> bool:
     """Whether memory ran out or a GPU failed, so that the same element may well work later."""
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return True
     kind = type(error)
     if any(each.__name__ in _CLASS_NAMES for each in kind.__mro__):

@@ -1,0 +1,201 @@
+"""`feedline.huggingface` in one process. `test_killed_trainers.py` has several."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState, GradientState
+from trainer_jobs import (
+    Model,
+    accelerate_job,
+    batches,
+    example,
+    records,
+    transformers_arguments,
+    transformers_job,
+    validation,
+)
+
+import feedline as fl
+from feedline.huggingface import Trainer, prepare
+
+pytestmark = pytest.mark.filterwarnings("error")
+KINDS = ["length", "no length", "endless"]
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerate():
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+def ids_in(batches):
+    return [batch["ids"].tolist() for batch in batches]
+
+
+def unbroken(kind, count):
+    epochs = [batches(kind).take(count).iterator(epoch) for epoch in range(4)]
+    return [ids for epoch in epochs for ids in ids_in(epoch)][:count]
+
+
+@pytest.mark.parametrize("names_epochs", [False, True])
+@pytest.mark.parametrize("accumulation", [1, 3])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_of_accelerates_states_resumes_exactly(tmp_path, kind, accumulation, names_epochs):
+    options = dict(kind=kind, accumulation=accumulation, names_epochs=names_epochs)
+    whole = accelerate_job(tmp_path / "whole", **options)
+    assert whole["seen"] == unbroken(kind, 24 if kind == "endless" else 21)
+    assert sorted(whole["validated"]) == list(range(9))
+    saved = sorted((tmp_path / "whole").iterdir())
+    assert kind == "endless" or {"after-07", "after-07-and-the-end"} <= {p.name for p in saved}
+    for state in saved:
+        resumed = accelerate_job(tmp_path / "rest", resume=state, **options)
+        assert resumed["seen"] == whole["seen"][int(state.name.split("-")[1]) :], state
+        assert resumed["weights"] == whole["weights"], state
+
+
+def test_an_endless_loader_goes_on_after_a_break_and_a_finite_one_starts_the_next_epoch():
+    endless, finite = (prepare(Accelerator(cpu=True), records(k).batch(4)) for k in KINDS[:0:-1])
+    assert ids_in(next(iter(endless)) for _ in range(9)) == unbroken("endless", 9)
+    assert ids_in(next(iter(finite)) for _ in range(3)) == unbroken("no length", 21)[::7]
+
+
+def test_set_epoch_warns_if_it_discards_what_a_state_has_left():
+    accelerator = Accelerator(cpu=True)
+    first, second = (prepare(accelerator, batches("no length")) for _ in range(2))
+    states = [first.state_dict() for _ in first]
+    second.load_state_dict(states[-1])
+    second.set_epoch(1)
+    second.load_state_dict(states[-2])
+    with pytest.warns(UserWarning, match=r"set_epoch\(1\) discards.*resumes epoch 0"):
+        second.set_epoch(1)
+    assert ids_in(second) == unbroken("no length", 14)[7:]
+
+
+def test_batches_are_put_on_the_accelerators_device(monkeypatch):
+    monkeypatch.setattr(Accelerator, "device", torch.device("meta"))
+    rows = fl.Dataset.from_tensor_slices({"n": [1, 2], "word": [b"a", b"b"]})
+    [(batch, mask)] = prepare(Accelerator(cpu=True), rows.sharded_batch(2, 0, 1, "pad"))
+    assert (batch["n"].is_meta, mask.is_meta, batch["word"]) == (True, True, [b"a", b"b"])
+
+
+def test_plain_to_torch_warns_under_both(tmp_path):
+    plain = torch.utils.data.DataLoader(records("no length").to_torch(), batch_size=4)
+    with pytest.warns(UserWarning, match="feedline.huggingface.prepare"):
+        list(Accelerator(cpu=True).prepare(plain))
+    arguments = transformers_arguments(tmp_path, max_steps=1, dataloader_pin_memory=False)
+    with pytest.warns(UserWarning, match="feedline.huggingface.Trainer"):
+        transformers.Trainer(Model(), arguments, train_dataset=plain.dataset).train()
+
+
+@pytest.mark.parametrize("strategy", ["steps", "epoch"])
+@pytest.mark.parametrize("accumulation", [1, 3])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_of_the_trainers_checkpoints_resumes_exactly(tmp_path, kind, accumulation, strategy):
+    steps = 16 if accumulation == 1 else 7
+    options = dict(max_steps=steps, gradient_accumulation_steps=accumulation)
+    whole = transformers_job(tmp_path / "whole", kind, save_strategy=strategy, **options)
+    assert whole["seen"] == unbroken(kind, len(whole["seen"]))
+    assert sorted(whole["validated"]) == list(range(9))
+    per_epoch = 1000 if kind == "endless" else -(-7 // accumulation)
+    for step in range(1, steps):
+        if strategy == "epoch" and step % per_epoch:
+            continue
+        checkpoint = str(tmp_path / "whole" / f"checkpoint-{step}")
+        resumed = transformers_job(tmp_path / "rest", kind, resume=checkpoint, save_strategy="no", **options)
+        trained = step // per_epoch * 7 + step % per_epoch * accumulation
+        assert resumed["seen"] == whole["seen"][trained:], step
+        assert resumed["weights"] == whole["weights"], step
+
+
+def train(folder, dataset, resume=None, kind=Trainer, **options):
+    trainer = kind(Model(), transformers_arguments(folder, **options), train_dataset=dataset)
+    trainer.train(resume and str(folder / f"checkpoint-{resume}"))
+    return trainer.model
+
+
+def test_a_resume_decodes_nothing_again(tmp_path):
+    decoded = []
+    dataset = fl.Dataset.range(400).map(lambda n: decoded.append(int(n)) or example(n)).batch(4)
+    train(tmp_path, dataset, max_steps=52, save_steps=50)
+    decoded.clear()
+    assert train(tmp_path, dataset, resume=50, max_steps=52).seen[0] == [200, 201, 202, 203]
+    assert min(decoded) == 200
+
+
+def test_a_checkpoint_without_a_position_warns_and_a_damaged_one_is_refused(tmp_path):
+    train(tmp_path, batches("length"), max_steps=2, save_steps=1)
+    file = tmp_path / "checkpoint-1" / "feedline_state.json"
+    file.write_text(file.read_text()[:50])
+    with pytest.raises(fl.StateError, match=r"feedline_state\.json is damaged"):
+        train(tmp_path, batches("length"), resume=1, max_steps=2)
+    file.write_text(json.dumps([]))
+    with pytest.raises(fl.StateError, match="no state of a trainer's loader"):
+        train(tmp_path, batches("length"), resume=1, max_steps=2)
+    file.unlink()
+    with pytest.warns(UserWarning, match="no position for train_dataset"):
+        train(tmp_path, batches("length"), resume=1, max_steps=2)
+
+
+def test_masked_rows_do_not_reach_the_weights_even_with_a_loss_of_the_users(tmp_path):
+    class OwnLoss(Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            return model(**inputs)["loss"]
+
+    def weights(dataset):
+        options = dict(max_steps=1, gradient_accumulation_steps=2, optim="sgd", max_grad_norm=0)
+        return train(tmp_path, dataset, kind=OwnLoss, learning_rate=0.1, **options).weights
+
+    rows = fl.Dataset.range(8).map(lambda n: example(n) if n in (1, 3) else 1 / 0)
+    masked = weights(rows.sharded_batch(4, 0, 1, on_error="mask"))
+    sound = weights(rows.ignore_errors().batch(2))
+    start = Model().weights
+    assert not torch.equal(sound, start)
+    assert torch.allclose(2 * (masked - start), sound - start)  # one of two batches is all masked
+
+
+@pytest.mark.parametrize("batched", [validation(), records("no length", 9).batch(4)])
+def test_an_evaluation_weighs_each_record_once(tmp_path, batched):
+    def count(prediction):
+        return {"ids": sorted(prediction.predictions.tolist()), "losses": len(prediction.losses)}
+
+    arguments = transformers_arguments(tmp_path, include_for_metrics=["loss"])
+    trainer = Trainer(Model(), arguments, eval_dataset={"a": batched}, compute_metrics=count)
+    whole = next(iter(records("length", 9).batch(9).to_torch()))
+    for metrics in (trainer.evaluate(), trainer.evaluate()):
+        assert (metrics["eval_a_ids"], metrics["eval_a_losses"]) == (list(range(9)), 9)
+        assert metrics["eval_a_loss"] == pytest.approx(Model()(**whole)["loss"].item())
+
+
+def test_an_evaluation_that_drops_records_warns(tmp_path):
+    trainer = Trainer(Model(), transformers_arguments(tmp_path))
+    with pytest.warns(UserWarning, match='eval_dataset.*remainder="pad"'):
+        trainer.evaluate(records("no length", 9).sharded_batch(4, 0, 1))
+
+
+def test_keys_are_treated_as_the_trainer_treats_columns(tmp_path):
+    def renamed(batch):
+        return {"ids": batch["ids"], "x": batch["x"], "label": batch["labels"], "more": np.ones(4)}
+
+    assert len(train(tmp_path, batches("length").map(renamed), max_steps=2).seen) == 2
+    with pytest.raises(TypeError, match="dict of the model's inputs.*not a Tensor"):
+        train(tmp_path, fl.Dataset.range(4).batch(2), max_steps=1)
+
+
+def test_a_collator_that_would_not_be_called_is_refused(tmp_path):
+    trainer = Trainer(Model(), transformers_arguments(tmp_path), list, batches("length"))
+    with pytest.raises(ValueError, match="data_collator would not be called"):
+        trainer.train()
+
+
+def test_other_datasets_are_left_to_transformers(tmp_path):
+    rows = [example(n) for n in range(8)]
+    options = dict(max_steps=4, save_steps=1, per_device_train_batch_size=2)
+    with warnings.catch_warnings(action="ignore"):  # of pinned memory
+        whole = train(tmp_path, rows, **options)
+        assert train(tmp_path, rows, resume=1, **options).seen == whole.seen[1:]

@@ -1,0 +1,177 @@
+"""Small training jobs in each trainer, which tests call, and also run as processes to kill them.
+
+A job returns the ids of the batches that it trained on, and its final weights.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import feedline as fl
+
+RECORDS, BATCH = 28, 4  # so an epoch's 7 batches do not fill their last accumulation of 2 or 3
+
+
+def example(n):
+    return {"ids": n, "x": np.float32([n % 3, n % 5, n / RECORDS]), "labels": np.float32(n % 4)}
+
+
+def records(kind, count=RECORDS):
+    rows = fl.Dataset.range(count)
+    rows = rows if kind == "length" else rows.filter(lambda n: True)
+    rows = rows.shuffle(count, seed=0).map(example)
+    return rows.repeat() if kind == "endless" else rows
+
+
+def batches(kind, rank=0, world_size=1):
+    return records(kind).sharded_batch(BATCH, rank, world_size).prefetch(2)
+
+
+class Model(torch.nn.Module):
+    def __init__(self, die_at=None):
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.tensor([0.1, -0.2, 0.3]))
+        self.seen, self.die_at = [], die_at
+
+    def forward(self, ids, x, labels):
+        if self.training:
+            if len(self.seen) == self.die_at:
+                die()
+            self.seen.append(ids.tolist())
+        guesses = x @ self.weights
+        return {"loss": ((guesses - labels) ** 2).mean(), "ids": ids}
+
+    def outcome(self):
+        return {"seen": self.seen, "weights": self.weights.tolist()}
+
+
+def die():
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()  # so that the other rank has written its part of a checkpoint
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def optimizer_for(model):
+    return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+
+
+def lightning_module(die_at=None):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model, self.epochs, self.validated = Model(die_at), [], []
+
+        def training_step(self, batch, index):
+            self.epochs.append((self.current_epoch, index))
+            return self.model(**batch)["loss"]
+
+        def validation_step(self, element):
+            batch, mask = element
+            self.validated += batch["ids"][mask].tolist()
+
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches  # which sets the loader up early
+            optimizer = optimizer_for(self)
+            return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
+
+    return Module()
+
+
+def lightning_trainer(**options):
+    import lightning
+
+    quiet = dict(logger=False, enable_progress_bar=False, enable_model_summary=False)
+    return lightning.Trainer(accelerator="cpu", **quiet, **options)
+
+
+def validation(rank=0, world_size=1):
+    return records("no length", 9).sharded_batch(BATCH, rank, world_size, remainder="pad")
+
+
+def lightning_job(folder, kind, die_at=None):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    from feedline.lightning import DataModule
+
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    module = lightning_module(die_at)
+    trainer = lightning_trainer(
+        max_steps=10,
+        accumulate_grad_batches=2,
+        callbacks=[ModelCheckpoint(folder, "latest", every_n_train_steps=1)],
+        **(dict(devices=ranks, strategy="ddp") if ranks > 1 else {}),
+    )
+    data = DataModule(lambda *place: batches(kind, *place), validation)
+    latest = Path(folder, "latest.ckpt")
+    trainer.fit(module, data, ckpt_path=latest if latest.exists() else None)
+    module.validated.clear()
+    trainer.validate(module, data, verbose=False)
+    return {**module.model.outcome(), "validated": module.validated}
+
+
+def accelerate_job(folder, kind, die_at=None, accumulation=2, resume=None, names_epochs=False):
+    from accelerate import Accelerator
+
+    from feedline.huggingface import prepare
+
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=accumulation)
+    place = accelerator.process_index, accelerator.num_processes
+    loader = prepare(accelerator, batches(kind, *place))
+    held_out = prepare(accelerator, validation(*place))
+    bare = Model(die_at)
+    model, optimizer = accelerator.prepare(bare, optimizer_for(bare))
+    if resume := resume or max(Path(folder).glob("after-*"), default=None):
+        accelerator.load_state(resume)
+    count = int(resume.name.split("-")[1]) if resume else 0
+    for epoch in range(loader.epoch, 1 if kind == "endless" else 3):
+        if names_epochs:
+            loader.set_epoch(epoch)
+        for batch in loader:
+            with accelerator.accumulate(model):
+                accelerator.backward(model(**batch)["loss"])
+                optimizer.step()
+                optimizer.zero_grad()
+            count += 1
+            if count == 24:
+                break
+            if accelerator.sync_gradients:
+                accelerator.save_state(f"{folder}/after-{count:02}")
+        else:
+            accelerator.save_state(f"{folder}/after-{count:02}-and-the-end")
+    validated = [accelerator.gather_for_metrics(batch["ids"]) for batch, _ in held_out]
+    return {**bare.outcome(), "validated": torch.cat(validated).tolist()}
+
+
+def transformers_arguments(folder, **options):
+    import transformers
+
+    fixed = dict(use_cpu=True, report_to="none", disable_tqdm=True, logging_strategy="no")
+    ranks = dict(ddp_backend="gloo") if "WORLD_SIZE" in os.environ else {}
+    return transformers.TrainingArguments(str(folder), **fixed, **ranks, **options)
+
+
+def transformers_job(folder, kind, die_at=None, resume=None, **options):
+    from feedline.huggingface import Trainer
+
+    defaults = dict(max_steps=10, gradient_accumulation_steps=2, save_steps=1, learning_rate=0.01)
+    arguments = transformers_arguments(folder, **defaults | options)
+    place = arguments.process_index, arguments.world_size
+    model = Model(die_at)
+    trainer = Trainer(model, arguments, train_dataset=batches(kind, *place))
+    trainer.train(resume or any(Path(folder).glob("checkpoint-*")))
+    predicted = trainer.predict(validation(*place))
+    return {**model.outcome(), "validated": predicted.predictions.tolist(), **predicted.metrics}
+
+
+if __name__ == "__main__":
+    with contextlib.redirect_stdout(sys.stderr):
+        outcome = globals()[f"{sys.argv[1]}_job"](**json.loads(sys.argv[2]))
+    print(json.dumps(outcome))
