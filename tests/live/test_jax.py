@@ -67,17 +67,32 @@ def test_a_device_and_a_sharding():
     assert run_python(program(code)) == f"1 {1 << 40} {-(1 << 31)}\n"
 
 
-def test_two_hosts_make_one_global_array():
-    code = """
+def on_hosts(count, code, *arguments):
+    start = f"""
         jax.config.update("jax_cpu_collectives_implementation", None)  # gloo's leave loopback
-        address = f"127.0.0.1:{sys.argv[1]}"
+        address, host = f"127.0.0.1:{{sys.argv[1]}}", int(sys.argv[2])
         jax.distributed.initialize(
             address,
-            2,
-            int(sys.argv[2]),
+            {count},
+            host,
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
         )
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    whole = program(start) + textwrap.dedent(code)
+    with contextlib.ExitStack() as stack:
+        hosts = [stack.enter_context(start_python(whole, port, n, *arguments)) for n in range(count)]
+        for host in hosts:
+            stack.callback(host.kill)
+        outputs = [host.communicate(timeout=PATIENCE) for host in hosts]
+        assert [host.returncode for host in hosts] == [0] * count, outputs
+    return [json.loads(output) for output, _ in outputs]
+
+
+def test_two_hosts_make_one_global_array():
+    code = """
         batches = D.range(16).sharded_batch(8)
         with pytest.raises(ValueError, match="does not split element between the hosts"):
             list(batches.prefetch_to_device(split()))
@@ -88,14 +103,64 @@ def test_two_hosts_make_one_global_array():
         ]
         print(json.dumps(parts))
     """
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with contextlib.ExitStack() as stack:
-        hosts = [stack.enter_context(start_python(program(code), port, rank)) for rank in (0, 1)]
-        for host in hosts:
-            stack.callback(host.kill)
-        for rank, host in enumerate(hosts):
-            output, errors = host.communicate(timeout=PATIENCE)
-            assert host.returncode == 0, errors
-            starts = [(step, 4 * rank + at) for step in (0, 8) for at in (0, 2)]
-            assert json.loads(output) == [[[8], at, [n + at, n + at + 1]] for n, at in starts]
+    for rank, parts in enumerate(on_hosts(2, code)):
+        starts = [(step, 4 * rank + at) for step in (0, 8) for at in (0, 2)]
+        assert parts == [[[8], at, [n + at, n + at + 1]] for n, at in starts]
+
+
+def test_hosts_that_hold_the_same_rows_must_read_the_same_data():
+    code = """
+        whole, checked = np.arange(32).reshape(8, 4), 0
+        rows, devices = D.from_tensor_slices(whole), np.array(jax.devices())
+        for mesh, part in [
+            (Mesh(devices.reshape(2, 4), ["data", "model"]), host // 2),
+            (Mesh(devices.reshape(2, 2, 2).swapaxes(0, 1).reshape(2, 4), ["data", "model"]), host % 2),
+        ]:
+            for axes in (["data"], ["data", "model"]):
+                sharding = NamedSharding(mesh, PartitionSpec(*axes))
+                with pytest.raises(ValueError, match=f"pass sharded_batch rank={part}, world_size=2"):
+                    rows.sharded_batch(8).prefetch_to_device(sharding)
+                with pytest.raises(ValueError, match=f"pass shard num_shards=2, index={part}"):
+                    rows.shard(4, host).batch(2).prefetch_to_device(sharding)
+                [batch] = rows.sharded_batch(8, part, 2).prefetch_to_device(sharding)
+                assert batch.shape == whole.shape
+                for shard in batch.addressable_shards:
+                    checked += shard.data.tolist() == whole[shard.index].tolist()
+        print(checked)
+    """
+    assert on_hosts(4, code) == [8] * 4
+
+
+def test_orbax_saves_a_state_on_two_hosts_and_restores_it_into_a_fresh_one(tmp_path):
+    code = """
+        import orbax.checkpoint as ocp
+
+        def batches():
+            return iter(D.range(99).filter(lambda n: n % 3 > 0).shuffle(9, 0).sharded_batch(4))
+
+        saved, fresh = batches(), batches()
+        for _ in range(5):
+            next(saved)
+        options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
+        with ocp.CheckpointManager(sys.argv[3], options=options) as manager:
+            manager.save(5, args=ocp.args.Composite(data=ocp.args.JsonSave(saved.state_dict())))
+            wanted = ocp.args.Composite(data=ocp.args.JsonRestore(fresh.state_dict()))
+            state = manager.restore(5, args=wanted)["data"]
+        assert jax.tree.structure(state) == jax.tree.structure(fresh.state_dict())
+        fresh.load_state_dict(state)
+        print(json.dumps([[batch.tolist() for batch in each] for each in (saved, fresh)]))
+    """
+    for rest, resumed in on_hosts(2, code, tmp_path):
+        assert len(rest) == 11
+        assert resumed == rest
+
+
+def test_running_out_of_memory_is_no_element():
+    code = """
+        greedy = D.range(3).map_on_gpu(lambda n: jax.numpy.ones(1 << 50) + n, jax.devices()[0])
+        with pytest.raises(Exception, match="RESOURCE_EXHAUSTED|[Oo]ut of memory"):
+            list(greedy.ignore_errors())
+    """
+    with start_python(program(code)) as process:
+        _, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0, errors

@@ -88,7 +88,7 @@ def test_each_checkpoint_resumes_exactly(tmp_path, kind, options, validates):
 def test_a_run_that_stops_early_again_and_again_goes_on_where_it_stopped(tmp_path, kind):
     whole, steps, latest = fit(DataModule(batches(kind)), max_steps=20), [], None
     for stop in (3, 7, 8, 14, 20):
-        module, trainer = lightning_module(), lightning_trainer(max_steps=stop, default_root_dir=tmp_path)
+        module, trainer = lightning_module(), lightning_trainer(max_steps=stop, enable_checkpointing=False)
         trainer.fit(module, DataModule(batches(kind)), ckpt_path=latest)
         trainer.save_checkpoint(latest := tmp_path / f"{stop}.ckpt")
         steps += trace(module)
@@ -171,7 +171,7 @@ def test_a_changed_pipeline_is_refused(tmp_path):
     saver = SaveEverywhere(tmp_path)
     fit(DataModule(batches("length")), callbacks=[saver], max_steps=2)
     with pytest.raises(fl.StateError, match="global_batch_size"):
-        fit(DataModule(records("length").sharded_batch(2, 0, 1).prefetch(2)), saver.saved[2][0])
+        fit(DataModule(records("length").sharded_batch(2, 0, 1).prefetch(2)), saver.saved[2][0], max_steps=2)
 
 
 def test_a_pipeline_that_cannot_be_saved_costs_no_checkpoint(tmp_path):

@@ -31,6 +31,10 @@ def current_epoch(trainer: Any) -> int:
     return int(trainer.fit_loop.epoch_progress.current.processed)
 
 
+def epochs_started(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_progress.current.started)
+
+
 def batches_in_epoch(trainer: Any) -> int:
     return int(trainer.fit_loop.epoch_loop.batch_progress.current.processed)
 
