@@ -37,6 +37,7 @@ nav:
   - Coming from tf.data: from-tf-data.md
   - Resuming: resume.md
   - PyTorch, JAX and the GPU: frameworks.md
+  - Lightning and Hugging Face: trainers.md
   - Distributed training: distributed.md
   - Saving: saving.md
   - Checkpoints: checkpoints.md

@@ -17,6 +17,8 @@ RUN_LIVE = {
 
 
 def without_frameworks(page):
+    if page == "trainers.md":
+        return []
     live = tuple(f"import {name}\n" for where, name in RUN_LIVE if where == page)
     return [code for code in examples_in(f"docs/{page}") if not code.startswith(live)]
 

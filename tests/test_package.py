@@ -19,6 +19,7 @@ def test_the_package_is_typed_and_its_public_names_are_documented():
 def test_importing_loads_nothing_heavy():
     heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
     heavy |= {"safetensors", "torch", "jax", "ray", "sqlite3", "tblib", "feedline.checkpoint"}
+    heavy |= {"accelerate", "lightning", "transformers"}
     heavy |= {"typer", "orjson", "feedline.cli"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"

@@ -3,11 +3,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import examples_in
 
 SAYS = {
     "digits.py": ["resumed after step 200", "identical"],
     "torch_ddp.py": ["2 ranks: steps 1 to 33", "3 ranks: steps 31 to 60", "All 60 global batches"],
     "jax_sharded.py": ["on 4 devices", "over 100 records", "identical"],
+    "lightning_resume.py": ["crashed at step 33", "identical"],
+    "huggingface_resume.py": ["resume from step 12", "identical"],
 }
 
 
@@ -16,3 +19,10 @@ def test_an_example_resumes_exactly(name):
     script = Path(__file__).parents[2] / "examples" / name
     output = subprocess.check_output([sys.executable, script], text=True)
     assert [text for text in SAYS[name] if text not in output] == []
+
+
+def test_the_examples_for_trainers_run_and_run_again_from_their_checkpoints(tmp_path):
+    examples = examples_in("docs/trainers.md")
+    assert len(examples) == 4
+    code = "\n".join([*examples, *examples[1:]])
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -9,6 +9,7 @@ import torch
 import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
+from support import FIXTURES
 from trainer_jobs import (
     Model,
     accelerate_job,
@@ -107,7 +108,9 @@ def test_each_of_the_trainers_checkpoints_resumes_exactly(tmp_path, kind, accumu
         if strategy == "epoch" and step % per_epoch:
             continue
         checkpoint = str(tmp_path / "whole" / f"checkpoint-{step}")
-        resumed = transformers_job(tmp_path / "rest", kind, resume=checkpoint, save_strategy="no", **options)
+        resumed = transformers_job(
+            tmp_path / "rest", kind, resume=checkpoint, save_strategy="no", **options
+        )
         trained = step // per_epoch * 7 + step % per_epoch * accumulation
         assert resumed["seen"] == whole["seen"][trained:], step
         assert resumed["weights"] == whole["weights"], step
@@ -199,3 +202,13 @@ def test_other_datasets_are_left_to_transformers(tmp_path):
     with warnings.catch_warnings(action="ignore"):  # of pinned memory
         whole = train(tmp_path, rows, **options)
         assert train(tmp_path, rows, resume=1, **options).seen == whole.seen[1:]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("trainer-states-v*.json")), ids=lambda p: p.name
+)
+def test_states_of_every_version_still_resume(path):
+    for case in json.loads(path.read_text()):
+        loader = prepare(Accelerator(cpu=True), fl.Dataset.range(12).shuffle(12).batch(4))
+        loader.load_state_dict(case["state"])
+        assert [[batch.tolist() for batch in loader] for _ in range(2)] == case["rest"]

@@ -83,7 +83,9 @@ def on_hosts(count, code, *arguments):
         port = free.getsockname()[1]
     whole = program(start) + textwrap.dedent(code)
     with contextlib.ExitStack() as stack:
-        hosts = [stack.enter_context(start_python(whole, port, n, *arguments)) for n in range(count)]
+        hosts = [
+            stack.enter_context(start_python(whole, port, n, *arguments)) for n in range(count)
+        ]
         for host in hosts:
             stack.callback(host.kill)
         outputs = [host.communicate(timeout=PATIENCE) for host in hosts]
@@ -141,9 +143,12 @@ def test_orbax_saves_a_state_on_two_hosts_and_restores_it_into_a_fresh_one(tmp_p
         saved, fresh = batches(), batches()
         for _ in range(5):
             next(saved)
-        options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
+        # With its processes named, Orbax waits for them at JAX's coordinator, without gloo.
+        hosts = ocp.options.MultiprocessingOptions(active_processes={0, 1})
+        options = ocp.CheckpointManagerOptions(multiprocessing_options=hosts, create=False)
         with ocp.CheckpointManager(sys.argv[3], options=options) as manager:
             manager.save(5, args=ocp.args.Composite(data=ocp.args.JsonSave(saved.state_dict())))
+            manager.wait_until_finished()
             wanted = ocp.args.Composite(data=ocp.args.JsonRestore(fresh.state_dict()))
             state = manager.restore(5, args=wanted)["data"]
         assert jax.tree.structure(state) == jax.tree.structure(fresh.state_dict())

@@ -50,7 +50,9 @@ def outcomes(results):
 
 
 def job(trainer, ranks, folder, kind, **options):
-    return launch(ranks, JOBS, trainer, json.dumps({"folder": str(folder), "kind": kind, **options}))
+    return launch(
+        ranks, JOBS, trainer, json.dumps({"folder": str(folder), "kind": kind, **options})
+    )
 
 
 def script(ranks, folder, code):

@@ -88,7 +88,10 @@ def test_each_checkpoint_resumes_exactly(tmp_path, kind, options, validates):
 def test_a_run_that_stops_early_again_and_again_goes_on_where_it_stopped(tmp_path, kind):
     whole, steps, latest = fit(DataModule(batches(kind)), max_steps=20), [], None
     for stop in (3, 7, 8, 14, 20):
-        module, trainer = lightning_module(), lightning_trainer(max_steps=stop, enable_checkpointing=False)
+        module, trainer = (
+            lightning_module(),
+            lightning_trainer(max_steps=stop, enable_checkpointing=False),
+        )
         trainer.fit(module, DataModule(batches(kind)), ckpt_path=latest)
         trainer.save_checkpoint(latest := tmp_path / f"{stop}.ckpt")
         steps += trace(module)
@@ -122,7 +125,9 @@ def test_a_search_for_the_learning_rate_takes_no_batches_from_training(tmp_path)
     module.lr = 0.1
     trainer = lightning_trainer(max_steps=9, default_root_dir=tmp_path)
     with warnings.catch_warnings(action="ignore"):
-        lightning.pytorch.tuner.Tuner(trainer).lr_find(module, datamodule=data, num_training=40, max_lr=0.01)
+        lightning.pytorch.tuner.Tuner(trainer).lr_find(
+            module, datamodule=data, num_training=40, max_lr=0.01
+        )
     module.model.seen.clear()
     trainer.fit(module, data)
     assert module.model.seen == fit(DataModule(batches("no length")), max_steps=9).model.seen
@@ -158,12 +163,16 @@ def test_an_evaluation_that_drops_records_warns(kind):
 
 
 def test_a_dataset_of_another_rank_is_refused():
-    with pytest.raises(ValueError, match=r"rank=1, world_size=2, but.*Pass it rank=0, world_size=1"):
+    with pytest.raises(
+        ValueError, match=r"rank=1, world_size=2, but.*Pass it rank=0, world_size=1"
+    ):
         fit(DataModule(batches("length", 1, 2)), max_epochs=1)
 
 
 def test_what_is_no_dataset_is_refused():
-    with pytest.raises(TypeError, match=r"val\[0\] must be a batched feedline Dataset.*TorchDataset"):
+    with pytest.raises(
+        TypeError, match=r"val\[0\] must be a batched feedline Dataset.*TorchDataset"
+    ):
         DataModule(val=[batches("length").to_torch()])
 
 
@@ -171,7 +180,11 @@ def test_a_changed_pipeline_is_refused(tmp_path):
     saver = SaveEverywhere(tmp_path)
     fit(DataModule(batches("length")), callbacks=[saver], max_steps=2)
     with pytest.raises(fl.StateError, match="global_batch_size"):
-        fit(DataModule(records("length").sharded_batch(2, 0, 1).prefetch(2)), saver.saved[2][0], max_steps=2)
+        fit(
+            DataModule(records("length").sharded_batch(2, 0, 1).prefetch(2)),
+            saver.saved[2][0],
+            max_steps=2,
+        )
 
 
 def test_a_pipeline_that_cannot_be_saved_costs_no_checkpoint(tmp_path):

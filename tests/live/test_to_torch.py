@@ -1,5 +1,6 @@
 """`to_torch`, alone and in loaders."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -288,3 +289,44 @@ def test_a_new_tensor_passes_without_a_copy():
 def test_a_parameter_stays_a_parameter():
     weight = torch.nn.Parameter(torch.ones(1))
     assert next(iter(fl.Dataset.range(1).map(lambda _: weight))) is weight
+
+
+def test_a_consumer_that_reads_ahead_saves_what_it_has_used():
+    def make():
+        return fl.Dataset.range(5).shuffle(5, seed=0).to_torch()
+
+    first = make()
+    order = [int(n) for n in first]
+    for consumed in range(5):
+        second = make()
+        second.load_state_dict(first.state_dict(consumed))
+        assert [int(n) for n in second] == order[consumed:]
+    assert first.state_dict(5) == first.state_dict()
+    with pytest.raises(ValueError, match="consumed is 1, but the next pass has not begun"):
+        make().state_dict(1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("taken", "epoch", "warns"),
+    [
+        (2, 1, False),
+        (2, 0, True),
+        (2, 2, True),
+        (5, 2, False),
+        (5, 3, True),
+        (6, 2, False),
+        (6, 0, True),
+    ],
+)
+def test_set_epoch_warns_if_it_discards_what_a_loaded_state_has_left(taken, epoch, warns):
+    first, second = (fl.Dataset.range(5).filter(lambda n: True).to_torch() for _ in range(2))
+    first.set_epoch(1)
+    steps = iter(first)
+    for _ in range(taken):
+        next(steps, None)
+    second.load_state_dict(first.state_dict())
+    with (
+        pytest.warns(UserWarning, match="discards the state") if warns else contextlib.nullcontext()
+    ):
+        second.set_epoch(epoch)

@@ -200,3 +200,41 @@ def test_values_under_a_busy_consumer_stream(maps, own_stream):
             sums.append(batch.sum(dim=1))
     torch.cuda.synchronize()
     assert torch.cat(sums).tolist() == [n << 18 for n in range(256)]
+
+
+def test_torch_running_out_of_host_memory_is_no_element():
+    def greedy(_):
+        return torch.empty(1 << 60, dtype=torch.uint8)
+
+    for dataset in (D.range(3).map(greedy), D.range(3).map_on_gpu(greedy, "cpu")):
+        with pytest.raises(RuntimeError, match="allocate"):
+            list(dataset.ignore_errors())
+
+
+def test_cuda_is_the_consumers_current_device_when_an_iteration_starts(mock_cuda, monkeypatch):
+    with monkeypatch.context() as unstarted:
+        for name in ("current_device", "Stream", "is_available"):
+            unstarted.setattr(torch.cuda, name, None)
+        moved = D.range(4).batch(2).map_on_gpu(lambda x: x)
+        dataset = D.range(0).batch(2).concatenate(moved).prefetch(1)  # opened by another thread
+
+    current, used = threading.local(), set()
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(current, "index", 0))
+    monkeypatch.setattr(torch.cuda, "device", lambda on: contextlib.nullcontext(used.add(str(on))))
+    for current.index in (3, 1):
+        used.clear()
+        assert [batch.tolist() for batch in dataset] == [[0, 1], [2, 3]]
+        assert used == {f"cuda:{current.index}"}
+
+
+def test_mps_is_driven_only_by_the_consumers_thread(monkeypatch):
+    on_host, on_device = set(), set()
+
+    def noting(threads):
+        return lambda value, *_: threads.add(threading.current_thread()) or value
+
+    monkeypatch.setattr(torch.Tensor, "to", noting(on_device))
+    dataset = D.range(6).map(noting(on_host)).batch(2).map_on_gpu(noting(on_device), "mps")
+    assert len(list(dataset.prefetch(2))) == 3
+    assert on_device == {threading.current_thread()}
+    assert threading.current_thread() not in on_host

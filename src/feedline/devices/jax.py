@@ -74,7 +74,9 @@ class _ToArrays(Transfer):
         try:
             if sharding.is_fully_addressable:
                 return jax.device_put(array, sharding)
-            whole = jax.make_array_from_process_local_data(sharding, array, self._whole_shape(array))
+            whole = jax.make_array_from_process_local_data(
+                sharding, array, self._whole_shape(array)
+            )
         except ValueError as error:
             raise ValueError(f"{nest.describe_path(path)} does not fit: {error}") from None
         if self._is_per_rank and array.ndim and whole.shape == array.shape:

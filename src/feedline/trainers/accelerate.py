@@ -96,7 +96,9 @@ class Loader:
         return self._remainder
 
     def _is_padded(self) -> bool:
-        return any(isinstance(node, ShardedBatch) and node.pads for node in self._reader.plan.walk())
+        return any(
+            isinstance(node, ShardedBatch) and node.pads for node in self._reader.plan.walk()
+        )
 
     def _next(self) -> Any:
         batch, accelerator = next(self._reader, _END), self._accelerator

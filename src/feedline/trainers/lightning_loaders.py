@@ -52,13 +52,18 @@ class TrainingLoader:
 
     def position(self) -> dict[str, Any]:
         trainer, reader, used = self.trainer, self._reader, self._used()
-        is_over = counters.has_finished_epoch(trainer) or (reader.has_ended and used == reader.taken)
+        is_over = counters.has_finished_epoch(trainer) or (
+            reader.has_ended and used == reader.taken
+        )
         in_epoch = counters.batches_in_epoch(trainer)
         if counters.epochs_started(trainer) <= reader.epoch:  # the counters are the last epoch's
             is_over, in_epoch = False, 0
         elif trainer.validating:  # then the epoch's end is still to come, with its hooks
             is_over = False
-        if not is_over and (again := min(counters.batches_since_step(trainer), used, in_epoch)) < MOST_AHEAD:
+        if (
+            not is_over
+            and (again := min(counters.batches_since_step(trainer), used, in_epoch)) < MOST_AHEAD
+        ):
             used, in_epoch = used - again, in_epoch - again
         progress = Progress(0 if is_over else in_epoch, self._before + used)
         return {**reader.state(used, is_over), "progress": progress._asdict()}

@@ -82,13 +82,15 @@ class Reader:
             else:
                 own = self._iterator.state_dict(used)
         except StateError as error:
-            warnings.warn(f"this checkpoint has no position for {self._what}: {error}", stacklevel=1)
+            warnings.warn(
+                f"this checkpoint has no position for {self._what}: {error}", stacklevel=1
+            )
             own = None
         ended = self.has_ended and used == self.taken and not at_next_epoch
         return {"version": _VERSION, "epoch": epoch, "ended": ended, "iterators": self._of_all(own)}
 
     def load(self, state: Any) -> None:
-        if not isinstance(state, Mapping) or not _KEYS <= state.keys():
+        if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
             raise StateError(
                 f"cannot resume {self._what}: the checkpoint holds a {type(state).__name__} that "
                 "is no state of a trainer's loader."

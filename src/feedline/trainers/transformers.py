@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+from transformers.utils.versions import require_version
 
 from feedline.dataset import Dataset
 from feedline.errors import StateError
@@ -18,6 +19,9 @@ from feedline.trainers.transformers_loaders import EvaluationLoader, Filler, Tra
 
 _STATE_FILE = "feedline_state.json"
 _IGNORED_LABEL = -100
+
+# Earlier ones carry an epoch's last gradients into the next, where no checkpoint holds them.
+require_version("transformers>=5.27.1", "feedline.huggingface.Trainer needs it")
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
