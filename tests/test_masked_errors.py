@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from compositions import random_block_sizes
-from support import check_every_break, summarize, through_json, values
+from support import check_every_break, summarize, through_json
 
 import feedline as fl
 
@@ -54,9 +54,12 @@ def test_it_resumes_with_the_same_copies_at_any_block_size(remainder):
 
 
 def test_steps_that_are_skipped_keep_the_masks_in_place():
-    whole = values(masked(remainder="pad"))
-    assert values(masked(remainder="pad").skip(2)) == whole[2:]
-    assert values(pickle.loads(pickle.dumps(masked(remainder="pad")))) == whole
+    dataset = masked(remainder="pad")
+    fl.testing.assert_same(list(dataset.skip(2)), list(dataset)[2:])
+
+
+def test_a_pickle_keeps_it():
+    fl.testing.assert_same(pickle.loads(pickle.dumps(masked())), masked())
 
 
 def test_a_job_that_failed_resumes_with_it():

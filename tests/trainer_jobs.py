@@ -88,7 +88,7 @@ def lightning_module(die_at=None):
 def lightning_trainer(**options):
     import lightning
 
-    quiet = dict(logger=False, enable_progress_bar=False, enable_model_summary=False)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     return lightning.Trainer(accelerator="cpu", **quiet, **options)
 
 
@@ -107,7 +107,7 @@ def lightning_job(folder, kind, die_at=None):
         max_steps=10,
         accumulate_grad_batches=2,
         callbacks=[ModelCheckpoint(folder, "latest", every_n_train_steps=1)],
-        **(dict(devices=ranks, strategy="ddp") if ranks > 1 else {}),
+        **({"devices": ranks, "strategy": "ddp"} if ranks > 1 else {}),
     )
     data = DataModule(lambda *place: batches(kind, *place), validation)
     latest = Path(folder, "latest.ckpt")
@@ -153,15 +153,20 @@ def accelerate_job(folder, kind, die_at=None, accumulation=2, resume=None, names
 def transformers_arguments(folder, **options):
     import transformers
 
-    fixed = dict(use_cpu=True, report_to="none", disable_tqdm=True, logging_strategy="no")
-    ranks = dict(ddp_backend="gloo") if "WORLD_SIZE" in os.environ else {}
+    fixed = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "logging_strategy": "no"}
+    ranks = {"ddp_backend": "gloo"} if "WORLD_SIZE" in os.environ else {}
     return transformers.TrainingArguments(str(folder), **fixed, **ranks, **options)
 
 
 def transformers_job(folder, kind, die_at=None, resume=None, **options):
     from feedline.huggingface import Trainer
 
-    defaults = dict(max_steps=10, gradient_accumulation_steps=2, save_steps=1, learning_rate=0.01)
+    defaults = {
+        "max_steps": 10,
+        "gradient_accumulation_steps": 2,
+        "save_steps": 1,
+        "learning_rate": 0.01,
+    }
     arguments = transformers_arguments(folder, **defaults | options)
     place = arguments.process_index, arguments.world_size
     model = Model(die_at)

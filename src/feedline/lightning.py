@@ -45,7 +45,12 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         predict: _Sources | None = None,
     ) -> None:
         super().__init__()
-        self._sources: dict[str, Any] = dict(train=train, val=val, test=test, predict=predict)
+        self._sources: dict[str, Any] = {
+            "train": train,
+            "val": val,
+            "test": test,
+            "predict": predict,
+        }
         self._training: TrainingLoader | None = None
         for stage, source in self._sources.items():
             hook = f"{stage}_dataloader"
@@ -127,6 +132,6 @@ def _for_each(make: Callable[[Any, str], Any], sources: Any, stage: str) -> Any:
 def _check(source: Any, stage: str) -> None:
     if not (isinstance(source, Dataset) or callable(source)):
         raise TypeError(
-            f"DataModule: {stage} must be a batched feedline Dataset, or a function of the rank and "
-            f"the world size that returns one, not {type(source).__name__}"
+            f"DataModule: {stage} must be a batched feedline Dataset, or a function of the rank "
+            f"and the world size that returns one, not {type(source).__name__}"
         )

@@ -48,7 +48,7 @@ def unbroken(kind, count):
 @pytest.mark.parametrize("accumulation", [1, 3])
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_of_accelerates_states_resumes_exactly(tmp_path, kind, accumulation, names_epochs):
-    options = dict(kind=kind, accumulation=accumulation, names_epochs=names_epochs)
+    options = {"kind": kind, "accumulation": accumulation, "names_epochs": names_epochs}
     whole = accelerate_job(tmp_path / "whole", **options)
     assert whole["seen"] == unbroken(kind, 24 if kind == "endless" else 21)
     assert sorted(whole["validated"]) == list(range(9))
@@ -99,7 +99,7 @@ def test_plain_to_torch_warns_under_both(tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_of_the_trainers_checkpoints_resumes_exactly(tmp_path, kind, accumulation, strategy):
     steps = 16 if accumulation == 1 else 7
-    options = dict(max_steps=steps, gradient_accumulation_steps=accumulation)
+    options = {"max_steps": steps, "gradient_accumulation_steps": accumulation}
     whole = transformers_job(tmp_path / "whole", kind, save_strategy=strategy, **options)
     assert whole["seen"] == unbroken(kind, len(whole["seen"]))
     assert sorted(whole["validated"]) == list(range(9))
@@ -151,7 +151,12 @@ def test_masked_rows_do_not_reach_the_weights_even_with_a_loss_of_the_users(tmp_
             return model(**inputs)["loss"]
 
     def weights(dataset):
-        options = dict(max_steps=1, gradient_accumulation_steps=2, optim="sgd", max_grad_norm=0)
+        options = {
+            "max_steps": 1,
+            "gradient_accumulation_steps": 2,
+            "optim": "sgd",
+            "max_grad_norm": 0,
+        }
         return train(tmp_path, dataset, kind=OwnLoss, learning_rate=0.1, **options).weights
 
     rows = fl.Dataset.range(8).map(lambda n: example(n) if n in (1, 3) else 1 / 0)
@@ -186,7 +191,7 @@ def test_keys_are_treated_as_the_trainer_treats_columns(tmp_path):
         return {"ids": batch["ids"], "x": batch["x"], "label": batch["labels"], "more": np.ones(4)}
 
     assert len(train(tmp_path, batches("length").map(renamed), max_steps=2).seen) == 2
-    with pytest.raises(TypeError, match="dict of the model's inputs.*not a Tensor"):
+    with pytest.raises(TypeError, match=r"dict of the model's inputs.*not a Tensor"):
         train(tmp_path, fl.Dataset.range(4).batch(2), max_steps=1)
 
 
@@ -198,7 +203,7 @@ def test_a_collator_that_would_not_be_called_is_refused(tmp_path):
 
 def test_other_datasets_are_left_to_transformers(tmp_path):
     rows = [example(n) for n in range(8)]
-    options = dict(max_steps=4, save_steps=1, per_device_train_batch_size=2)
+    options = {"max_steps": 4, "save_steps": 1, "per_device_train_batch_size": 2}
     with warnings.catch_warnings(action="ignore"):  # of pinned memory
         whole = train(tmp_path, rows, **options)
         assert train(tmp_path, rows, resume=1, **options).seen == whole.seen[1:]

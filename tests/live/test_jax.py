@@ -114,13 +114,12 @@ def test_hosts_that_hold_the_same_rows_must_read_the_same_data():
     code = """
         whole, checked = np.arange(32).reshape(8, 4), 0
         rows, devices = D.from_tensor_slices(whole), np.array(jax.devices())
-        for mesh, part in [
-            (Mesh(devices.reshape(2, 4), ["data", "model"]), host // 2),
-            (Mesh(devices.reshape(2, 2, 2).swapaxes(0, 1).reshape(2, 4), ["data", "model"]), host % 2),
-        ]:
+        crossed = devices.reshape(2, 2, 2).swapaxes(0, 1)
+        for order, part in [(devices, host // 2), (crossed, host % 2)]:
+            mesh = Mesh(order.reshape(2, 4), ["data", "model"])
             for axes in (["data"], ["data", "model"]):
                 sharding = NamedSharding(mesh, PartitionSpec(*axes))
-                with pytest.raises(ValueError, match=f"pass sharded_batch rank={part}, world_size=2"):
+                with pytest.raises(ValueError, match=f"sharded_batch rank={part}, world_size=2"):
                     rows.sharded_batch(8).prefetch_to_device(sharding)
                 with pytest.raises(ValueError, match=f"pass shard num_shards=2, index={part}"):
                     rows.shard(4, host).batch(2).prefetch_to_device(sharding)

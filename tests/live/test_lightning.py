@@ -46,20 +46,20 @@ def trace(module):
 
 
 RUNS = {
-    "length": ("length", dict(max_epochs=2)),
-    "no length": ("no length", dict(max_epochs=2)),
-    "length, by steps": ("length", dict(max_steps=7, accumulate_grad_batches=3)),
-    "no length, by steps": ("no length", dict(max_steps=7, accumulate_grad_batches=3)),
-    "length, cut": ("length", dict(max_epochs=3, limit_train_batches=3)),
-    "no length, cut": ("no length", dict(max_steps=8, limit_train_batches=3)),
-    "a limit that is not reached": ("no length", dict(max_epochs=2, limit_train_batches=9)),
+    "length": ("length", {"max_epochs": 2}),
+    "no length": ("no length", {"max_epochs": 2}),
+    "length, by steps": ("length", {"max_steps": 7, "accumulate_grad_batches": 3}),
+    "no length, by steps": ("no length", {"max_steps": 7, "accumulate_grad_batches": 3}),
+    "length, cut": ("length", {"max_epochs": 3, "limit_train_batches": 3}),
+    "no length, cut": ("no length", {"max_steps": 8, "limit_train_batches": 3}),
+    "a limit that is not reached": ("no length", {"max_epochs": 2, "limit_train_batches": 9}),
     "validation in mid-epoch": (
         "no length",
-        dict(max_epochs=2, val_check_interval=3, accumulate_grad_batches=2),
+        {"max_epochs": 2, "val_check_interval": 3, "accumulate_grad_batches": 2},
     ),
-    "reloaded": ("no length", dict(max_epochs=2, reload_dataloaders_every_n_epochs=1)),
-    "endless": ("endless", dict(max_steps=5, val_check_interval=4, accumulate_grad_batches=2)),
-    "endless, in epochs": ("endless", dict(max_epochs=3, limit_train_batches=4)),
+    "reloaded": ("no length", {"max_epochs": 2, "reload_dataloaders_every_n_epochs": 1}),
+    "endless": ("endless", {"max_steps": 5, "val_check_interval": 4, "accumulate_grad_batches": 2}),
+    "endless, in epochs": ("endless", {"max_epochs": 3, "limit_train_batches": 4}),
 }
 
 

@@ -49,8 +49,8 @@ def warn_of_unfinished_pass(cure: str) -> None:
 
 def warn_of_discarded_state(saved_epoch: int, epoch: int) -> None:
     _warn_user(
-        f"set_epoch({epoch}) discards the state that was loaded, which resumes epoch {saved_epoch}. "
-        f"To resume, start the loop at epoch {saved_epoch}."
+        f"set_epoch({epoch}) discards the state that was loaded, which resumes epoch "
+        f"{saved_epoch}. To resume, start the loop at epoch {saved_epoch}."
     )
 
 

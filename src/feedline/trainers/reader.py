@@ -29,6 +29,10 @@ class Reader:
         has_ended: Whether `next()` has found the end of the epoch.
     """
 
+    epoch: int
+    taken: int
+    has_ended: bool
+
     def __init__(self, dataset: Dataset, place: Place, what: str) -> None:
         self.plan = plan_of(dataset, what)
         require_split(self.plan, place, what)

@@ -56,8 +56,8 @@ class EvaluationLoader(Loader):
         place = place_of(accelerator)
         if place.world_size > 1 and not self._reader.plan.is_per_rank():
             raise ValueError(
-                f"the ranks may get different numbers of batches from {what}, and the Trainer would "
-                'hang. Split it with sharded_batch(global_batch_size, remainder="pad") alone'
+                f"the ranks may get different numbers of batches from {what}, and the Trainer "
+                'would hang. Split it with sharded_batch(global_batch_size, remainder="pad") alone'
             )
         self._columns = columns
         # Of the processes that share a batch, only the first one's results count.
