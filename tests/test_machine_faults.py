@@ -53,10 +53,22 @@ def test_a_fault_in_a_worker_process_is_raised():
 
 @pytest.mark.parametrize(
     "error",
-    [ValueError("no label 'out of memory'"), RuntimeError("shapes differ"), OSError(2, "x")],
+    [
+        ValueError("no label 'CUDA_ERROR_OUT_OF_MEMORY'"),
+        RuntimeError("shapes differ"),
+        OSError(2, "x"),
+    ],
 )
 def test_an_elements_own_error_is_still_dropped(error):
     def fails(n):
         raise error
 
     assert list(fl.Dataset.range(3).map(fails).ignore_errors()) == []
+
+
+def test_a_fault_counts_under_another_error():
+    def fails(n):
+        raise ValueError("cannot decode") from MemoryError()
+
+    with pytest.raises(ValueError, match="cannot decode"):
+        list(fl.Dataset.range(3).map(fails).ignore_errors())

@@ -11,17 +11,26 @@ _CLASS_NAMES = {
     *("OutOfMemoryError", "ResourceExhaustedError"),
     *("AcceleratorError", "CudaError", "CudaAPIError", "CUDADriverError", "CUDARuntimeError"),
 }
-# No other message holds these codes by chance, so they count in an error of any class.
-_CODES = re.compile(r"RESOURCE_EXHAUSTED|(CUDA_ERROR|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS)_[A-Z]")
 _PHRASES = re.compile(
     r"out of memory|(can't|cannot|failed to) allocate|(not enough|insufficient) memory|bad_alloc"
-    r"|invalid buffer size|\b(CUDA( driver| runtime)?|cuDNN|cuFFT|HIP) error",
+    r"|invalid buffer size|RESOURCE_EXHAUSTED|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_"
+    r"|\b(CUDA( driver| runtime)?|cuDNN|cuFFT|HIP)[ _]error",
     re.IGNORECASE,
 )
 
 
 def is_machine_fault(error: BaseException) -> bool:
-    """Whether memory ran out or a GPU failed, so that the same element may well work later."""
+    """Whether memory ran out or a GPU failed, so that the same element may well work later.
+
+    An error that was raised `from` such a fault counts too.
+    """
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and not any(cause is each for each in chain):
+        chain.append(cause)
+    return any(map(_is_fault_itself, chain))
+
+
+def _is_fault_itself(error: BaseException) -> bool:
     if isinstance(error, MemoryError):
         return True
     if isinstance(error, OSError) and error.errno == errno.ENOMEM:
@@ -30,5 +39,7 @@ def is_machine_fault(error: BaseException) -> bool:
     if any(each.__name__ in _CLASS_NAMES for each in kind.__mro__):
         return True
     message = error.args[0] if error.args and isinstance(error.args[0], str) else ""
-    is_plain = kind is OSError or isinstance(error, RuntimeError) or kind.__module__ == "cv2"
-    return bool(_CODES.search(message) or (is_plain and _PHRASES.search(message)))
+    if kind is OSError or isinstance(error, RuntimeError) or kind.__module__ == "cv2":
+        return bool(_PHRASES.search(message))
+    # Other errors often quote a record, which may say anything. This is JAX's ValueError.
+    return kind is ValueError and message.startswith("RESOURCE_EXHAUSTED: ")

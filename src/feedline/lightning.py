@@ -61,6 +61,8 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
                 setattr(self, hook, partial(getattr(LightningDataModule, hook), self))
 
     def train_dataloader(self) -> Any:
+        if not self._is_fitting():
+            return self._plain(self._sources["train"])
         if not self._is_training() and self.trainer.ckpt_path:
             warn_of_missing_position("the DataModule's train")
         return self._training_loader()
@@ -108,17 +110,27 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         return self._training
 
     def _evaluation_loaders(self, stage: str) -> Any:
-        def loader(source: _Source, what: str) -> EvaluationLoader:
+        def loader(source: _Source, what: str) -> Any:
+            if self.trainer is None:
+                return self._plain(source)
             return EvaluationLoader(self._reader(source, what))
 
         return _for_each(loader, self._sources[stage], stage)
 
+    def _plain(self, source: _Source) -> Any:
+        """A loader for a look at the data with no Trainer at work, such as for its `len()`."""
+        return self._dataset(source).to_torch()
+
     def _reader(self, source: _Source, stage: str) -> Reader:
+        return Reader(self._dataset(source), self._place(), f"the DataModule's {stage}")
+
+    def _dataset(self, source: _Source) -> Dataset:
+        return source if isinstance(source, Dataset) else source(*self._place())
+
+    def _place(self) -> Place:
         # With tensor parallelism, these are not the process's own rank and the number of processes.
         given = (self.trainer and self.trainer.distributed_sampler_kwargs) or {}
-        place = Place(given.get("rank", 0), given.get("num_replicas", 1))
-        dataset = source if isinstance(source, Dataset) else source(*place)
-        return Reader(dataset, place, f"the DataModule's {stage}")
+        return Place(given.get("rank", 0), given.get("num_replicas", 1))
 
 
 def _for_each(make: Callable[[Any, str], Any], sources: Any, stage: str) -> Any:

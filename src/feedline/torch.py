@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from feedline.dataset import Dataset
 from feedline.dataset.base import plan_of
+from feedline.dataset.callers import is_trainer_reading, warn_if_trainer_is_reading
 from feedline.devices.torch import ToTensors
 from feedline.distributed.board import Board
 from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass
@@ -26,7 +27,6 @@ from feedline.ops.shard import Turns
 from feedline.sources.queue import QueuedFiles
 from feedline.spec.arguments import integer
 from feedline.stats import NOTHING_READ, Stats, stats_of
-from feedline.trainers.unadapted import warn_if_trainer_is_reading
 
 __all__ = ["TorchDataset"]
 
@@ -132,6 +132,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return stats_of(self._reading.stream) if self._reading else NOTHING_READ
 
     def __iter__(self) -> _Pass:
+        warn_if_trainer_is_reading()
         tensors = _Pass(self)
         if get_worker_info():
             tensors.begin()  # each worker must count each pass, even one that it gives nothing in
@@ -160,7 +161,6 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._reading = None
 
     def _begin(self) -> _Reading:
-        is_under_trainer = warn_if_trainer_is_reading()
         worker, state, self._own_state = get_worker_info(), self._own_state, None
         has_finished = bool(self._reading and self._reading.stream.is_finished())
         self._passes_here += 1
@@ -172,8 +172,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             if not start:
                 if (
                     record["unfinished"]
-                    and not (state or has_finished or is_under_trainer)
+                    and not (state or has_finished)
                     and self._plan.is_per_rank()
+                    and not is_trainer_reading()  # which leaves a pass on all ranks alike
                 ):
                     warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
                 start = _start_in(record)

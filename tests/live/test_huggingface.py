@@ -1,5 +1,6 @@
 """`feedline.huggingface` in one process. `test_killed_trainers.py` has several."""
 
+import itertools
 import json
 import warnings
 
@@ -217,3 +218,50 @@ def test_states_of_every_version_still_resume(path):
         loader = prepare(Accelerator(cpu=True), fl.Dataset.range(12).shuffle(12).batch(4))
         loader.load_state_dict(case["state"])
         assert [[batch.tolist() for batch in loader] for _ in range(2)] == case["rest"]
+
+
+def test_a_callback_that_looks_at_a_loader_changes_neither_training_nor_checkpoints(tmp_path):
+    class Peek(transformers.TrainerCallback):
+        def on_step_end(self, *_, train_dataloader, **__):
+            next(iter(train_dataloader)), next(iter(trainer.get_train_dataloader()))
+
+    arguments = transformers_arguments(tmp_path, max_steps=9, save_steps=4)
+    trainer = Trainer(Model(), arguments, train_dataset=batches("length"), callbacks=[Peek()])
+    trainer.train()
+    assert trainer.model.seen == unbroken("length", 9)
+    assert train(tmp_path, batches("length"), resume=4, max_steps=9).seen == trainer.model.seen[4:]
+
+
+def test_the_trainer_warns_if_its_own_count_discards_the_position(tmp_path):
+    train(tmp_path, batches("length"), max_steps=10, save_steps=10)
+    with pytest.warns(UserWarning, match="epoch 1 is discarded.*gradient_accumulation_steps"):
+        train(tmp_path, batches("length"), 10, max_steps=11, gradient_accumulation_steps=2)
+
+
+def test_a_pass_that_was_left_warns_only_if_that_loses_or_repeats_batches():
+    loader = prepare(Accelerator(cpu=True), records("length").batch(4))
+    for _ in range(2):
+        list(itertools.islice(loader, 3))
+    state = loader.state_dict()
+    with pytest.warns(UserWarning, match=r"inside epoch 1. Call set_epoch\(2\) before saving"):
+        next(iter(loader))
+    loader.load_state_dict(state)
+    assert ids_in([next(iter(loader))]) == unbroken("length", 11)[10:]
+    with pytest.warns(UserWarning, match="discards the rest of the loaded epoch"):
+        next(iter(loader))
+
+
+def test_an_error_comes_after_the_batches_before_it():
+    loader = prepare(Accelerator(cpu=True), fl.Dataset.range(9).map(lambda n: 1 // int(n - 3)))
+    given = []
+    with pytest.raises(ZeroDivisionError):
+        given.extend(loader)
+    assert len(given) == 3
+
+
+def test_padding_is_cut_off_wherever_a_map_has_put_the_mask():
+    accelerator = Accelerator(cpu=True)
+    loader = prepare(accelerator, validation().map(lambda batch, _: batch["ids"]))
+    assert sum(len(accelerator.gather_for_metrics(ids)) for ids in loader) == 9
+    with pytest.raises(AttributeError, match="needs no skip_first_batches"):
+        accelerator.skip_first_batches(loader, 1)

@@ -168,3 +168,27 @@ def test_running_out_of_memory_is_no_element():
     with start_python(program(code)) as process:
         _, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 0, errors
+
+
+def test_hosts_on_a_model_axis_alone_all_read_the_whole_batch():
+    code = """
+        whole, checked = np.arange(16).reshape(4, 4), 0
+        rows = D.from_tensor_slices(whole)
+        mesh = Mesh(np.array(jax.devices()).reshape(1, 4), ["data", "model"])
+        for axes in (["data"], ["data", "model"]):
+            sharding = NamedSharding(mesh, PartitionSpec(*axes))
+            for wrong, cure in [
+                (rows.sharded_batch(4), "rank=0, world_size=1"),
+                (rows.shard(2, host).batch(2), "num_shards=1, index=0"),
+                (rows.shuffle(4).batch(4), "seed= to shuffle"),
+                (rows.random_map(lambda row, rng: row).batch(4), "seed= to random_map"),
+            ]:
+                with pytest.raises(ValueError, match=cure):
+                    list(wrong.prefetch_to_device(sharding))
+            [batch] = rows.sharded_batch(4, 0, 1).prefetch_to_device(sharding)
+            assert batch.shape == whole.shape
+            for shard in batch.addressable_shards:
+                checked += shard.data.tolist() == whole[shard.index].tolist()
+        print(checked)
+    """
+    assert on_hosts(2, code) == [4, 4]

@@ -166,3 +166,33 @@ def test_torchs_distributed_checkpoint_loads_into_a_fresh_state_on_two_ranks(tmp
         print(checked)
     """
     assert script(2, tmp_path, code) == [6, 6]
+
+
+def test_an_evaluation_on_two_ranks_weighs_each_record_once(tmp_path):
+    code = """
+        import json, lightning, torch, transformers, feedline as fl, trainer_jobs as jobs
+        from feedline.huggingface import Trainer
+        from feedline.lightning import DataModule
+
+        torch.manual_seed(0)
+        config = transformers.LlamaConfig(vocab_size=16, hidden_size=64, num_hidden_layers=1)
+        model, ids = transformers.LlamaForCausalLM(config).eval(), torch.randint(16, (9, 5))
+        arguments = jobs.transformers_arguments(".")
+        rows = fl.Dataset.from_tensor_slices({"input_ids": ids.numpy(), "labels": ids.numpy()})
+        padded = rows.sharded_batch(4, arguments.process_index, 2, "pad")
+        losses = [Trainer(model, arguments).evaluate(padded)["eval_loss"]]
+        expected = model(ids, labels=ids).loss.item()
+
+        class Module(lightning.LightningModule):
+            def validation_step(self, element):
+                batch, mask = element
+                real = batch["labels"][mask]
+                loss = model(real, labels=real).loss if len(real) else 0.0
+                self.log("loss", loss, batch_size=float(len(real)), sync_dist=True)
+
+        trainer = jobs.lightning_trainer(devices=2, strategy="ddp")
+        losses.append(trainer.validate(Module(), DataModule(val=padded), verbose=False)[0]["loss"])
+        print(json.dumps([losses, expected]))
+    """
+    for losses, expected in script(2, tmp_path, code):
+        assert losses == pytest.approx([expected] * 2, rel=1e-5)

@@ -207,3 +207,19 @@ def test_plain_to_torch_warns_and_so_does_a_resume_from_its_checkpoint(tmp_path,
     assert any("feedline.lightning.DataModule" in str(each.message) for each in caught)
     with pytest.warns(UserWarning, match="no position for the DataModule's train"):
         fit(DataModule(batches("no length")), saver.saved[4][0], max_epochs=2)
+
+
+def test_a_dataset_that_is_given_to_lightning_itself_warns():
+    with pytest.warns(UserWarning, match="feedline.lightning.DataModule"):
+        fit(records("length").batch(4).prefetch_to_device("cpu"), max_steps=1)
+
+
+def test_a_look_at_the_loader_takes_nothing_from_training():
+    class Peek(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            next(iter(trainer.datamodule.train_dataloader()))
+
+    data = DataModule(lambda *place: batches("length", *place))
+    assert len(data.train_dataloader()) == 7
+    plain = fit(DataModule(batches("length")), max_epochs=2)
+    assert trace(fit(data, callbacks=[Peek()], max_epochs=2)) == trace(plain)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from feedline.dataset.arguments import (
 )
 from feedline.dataset.base import plan_of, wrap
 from feedline.dataset.batching import Batching
+from feedline.dataset.callers import warn_if_lightning_is_iterating
 from feedline.dataset.combining import Combining
 from feedline.dataset.feeding import Feeding
 from feedline.dataset.grouping import Grouping
@@ -124,6 +126,7 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storin
         return Iterator(stream)
 
     def __iter__(self) -> Iterator:
+        warn_if_lightning_is_iterating(sys._getframe().f_back)
         return self.iterator()
 
     def as_numpy_iterator(self) -> Iterator:

@@ -87,8 +87,11 @@ class Adapter(ABC):
         return device
 
     @abstractmethod
-    def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
-        """When it exits, any thread may use what was sent."""
+    def transfer(self, ranks: int) -> AbstractContextManager[Transfer]:
+        """When it exits, any thread may use what was sent.
+
+        `ranks` is the world size of the `sharded_batch` that made the elements, or 0 if none did.
+        """
 
     def computing(self) -> AbstractContextManager[object]:
         """Around a user's function. When it exits, any thread may use the results."""
@@ -103,5 +106,5 @@ class Adapter(ABC):
 
     @staticmethod
     def rows_held(device: Any) -> RowsHeld | None:
-        """None unless the device spans several hosts and splits an array between them."""
+        """None unless the device spans several hosts."""
         return None

@@ -40,7 +40,7 @@ class CudaAdapter(TorchAdapter):
         return f"cuda:{torch.cuda.current_device()}" if device == "cuda" else device
 
     @contextlib.contextmanager
-    def transfer(self, is_per_rank: bool) -> Iterator[Transfer]:
+    def transfer(self, ranks: int) -> Iterator[Transfer]:
         staging = _Staging(self.device)  # which keeps its buffers until the copies are done
         with self._on(self._copy_stream):
             yield staging

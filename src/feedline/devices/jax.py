@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from feedline.devices.adapter import Adapter, RowsHeld, Transfer
+from feedline.faults import is_machine_fault
 from feedline.spec import nest
 from feedline.spec.dtypes import Array
 from feedline.spec.values import RaggedTensor, SparseTensor
@@ -23,30 +24,29 @@ class JaxAdapter(Adapter):
         super().__init__(device)
         self._rows = self.rows_held(device)
 
-    def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
-        return contextlib.nullcontext(_ToArrays(self.device, is_per_rank, self._rows))
+    def transfer(self, ranks: int) -> AbstractContextManager[Transfer]:
+        return contextlib.nullcontext(_ToArrays(self.device, ranks, self._rows))
 
     @staticmethod
     def rows_held(device: Any) -> RowsHeld | None:
-        """The rows are the first axis that the hosts hold different parts of."""
+        """The rows are the first axis that the sharding names a mesh axis for."""
         if not isinstance(device, jax.sharding.NamedSharding) or device.is_fully_addressable:
             return None
-        for axis, names in enumerate(device.spec):
-            along = jax.sharding.NamedSharding(device.mesh, jax.sharding.PartitionSpec(names))
-            starts: dict[int, set[int]] = defaultdict(set)
-            for each, (rows,) in along.devices_indices_map((device.mesh.size,)).items():
-                starts[each.process_index].add(rows.start or 0)
-            parts = sorted({min(held) for held in starts.values()})
-            if len(parts) > 1 and (mine := starts.get(jax.process_index())):
-                return RowsHeld(axis, parts.index(min(mine)), len(parts), len(starts))
-        return None
+        axis, names = next(((at, each) for at, each in enumerate(device.spec) if each), (0, None))
+        along = jax.sharding.NamedSharding(device.mesh, jax.sharding.PartitionSpec(names))
+        starts: dict[int, list[int]] = defaultdict(list)
+        for each, (rows,) in along.devices_indices_map((device.mesh.size,)).items():
+            starts[each.process_index].append(rows.start or 0)
+        parts = sorted({min(held) for held in starts.values()})
+        mine = starts.get(jax.process_index())
+        return RowsHeld(axis, parts.index(min(mine)), len(parts), len(starts)) if mine else None
 
 
 class _ToArrays(Transfer):
-    def __init__(self, place: Any, is_per_rank: bool, rows: RowsHeld | None) -> None:
+    def __init__(self, place: Any, ranks: int, rows: RowsHeld | None) -> None:
         is_device = isinstance(place, jax.Device)
         self._sharding = jax.sharding.SingleDeviceSharding(place) if is_device else place
-        self._is_per_rank = is_per_rank
+        self._ranks = ranks
         self._rows = rows
 
     def send_leaf(self, path: nest.Path, leaf: Any) -> Any:
@@ -78,17 +78,20 @@ class _ToArrays(Transfer):
                 sharding, array, self._whole_shape(array)
             )
         except ValueError as error:
+            if is_machine_fault(error):
+                raise
             raise ValueError(f"{nest.describe_path(path)} does not fit: {error}") from None
-        if self._is_per_rank and array.ndim and whole.shape == array.shape:
+        if self._ranks > 1 and array.ndim and whole.shape == array.shape:
             raise ValueError(
                 f"the sharding does not split {nest.describe_path(path)} between the hosts, so JAX "
-                "would take the ranks' different batches for copies of one. Split its first axis"
+                "would take the ranks' different batches for copies of one. Split its first axis "
+                "between them, or pass sharded_batch rank=0, world_size=1 on every host"
             )
         return whole
 
     def _whole_shape(self, array: Any) -> tuple[int, ...] | None:
         """A rank has whole rows. Left to guess, JAX would take them for parts of wider ones."""
-        if not (self._is_per_rank and self._rows and self._rows.axis < array.ndim):
+        if not (self._ranks and self._rows and self._rows.axis < array.ndim):
             return None
         shape = list(array.shape)
         shape[self._rows.axis] *= self._rows.parts

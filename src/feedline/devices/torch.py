@@ -95,7 +95,7 @@ class TorchAdapter(Adapter):
     def __init__(self, name: str) -> None:
         super().__init__(torch.device(name))
 
-    def transfer(self, is_per_rank: bool) -> AbstractContextManager[Transfer]:
+    def transfer(self, ranks: int) -> AbstractContextManager[Transfer]:
         return contextlib.nullcontext(ToTensors(self.device))
 
     def finish_result(self, result: Any) -> Any:

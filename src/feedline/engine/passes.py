@@ -40,7 +40,7 @@ _latest: weakref.WeakKeyDictionary[object, Pass] = weakref.WeakKeyDictionary()
 
 
 def warn_of_unfinished_pass(cure: str) -> None:
-    _warn_user(
+    warn_user(
         "sharded_batch: this starts the next epoch, but the pass before it was left unfinished. If "
         "that was a peek on this rank alone, the ranks are now out of step, and will repeat and "
         f"miss records. {cure}, both for a peek and for training."
@@ -48,13 +48,14 @@ def warn_of_unfinished_pass(cure: str) -> None:
 
 
 def warn_of_discarded_state(saved_epoch: int, epoch: int) -> None:
-    _warn_user(
+    warn_user(
         f"set_epoch({epoch}) discards the state that was loaded, which resumes epoch "
         f"{saved_epoch}. To resume, start the loop at epoch {saved_epoch}."
     )
 
 
-def _warn_user(message: str) -> None:
+def warn_user(message: str) -> None:
+    """Warns at the line of the first caller outside feedline."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

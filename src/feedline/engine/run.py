@@ -26,8 +26,8 @@ class Status:
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
     errors_ignored: int = 0
-    # Whether a `sharded_batch` has left out a last, smaller global batch.
-    dropped_remainder: bool = False
+    # How many records a `sharded_batch` found in a last, smaller global batch, dropped or padded.
+    remainder: int = 0
     # Set once a source has been read that cannot be opened from a mark; see `why_unsaveable`.
     unsaveable: str | None = None
     # Whether the iteration only looks for an element spec, and so must take nothing from others.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from feedline.devices import adapter_for, adapter_kind
@@ -21,6 +21,7 @@ from feedline.faults import is_machine_fault
 from feedline.ops.batch import Batch, Unstacked
 from feedline.ops.map import Map
 from feedline.ops.scheduling import OnDemand, Prefetch
+from feedline.ops.shard import require_shared_order
 from feedline.ops.sharded_batch import ShardedBatch
 from feedline.ops.splits import splits_in
 from feedline.spec import nest
@@ -57,6 +58,9 @@ class ToDevice(Transform):
 
     def open(self, run: Run, mark: Mark) -> Cursor:
         can_gather = type(self.source) in (Batch, ShardedBatch) and adapter_kind(self.device).stages
+        rows = adapter_kind(self.device).rows_held(self.device)
+        has_replicas = bool(rows and rows.parts < rows.hosts)  # which need the fixed order
+        run = run._replace(sharded=True, grain=0) if has_replicas else run
         return super().open(run._replace(unstacked=can_gather), mark)
 
     def task(self, run: Run) -> Callable[[Block, Scope], Block]:
@@ -65,7 +69,7 @@ class ToDevice(Transform):
     def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
         adapter, failures = _adapter(device or self.device), dict(block.failures)
         moved: list[Any] = [None] * len(block)
-        with adapter.transfer(self.source.is_per_rank()) as transfer:
+        with adapter.transfer(self._ranks) as transfer:
             for at, element in enumerate(block.elements()):
                 if at not in failures:
                     try:
@@ -85,6 +89,11 @@ class ToDevice(Transform):
     def bytes_ahead(self, run: Run, workers: int) -> int:
         return run.options.buffer_bytes or _STAGING_BYTES
 
+    @cached_property
+    def _ranks(self) -> int:
+        batches = [each for each in splits_in(self.source) if isinstance(each.node, ShardedBatch)]
+        return max((each.world_size for each in batches), default=0)
+
     def _move(self, element: Any, transfer: Transfer) -> Any:
         def stacked(_: nest.Path, leaf: Any) -> Any:
             return leaf.stack(transfer.allocate) if type(leaf) is Unstacked else leaf
@@ -93,7 +102,7 @@ class ToDevice(Transform):
         try:
             return transfer.send(element)
         except (TypeError, ValueError) as error:
-            raise self.sign(error) from None
+            raise (error if is_machine_fault(error) else self.sign(error)) from None
 
 
 @plan_node
@@ -132,12 +141,16 @@ def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
     """JAX takes it on trust that hosts which hold the same rows give it the same values."""
     if rows.parts == rows.hosts:
         return
+    require_shared_order(source, "hosts that hold the same rows would differ", values=True)
     for split in splits_in(source):
-        is_by_host = isinstance(split.node, ShardedBatch) or split.world_size == rows.hosts
+        if not isinstance(split.node, ShardedBatch):
+            is_by_host = split.world_size == rows.hosts
+        else:  # if the hosts split nothing, the transfer says so, and names the leaf
+            is_by_host = rows.parts > 1
         if is_by_host and (split.rank, split.world_size) != (rows.part, rows.parts):
             raise ValueError(
-                f"the sharding splits the rows into {rows.parts} parts for {rows.hosts} hosts, so "
-                "hosts that hold the same part need the same data. On this host, pass "
+                f"the sharding splits the rows into {rows.parts} part(s) for {rows.hosts} hosts, "
+                "so hosts that hold the same part need the same data. On this host, pass "
                 f"{split.node.label} {split.arguments_for(rows.part, rows.parts)}; it has "
                 f"{split.arguments_for(split.rank, split.world_size)}"
             )

@@ -82,12 +82,15 @@ class Turns(Unary):
         return None
 
 
-def require_shared_order(plan: Plan, harm: str, other_cure: str = "") -> None:
-    """Raises ValueError unless every process finds the same elements in the same order."""
+def require_shared_order(plan: Plan, harm: str, other_cure: str = "", values: bool = False) -> None:
+    """Raises ValueError unless every process finds the same elements in the same order.
+
+    With `values`, a `random_map` must also draw the same in every process.
+    """
     for node in plan.walk():
         if reason := node.why_not_shared():
             raise ValueError(reason)
-    if unseeded := _unseeded_order(plan):
+    if unseeded := _unseeded_order(plan, values):
         other = ", or shuffle=False" if unseeded.op == "list_files" else ""
         raise ValueError(
             f"{unseeded.label} before it has no seed, so each process would find another order "

@@ -236,6 +236,7 @@ class _ShareCursor(LotCursor):
             return mine
         self._end()
         cut = whole * split.count
+        self._run.status.remainder = rest or self._run.status.remainder
         parts = [mine.slice(0, cut)]
         if rest and split.pads:
             parts += self._padded(mine.slice(cut, len(mine)))
@@ -272,7 +273,6 @@ class _ShareCursor(LotCursor):
         """Nothing; or a last, failed step on every rank, if the remainder hides a greater loss."""
         if (error := self._lost_in_remainder(start)) is not None:
             return [Block.of_outcomes([error] * self._split.count)]
-        self._run.status.dropped_remainder = True
         if mine.failures and not self._run.status.restoring:
             log_dropped_error(self._split.label, mine.failures[min(mine.failures)])
         return []

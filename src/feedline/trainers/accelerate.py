@@ -1,14 +1,12 @@
 """A loader for a training loop that is written with Accelerate."""
 
 from collections.abc import Generator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
-import torch
 from accelerate.utils import send_to_device
 
 from feedline.dataset import Dataset
-from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass
-from feedline.ops.sharded_batch import ShardedBatch
+from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass, warn_user
 from feedline.spec.arguments import integer
 from feedline.trainers.ranks import Place
 from feedline.trainers.reader import Reader
@@ -23,19 +21,20 @@ class Loader:
     optimizer there even if the accumulation is not full.
     """
 
+    _is_evaluation = False
+
     def __init__(self, accelerator: Any, dataset: Dataset, _what: str = "the dataset") -> None:
         self.end_of_dataloader = False  # like `remainder`, for Accelerate to read
         self._accelerator = accelerator
         self._reader = Reader(dataset, place_of(accelerator), _what)
         self._used = 0
-        self._has_begun = False
+        self._has_begun = False  # whether a pass has read from this epoch
+        self._is_in_loop = self._is_resumed = self._is_saved_since_left = False
         self._loaded: Mapping[str, Any] | None = None  # a state that no pass has used yet
-        self._last_mask: Any = None
-        self._remainder: int | None = None
 
     @property
     def epoch(self) -> int:
-        """The epoch that is being read, or that the next pass will read. A state restores it."""
+        """The epoch that a state resumes in. It moves on at a pass's end, and at `set_epoch`."""
         return self._reader.epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -50,6 +49,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that the loop has been given. All ranks must call it."""
+        self._is_saved_since_left = self._has_begun and not self._is_in_loop
         return dict(self._loaded or self._reader.state(self._used, at_next_epoch=False))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -66,48 +66,68 @@ class Loader:
     def __iter__(self) -> Generator[Any, None, None]:
         reader, gradients = self._reader, self._accelerator.gradient_state
         if self._has_begun:
-            if reader.plan.is_per_rank() and not (reader.is_endless or self.end_of_dataloader):
-                warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
+            self._warn_of_pass_left()
             self._start(self.epoch + 1)
-        self._has_begun, self._loaded, self._remainder = True, None, None
-        self.end_of_dataloader = False
+        self._is_resumed, self._is_saved_since_left = self._loaded is not None, False
+        self._has_begun, self._loaded, self.end_of_dataloader = True, None, False
         gradients._add_dataloader(self)
         try:
+            self._is_in_loop = True
             following = self._next()
             while following is not _END:
-                batch, following = following, self._next()
-                self._used = reader.taken - (following is not _END)
-                self.end_of_dataloader = following is _END
-                self._last_mask = mask_of(batch)
+                batch, taken = following, reader.taken
+                try:
+                    following = self._next()
+                except Exception:
+                    self._used = taken
+                    yield batch  # an error comes after all that stands before it
+                    raise
+                self._used, self.end_of_dataloader = taken, following is _END
                 yield batch
         finally:
+            self._is_in_loop = False
             gradients._remove_dataloader(self)
-        self._note_end()
+        if self._is_evaluation:
+            reader.warn_if_records_are_dropped()
         self._start(self.epoch + 1)
 
     @property
     def remainder(self) -> int:
         """How many rows of the last global batch `gather_for_metrics` keeps; 0 is all of them."""
-        if not self.end_of_dataloader or self._last_mask is None or not self._is_padded():
-            return 0
-        if self._remainder is None:  # asked for by all ranks, and only if they gather
-            mask = self._accelerator.gather(self._last_mask.to(self._accelerator.device))
-            self._remainder = int(mask.nonzero().max()) + 1 if mask.any() else 0
-        return self._remainder
+        return self._reader.records_in_padded_batch()
 
-    def _is_padded(self) -> bool:
-        return any(
-            isinstance(node, ShardedBatch) and node.pads for node in self._reader.plan.walk()
+    @property
+    def dataset(self) -> NoReturn:
+        """There is none, so `skip_first_batches` fails, which would skip batches a second time."""
+        raise AttributeError(
+            "feedline's loader is no DataLoader, and has no dataset. It needs no "
+            "skip_first_batches either: load_state puts it at the next batch"
         )
+
+    def _warn_of_pass_left(self) -> None:
+        """For the start of the next epoch, after a pass that was left by `break` or a peek."""
+        if self._reader.is_endless or self.end_of_dataloader:
+            return
+        is_peek = self._used <= 1
+        if self._is_saved_since_left:
+            warn_user(
+                f"this starts epoch {self.epoch + 1}, but the state that was saved after the break "
+                f"resumes inside epoch {self.epoch}. Call set_epoch({self.epoch + 1}) before "
+                "saving."
+            )
+        elif is_peek and self._is_resumed:
+            warn_user(
+                f"this starts epoch {self.epoch + 1}, and discards the rest of the loaded epoch, "
+                "which was left after one batch. To look at a batch, read the dataset itself."
+            )
+        elif is_peek and self._reader.plan.is_per_rank():
+            warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
 
     def _next(self) -> Any:
         batch, accelerator = next(self._reader, _END), self._accelerator
         if batch is _END or not accelerator.device_placement:
             return batch
         return send_to_device(batch, accelerator.device, accelerator.non_blocking)
-
-    def _note_end(self) -> None:
-        pass
 
     def _start(self, epoch: int) -> None:
         self._reader.start(epoch, self._used)
@@ -122,10 +142,3 @@ def place_of(accelerator: Any) -> Place:
         if mesh is not None and name in mesh.mesh_dim_names:
             sharing *= mesh[name].size()
     return Place(accelerator.process_index // sharing, accelerator.num_processes // sharing)
-
-
-def mask_of(element: Any) -> Any:
-    """The mask of `sharded_batch`'s `(batch, mask)`, or None for any other element."""
-    mask = element[1] if type(element) is tuple and len(element) == 2 else None
-    is_mask = isinstance(mask, torch.Tensor) and mask.dtype == torch.bool and mask.ndim == 1
-    return mask if is_mask else None

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping
 from typing import Any
 
+from feedline.dataset.callers import USERS_CODE, find_caller
 from feedline.engine.history import MOST_AHEAD
 from feedline.trainers import lightning_progress as counters
 from feedline.trainers.lightning_progress import Progress
@@ -10,7 +11,7 @@ from feedline.trainers.reader import Reader
 
 
 class EvaluationLoader:
-    """Each pass reads epoch 0, so that evaluations can be compared, also across a resume."""
+    """A dataset's batches for evaluation. Each pass reads epoch 0, so that they can be compared."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -28,7 +29,10 @@ class EvaluationLoader:
 
 
 class TrainingLoader:
-    """It follows Lightning's counters, since Lightning takes batches that it never trains on."""
+    """A dataset's batches for training, and their position.
+
+    The position follows Lightning's counters, since Lightning takes batches before it needs them.
+    """
 
     def __init__(self, reader: Reader, trainer: Any) -> None:
         self._reader = reader
@@ -37,6 +41,9 @@ class TrainingLoader:
         self._before = counters.batches_trained(trainer)
 
     def __iter__(self) -> Generator[Any, None, None]:
+        return self._reader.peek() if find_caller() == USERS_CODE else self._pass()
+
+    def _pass(self) -> Generator[Any, None, None]:
         reader, used = self._reader, self._used()
         # The first batch may be asked for before Lightning has restored its counters.
         if (epoch := counters.current_epoch(self.trainer)) > reader.epoch:

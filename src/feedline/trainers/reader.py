@@ -1,7 +1,7 @@
 """A dataset's batches for a trainer, epoch after epoch, and the state of those that it has used."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from typing import Any, Self
 
 import torch
@@ -9,9 +9,17 @@ import torch
 from feedline.dataset import Dataset
 from feedline.dataset.base import plan_of
 from feedline.devices.torch import ToTensors
-from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Plan, cardinality_of
+from feedline.engine.plan import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    OneToOne,
+    Plan,
+    cardinality_of,
+)
 from feedline.engine.state import require_version
+from feedline.engine.stream import Stream
 from feedline.errors import StateError
+from feedline.iterator import Iterator
 from feedline.ops.sharded_batch import ShardedBatch
 from feedline.trainers.ranks import Place, has_position_of_its_own, require_split
 
@@ -100,24 +108,38 @@ class Reader:
                 "is no state of a trainer's loader."
             )
         require_version(state, _VERSION)
-        iterator = self._dataset.iterator(state["epoch"])
+        iterator = Iterator(stream := Stream(self.plan, state["epoch"]))
         if (own := self._own(state["iterators"])) is None:
             warn_of_missing_position(self._what)
         else:
             iterator.load_state_dict(own)
-        self._iterator, self.epoch, self.taken, self.has_ended = iterator, state["epoch"], 0, False
+        self._stream, self._iterator = stream, iterator
+        self.epoch, self.taken, self.has_ended = state["epoch"], 0, False
 
     def warn_if_records_are_dropped(self) -> None:
         """For an evaluation, which should count each record. With no length, only its end tells."""
-        if _has_known_remainder(self.plan) or self._iterator._stream.status.dropped_remainder:
+        if (split := _last_split(self.plan)) and not split.pads and self._remainder(split):
             warnings.warn(
                 f"sharded_batch leaves the last records of {self._what} out of this evaluation, "
                 'since they do not fill a global batch. Pass it remainder="pad"',
                 stacklevel=1,
             )
 
+    def records_in_padded_batch(self) -> int:
+        """Once the end is found, how many rows of the last global batch are real; 0 if all are."""
+        return self._remainder(split) if (split := _last_split(self.plan)) and split.pads else 0
+
+    def peek(self) -> Generator[Any, None, None]:
+        """The current epoch from its start, for a look that must take nothing from training."""
+        yield from map(self._send, self._dataset.iterator(self.epoch))
+
+    def _remainder(self, split: ShardedBatch) -> int:
+        count = cardinality_of(split.source)
+        return count % split.size if count >= 0 else self._stream.status.remainder
+
     def _open(self, epoch: int) -> None:
-        self._iterator = self._dataset.iterator(epoch)
+        self._stream = Stream(self.plan, epoch)
+        self._iterator = Iterator(self._stream)
         self.epoch, self.taken, self.has_ended = epoch, 0, False
 
     def _of_all(self, own: Any) -> list[Any]:
@@ -157,12 +179,8 @@ def _is_endless(plan: Plan) -> bool:
     return (all if plan.op == "zip" else any)(map(_is_endless, plan.inputs()))
 
 
-def _has_known_remainder(plan: Plan) -> bool:
-    """Whether `sharded_batch` will drop records that would otherwise be read."""
-    return any(
-        isinstance(node, ShardedBatch)
-        and not node.pads
-        and cardinality_of(node) == cardinality_of(plan) >= 0
-        and cardinality_of(node.source) % node.size
-        for node in plan.walk()
-    )
+def _last_split(plan: Plan) -> ShardedBatch | None:
+    """The `sharded_batch` whose last batch is the pipeline's last, if there is one."""
+    while isinstance(plan, OneToOne) or plan.op in ("assert_cardinality", "random_map"):
+        plan = plan.inputs()[0]
+    return plan if isinstance(plan, ShardedBatch) else None

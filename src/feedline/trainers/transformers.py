@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
@@ -35,12 +35,15 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     _feedline_loader: TrainingLoader | None = None
 
     def get_train_dataloader(self) -> Any:
-        self._feedline_loader = None
         if not isinstance(self.train_dataset, Dataset):
             return super().get_train_dataloader()
         reader = Reader(self.train_dataset, place_of(self.accelerator), "train_dataset")
-        self._feedline_loader = TrainingLoader(reader, self._columns())
-        return self._feedline_loader
+        return TrainingLoader(reader, self._columns())
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
+        # This is the loader that is trained on. Callbacks may make others.
+        self._feedline_loader = dataloader if isinstance(dataloader, TrainingLoader) else None
+        return super().set_initial_training_values(args, dataloader, *more)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, TrainingLoader):
@@ -77,7 +80,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return None if loss is None else dataloader.for_each_row(loss), *others
 
         self.gather_function = dataloader.gather  # the loop puts its own back when it ends
-        with _replaced(self, "prediction_step", step):
+        # Each rank's loss is weighted by its rows here, so it must be the mean of its own tokens.
+        own_mean = _replaced(self.args, "average_tokens_across_devices", False)
+        with own_mean, _replaced(self, "prediction_step", step):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         return output._replace(num_samples=dataloader.records_in_all())
 
@@ -131,10 +136,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 @contextmanager
-def _replaced(owner: Any, name: str, method: Callable[..., Any]) -> Generator[None, None, None]:
-    """Wraps a method from outside, since users' subclasses override it without calling `super`."""
+def _replaced(owner: Any, name: str, value: Any) -> Generator[None, None, None]:
+    """Sets an attribute for a while. So a method is wrapped even if a subclass overrides it."""
     before = vars(owner).get(name)
-    setattr(owner, name, method)
+    setattr(owner, name, value)
     try:
         yield
     finally:

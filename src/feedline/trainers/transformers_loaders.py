@@ -1,13 +1,14 @@
 """The loaders that `feedline.huggingface.Trainer` reads, and the inputs that they make."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import find_batch_size, recursively_apply
 
 from feedline.dataset import Dataset
-from feedline.trainers.accelerate import Loader, mask_of, place_of
+from feedline.engine.passes import warn_user
+from feedline.trainers.accelerate import Loader, place_of
 from feedline.trainers.reader import Reader
 
 
@@ -16,26 +17,38 @@ class Filler(dict[str, Any]):
 
 
 class TrainingLoader:
-    """The Trainer reads no further than the step that it saves, so all that was taken is used."""
+    """The model's inputs for training.
+
+    The Trainer reads no further than the step that it saves, so each batch taken has been used.
+    """
 
     def __init__(self, reader: Reader, columns: set[str] | None) -> None:
         self._reader = reader
         self._columns = columns
+        self._is_loaded = self._is_training_next = False
 
-    def __iter__(self) -> Generator[Any, None, None]:
-        reader = self._reader
-        if reader.has_ended:
-            reader.start(reader.epoch + 1, reader.taken)
-        for element in reader:
-            yield inputs_of(element, self._columns)
+    def __iter__(self) -> Iterator[Any]:
+        # The Trainer calls `set_epoch` right before each of its passes. Any other is a callback's.
+        is_training, self._is_training_next = self._is_training_next, False
+        elements = self._reader if is_training else self._reader.peek()
+        return (inputs_of(element, self._columns) for element in elements)
 
     def __len__(self) -> int:
         return self._reader.length()
 
     def set_epoch(self, epoch: int) -> None:
-        # Without a length, the Trainer counts its epochs from 0 again after a resume.
-        if self._reader.has_length and epoch != self._reader.epoch:
-            self._reader.start(epoch, self._reader.taken)
+        reader = self._reader
+        if not reader.has_length:  # then the Trainer counts its epochs from 0 again after a resume
+            epoch = reader.epoch + reader.has_ended
+        if epoch != reader.epoch:
+            if self._is_loaded:
+                warn_user(
+                    f"the checkpoint's position in epoch {reader.epoch} is discarded: the Trainer "
+                    f"goes on in epoch {epoch}, which it works out from the step. Resume with the "
+                    "gradient_accumulation_steps that the checkpoint was made with."
+                )
+            reader.start(epoch, reader.taken)
+        self._is_loaded, self._is_training_next = False, True
 
     def state(self, epochs_trained: float) -> dict[str, Any]:
         reader = self._reader
@@ -44,10 +57,16 @@ class TrainingLoader:
 
     def load(self, state: Any) -> None:
         self._reader.load(state)
+        self._is_loaded = True
 
 
 class EvaluationLoader(Loader):
-    """It leaves out the masked rows, so the ranks' batches may differ in size."""
+    """The model's inputs for an evaluation, and the gathering of its results.
+
+    Masked rows are left out, so the ranks' batches may differ in size.
+    """
+
+    _is_evaluation = True
 
     def __init__(
         self, accelerator: Any, dataset: Dataset, what: str, columns: set[str] | None
@@ -85,9 +104,6 @@ class EvaluationLoader(Loader):
     def records_in_all(self) -> int:
         return sum(self._of_each_rank(self._records))
 
-    def _note_end(self) -> None:
-        self._reader.warn_if_records_are_dropped()
-
     def _gather_rows(self, tensor: Any) -> Any:
         tensor = torch.atleast_1d(tensor)[: None if self._rows else 0]
         if self._accelerator.num_processes == 1:
@@ -115,7 +131,7 @@ class _BatchLoss(NamedTuple):
 
 def inputs_of(element: Any, columns: set[str] | None) -> dict[str, Any]:
     """The model's arguments, with the labels named as the Trainer's default collator names them."""
-    mask = mask_of(element)
+    mask = _mask_of(element)
     batch = element if mask is None else element[0]
     if not isinstance(batch, Mapping):
         raise TypeError(
@@ -146,3 +162,10 @@ def _take(value: Any, rows: list[int], size: int) -> Any:
 
 def _rows_in(inputs: dict[str, Any]) -> int:
     return int(find_batch_size([v for v in inputs.values() if isinstance(v, torch.Tensor)]))
+
+
+def _mask_of(element: Any) -> Any:
+    """The mask of `sharded_batch`'s `(batch, mask)`, or None for any other element."""
+    mask = element[1] if type(element) is tuple and len(element) == 2 else None
+    is_mask = isinstance(mask, torch.Tensor) and mask.dtype == torch.bool and mask.ndim == 1
+    return mask if is_mask else None
