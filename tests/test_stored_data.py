@@ -73,8 +73,9 @@ def test_the_archives_hold_every_class_of_the_catalog(tmp_path, monkeypatch):
 
 
 def test_the_catalog_has_every_operator():
+    extras = {"cuda", "huggingface", "jax", "lightning", "ray", "torch", "trainers"}
     for module in pkgutil.walk_packages(fl.__path__, "feedline."):
-        if module.name.rpartition(".")[2] not in ("cuda", "jax", "ray", "torch"):  # the extras'
+        if extras.isdisjoint(module.name.split(".")):
             importlib.import_module(module.name)
 
     def kinds_of(base):
