@@ -35,21 +35,16 @@ def test_a_state_resumes_after_the_elements_consumed(make, ahead):
 
 
 def test_failures_are_not_counted_and_come_again_after_the_position():
-    def outcomes(iterator):
-        while True:
-            try:
-                yield int(next(iterator))
-            except ZeroDivisionError:
-                yield "failed"
-            except StopIteration:
-                return
-
     dataset = numbers(40).map(lambda n: n if n % 5 > 1 else 1 // 0)
     iterator = iter(dataset)
-    expected = list(outcomes(iterator))
-    stops = [0, *(at + 1 for at, outcome in enumerate(expected) if outcome != "failed")]
+    expected = values(iterator)
+    assert expected == [n if n % 5 > 1 else ZeroDivisionError for n in range(40)]
+    stops = [
+        0,
+        *(at + 1 for at, outcome in enumerate(expected) if outcome is not ZeroDivisionError),
+    ]
     for consumed, stop in enumerate(stops):
-        assert list(outcomes(rest_from(dataset, iterator.state_dict(consumed)))) == expected[stop:]
+        assert values(rest_from(dataset, iterator.state_dict(consumed))) == expected[stop:]
 
 
 def test_the_count_starts_again_at_a_load_and_outlasts_close():

@@ -225,7 +225,7 @@ class _Reading:
         return {
             "version": _VERSION,
             "epoch": self.epoch,
-            "ended": self.stream.has_ended and consumed in (None, self.stream.elements_taken()),
+            "ended": self.stream.has_ended_at(consumed),
             "share": self._share,
             "iterator": self.stream.state(consumed),
         }

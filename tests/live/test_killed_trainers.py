@@ -116,7 +116,7 @@ def test_ranks_must_split_their_data_and_may_each_have_a_position(tmp_path):
             Trainer(jobs.Model(), jobs.transformers_arguments("."), train_dataset=unsplit).train()
 
         def shards():
-            return fl.Dataset.range(40).filter(lambda n: n % 6).shard(2, rank).batch(2)
+            return fl.Dataset.range(40).filter(lambda n: n % 6 > 0).shard(2, rank).batch(2)
 
         first = prepare(accelerator, shards())
         steps = [(batch.tolist(), first.state_dict()) for _, batch in zip(range(3), first)]
@@ -134,7 +134,7 @@ def test_ranks_must_split_their_data_and_may_each_have_a_position(tmp_path):
             trainer.fit(jobs.lightning_module(), DataModule(unsplit))
         print(json.dumps(steps[1][1]))
     """
-    states = script(2, tmp_path, code.replace("n % 6", "n % 6 > 0"))
+    states = script(2, tmp_path, code)
     assert states[0] == states[1]
     code = f"""
         import accelerate, pytest, feedline as fl, feedline.huggingface

@@ -33,6 +33,7 @@ def default_device() -> str:
     return "cpu"
 
 
+@functools.lru_cache(maxsize=64)
 def adapter_kind(device: Any) -> type[Adapter]:
     """`device` is what `as_device` returned."""
     if not isinstance(device, str):

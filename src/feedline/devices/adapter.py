@@ -39,6 +39,11 @@ class RowsHeld(NamedTuple):
     parts: int
     hosts: int
 
+    @property
+    def has_replicas(self) -> bool:
+        """Whether several hosts hold the same part."""
+        return self.parts < self.hosts
+
 
 class Transfer(ABC):
     """Turns elements into a framework's. Raises TypeError or ValueError for one that cannot be."""

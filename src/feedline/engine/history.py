@@ -51,4 +51,4 @@ def position_after(history: History, count: int) -> Mark:
     place = count - stretch.first
     for failure in stretch.failed:
         place += failure < place
-    return stretch.after if place == stretch.size and count else advanced(stretch.before, place)
+    return stretch.after if place == stretch.size else advanced(stretch.before, place)

@@ -205,6 +205,10 @@ class Stream:
     def has_ended(self) -> bool:
         return self._end is StopIteration
 
+    def has_ended_at(self, consumed: int | None) -> bool:
+        """Whether the end has been seen, and lies right after the first `consumed` elements."""
+        return self.has_ended and consumed in (None, self.elements_taken())
+
     def is_finished(self) -> bool:
         """Whether the consumer has seen the end, or has taken all that a known length promises."""
         delivery = self._delivery

@@ -43,7 +43,7 @@ class ToDevice(Transform):
     def of(source: Plan, device: Any, count: int, name: str | None) -> Plan:
         """`source` on the device, `count` elements ahead of the consumer."""
         kind = adapter_kind(device)
-        if rows := kind.rows_held(device):
+        if (rows := kind.rows_held(device)) and rows.has_replicas:
             _require_same_data_in_replicas(source, rows)
         if not kind.is_thread_safe:  # then only the work on the host can be ahead
             source = Prefetch(source, count, name=name)
@@ -57,10 +57,10 @@ class ToDevice(Transform):
         return not adapter_kind(self.device).is_thread_safe
 
     def open(self, run: Run, mark: Mark) -> Cursor:
-        can_gather = type(self.source) in (Batch, ShardedBatch) and adapter_kind(self.device).stages
-        rows = adapter_kind(self.device).rows_held(self.device)
-        has_replicas = bool(rows and rows.parts < rows.hosts)  # which need the fixed order
-        run = run._replace(sharded=True, grain=0) if has_replicas else run
+        kind = adapter_kind(self.device)
+        if (rows := kind.rows_held(self.device)) and rows.has_replicas:
+            run = run._replace(sharded=True, grain=0)  # replicas need the fixed order
+        can_gather = type(self.source) in (Batch, ShardedBatch) and kind.stages
         return super().open(run._replace(unstacked=can_gather), mark)
 
     def task(self, run: Run) -> Callable[[Block, Scope], Block]:
@@ -139,8 +139,6 @@ def _adapter(device: Any) -> Adapter:
 
 def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
     """JAX takes it on trust that hosts which hold the same rows give it the same values."""
-    if rows.parts == rows.hosts:
-        return
     require_shared_order(source, "hosts that hold the same rows would differ", values=True)
     for split in splits_in(source):
         if not isinstance(split.node, ShardedBatch):

@@ -38,13 +38,9 @@ def _check(node: Plan) -> None:
         require_shared_order(node.choices, "the ranks would fall out of step")
     elif node.op == "scan":
         raise ValueError("each rank would have a state of its own. Put it before sharded_batch")
-    elif node.op == "ignore_errors":
-        raise ValueError(
-            "it could give the ranks different numbers of steps, and a collective would hang. Pass "
-            'sharded_batch on_error="mask", or put it before sharded_batch'
-        )
     else:
+        cure = 'Pass sharded_batch on_error="mask", or put' if node.op == "ignore_errors" else "Put"
         raise ValueError(
-            "it could give the ranks different numbers of steps, and a collective would hang. Put "
-            "it before sharded_batch"
+            "it could give the ranks different numbers of steps, and a collective would hang. "
+            f"{cure} it before sharded_batch"
         )

@@ -59,9 +59,7 @@ class TrainingLoader:
 
     def position(self) -> dict[str, Any]:
         trainer, reader, used = self.trainer, self._reader, self._used()
-        is_over = counters.has_finished_epoch(trainer) or (
-            reader.has_ended and used == reader.taken
-        )
+        is_over = counters.has_finished_epoch(trainer) or reader.has_ended_at(used)
         in_epoch = counters.batches_in_epoch(trainer)
         if counters.epochs_started(trainer) <= reader.epoch:  # the counters are the last epoch's
             is_over, in_epoch = False, 0

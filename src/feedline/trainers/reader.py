@@ -30,16 +30,10 @@ _KEYS = {"version", "epoch", "ended", "iterators"}
 class Reader:
     """A finite dataset is read once in each epoch; an endless one goes on from epoch to epoch.
 
-    Attributes:
-        taken: How many batches `next()` has returned since the count began: at a finite dataset's
-            `start`, at `load` or at `rewind`. An argument `used` says how many of these the trainer
-            has trained on.
-        has_ended: Whether `next()` has found the end of the epoch.
+    An argument `used` says how many of the batches `taken` the trainer has trained on.
     """
 
     epoch: int
-    taken: int
-    has_ended: bool
 
     def __init__(self, dataset: Dataset, place: Place, what: str) -> None:
         self.plan = plan_of(dataset, what)
@@ -54,13 +48,20 @@ class Reader:
         return self
 
     def __next__(self) -> Any:
-        try:
-            element = next(self._iterator)
-        except StopIteration:
-            self.has_ended = True
-            raise
-        self.taken += 1
-        return self._send(element)
+        return self._send(next(self._iterator))
+
+    @property
+    def taken(self) -> int:
+        """How many batches have come since a finite dataset's `start`, a `load` or a `rewind`."""
+        return self._stream.elements_taken()
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether `next()` has found the end of the epoch."""
+        return self._stream.has_ended
+
+    def has_ended_at(self, used: int) -> bool:
+        return self._stream.has_ended_at(used)
 
     def length(self) -> int:
         """Raises TypeError if it is unknown or endless, which is how trainers expect to be told."""
@@ -80,7 +81,6 @@ class Reader:
         """Makes the batches that were read ahead come again."""
         if used < self.taken:
             self._iterator.load_state_dict(self._iterator.state_dict(used))
-            self.taken, self.has_ended = 0, False
 
     def state(self, used: int, at_next_epoch: bool) -> dict[str, Any]:
         """The state of all the ranks, which must all ask for it.
@@ -98,7 +98,7 @@ class Reader:
                 f"this checkpoint has no position for {self._what}: {error}", stacklevel=1
             )
             own = None
-        ended = self.has_ended and used == self.taken and not at_next_epoch
+        ended = self.has_ended_at(used) and not at_next_epoch
         return {"version": _VERSION, "epoch": epoch, "ended": ended, "iterators": self._of_all(own)}
 
     def load(self, state: Any) -> None:
@@ -113,8 +113,7 @@ class Reader:
             warn_of_missing_position(self._what)
         else:
             iterator.load_state_dict(own)
-        self._stream, self._iterator = stream, iterator
-        self.epoch, self.taken, self.has_ended = state["epoch"], 0, False
+        self._stream, self._iterator, self.epoch = stream, iterator, state["epoch"]
 
     def warn_if_records_are_dropped(self) -> None:
         """For an evaluation, which should count each record. With no length, only its end tells."""
@@ -140,7 +139,7 @@ class Reader:
     def _open(self, epoch: int) -> None:
         self._stream = Stream(self.plan, epoch)
         self._iterator = Iterator(self._stream)
-        self.epoch, self.taken, self.has_ended = epoch, 0, False
+        self.epoch = epoch
 
     def _of_all(self, own: Any) -> list[Any]:
         """One state for each process, or a single one that suits them all."""
