@@ -3,6 +3,7 @@
 A job returns the ids of the batches that it trained on, and its final weights.
 """
 
+import atexit
 import contextlib
 import json
 import os
@@ -55,6 +56,19 @@ def die():
     if torch.distributed.is_initialized():
         torch.distributed.barrier()  # so that the other rank has written its part of a checkpoint
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def leave():
+    """Ends a rank that has succeeded: runs the exit handlers, but does not finalize Python.
+
+    gloo's threads may still be freeing the last collective's tensors, and one that asks for the GIL
+    while Python is finalized aborts the process (https://github.com/pytorch/pytorch/pull/179291).
+    """
+    if torch.distributed.is_initialized():
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def optimizer_for(model):
@@ -180,3 +194,4 @@ if __name__ == "__main__":
     with contextlib.redirect_stdout(sys.stderr):
         outcome = globals()[f"{sys.argv[1]}_job"](**json.loads(sys.argv[2]))
     print(json.dumps(outcome))
+    leave()

@@ -56,7 +56,8 @@ def job(trainer, ranks, folder, kind, **options):
 
 
 def script(ranks, folder, code):
-    (folder / "script.py").write_text(textwrap.dedent(code))
+    ending = "import trainer_jobs\ntrainer_jobs.leave()\n"
+    (folder / "script.py").write_text(textwrap.dedent(code) + ending)
     return outcomes(launch(ranks, "script.py", cwd=folder))
 
 
