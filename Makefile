@@ -6,11 +6,12 @@ CLANG ?= clang++
 SOAK_SECONDS ?= 600
 # GCC, because Python must preload the runtime, and that of clang 14 crashes if it is preloaded.
 TSAN_CXX ?= g++
-TSAN_TESTS ?= stress/races.py $(patsubst %,tests/test_%.py,checkpoints interleave lifecycle writing)
+TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoints \
+	engine/test_lifecycle formats/test_writing ops/test_interleave)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
-KERNELS := $(wildcard src/kernels/*.cpp)
+KERNELS := $(filter-out src/kernels/python/%,$(wildcard src/kernels/*/*.cpp))
 FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 
 .PHONY: test test-all lint format docs demo bench fuzz fixtures check-wheel check-git clean
@@ -66,10 +67,10 @@ build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
 .PHONY: soak scale tsan
 
 soak: .venvs/test/installed
-	PYTHONPATH=tests .venvs/test/bin/python stress/soak.py --seconds $(SOAK_SECONDS) $(ARGS)
+	PYTHONPATH=tests/support .venvs/test/bin/python stress/soak.py --seconds $(SOAK_SECONDS) $(ARGS)
 
 scale: .venvs/test/installed
-	PYTHONPATH=tests .venvs/test/bin/python stress/scale.py $(ARGS)
+	PYTHONPATH=tests/support .venvs/test/bin/python stress/scale.py $(ARGS)
 
 tsan: build/tsan/installed
 	PYTHONPATH=build/tsan .venvs/test/bin/python stress/tsan.py \

@@ -52,7 +52,7 @@ def cost_of_stats(dataset: Any) -> float:
         return time.process_time() - start
 
     def unwatched() -> float:
-        with mock.patch("feedline.engine.run.meter_for_input", {}.get):
+        with mock.patch("feedline.engine.plan.context.meter_for_input", {}.get):
             return cpu_seconds()
 
     def ratio(first: Callable[[], float], second: Callable[[], float]) -> float:

@@ -1,10 +1,10 @@
 // Entries that parse have slices inside their shapes, and values that unpack pack the same again.
+#include "base/cpu.h"
+#include "base/varint.h"
 #include "check.h"
-#include "checkpoint_index.h"
-#include "cpu.h"
-#include "packed_integers.h"
-#include "tensor_proto.h"
-#include "varint.h"
+#include "tensor/checkpoint_index.h"
+#include "tensor/packed_integers.h"
+#include "tensor/tensor_proto.h"
 
 using namespace feedline;
 

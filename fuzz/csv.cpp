@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "check.h"
-#include "csv_parser.h"
+#include "csv/csv_parser.h"
 
 using namespace feedline;
 

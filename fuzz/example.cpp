@@ -1,10 +1,10 @@
 // Any bytes parse without a fault, and to the same result on every path.
 #include <string>
 
+#include "base/cpu.h"
 #include "check.h"
-#include "cpu.h"
-#include "example_encoder.h"
-#include "example_parser.h"
+#include "example/example_encoder.h"
+#include "example/example_parser.h"
 
 using namespace feedline;
 

@@ -1,8 +1,8 @@
 // Any text is refused at a place inside it, or becomes a sound Example. A decoder that has been
 // used before, and has failed, gives the same.
 #include "check.h"
-#include "feature_lists.h"
-#include "json_example.h"
+#include "example/feature_lists.h"
+#include "example/json_example.h"
 
 using namespace feedline;
 

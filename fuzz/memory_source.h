@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "byte_source.h"
+#include "records/byte_source.h"
 
 namespace feedline {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "check.h"
-#include "feature_lists.h"
+#include "example/feature_lists.h"
 
 using namespace feedline;
 

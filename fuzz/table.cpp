@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "check.h"
-#include "table_block.h"
+#include "tensor/table_block.h"
 
 using namespace feedline;
 

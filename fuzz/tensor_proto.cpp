@@ -1,5 +1,5 @@
 // Any bytes parse without a fault, and what parses is written and read back unchanged.
-#include "tensor_proto.h"
+#include "tensor/tensor_proto.h"
 
 #include <algorithm>
 

@@ -3,9 +3,9 @@
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include "check.h"
-#include "fixed_reader.h"
-#include "line_reader.h"
 #include "memory_source.h"
+#include "records/fixed_reader.h"
+#include "records/line_reader.h"
 
 using namespace feedline;
 

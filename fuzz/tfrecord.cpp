@@ -1,13 +1,13 @@
 // Any bytes scan without a fault. Reading and skipping, from a file or a stream, pass the same
 // records, and the records survive a shuffle buffer's slots.
-#include "tfrecord.h"
+#include "records/tfrecord.h"
 
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include "base/crc32c.h"
 #include "check.h"
-#include "crc32c.h"
 #include "memory_source.h"
-#include "string_slots.h"
+#include "shuffle/string_slots.h"
 
 using namespace feedline;
 

@@ -1,9 +1,9 @@
 // Every path counts and decodes a packed list as a plain loop does, and checksums it alike.
-#include "varint.h"
+#include "base/varint.h"
 
+#include "base/cpu.h"
+#include "base/crc32c.h"
 #include "check.h"
-#include "cpu.h"
-#include "crc32c.h"
 
 using namespace feedline;
 

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 TESTS = Path(__file__).parent.parent / "tests"
-sys.path.insert(0, str(TESTS))
+sys.path.insert(0, str(TESTS / "support"))
 
 from checkpoints_by_hand import V1_TYPES, V2_TYPES, as_given, sample  # noqa: E402
+from common import fixture_features, to_plain  # noqa: E402
 from saved_samples import COMPRESSIONS, their_samples  # noqa: E402
-from support import fixture_features, to_plain  # noqa: E402
 
 
 def examples() -> list[bytes]:

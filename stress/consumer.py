@@ -9,8 +9,8 @@ import random
 import sys
 from pathlib import Path
 
+from common import summarize
 from pipelines import Pipeline
-from support import summarize
 
 
 def save(checkpoint: Path, position: int, state: dict) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from support import frame, through_json
+from common import frame, through_json
 
 import feedline as fl
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from common import flip
 from compositions import STEPS, Library, apply_steps
-from support import flip
 
 import feedline as fl
 

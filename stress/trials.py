@@ -8,8 +8,8 @@ import sys
 from collections import Counter
 
 import consumer
+from common import PATIENCE, summarize, through_json
 from pipelines import Pipeline
-from support import PATIENCE, summarize, through_json
 
 import feedline as fl
 

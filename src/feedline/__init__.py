@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from feedline import spec, testing
+from feedline import _moved, spec, testing
 from feedline.batch_io import (
     TextLineReader,
     TFRecordReader,
@@ -23,29 +23,32 @@ from feedline.dataset.files import (
     TextLineDataset,
     TFRecordDataset,
 )
+from feedline.dataset.iterator import Iterator
 from feedline.dataset.tfds import load_tfds
 from feedline.distributed.file_queue import FileQueue
-from feedline.engine.options import Options
-from feedline.engine.plan import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
-from feedline.engine.workers import AUTOTUNE
+from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from feedline.engine.plan.options import Options
 from feedline.errors import DataLossError, FeedlineError, ParseError, StateError, WorkerError
-from feedline.formats.discovery import decode_example, infer_features
-from feedline.formats.example_parser import parse_example, parse_single_example
-from feedline.formats.example_serializer import serialize_example, serialize_sequence_example
-from feedline.formats.features import (
+from feedline.formats.example.discovery import decode_example, infer_features
+from feedline.formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     RaggedFeature,
     SparseFeature,
     VarLenFeature,
 )
+from feedline.formats.example.json_example import decode_json_example
+from feedline.formats.example.parser import parse_example, parse_single_example
+from feedline.formats.example.sequence_parser import (
+    parse_sequence_example,
+    parse_single_sequence_example,
+)
+from feedline.formats.example.serializer import serialize_example, serialize_sequence_example
 from feedline.formats.images import decode_image
-from feedline.formats.json_example import decode_json_example
-from feedline.formats.sequence_parser import parse_sequence_example, parse_single_sequence_example
-from feedline.formats.tensor_proto import decode_raw, parse_tensor, serialize_tensor
-from feedline.formats.tfrecord_writer import TFRecordWriter
-from feedline.iterator import Iterator
-from feedline.ops.reducer import Reducer
+from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
+from feedline.formats.records.tfrecord_writer import TFRecordWriter
+from feedline.ops.group.reducer import Reducer
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats
@@ -62,6 +65,8 @@ else:  # on first use, since a pipeline needs none of its modules
     def __dir__() -> list[str]:
         return sorted({*globals(), "checkpoint"})
 
+
+_moved.find_moved_modules()
 
 __version__ = "0.1.0"
 

@@ -19,12 +19,12 @@ from feedline.dataset.files import (
     keyed_records,
 )
 from feedline.distributed.file_queue import FileQueue
-from feedline.engine.workers import AUTOTUNE
-from feedline.formats.features import Features
-from feedline.formats.json_example import decode_json_example
+from feedline.formats.example.features import Features
+from feedline.formats.example.json_example import decode_json_example
 from feedline.formats.paths import Path
 from feedline.ops.scheduling import OnDemand
-from feedline.sources.queue import own_address
+from feedline.readers.queue import own_address
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec import nest
 from feedline.spec.arguments import flag, function, integer
 

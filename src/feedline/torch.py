@@ -14,17 +14,17 @@ from torch.utils.data import IterableDataset, get_worker_info
 from feedline.dataset import Dataset
 from feedline.dataset.base import plan_of
 from feedline.dataset.callers import is_trainer_reading, warn_if_trainer_is_reading
+from feedline.dataset.iterator import Iterator
 from feedline.devices.torch import ToTensors
-from feedline.distributed.board import Board
-from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass
-from feedline.engine.plan import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
-from feedline.engine.seeds import Draw, Seed
-from feedline.engine.state import Outline, decode_state, encode_state, require_version
-from feedline.engine.stream import Stream
+from feedline.distributed.shared_epoch import SharedEpoch
+from feedline.engine.execute.epochs import warn_of_discarded_state, warn_of_unfinished_pass
+from feedline.engine.execute.iteration import Iteration
+from feedline.engine.execute.states import Fingerprint, decode_state, encode_state, require_version
+from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
+from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import StateError
-from feedline.iterator import Iterator
-from feedline.ops.shard import Turns
-from feedline.sources.queue import QueuedFiles
+from feedline.ops.ranks.shard import Turns
+from feedline.readers.queue import QueuedFiles
 from feedline.spec.arguments import integer
 from feedline.stats import NOTHING_READ, Stats, stats_of
 
@@ -37,7 +37,7 @@ _PASSES_KEPT = 4
 _Data: TypeAlias = dict[str, Any]
 
 # So that a new `to_torch()` for each epoch goes on from the epochs that workers have taken.
-_boards: weakref.WeakKeyDictionary[Seed, Board] = weakref.WeakKeyDictionary()
+_boards: weakref.WeakKeyDictionary[Seed, SharedEpoch] = weakref.WeakKeyDictionary()
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
@@ -53,7 +53,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             with board.edit(_consumer()) as record:
                 epochs.append(record["epoch"] if record["by_workers"] else 0)
         self._dataset = dataset
-        self._board = Board(
+        self._board = SharedEpoch(
             {
                 # How the next pass starts. A loaded state counts only in its own epoch.
                 "epoch": max(epochs, default=0),
@@ -110,7 +110,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 raise ValueError(f"consumed is {consumed}, but the next pass has not begun")
             if not (state := _start_in(record)["state"]):
                 _adopt_seeds(self._plan, record["seeds"], record["epoch"] - 1)
-                state = _Reading(Stream(self._plan, record["epoch"]), record["epoch"], None).state()
+                state = _Reading(
+                    Iteration(self._plan, record["epoch"]), record["epoch"], None
+                ).state()
                 record.update(state=state, is_loaded=False)  # which fixes a queue worker's name
             return dict(state)
 
@@ -196,7 +198,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 class _Reading:
     """One process's part of a pass."""
 
-    def __init__(self, stream: Stream, epoch: int, share: _Data | None) -> None:
+    def __init__(self, stream: Iteration, epoch: int, share: _Data | None) -> None:
         self.stream = stream
         self.epoch = epoch
         self._share = share
@@ -210,13 +212,13 @@ class _Reading:
             stride = worker.num_workers if saved or not _is_split_by_queue(plan) else 1
             share = {"worker": worker.id, "workers": worker.num_workers, "stride": stride}
             if saved:
-                outline = Outline(plan)
+                outline = Fingerprint(plan)
                 draws, position = decode_state(saved, outline)
                 saved = encode_state(outline, draws, {"input": position})
         if share:
             index = share["worker"] % share["stride"]
             plan = before_one_to_one(plan, partial(Turns, count=share["stride"], index=index))
-        stream = Stream(plan, epoch)
+        stream = Iteration(plan, epoch)
         if saved:
             stream.load(saved, plan)
         return _Reading(stream, epoch, share)
@@ -276,9 +278,9 @@ def _discards(epoch: int, saved: _Data, plan: Plan) -> bool:
         return False
     if any(node.has_own_start() for node in plan.walk()):
         return True  # looking would take from a queue or a generator
-    with Iterator(Stream(plan, saved["epoch"])) as rest:
+    with Iterator(Iteration(plan, saved["epoch"])) as rest:
         rest.load_state_dict(saved["iterator"])
-        return rest._stream.pull() is not None
+        return rest._iteration.pull() is not None
 
 
 def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
@@ -298,7 +300,7 @@ def _seeds_of(state: _Data) -> list[int]:
 
 def _adopt_seeds(plan: Plan, values: list[int] | None, last_epoch: int) -> None:
     for at, seed in enumerate(plan.seeds()):
-        seed.continue_after(Draw(values[at] if values else seed.draw(0).seed, last_epoch))
+        seed.continue_after(SeedAndEpoch(values[at] if values else seed.draw(0).seed, last_epoch))
 
 
 def _is_split_by_queue(plan: Plan) -> bool:
@@ -323,7 +325,7 @@ def _checked(state: Any, plan: Plan) -> _Data:
             "a dataset from to_torch() returned."
         )
     require_version(state, _VERSION)
-    outline, worker = Outline(plan), get_worker_info()
+    outline, worker = Fingerprint(plan), get_worker_info()
     iterator = encode_state(outline, *decode_state(state["iterator"], outline))
     share = state["share"] and {key: int(value) for key, value in state["share"].items()}
     here = worker and (worker.id, worker.num_workers)

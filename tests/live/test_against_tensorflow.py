@@ -5,10 +5,10 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from common import frame, outcomes, to_plain, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from protobuf_by_hand import KEYS, VALUES, build_features, parse_cases
-from support import frame, outcomes, to_plain, write
 
 import feedline as fl
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from checkpoints_by_hand import V1_TYPES, V2_TYPES, as_given, same, sample
-from support import examples_in, run_python
+from common import examples_in, run_python
 
 from feedline import checkpoint as ck
 

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import examples_in
+from common import examples_in
 
 SAYS = {
     "digits.py": ["resumed after step 200", "identical"],

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from common import outcomes, to_plain, write
 from google.protobuf import json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from protobuf_by_hand import KEYS, VALUES
-from support import outcomes, to_plain, write
 
 import feedline as fl
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
-from support import FIXTURES
+from common import FIXTURES
 from trainer_jobs import (
     Model,
     accelerate_job,

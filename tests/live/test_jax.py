@@ -6,7 +6,7 @@ import socket
 import textwrap
 
 import pytest
-from support import PATIENCE, run_python, start_python
+from common import PATIENCE, run_python, start_python
 
 START = """
     import json, sys, jax, numpy as np, pytest, feedline as fl

@@ -10,9 +10,9 @@ import sys
 import textwrap
 
 import pytest
-from support import ROOT
+from common import ROOT
 
-JOBS = ROOT / "tests" / "trainer_jobs.py"
+JOBS = ROOT / "tests" / "support" / "trainer_jobs.py"
 TRAINERS = ["lightning", "accelerate", "transformers"]
 PATIENCE = 200  # several processes import a framework at once
 

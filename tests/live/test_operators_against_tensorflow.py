@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from common import outcomes, to_plain
 from compositions import FIXED_STEPS, Library, build, compositions, random_block_sizes
 from hypothesis import assume, given, settings
-from support import outcomes, to_plain
 
 import feedline as fl
 

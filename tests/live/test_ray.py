@@ -3,8 +3,8 @@
 import os
 
 import pytest
+from common import examples_in, frame, values, write
 from executor_checks import CHECKS
-from support import examples_in, frame, values, write
 
 import feedline as fl
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from common import outcomes, to_plain
 from saved_samples import COMPRESSIONS, expected, our_samples, their_samples
-from support import outcomes, to_plain
 
 import feedline as fl
 

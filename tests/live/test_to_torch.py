@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import FIXTURES, examples_in, run_python, through_json, values, write
+from common import FIXTURES, examples_in, run_python, through_json, values, write
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 

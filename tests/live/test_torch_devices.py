@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from support import check_every_break, values
+from common import check_every_break, values
 
 import feedline as fl
 from feedline import _kernels, devices

@@ -2,12 +2,12 @@
 
 from feedline.checkpoint.cache import TensorSliceReaderCache
 from feedline.checkpoint.errors import MissingSliceError, VersionError
-from feedline.checkpoint.merging import merge
 from feedline.checkpoint.reader import TensorSliceReader, load, open
 from feedline.checkpoint.saving import save
-from feedline.checkpoint.slices import TensorSlice
-from feedline.checkpoint.v1_writer import TensorSliceWriter
-from feedline.checkpoint.v2_writer import BundleWriter
+from feedline.checkpoint.tensors.slices import TensorSlice
+from feedline.checkpoint.write.merging import merge
+from feedline.checkpoint.write.v1_writer import TensorSliceWriter
+from feedline.checkpoint.write.v2_writer import BundleWriter
 
 __all__ = [
     "BundleWriter",

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from feedline import _kernels
-from feedline.checkpoint.assembly import Assembly
-from feedline.checkpoint.boxes import volume, whole
-from feedline.checkpoint.dtypes import dtype_for
 from feedline.checkpoint.errors import blaming
-from feedline.checkpoint.listing import list_file
-from feedline.checkpoint.locating import Location
+from feedline.checkpoint.locate.locating import Location
+from feedline.checkpoint.locate.shard_sets import other_shards, set_of
 from feedline.checkpoint.reader import TensorSliceReader
-from feedline.checkpoint.safetensors import check_storable
-from feedline.checkpoint.shard_sets import other_shards, set_of
-from feedline.checkpoint.stored import Listing, Piece, StoredTensor
+from feedline.checkpoint.tensors.assembly import Assembly
+from feedline.checkpoint.tensors.boxes import volume, whole
+from feedline.checkpoint.tensors.dtypes import dtype_for
+from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
+from feedline.checkpoint.versions.listing import list_file
+from feedline.checkpoint.versions.safetensors import check_storable
 from feedline.errors import DataLossError
-from feedline.formats.background import concurrently
 from feedline.formats.storage import threads_for
+from feedline.runtime.background import concurrently
 
 
 class Audit(TensorSliceReader):

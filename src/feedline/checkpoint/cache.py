@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.checkpoint.locating import Location
+from feedline.checkpoint.locate.locating import Location
 from feedline.checkpoint.reader import TensorSliceReader
 from feedline.formats.open_file import FileVersion
 from feedline.formats.paths import Path

@@ -8,19 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.checkpoint.assembly import Assembly
-from feedline.checkpoint.dtypes import dtype_for, type_name
 from feedline.checkpoint.errors import UnknownTensorError
-from feedline.checkpoint.huge_pages import HugePages
-from feedline.checkpoint.listing import list_file
-from feedline.checkpoint.locating import Location
-from feedline.checkpoint.shard_sets import other_shards
-from feedline.checkpoint.slices import TensorSlice
-from feedline.checkpoint.stored import Listing, StoredTensor, combine
+from feedline.checkpoint.locate.locating import Location
+from feedline.checkpoint.locate.shard_sets import other_shards
+from feedline.checkpoint.tensors.assembly import Assembly
+from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
+from feedline.checkpoint.tensors.huge_pages import HugePages
+from feedline.checkpoint.tensors.slices import TensorSlice
+from feedline.checkpoint.tensors.stored import Listing, StoredTensor, combine
+from feedline.checkpoint.versions.listing import list_file
 from feedline.errors import DataLossError
-from feedline.formats.background import concurrently
 from feedline.formats.paths import Path
 from feedline.formats.storage import threads_for
+from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Array, DType
 
 _OPAQUE = np.dtype("V")

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedline.checkpoint import safetensors
-from feedline.checkpoint.bundle_files import remove_bundle
-from feedline.checkpoint.dtypes import as_tensor
 from feedline.checkpoint.reader import TensorSliceReader, readable_names
-from feedline.checkpoint.v1_writer import TensorSliceWriter
-from feedline.checkpoint.v2_writer import BundleWriter
-from feedline.checkpoint.writer import check_name, make_parent, path_to_write
+from feedline.checkpoint.tensors.dtypes import as_tensor
+from feedline.checkpoint.versions import safetensors
+from feedline.checkpoint.write.bundle_files import remove_bundle
+from feedline.checkpoint.write.v1_writer import TensorSliceWriter
+from feedline.checkpoint.write.v2_writer import BundleWriter
+from feedline.checkpoint.write.writer import check_name, make_parent, path_to_write
 from feedline.formats.atomic import create_atomic
 from feedline.formats.paths import Path
 from feedline.formats.storage import Storage

@@ -8,8 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from feedline.cli import output
 from feedline.cli.failures import describe, status_of
+from feedline.cli.render import output
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: list[str]) -> int:
     try:
-        from feedline.cli.commands import parse
+        from feedline.cli.commands.app import parse
 
         status = parse(arguments)()
         output.flush()

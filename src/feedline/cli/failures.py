@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from feedline.errors import DataLossError, ParseError, StateError
-from feedline.formats.record_file import RESTORE_OR_IGNORE
+from feedline.formats.records.record_file import RESTORE_OR_IGNORE
 
 OK, DAMAGED, MISUSED = 0, 1, 2
 

@@ -13,27 +13,27 @@ from typing import Any
 from feedline.dataset.arguments import (
     as_buffer_size,
 )
-from feedline.dataset.base import plan_of, wrap
+from feedline.dataset.base import DatasetBase, plan_of, wrap
 from feedline.dataset.batching import Batching
 from feedline.dataset.callers import warn_if_lightning_is_iterating
 from feedline.dataset.combining import Combining
 from feedline.dataset.feeding import Feeding
 from feedline.dataset.grouping import Grouping
+from feedline.dataset.iterator import Iterator
 from feedline.dataset.mapping import Mapping
 from feedline.dataset.selecting import Selecting
 from feedline.dataset.sources import Sources
 from feedline.dataset.storing import Storing
-from feedline.engine.options import Options
-from feedline.engine.plan import (
+from feedline.engine.execute.cursor_tree import options_of
+from feedline.engine.execute.iteration import Iteration
+from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     cardinality_of,
     label_of,
 )
-from feedline.engine.session import options_of
-from feedline.engine.stream import Stream
-from feedline.iterator import Iterator
-from feedline.ops.scan import reduce
+from feedline.engine.plan.options import Options
+from feedline.ops.elementwise.scan import reduce
 from feedline.ops.scheduling import Prefetch, WithOptions
 from feedline.spec.arguments import checking, function, integer
 
@@ -120,10 +120,10 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storin
         Naming an epoch does not change which one comes next.
         """
         if epoch is not None:
-            return Iterator(Stream(self._plan, integer(epoch, "epoch", 0)))
-        stream = Stream(self._plan, None)
-        stream.watch_pass()
-        return Iterator(stream)
+            return Iterator(Iteration(self._plan, integer(epoch, "epoch", 0)))
+        iteration = Iteration(self._plan, None)
+        iteration.watch_pass()
+        return Iterator(iteration)
 
     def __iter__(self) -> Iterator:
         warn_if_lightning_is_iterating(sys._getframe().f_back)
@@ -135,3 +135,6 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storin
 
     def __repr__(self) -> str:
         return f"<Dataset: {' -> '.join(node.label for node in self._plan.walk())}>"
+
+
+DatasetBase._public_class = Dataset

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from feedline.engine.seeds import Seed
-from feedline.engine.workers import AUTOTUNE
+from feedline.engine.state.seeds import Seed
 from feedline.executors import THREAD, check_executor
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec.arguments import flag, integer
-from feedline.spec.convert import to_spec
+from feedline.spec.specs import to_spec
 
 # Where tf.data would take the number of cores, which would tie the order to the machine.
 _AUTOTUNED_CYCLE = 16

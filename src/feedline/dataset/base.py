@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import feedline.dataset
-from feedline.engine.plan import Plan
-from feedline.engine.specs import PlanHolder, known_spec
-from feedline.ops.in_step import require_in_step
+from feedline.engine.execute.specs import PlanHolder, known_spec
+from feedline.engine.plan.node import Plan
+from feedline.ops.ranks.in_step import require_in_step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
 
 
 class DatasetBase(PlanHolder):
+    """The base of each family of methods. A method builds a node on `_plan`, and calls `wrap`."""
+
+    _public_class: ClassVar[type[Dataset]]  # set once `Dataset` has been put together
+
     def __init__(self, plan: Plan) -> None:
         if not isinstance(plan, Plan):
             raise TypeError("make a Dataset with a source, such as Dataset.from_tensor_slices")
@@ -22,7 +25,7 @@ class DatasetBase(PlanHolder):
 
 
 def wrap(plan: Plan) -> Dataset:
-    return feedline.dataset.Dataset(plan)
+    return DatasetBase._public_class(plan)
 
 
 def checked(plan: Plan) -> Dataset:

@@ -14,14 +14,14 @@ from feedline.dataset.arguments import (
 )
 from feedline.dataset.base import DatasetBase, checked, wrap
 from feedline.dataset.ranks import find_rank
-from feedline.engine.plan import label_of
-from feedline.engine.specs import known_spec
-from feedline.ops.batch import Batch
-from feedline.ops.buckets import Buckets
-from feedline.ops.pack import Pack
-from feedline.ops.sharded_batch import ShardedBatch
-from feedline.ops.unbatch import Rebatch, Unbatch
-from feedline.ops.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
+from feedline.engine.execute.specs import known_spec
+from feedline.engine.plan.node import label_of
+from feedline.ops.batch.batch import Batch
+from feedline.ops.batch.pack import Pack
+from feedline.ops.batch.unbatch import Rebatch, Unbatch
+from feedline.ops.batch.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
+from feedline.ops.group.buckets import Buckets
+from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.spec.arguments import checking, flag, function, integer
 from feedline.spec.specs import as_splits_dtype
 from feedline.spec.uneven import as_outer_shape

@@ -19,7 +19,7 @@ _CALLERS = {
     **{f"{name}.loops.fit_loop": _LIGHTNING_TRAINING for name in _LIGHTNING_PACKAGES},
     **{f"{name}.loops.evaluation_loop": _LIGHTNING_EVALUATION for name in _LIGHTNING_PACKAGES},
     **{f"{name}.trainer.call": USERS_CODE for name in _LIGHTNING_PACKAGES},
-    "feedline.engine.calls": USERS_CODE,
+    "feedline.engine.execute.calls": USERS_CODE,
 }
 # An evaluation is never resumed, so it needs no warning.
 _WARNINGS = {

@@ -14,14 +14,14 @@ from feedline.dataset.arguments import (
     or_autotune,
 )
 from feedline.dataset.base import DatasetBase, checked, plan_of, plans_of, wrap
-from feedline.engine.plan import label_of
-from feedline.engine.seeds import Seed
-from feedline.engine.workers import AUTOTUNE
-from feedline.ops.chain import Concatenate
-from feedline.ops.choose import Choose, sample
-from feedline.ops.interleave import FlatMap, Interleave, Parallelism
-from feedline.ops.map import Declared
-from feedline.ops.zip import Zip
+from feedline.engine.plan.node import label_of
+from feedline.engine.state.seeds import Seed
+from feedline.ops.combine.chain import Concatenate
+from feedline.ops.combine.choose import Choose, sample
+from feedline.ops.combine.interleave import FlatMap, Interleave, Parallelism
+from feedline.ops.combine.zip import Zip
+from feedline.ops.elementwise.map import Declared
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec import nest
 from feedline.spec.arguments import checking, flag, function, integer
 

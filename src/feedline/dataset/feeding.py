@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from feedline.dataset.arguments import as_buffer_size
 from feedline.dataset.base import DatasetBase, wrap
 from feedline.devices import as_device, default_device
-from feedline.engine.plan import label_of
-from feedline.engine.workers import AUTOTUNE
+from feedline.engine.plan.node import label_of
 from feedline.extras import require_extra
 from feedline.ops.device import DeviceMap, ToDevice, ahead_of_consumer
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec.arguments import checking, function
 
 if TYPE_CHECKING:

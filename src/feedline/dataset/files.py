@@ -7,20 +7,20 @@ from typing import Any
 
 from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_buffer_size, as_cycle_length, as_seed
-from feedline.engine.plan import Plan, label_of
+from feedline.engine.plan.node import Plan, label_of
 from feedline.formats.compression import check_compression
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.inference import infer_schema
 from feedline.formats.csv.schema import schema_of_defaults
 from feedline.formats.encodings import check_encoding
-from feedline.formats.fixed_reader import FixedLayout
 from feedline.formats.paths import find_files
-from feedline.formats.record_file import MAX_RECORD_BYTES, ReadOptions
+from feedline.formats.records.fixed_reader import FixedLayout
+from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.formats.storage import Storage
-from feedline.sources.files import CandidateFiles, ListedFiles
-from feedline.sources.records import with_keys
-from feedline.sources.text import CsvFiles, FixedFiles, LineFiles
-from feedline.sources.tfrecord import TFRecordFiles
+from feedline.readers.files import CandidateFiles, ListedFiles
+from feedline.readers.records import with_keys
+from feedline.readers.text import CsvFiles, FixedFiles, LineFiles
+from feedline.readers.tfrecord import TFRecordFiles
 from feedline.spec.arguments import checking, flag, integer
 
 

@@ -9,12 +9,12 @@ from feedline.dataset.arguments import (
     as_signature,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.plan import label_of
-from feedline.engine.seeds import Seed
-from feedline.ops.group import Group, ReduceWindows
-from feedline.ops.map import Declared
-from feedline.ops.reducer import GroupByReducer, Reducer
-from feedline.ops.window import Window
+from feedline.engine.plan.node import label_of
+from feedline.engine.state.seeds import Seed
+from feedline.ops.elementwise.map import Declared
+from feedline.ops.group.group import Group, ReduceWindows
+from feedline.ops.group.reducer import GroupByReducer, Reducer
+from feedline.ops.group.window import Window
 from feedline.spec.arguments import checking, flag, function, integer
 
 if TYPE_CHECKING:

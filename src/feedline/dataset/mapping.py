@@ -14,16 +14,16 @@ from feedline.dataset.arguments import (
     optional_flag,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.plan import label_of
-from feedline.engine.workers import AUTOTUNE
-from feedline.formats.example_parser import ExampleParser
-from feedline.formats.features import Features
-from feedline.formats.json_example import decode_json_example
-from feedline.ops.map import Map
-from feedline.ops.parse import DecodeJson, ParseExample
-from feedline.ops.random_map import random_map
-from feedline.ops.scan import Accumulator, Scan
-from feedline.ops.zip import Zip
+from feedline.engine.plan.node import label_of
+from feedline.formats.example.features import Features
+from feedline.formats.example.json_example import decode_json_example
+from feedline.formats.example.parser import ExampleParser
+from feedline.ops.combine.zip import Zip
+from feedline.ops.elementwise.map import Map
+from feedline.ops.elementwise.parse import DecodeJson, ParseExample
+from feedline.ops.elementwise.random_map import random_map
+from feedline.ops.elementwise.scan import Accumulator, Scan
+from feedline.runtime.workers import AUTOTUNE
 from feedline.sources.numbers import Counter
 from feedline.spec.arguments import checking, flag, function, integer
 

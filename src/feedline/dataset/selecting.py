@@ -12,19 +12,19 @@ from feedline.dataset.arguments import (
     optional_flag,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.plan import (
+from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     before_one_to_one,
     label_of,
 )
-from feedline.ops.chain import Repeat
-from feedline.ops.counting import AssertCardinality, Skip, Take
-from feedline.ops.filter import Filter, IgnoreErrors, TakeWhile
-from feedline.ops.global_shuffle import GlobalShuffle
-from feedline.ops.shard import Shard
-from feedline.ops.shuffle import Shuffle
-from feedline.ops.unique import Unique
+from feedline.ops.combine.chain import Repeat
+from feedline.ops.ranks.shard import Shard
+from feedline.ops.select.counting import AssertCardinality, Skip, Take
+from feedline.ops.select.filter import Filter, IgnoreErrors, TakeWhile
+from feedline.ops.select.global_shuffle import GlobalShuffle
+from feedline.ops.select.shuffle import Shuffle
+from feedline.ops.select.unique import Unique
 from feedline.spec.arguments import checking, flag, function, integer
 
 if TYPE_CHECKING:

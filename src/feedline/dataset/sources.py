@@ -13,22 +13,22 @@ from feedline.dataset.arguments import (
     optional_flag,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.calls import adopted
-from feedline.engine.plan import label_of
+from feedline.engine.execute.calls import adopted
+from feedline.engine.plan.node import label_of
 from feedline.formats.paths import list_paths
 from feedline.formats.storage import Storage
-from feedline.ops.map import Declared
+from feedline.ops.elementwise.map import Declared
+from feedline.readers.files import ListedFiles
+from feedline.readers.sequence import from_sequence
 from feedline.sources.borrowed import Borrowed
-from feedline.sources.files import ListedFiles
 from feedline.sources.generator import Generated, Starter
 from feedline.sources.memory import Elements, OneElement, Slices, SparseSlices
 from feedline.sources.numbers import Counter, Random, Range
-from feedline.sources.sequence import from_sequence
 from feedline.spec import nest
 from feedline.spec.arguments import checking, flag, function, integer
-from feedline.spec.convert import from_dtypes_and_shapes, to_spec
+from feedline.spec.convert import from_dtypes_and_shapes
 from feedline.spec.dtypes import as_dtype
-from feedline.spec.specs import TensorSpec
+from feedline.spec.specs import TensorSpec, to_spec
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset

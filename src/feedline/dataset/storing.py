@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from feedline.dataset.arguments import as_signature
 from feedline.dataset.base import DatasetBase, plan_of, wrap
-from feedline.engine.plan import Plan, label_of
+from feedline.engine.plan.node import Plan, label_of
 from feedline.formats.compression import GZIP, PLAIN, SNAPPY, ZLIB, check_compression
 from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage
-from feedline.ops.memory_cache import MemoryCache
+from feedline.ops.cache.memory_cache import MemoryCache
+from feedline.serialization.files import SealedPlan, seal_plan, state_to_pickle
 from feedline.spec.arguments import checking, flag, function, integer
-from feedline.variant.files import SealedPlan, seal_plan, state_to_pickle
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -51,7 +51,7 @@ class Storing(DatasetBase):
             FileExistsError: The folder holds a dataset, and `overwrite` is False.
             TypeError: A leaf cannot be stored, or changes its dtype; the message names it.
         """
-        from feedline.ops.writing import save
+        from feedline.sinks.writing import save
 
         with checking("save"):
             place = _as_place(path), Storage(storage_options)
@@ -85,7 +85,7 @@ class Storing(DatasetBase):
         """
         from feedline.formats.saved.folder import read_folder
         from feedline.formats.saved.shard_file import require_compression
-        from feedline.sources.saved import ShardList, elements_of
+        from feedline.readers.saved import ShardList, elements_of
 
         with checking("load"):
             kind, spec = _as_compression(compression), as_signature(element_spec)
@@ -129,8 +129,8 @@ class Storing(DatasetBase):
             given = filename if path is None else path
             if given is None or not (place := as_path(given)):
                 return wrap(MemoryCache(self._plan, version, name=name))
-            from feedline.ops.folder_cache import FolderCache
-            from feedline.variant.digest import digest_of
+            from feedline.serialization.digest import digest_of
+            from feedline.sinks.folder_cache import FolderCache
 
             storage, digest = Storage(storage_options), digest_of(self._plan)
             return wrap(FolderCache(self._plan, version, place, storage, digest, name=name))
@@ -150,7 +150,7 @@ class Storing(DatasetBase):
         so `num_parallel_reads=num_shards` reads them in order. None appears until all are written.
         `progress` and `storage_options` are those of `save`.
         """
-        from feedline.ops.writing import write_tfrecords
+        from feedline.sinks.writing import write_tfrecords
 
         with checking("write_tfrecords"):
             place = _as_place(prefix), Storage(storage_options)

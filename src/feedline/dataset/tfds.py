@@ -10,10 +10,10 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_seed
 from feedline.dataset.base import wrap
-from feedline.engine.workers import AUTOTUNE
 from feedline.formats.paths import NoFilesError, Path, as_path
-from feedline.formats.record_file import ReadOptions
+from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.storage import Storage
+from feedline.runtime.workers import AUTOTUNE
 from feedline.spec.arguments import checking, flag, integer
 
 
@@ -49,13 +49,13 @@ def load_tfds(
         storage_options: For fsspec, if `directory` is a URL.
     """
     # Here, to keep `import feedline` quick.
-    from feedline.formats.discovery import SAMPLED_RECORDS, Seen, Survey
+    from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
     from feedline.formats.images import require_pillow
     from feedline.formats.tfds.features import Codec, leaves_of, read_features
     from feedline.formats.tfds.folder import Folder
     from feedline.formats.tfds.splits import find_spans
-    from feedline.ops.tfds import DecodeTfds, TreeDecoder
-    from feedline.sources.tfds import Shards
+    from feedline.readers.tfds import Shards
+    from feedline.readers.tfds_decoding import DecodeTfds, TreeDecoder
 
     with checking("load_tfds"):
         if steps not in ("dataset", "arrays"):

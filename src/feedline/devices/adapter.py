@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.engine.columns import Column, Objects
+from feedline.engine.data.columns import Column, Objects
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import Array, DType

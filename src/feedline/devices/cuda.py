@@ -19,7 +19,7 @@ import torch
 
 from feedline.devices.adapter import Transfer
 from feedline.devices.torch import TorchAdapter, ToTensors, torch_dtype
-from feedline.engine.columns import Column, Objects
+from feedline.engine.data.columns import Column, Objects
 from feedline.spec import nest
 from feedline.spec.dtypes import Array, DType
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.dataset import Dataset
-from feedline.engine.seeds import FreshSeed, new_seed
-from feedline.engine.state import verified
+from feedline.engine.execute.states import verified
+from feedline.engine.state.seeds import FreshSeed, new_seed
 from feedline.formats.paths import Path, as_path
 from feedline.formats.storage import Storage, is_url
-from feedline.sources.files import ListedFiles
-from feedline.sources.queue import RAY_PREFIX, QueuedFiles, claims_done, is_on_disk, log_at
+from feedline.readers.files import ListedFiles
+from feedline.readers.queue import RAY_PREFIX, QueuedFiles, claims_done, is_on_disk, log_at
 from feedline.spec.arguments import checking, flag, integer
 
 

@@ -8,7 +8,6 @@ import sys
 from typing import Any, Final
 
 from feedline.extras import require_extra
-from feedline.formats.background import usable_cores
 
 THREAD: Final = "thread"
 PROCESS: Final = "process"
@@ -24,15 +23,6 @@ def check_executor(executor: Any) -> None:
         raise ValueError(f"executor must be 'thread', 'process' or 'ray', not {executor!r}")
     if executor == RAY:
         require_extra("ray")
-
-
-def capacity_of(executor: str) -> int:
-    """How many workers `AUTOTUNE` stands for."""
-    if executor != RAY:
-        return usable_cores()
-    from feedline.executors.ray import cluster_cores
-
-    return cluster_cores()
 
 
 def has_inherited_ray() -> bool:

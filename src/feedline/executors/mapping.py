@@ -12,14 +12,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.engine.block import Block, concatenate
-from feedline.engine.columns import Strings
-from feedline.engine.transform import PartlyDone, Transform
-from feedline.engine.workers import Scope
+from feedline.engine.data.block import Block, concatenate
+from feedline.engine.data.columns import Strings
+from feedline.engine.execute.transform import PartlyDone, Transform
 from feedline.errors import WorkerError
-from feedline.executors.service import Guest, Reply
-from feedline.executors.team import ATTEMPTS, Team, WorkerDied
+from feedline.executors.connection import WorkerDied
+from feedline.executors.service import HostedObject, Reply
 from feedline.executors.wire import LARGE_BYTES, Packed, Unsendable, is_plain, unpack
+from feedline.executors.worker_pool import ATTEMPTS, WorkerPool
+from feedline.runtime.workers import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
@@ -46,9 +47,9 @@ class RemoteTransform:
         self._work = _Work(replace(plan, **changes))
 
     def __call__(self, block: Block, scope: Scope) -> Block:
-        team = Team.of(self._executor, scope)
-        work = team.resident(self._plan, self._work, f"{self._plan.label}: the function")
-        worker = team.borrow()
+        pool = WorkerPool.of(self._executor, scope)
+        work = pool.remote_object(self._plan, self._work, f"{self._plan.label}: the function")
+        worker = pool.borrow()
         send = partial(worker.call, [work], "apply", unpack=self._unpack)
         try:
             if len(block) > 1:
@@ -56,7 +57,7 @@ class RemoteTransform:
                     return _apply(send, block)
             return self._apply_to_each(send, block, scope)
         finally:
-            team.give_back(worker)
+            pool.give_back(worker)
 
     def _apply_to_each(self, send: _Send, block: Block, scope: Scope) -> Block:
         """One at a time, which finds the element at fault, if one is."""
@@ -86,7 +87,7 @@ class RemoteTransform:
         raise lost(plan.label, f"the element {describe(plan, block)}", cause)
 
 
-class _Work(Guest):
+class _Work(HostedObject):
     def __init__(self, plan: Any) -> None:
         self._plan = plan
         self._has_large_results = False

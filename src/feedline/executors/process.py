@@ -13,9 +13,9 @@ import threading
 import weakref
 
 from feedline.executors.channel import Channel
+from feedline.executors.connection import WorkerConnection, WorkerDied
 from feedline.executors.launcher import PLAIN, WITH_TORCH
 from feedline.executors.service import Surroundings
-from feedline.executors.team import Link, WorkerDied
 from feedline.executors.wire import Packed, pack
 from feedline.formats.open_file import nameless_file
 
@@ -73,7 +73,7 @@ class _Launcher:
         return ours
 
 
-class ProcessLink(Link):
+class ProcessConnection(WorkerConnection):
     def __init__(self) -> None:
         with contextlib.ExitStack() as theirs:
             (ours, connection), (self._leash, leash) = _socket_pair(), _socket_pair()
@@ -81,7 +81,7 @@ class ProcessLink(Link):
             theirs.enter_context(leash)
             memory_file = nameless_file()
             self._channel = Channel(ours, memory_file)
-            _links.add(self)
+            _connections.add(self)
             _launcher.fork_worker([connection.fileno(), memory_file, leash.fileno()])
 
     def greet(self) -> None:
@@ -145,10 +145,10 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 
 def _abandon_all() -> None:
     _launcher.abandon_after_fork()
-    for link in list(_links):
-        link.abandon()
+    for connection in list(_connections):
+        connection.abandon()
 
 
 _launcher = _Launcher()
-_links: weakref.WeakSet[ProcessLink] = weakref.WeakSet()
+_connections: weakref.WeakSet[ProcessConnection] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_abandon_all)

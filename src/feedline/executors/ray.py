@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from feedline.engine.stream import stop_all
+from feedline.engine.execute.iteration import stop_all
 from feedline.errors import StateError, WorkerError
 from feedline.executors import has_inherited_ray
+from feedline.executors.connection import WorkerConnection, WorkerDied
 from feedline.executors.service import Service, Surroundings
-from feedline.executors.team import Link, WorkerDied
 from feedline.executors.wire import Packed, pack, unpack
 from feedline.extras import require_extra
 
@@ -84,11 +84,13 @@ class _WorkerActor:
         return self._service.answer(request)
 
 
-class RayLink(Link):
-    def __init__(self, others: Iterable[Link]) -> None:
+class RayConnection(WorkerConnection):
+    def __init__(self, others: Iterable[WorkerConnection]) -> None:
         """It goes to the node that has the fewest of `others` for its cores."""
         cores = _cores_by_node()
-        load = Counter(link.node for link in list(others) if isinstance(link, RayLink))
+        load = Counter(
+            connection.node for connection in list(others) if isinstance(connection, RayConnection)
+        )
         self.node: str = min(cores, key=lambda node: (load[node] + 0.5) / (cores[node] or 1e-9))
         self._actor = _actor_on(self.node, _WorkerActor).remote()
         self._stopped = False

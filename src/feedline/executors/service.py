@@ -40,7 +40,7 @@ class Request(NamedTuple):
     forgotten: list[int]
     new: dict[int, Packed]
     # The object whose method is called, and those that are its first arguments.
-    residents: list[int]
+    remote_objects: list[int]
     method: str
     arguments: tuple[Any, ...]
 
@@ -58,7 +58,7 @@ class Service(logging.Handler):
     def __init__(self, stow: Stow | None = None) -> None:
         super().__init__()
         self._stow = stow
-        self._residents: dict[int, Any] = {}
+        self._remote_objects: dict[int, Any] = {}
         self._log: list[tuple[int, str]] = []
         # Once glibc has freed a large block, it stops returning each task's memory to the system.
         np.empty(30 << 20, np.uint8)
@@ -86,18 +86,20 @@ class Service(logging.Handler):
     def _prepare(self, packed: Packed) -> Callable[[], Any]:
         request: Request = unpack(packed)
         for number in request.forgotten:
-            if isinstance(resident := self._residents.pop(number, None), Guest):
-                resident.close()
+            if isinstance(remote_object := self._remote_objects.pop(number, None), HostedObject):
+                remote_object.close()
         for number, value in request.new.items():
-            resident = self._residents[number] = unpack(value, lends=True)  # a copy already
-            if isinstance(resident, Guest):
-                resident.stow = self._stow
-        target, *others = (self._residents[number] for number in request.residents)
+            remote_object = self._remote_objects[number] = unpack(
+                value, lends=True
+            )  # a copy already
+            if isinstance(remote_object, HostedObject):
+                remote_object.stow = self._stow
+        target, *others = (self._remote_objects[number] for number in request.remote_objects)
         return lambda: getattr(target, request.method)(*others, *request.arguments)
 
 
-class Guest:
-    """A resident that needs more of its worker than to be kept.
+class HostedObject:
+    """A remote_object that needs more of its worker than to be kept.
 
     Attributes:
         stow: Copies bytes to where the reply goes, if the worker has such a place.

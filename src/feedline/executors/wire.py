@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
-from feedline.engine.block import Block
+from feedline.engine.data.block import Block
 from feedline.executors.exceptions import reduce_error
 from feedline.formats.pickles import ClassKeepingPickler
 from feedline.spec.dtypes import Array

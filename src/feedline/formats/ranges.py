@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.background import usable_cores
 from feedline.formats.open_file import FileVersion
 from feedline.formats.remote import Url
 from feedline.formats.storage import Storage, is_url
+from feedline.runtime.background import usable_cores
 
 # Beyond this, copies are bound by memory, and requests take much of it.
 _MOST_THREADS = 16

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from feedline.formats.background import concurrently, in_background, result_of
 from feedline.formats.open_file import (
     Bytes,
     FileStatus,
@@ -19,6 +18,7 @@ from feedline.formats.open_file import (
     as_own_failure,
     hidden_beside,
 )
+from feedline.runtime.background import concurrently, in_background, result_of
 
 RANGE_BYTES = 8 << 20
 CONCURRENT_REQUESTS = 32

@@ -9,21 +9,21 @@ from typing import Any
 
 from feedline.devices import adapter_for, adapter_kind
 from feedline.devices.adapter import Adapter, RowsHeld, Transfer
-from feedline.engine.block import Block
-from feedline.engine.calls import call_on_each
-from feedline.engine.cursor import Cursor
-from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, SpecOf, plan_node
-from feedline.engine.run import Run
-from feedline.engine.transform import Transform
-from feedline.engine.workers import AUTOTUNE, Scope
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.data.block import Block
+from feedline.engine.execute.calls import call_on_each
+from feedline.engine.execute.transform import Transform
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.state.marks import Mark
 from feedline.faults import is_machine_fault
-from feedline.ops.batch import Batch, Unstacked
-from feedline.ops.map import Map
+from feedline.ops.batch.batch import Batch, Unstacked
+from feedline.ops.elementwise.map import Map
+from feedline.ops.ranks.shard import require_shared_order
+from feedline.ops.ranks.sharded_batch import ShardedBatch
+from feedline.ops.ranks.splits import splits_in
 from feedline.ops.scheduling import OnDemand, Prefetch
-from feedline.ops.shard import require_shared_order
-from feedline.ops.sharded_batch import ShardedBatch
-from feedline.ops.splits import splits_in
+from feedline.runtime.workers import AUTOTUNE, Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
@@ -56,15 +56,15 @@ class ToDevice(Transform):
     def needs_consumers_thread(self) -> bool:
         return not adapter_kind(self.device).is_thread_safe
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
         kind = adapter_kind(self.device)
         if (rows := kind.rows_held(self.device)) and rows.has_replicas:
-            run = run._replace(sharded=True, grain=0)  # replicas need the fixed order
+            context = context._replace(sharded=True, grain=0)  # replicas need the fixed order
         can_gather = type(self.source) in (Batch, ShardedBatch) and kind.stages
-        return super().open(run._replace(unstacked=can_gather), mark)
+        return super().open(context._replace(unstacked=can_gather), mark)
 
-    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
-        return partial(self.apply, device=run.devices.get(self.device))
+    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
+        return partial(self.apply, device=context.devices.get(self.device))
 
     def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
         adapter, failures = _adapter(device or self.device), dict(block.failures)
@@ -86,8 +86,8 @@ class ToDevice(Transform):
     def autotuned_workers(self) -> int:
         return min(super().autotuned_workers(), _MOST_STAGING_THREADS)
 
-    def bytes_ahead(self, run: Run, workers: int) -> int:
-        return run.options.buffer_bytes or _STAGING_BYTES
+    def bytes_ahead(self, context: OpenContext, workers: int) -> int:
+        return context.options.buffer_bytes or _STAGING_BYTES
 
     @cached_property
     def _ranks(self) -> int:
@@ -102,7 +102,7 @@ class ToDevice(Transform):
         try:
             return transfer.send(element)
         except (TypeError, ValueError) as error:
-            raise (error if is_machine_fault(error) else self.sign(error)) from None
+            raise (error if is_machine_fault(error) else self.label_error(error)) from None
 
 
 @plan_node
@@ -111,8 +111,8 @@ class DeviceMap(Map):
 
     device: Any = field(kw_only=True)
 
-    def task(self, run: Run) -> Callable[[Block, Scope], Block]:
-        return partial(self.apply, device=run.devices.get(self.device))
+    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
+        return partial(self.apply, device=context.devices.get(self.device))
 
     def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
         adapter = _adapter(device or self.device)

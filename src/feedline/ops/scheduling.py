@@ -1,13 +1,13 @@
 """Operators that change how elements are made, and not which, such as `prefetch`."""
 
-from feedline.engine.block import Block
-from feedline.engine.cursor import Cursor
-from feedline.engine.lookahead import Lookahead
-from feedline.engine.marks import Mark
-from feedline.engine.options import Options
-from feedline.engine.plan import OneToOne, plan_node
-from feedline.engine.prefetcher import Prefetcher
-from feedline.engine.run import Run
+from feedline.engine.cursors.buffered import Lookahead
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.data.block import Block
+from feedline.engine.execute.prefetcher import Prefetcher
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import OneToOne, plan_node
+from feedline.engine.plan.options import Options
+from feedline.engine.state.marks import Mark
 
 
 @plan_node
@@ -16,10 +16,10 @@ class Prefetch(OneToOne):
 
     size: int
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if not self.size or any(node.needs_consumers_thread() for node in self.source.walk()):
-            return run.open(self.source, mark)
-        return Prefetcher(self.source, run, mark, self.size, run.buffer_bytes)
+            return context.open(self.source, mark)
+        return Prefetcher(self.source, context, mark, self.size, context.buffer_bytes)
 
 
 @plan_node
@@ -28,8 +28,8 @@ class OnDemand(OneToOne):
 
     op = "on demand"
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        return _SingleReader(run.open(self.source, mark))
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _SingleReader(context.open(self.source, mark))
 
 
 class _SingleReader(Lookahead):
@@ -45,5 +45,5 @@ class WithOptions(OneToOne):
 
     options: Options
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        return run.open(self.source, mark)
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return context.open(self.source, mark)

@@ -1,1 +1,1 @@
-"""Sources: the plan nodes that pipelines start from."""
+"""The sources that need no files: arrays, numbers, generators and other iterators."""

@@ -4,22 +4,22 @@ import os
 import weakref
 from typing import Any
 
-from feedline.engine.block import Block
-from feedline.engine.cursor import Cursor, ReadingCursor
-from feedline.engine.marks import START, Mark
-from feedline.engine.plan import Plan, plan_node
-from feedline.engine.run import Run
-from feedline.engine.specs import known_spec
-from feedline.engine.stream import Stream
+from feedline.engine.cursors.cursor import Cursor, ReadingCursor
+from feedline.engine.data.block import Block
+from feedline.engine.execute.iteration import Iteration
+from feedline.engine.execute.specs import known_spec
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, plan_node
+from feedline.engine.state.marks import START, Mark
 from feedline.spec.arguments import checking
 from feedline.spec.compare import require_fit
 
-_lenders: weakref.WeakValueDictionary[str, Stream] = weakref.WeakValueDictionary()
+_lenders: weakref.WeakValueDictionary[str, Iteration] = weakref.WeakValueDictionary()
 
 
-def lend(stream: Stream) -> str:
+def lend(iteration: Iteration) -> str:
     handle = f"feedline-iterator-{os.urandom(12).hex()}"
-    _lenders[handle] = stream
+    _lenders[handle] = iteration
     return handle
 
 
@@ -45,21 +45,21 @@ class Borrowed(Plan):
                 require_fit(spec, actual)
         return plan
 
-    def lender(self) -> Stream:
-        if (stream := _lenders.get(self.handle)) is None:
+    def lender(self) -> Iteration:
+        if (iteration := _lenders.get(self.handle)) is None:
             raise ValueError(
                 f"no live iterator has the handle {self.handle!r}. A handle works only in its own "
                 "process, and only while something else refers to the iterator"
             )
-        return stream
+        return iteration
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        if run.status.probing:
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        if context.status.probing:
             raise ValueError(
                 f"finding the element spec would take elements from the iterator of {self.label}; "
                 "declare it with output_signature= on the function after it"
             )
-        return _BorrowingCursor(self, run)
+        return _BorrowingCursor(self, context)
 
     def ordering(self) -> dict[str, Any]:
         return {}
@@ -72,19 +72,19 @@ class Borrowed(Plan):
 
 
 class _BorrowingCursor(ReadingCursor):
-    def __init__(self, plan: Borrowed, run: Run) -> None:
+    def __init__(self, plan: Borrowed, context: OpenContext) -> None:
         super().__init__()
         self._plan = plan
-        self._run = run
+        self._context = context
         self._ended = False
 
     def read(self, n: int) -> Block | None:
-        self._run.scope.check()
+        self._context.scope.check()
         if self._ended:
             return None
         with checking(self._plan.label):
             lender = self._plan.lender()
-            self._run.status.unsaveable = self._plan.why_unsaveable()
+            self._context.status.unsaveable = self._plan.why_unsaveable()
             block = lender.pull()
         self._ended = block is None
         return block

@@ -10,12 +10,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
-from feedline.engine.block import Block
-from feedline.engine.calls import call_on_each
-from feedline.engine.cursor import Cursor
-from feedline.engine.marks import START, Deferred, Mark, advanced, recall, snapshot, unsaveable
-from feedline.engine.plan import Plan, SpecOf, plan_node
-from feedline.engine.run import Run
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.data.block import Block
+from feedline.engine.execute.calls import call_on_each
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.state.marks import (
+    START,
+    Deferred,
+    Mark,
+    advanced,
+    recall,
+    snapshot,
+    unsaveable,
+)
 from feedline.errors import StateError
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
@@ -71,10 +79,10 @@ class Generated(Plan):
     signature: Any
     replayable: bool
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
-        kind = _ProbingCursor if run.status.probing else _GeneratorCursor
-        stride = run.batch_size if run.stacked is self else 1
-        cursor = kind(self, run, stride, ended=mark.get("ended", False))
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        kind = _ProbingCursor if context.status.probing else _GeneratorCursor
+        stride = context.batch_size if context.stacked is self else 1
+        cursor = kind(self, context, stride, ended=mark.get("ended", False))
         for state in [recall(mark["state"])] if "state" in mark else recall(mark.get("start", [])):
             cursor.load(state)
         return cursor
@@ -113,7 +121,7 @@ class Generated(Plan):
 @dataclass
 class _GeneratorCursor(Cursor):
     plan: Generated
-    run: Run
+    context: OpenContext
     stride: int  # no block goes past a multiple of this
     ended: bool
     iterator: Any = None
@@ -162,7 +170,9 @@ class _GeneratorCursor(Cursor):
         self.ended = True  # after one failure, if it cannot even start
         self.iterator, self.put_back = self.plan.starter.start()
         self.ended = False
-        self.run.status.unsaveable = self.run.status.unsaveable or self.plan.why_unsaveable()
+        self.context.status.unsaveable = (
+            self.context.status.unsaveable or self.plan.why_unsaveable()
+        )
         if _has_state(self.iterator):
             own = self.plan.state_of(self.iterator)
             if (start := self.settled.setdefault("start", own)) is not own:
@@ -173,7 +183,9 @@ class _GeneratorCursor(Cursor):
             return None
         # Each place after the end still costs a call, so blocks grow only as items come.
         no_arguments = Block.of([()] * min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK))
-        results, failures = call_on_each(get, no_arguments, self.run.scope, self.plan.label, True)
+        results, failures = call_on_each(
+            get, no_arguments, self.context.scope, self.plan.label, True
+        )
         if results[-1] is _END:
             results = [result for result in results if result is not _END]
             self.close()

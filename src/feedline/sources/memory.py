@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.block import Block
-from feedline.engine.calls import adopted
-from feedline.engine.columns import Column
-from feedline.engine.indexed import Indexed
-from feedline.engine.plan import CountOf, Rows, SpecOf, plan_node
-from feedline.engine.run import Run
-from feedline.engine.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Column
+from feedline.engine.data.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
+from feedline.engine.execute.calls import adopted
+from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import CountOf, Rows, SpecOf, plan_node
 from feedline.spec import nest
 from feedline.spec.arrays import to_array
 from feedline.spec.compare import common_spec
@@ -58,7 +58,7 @@ class Slices(Indexed):
             lengths.append(length)
         return Slices(tuple(tables), None if structure.is_leaf() else structure, length, name=name)
 
-    def rows(self, run: Run) -> Rows:
+    def rows(self, context: OpenContext) -> Rows:
         return Rows(self.length, self._make, sum(table.row_bytes for table in self.tables))
 
     def ordering(self) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Stored(Indexed):
     known_spec: Any
     read_once: bool = False  # whether its only reader may have the elements themselves
 
-    def rows(self, run: Run) -> Rows:
+    def rows(self, context: OpenContext) -> Rows:
         return Rows(len(self.block), self._make)
 
     def ordering(self) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from feedline import _kernels
-from feedline.engine.block import Block
-from feedline.engine.columns import Dense
-from feedline.engine.indexed import ENDLESS, Indexed
-from feedline.engine.plan import INFINITE_CARDINALITY, CountOf, Rows, SpecOf, plan_node
-from feedline.engine.run import Run
-from feedline.engine.seeds import Seed, derive_key
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Dense
+from feedline.engine.execute.indexed import ENDLESS, Indexed
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Rows, SpecOf, plan_node
+from feedline.engine.state.seeds import Seed, derive_key
 from feedline.spec.dtypes import DType, Indices
 from feedline.spec.specs import TensorSpec
 
@@ -28,7 +28,7 @@ class Range(Indexed):
     def __post_init__(self) -> None:
         _require_fit(self.dtype, *self.numbers[:1], *self.numbers[-1:])
 
-    def rows(self, run: Run) -> Rows:
+    def rows(self, context: OpenContext) -> Rows:
         return Rows(self.length, partial(_count, self.numbers.start, self.numbers.step, self.dtype))
 
     def ordering(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Counter(Indexed):
     def __post_init__(self) -> None:
         _require_fit(self.dtype, self.start)
 
-    def rows(self, run: Run) -> Rows:
+    def rows(self, context: OpenContext) -> Rows:
         return Rows(ENDLESS, partial(_count, self.start, self.step, self.dtype))
 
     def ordering(self) -> dict[str, Any]:
@@ -80,9 +80,9 @@ class Random(Indexed):
     seed: Seed
     each_epoch: bool
 
-    def rows(self, run: Run) -> Rows:
+    def rows(self, context: OpenContext) -> Rows:
         # One more step, or the numbers would be those of a shuffle with the same seed.
-        key = derive_key(run.random_key(self.seed, self.each_epoch), -2)
+        key = derive_key(context.random_key(self.seed, self.each_epoch), -2)
 
         def make(indices: Indices) -> Block:
             numbers = _kernels.random_at_each(key, indices) >> 32

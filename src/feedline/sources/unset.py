@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from feedline.engine.cursor import Cursor
-from feedline.engine.marks import Mark
-from feedline.engine.plan import Plan, SpecOf, plan_node
-from feedline.engine.run import Run
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.state.marks import Mark
 from feedline.errors import StateError
 
 
@@ -15,7 +15,7 @@ class Unset(Plan):
 
     signature: Any
 
-    def open(self, run: Run, mark: Mark) -> Cursor:
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
         raise self.error()
 
     def ordering(self) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 from feedline.spec.binding import bind, unbind
 from feedline.spec.compare import is_assignable
-from feedline.spec.convert import dtypes_and_shapes, from_dtypes_and_shapes, spec_of, to_spec
-from feedline.spec.specs import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
+from feedline.spec.convert import dtypes_and_shapes, from_dtypes_and_shapes, spec_of
+from feedline.spec.specs import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec, to_spec
 
 __all__ = [
     "DatasetSpec",

@@ -3,7 +3,6 @@
 from typing import Any
 
 from feedline.spec import nest
-from feedline.spec.convert import to_spec
 from feedline.spec.specs import (
     DatasetSpec,
     RaggedTensorSpec,
@@ -11,6 +10,7 @@ from feedline.spec.specs import (
     TensorSpec,
     as_dense,
     is_ragged_row,
+    to_spec,
 )
 
 

@@ -128,8 +128,6 @@ class DatasetSpec:
     element_spec: Any
 
     def __init__(self, element_spec: Any) -> None:
-        from feedline.spec.convert import to_spec  # which needs these classes
-
         vars(self).update(element_spec=to_spec(element_spec))
 
     def __hash__(self) -> int:
@@ -182,3 +180,58 @@ def unbatched(path: nest.Path, spec: Any) -> Any:
     if isinstance(spec, RaggedTensorSpec):
         return replace(spec, shape=shape, ragged_rank=spec.ragged_rank - 1)
     return spec.with_shape(shape)
+
+
+def to_spec(x: Any) -> Any:
+    """The spec, or nest of specs, that `x` stands for.
+
+    `x` is a dtype (a scalar), a `(dtype, shape)` pair, a spec, or a nest of these. A pair of dtypes
+    is a tuple of two scalars. Each dict keeps its type and order.
+    """
+    if x is None:
+        raise TypeError("None is not a spec; use a dtype, a (dtype, shape) pair or a TensorSpec")
+    return _to_spec(x, ())
+
+
+def _to_spec(x: Any, path: nest.Path) -> Any:
+    if isinstance(x, ArraySpec | DatasetSpec):
+        return x
+    if type(x) is tuple and len(x) == 2 and _is_dtype(x[0]) and _is_shape(x[1]):
+        return TensorSpec(x[1], x[0])
+    if nest.is_nest(x):
+        return nest.rebuild(x, [_to_spec(x[key], (*path, key)) for key in nest.keys_of(x)])
+    if type(x).__module__.startswith("tensorflow") and type(x).__name__.endswith("Spec"):
+        return _from_tensorflow(x, path)
+    if _is_dtype(x):
+        return TensorSpec((), x)
+    hint = "; a list is no nest, so use a tuple" if isinstance(x, list) else ""
+    raise TypeError(
+        f"the spec of {nest.describe_path(path)} must be a dtype, a (dtype, shape) pair or a spec, "
+        f"not {x!r}{hint}"
+    )
+
+
+def _from_tensorflow(spec: Any, path: nest.Path) -> Any:
+    if hasattr(spec, "element_spec"):
+        return DatasetSpec(_to_spec(spec.element_spec, path))
+    if hasattr(spec, "ragged_rank"):
+        return RaggedTensorSpec(spec.shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
+    kind = SparseTensorSpec if type(spec).__name__ == "SparseTensorSpec" else TensorSpec
+    return kind(spec.shape, spec.dtype)
+
+
+def _is_dtype(value: Any) -> bool:
+    # NumPy would make a dtype of each of these.
+    if isinstance(value, tuple | list | dict | ArraySpec | np.generic | np.ndarray):
+        return False
+    try:
+        as_dtype(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_shape(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(size is None or isinstance(size, int | np.integer) for size in value)
+    return value is None or isinstance(value, int | np.ndarray) or hasattr(value, "as_list")

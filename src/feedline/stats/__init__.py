@@ -5,9 +5,9 @@ from __future__ import annotations
 import textwrap
 from dataclasses import dataclass
 
-from feedline.engine.meters import Meter
-from feedline.engine.plan import label_of
-from feedline.engine.stream import Stream
+from feedline.engine.cursors.meters import Meter
+from feedline.engine.execute.iteration import Iteration
+from feedline.engine.plan.node import label_of
 from feedline.stats.advice import advice_for
 from feedline.stats.blame import blamed_stages
 
@@ -79,8 +79,8 @@ class Stats:
 NOTHING_READ = Stats((), 0.0, 0.0, None, "Nothing has been read in this process yet.")
 
 
-def stats_of(stream: Stream) -> Stats:
-    root, given = stream.meter, stream.elements_given()
+def stats_of(iteration: Iteration) -> Stats:
+    root, given = iteration.meter, iteration.elements_given()
     elapsed, waited = root.last_served - root.first_served, root.served_seconds
     if not waited:
         return NOTHING_READ

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from feedline.executors import THREAD
-from feedline.formats.background import usable_cores
+from feedline.runtime.background import usable_cores
 from feedline.stats.blame import GIL_CORES, MAPS, WAITING_CORES, Load
 
 # A consumer that works for this much of the time has something to overlap the pipeline with.

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from feedline.engine.meters import Meter
-from feedline.ops.children import Child
+from feedline.engine.cursors.meters import Meter
+from feedline.ops.combine.children import Child
 
 MAPS = {"map", "random_map"}
 # A stage that keeps fewer cores than this busy waits for something, such as a disk.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.dataset import Dataset
-from feedline.engine.plan import INFINITE_CARDINALITY
-from feedline.engine.specs import spec_if_any
+from feedline.dataset.iterator import Iterator
+from feedline.engine.execute.specs import spec_if_any
+from feedline.engine.plan.node import INFINITE_CARDINALITY
 from feedline.errors import StateError
-from feedline.iterator import Iterator
 from feedline.spec.arguments import checking, flag, function, integer
 from feedline.testing.compare import Raised, find_difference, outcomes
 

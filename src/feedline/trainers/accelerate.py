@@ -6,7 +6,11 @@ from typing import Any, NoReturn
 from accelerate.utils import send_to_device
 
 from feedline.dataset import Dataset
-from feedline.engine.passes import warn_of_discarded_state, warn_of_unfinished_pass, warn_user
+from feedline.engine.execute.epochs import (
+    warn_of_discarded_state,
+    warn_of_unfinished_pass,
+    warn_user,
+)
 from feedline.spec.arguments import integer
 from feedline.trainers.ranks import Place
 from feedline.trainers.reader import Reader

@@ -4,7 +4,7 @@ from collections.abc import Generator, Mapping
 from typing import Any
 
 from feedline.dataset.callers import USERS_CODE, find_caller
-from feedline.engine.history import MOST_AHEAD
+from feedline.engine.state.history import MOST_AHEAD
 from feedline.trainers import lightning_progress as counters
 from feedline.trainers.lightning_progress import Progress
 from feedline.trainers.reader import Reader

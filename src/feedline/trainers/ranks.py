@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from feedline.engine.plan import Plan
-from feedline.ops.shard import Shard
-from feedline.ops.sharded_batch import ShardedBatch
-from feedline.ops.splits import splits_in
-from feedline.sources.queue import QueuedFiles
+from feedline.engine.plan.node import Plan
+from feedline.ops.ranks.shard import Shard
+from feedline.ops.ranks.sharded_batch import ShardedBatch
+from feedline.ops.ranks.splits import splits_in
+from feedline.readers.queue import QueuedFiles
 
 
 class Place(NamedTuple):

@@ -8,19 +8,19 @@ import torch
 
 from feedline.dataset import Dataset
 from feedline.dataset.base import plan_of
+from feedline.dataset.iterator import Iterator
 from feedline.devices.torch import ToTensors
-from feedline.engine.plan import (
+from feedline.engine.execute.iteration import Iteration
+from feedline.engine.execute.states import require_version
+from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     OneToOne,
     Plan,
     cardinality_of,
 )
-from feedline.engine.state import require_version
-from feedline.engine.stream import Stream
 from feedline.errors import StateError
-from feedline.iterator import Iterator
-from feedline.ops.sharded_batch import ShardedBatch
+from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.trainers.ranks import Place, has_position_of_its_own, require_split
 
 _VERSION = 1
@@ -108,7 +108,7 @@ class Reader:
                 "is no state of a trainer's loader."
             )
         require_version(state, _VERSION)
-        iterator = Iterator(stream := Stream(self.plan, state["epoch"]))
+        iterator = Iterator(stream := Iteration(self.plan, state["epoch"]))
         if (own := self._own(state["iterators"])) is None:
             warn_of_missing_position(self._what)
         else:
@@ -137,7 +137,7 @@ class Reader:
         return count % split.size if count >= 0 else self._stream.status.remainder
 
     def _open(self, epoch: int) -> None:
-        self._stream = Stream(self.plan, epoch)
+        self._stream = Iteration(self.plan, epoch)
         self._iterator = Iterator(self._stream)
         self.epoch = epoch
 

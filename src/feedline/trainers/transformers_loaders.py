@@ -7,7 +7,7 @@ import torch
 from accelerate.utils import find_batch_size, recursively_apply
 
 from feedline.dataset import Dataset
-from feedline.engine.passes import warn_user
+from feedline.engine.execute.epochs import warn_user
 from feedline.trainers.accelerate import Loader, place_of
 from feedline.trainers.reader import Reader
 

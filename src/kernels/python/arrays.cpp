@@ -2,8 +2,8 @@
 // the GIL only when that pays.
 #include <algorithm>
 
-#include "../rows.h"
-#include "support.h"
+#include "base/rows.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

@@ -1,9 +1,9 @@
 // Tables' blocks, checkpoints' entries, and packed integers.
-#include "../checkpoint_index.h"
-#include "../packed_integers.h"
-#include "../table_block.h"
-#include "../varint.h"
-#include "support.h"
+#include "base/varint.h"
+#include "python/support.h"
+#include "tensor/checkpoint_index.h"
+#include "tensor/packed_integers.h"
+#include "tensor/table_block.h"
 
 namespace feedline::python {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "../byte_source.h"
-#include "../crc32c.h"
-#include "support.h"
+#include "base/crc32c.h"
+#include "python/support.h"
+#include "records/byte_source.h"
 
 namespace feedline::python {
 namespace {

@@ -1,6 +1,6 @@
 // Takes a function's dicts apart as they come. Each is then freed while it is in the cache, and the
 // next is made in its memory.
-#include "support.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

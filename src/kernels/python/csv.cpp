@@ -3,8 +3,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "../csv_parser.h"
-#include "support.h"
+#include "csv/csv_parser.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

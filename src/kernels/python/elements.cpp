@@ -1,5 +1,5 @@
 // Walks over the leaves of one element, which would be too slow in Python.
-#include "support.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

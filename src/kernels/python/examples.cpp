@@ -7,9 +7,9 @@
 #include <deque>
 #include <memory>
 
-#include "../example_encoder.h"
-#include "../example_parser.h"
-#include "parsed.h"
+#include "example/example_encoder.h"
+#include "example/example_parser.h"
+#include "python/parsed.h"
 
 namespace feedline::python {
 namespace {

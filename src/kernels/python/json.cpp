@@ -1,8 +1,8 @@
 // JSON Examples.
 #include <optional>
 
-#include "../json_example.h"
-#include "support.h"
+#include "example/json_example.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

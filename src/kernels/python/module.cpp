@@ -3,8 +3,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "../cpu.h"
-#include "support.h"
+#include "base/cpu.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

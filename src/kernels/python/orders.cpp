@@ -1,10 +1,10 @@
 // Random numbers, and the orders of shuffles and round robins.
-#include "../orders.h"
+#include "shuffle/orders.h"
 
 #include <nanobind/stl/vector.h>
 
-#include "../random.h"
-#include "support.h"
+#include "base/random.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

@@ -1,8 +1,8 @@
 // What the parsers of Examples and of feature lists give to Python.
 #pragma once
 
-#include "../example_parser.h"
-#include "support.h"
+#include "example/example_parser.h"
+#include "python/support.h"
 
 namespace feedline::python {
 

@@ -3,12 +3,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "../fixed_reader.h"
-#include "../line_reader.h"
-#include "../record_gather.h"
-#include "../tfrecord.h"
-#include "sources.h"
-#include "support.h"
+#include "python/sources.h"
+#include "python/support.h"
+#include "records/fixed_reader.h"
+#include "records/line_reader.h"
+#include "records/record_gather.h"
+#include "records/tfrecord.h"
 
 namespace feedline::python {
 namespace {

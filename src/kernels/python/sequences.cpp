@@ -2,8 +2,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "../feature_lists.h"
-#include "parsed.h"
+#include "example/feature_lists.h"
+#include "python/parsed.h"
 
 namespace feedline::python {
 namespace {

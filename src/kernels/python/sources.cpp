@@ -1,4 +1,4 @@
-#include "sources.h"
+#include "python/sources.h"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "../byte_source.h"
-#include "support.h"
+#include "python/support.h"
+#include "records/byte_source.h"
 
 namespace feedline::python {
 

@@ -1,5 +1,5 @@
 // Stacking the elements of a batch, where they are all alike.
-#include "support.h"
+#include "python/support.h"
 
 namespace feedline::python {
 namespace {

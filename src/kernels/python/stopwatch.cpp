@@ -2,7 +2,7 @@
 //
 // Users' functions run beneath these frames, and Python may unwind a daemon thread through them at
 // exit. So they use the plain C API, and have no destructors or handlers.
-#include "support.h"
+#include "python/support.h"
 // After Python.h, which it needs.
 #include <structmember.h>
 #include <time.h>

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <unordered_map>
 
-#include "../string_slots.h"
-#include "../utf8.h"
-#include "support.h"
+#include "base/utf8.h"
+#include "python/support.h"
+#include "shuffle/string_slots.h"
 
 namespace feedline::python {
 namespace {

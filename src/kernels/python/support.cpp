@@ -1,10 +1,10 @@
-#include "support.h"
+#include "python/support.h"
 
 #include <cstdlib>
 #include <unordered_set>
 
-#include "../byte_strings.h"
-#include "../rows.h"
+#include "base/byte_strings.h"
+#include "base/rows.h"
 
 namespace feedline::python {
 namespace {

@@ -17,7 +17,7 @@
 #include <system_error>
 #include <vector>
 
-#include "../buffer.h"
+#include "base/buffer.h"
 
 namespace feedline::python {
 

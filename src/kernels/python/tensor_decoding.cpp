@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
-#include "../byte_strings.h"
-#include "../tensor_proto.h"
-#include "support.h"
+#include "base/byte_strings.h"
+#include "python/support.h"
+#include "tensor/tensor_proto.h"
 
 namespace feedline::python {
 namespace {

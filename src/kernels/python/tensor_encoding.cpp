@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "../byte_strings.h"
-#include "../tensor_proto.h"
-#include "../tfrecord.h"
-#include "support.h"
+#include "base/byte_strings.h"
+#include "python/support.h"
+#include "records/tfrecord.h"
+#include "tensor/tensor_proto.h"
 
 namespace feedline::python {
 namespace {

@@ -17,8 +17,8 @@ from feedline.formats.csv.header import Expected
 from feedline.formats.csv.reader import CsvFile, CsvRows
 from feedline.formats.csv.schema import Column, Schema, as_cell_dtype, as_list, check_one_selection
 from feedline.formats.paths import spread
-from feedline.formats.record_file import ReadOptions
-from feedline.formats.text_reader import line_error
+from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.text_reader import line_error
 from feedline.spec.arguments import integer
 from feedline.spec.dtypes import STRING, DType
 

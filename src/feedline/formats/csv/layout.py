@@ -17,7 +17,7 @@ from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, show
 from feedline.formats.csv.header import Cell, Expected, Judge, Verdict
 from feedline.formats.open_file import MemoryFile
-from feedline.formats.text_reader import Head, line_error
+from feedline.formats.records.text_reader import Head, line_error
 
 _DELIMITERS = "\t,;|"  # a tie goes to the first
 _SAMPLED_ROWS = 64

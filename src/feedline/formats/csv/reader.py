@@ -14,8 +14,8 @@ from feedline.formats.csv.dialect import CsvOptions, Spelling, show
 from feedline.formats.csv.header import Expected
 from feedline.formats.csv.layout import Layout, find_layout
 from feedline.formats.csv.schema import Column, Schema
-from feedline.formats.record_file import ReadOptions
-from feedline.formats.text_reader import TextFile, line_error
+from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.text_reader import TextFile, line_error
 from feedline.spec.dtypes import Array, dtype_name
 
 if TYPE_CHECKING:

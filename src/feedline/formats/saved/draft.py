@@ -12,6 +12,7 @@ from typing import Any
 
 from feedline.formats.atomic import locked, prepared, sync_folder, write_atomic
 from feedline.formats.open_file import Bytes
+from feedline.formats.records.shard_writer import ShardWriter
 from feedline.formats.saved.folder import current_run, read_if_there
 from feedline.formats.saved.leaves import stored_code, stored_leaves
 from feedline.formats.saved.manifest import (
@@ -24,7 +25,6 @@ from feedline.formats.saved.manifest import (
 )
 from feedline.formats.saved.spec_proto import encode_spec, nest_types
 from feedline.formats.sealed import checksum_of
-from feedline.formats.shard_writer import ShardWriter
 from feedline.formats.storage import Storage, is_url
 
 # TensorFlow's runs have 20 digits at most, so only feedline's are ever swept away.

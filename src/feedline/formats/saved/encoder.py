@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from feedline._kernels import ByteStrings, TensorColumn, Wrapping
-from feedline.formats.record_file import MAX_RECORD_BYTES
+from feedline.formats.proto.tensor_proto import code_of_dtype
+from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.saved.leaves import wrapping_of
-from feedline.formats.tensor_proto import code_of_dtype
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.compare import common_shape

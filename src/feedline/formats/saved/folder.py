@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
-from feedline.formats.background import concurrently
+from feedline.formats.proto.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
 from feedline.formats.saved.decoder import Decoder
 from feedline.formats.saved.leaves import stored_code, stored_leaves
 from feedline.formats.saved.manifest import (
@@ -28,7 +28,7 @@ from feedline.formats.saved.manifest import (
 from feedline.formats.saved.spec_proto import decode_spec
 from feedline.formats.sealed import checksum_of
 from feedline.formats.storage import Storage, threads_for
-from feedline.formats.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
+from feedline.runtime.background import concurrently
 from feedline.spec import nest
 from feedline.spec.arguments import checking
 from feedline.spec.compare import require_fit

@@ -6,7 +6,7 @@ import json
 import time
 from typing import Any, NamedTuple
 
-from feedline.formats.protobuf import (
+from feedline.formats.proto.protobuf import (
     by_number,
     bytes_in,
     delimited,

@@ -15,9 +15,9 @@ from feedline.errors import DataLossError, FeedlineError
 from feedline.formats import snappy
 from feedline.formats.compression import GZIP, PLAIN, SNAPPY, guess_compression
 from feedline.formats.open_file import MemoryFile, OpenFile, as_own_failure
-from feedline.formats.record_file import RESTORE_OR_IGNORE, ReadOptions
+from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions
+from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
-from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

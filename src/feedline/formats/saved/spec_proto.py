@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.formats.protobuf import (
+from feedline.formats.proto.protobuf import (
     by_number,
     bytes_in,
     delimited,
@@ -13,8 +13,13 @@ from feedline.formats.protobuf import (
     read_varint,
     varint,
 )
+from feedline.formats.proto.tensor_proto import (
+    code_of_dtype,
+    decode_shape,
+    dtype_of_code,
+    encode_shape,
+)
 from feedline.formats.saved.manifest import Unsupported
-from feedline.formats.tensor_proto import code_of_dtype, decode_shape, dtype_of_code, encode_shape
 from feedline.spec import nest
 from feedline.spec.nest_types import dict_type, namedtuple_type, place_of
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.formats.discovery import Seen
+from feedline.formats.example.discovery import Seen
 from feedline.formats.tfds.folder import Folder
 from feedline.spec.dtypes import STRING, DType, as_dtype
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from feedline._kernels import RecordReader
 from feedline.errors import DataLossError, FeedlineError
-from feedline.formats.record_file import ReadOptions
+from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.tfds.folder import Folder, Shard
-from feedline.formats.tfrecord_reader import TFRecordFile
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

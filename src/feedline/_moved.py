@@ -1,0 +1,100 @@
+"""The old names of modules and classes that have moved, for pickles that still hold them.
+
+A pickle names each class and function by its module. Importing an old module's name gives a
+stand-in that hands out the attributes of the new one.
+"""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# From the old module to the new one, both without the leading "feedline.".
+MODULES = {
+    "checkpoint.assembly": "checkpoint.tensors.assembly",
+    "checkpoint.boxes": "checkpoint.tensors.boxes",
+    "checkpoint.bundle_files": "checkpoint.write.bundle_files",
+    "checkpoint.dtypes": "checkpoint.tensors.dtypes",
+    "checkpoint.finder": "checkpoint.locate.finder",
+    "checkpoint.huge_pages": "checkpoint.tensors.huge_pages",
+    "checkpoint.listing": "checkpoint.versions.listing",
+    "checkpoint.locating": "checkpoint.locate.locating",
+    "checkpoint.merging": "checkpoint.write.merging",
+    "checkpoint.messages": "checkpoint.versions.messages",
+    "checkpoint.safetensors": "checkpoint.versions.safetensors",
+    "checkpoint.shard_sets": "checkpoint.locate.shard_sets",
+    "checkpoint.slices": "checkpoint.tensors.slices",
+    "checkpoint.state_file": "checkpoint.locate.state_file",
+    "checkpoint.stored": "checkpoint.tensors.stored",
+    "checkpoint.v1": "checkpoint.versions.v1",
+    "checkpoint.v1_writer": "checkpoint.write.v1_writer",
+    "checkpoint.v2": "checkpoint.versions.v2",
+    "checkpoint.v2_writer": "checkpoint.write.v2_writer",
+    "checkpoint.values": "checkpoint.tensors.values",
+    "checkpoint.writer": "checkpoint.write.writer",
+    "distributed.board": "distributed.shared_epoch",
+    "engine.options": "engine.plan.options",
+    "engine.seeds": "engine.state.seeds",
+    "formats.composed_features": "formats.example.composed_features",
+    "formats.discovery": "formats.example.discovery",
+    "formats.example_parser": "formats.example.parser",
+    "formats.example_serializer": "formats.example.serializer",
+    "formats.features": "formats.example.features",
+    "formats.fixed_reader": "formats.records.fixed_reader",
+    "formats.json_example": "formats.example.json_example",
+    "formats.json_lines": "formats.example.json_lines",
+    "formats.parse_errors": "formats.example.parse_errors",
+    "formats.partitions": "formats.example.partitions",
+    "formats.protobuf": "formats.proto.protobuf",
+    "formats.record_file": "formats.records.record_file",
+    "formats.record_offsets": "formats.records.record_offsets",
+    "formats.record_table": "formats.records.record_table",
+    "formats.resync": "formats.records.resync",
+    "formats.sequence_parser": "formats.example.sequence_parser",
+    "formats.shard_writer": "formats.records.shard_writer",
+    "formats.summed_output": "checkpoint.table.summed_output",
+    "formats.table": "checkpoint.table.reader",
+    "formats.table_writer": "checkpoint.table.writer",
+    "formats.tensor_proto": "formats.proto.tensor_proto",
+    "formats.text_reader": "formats.records.text_reader",
+    "formats.tfrecord_reader": "formats.records.tfrecord_reader",
+    "formats.tfrecord_writer": "formats.records.tfrecord_writer",
+    "iterator": "dataset.iterator",
+    "ops.reducer": "ops.group.reducer",
+    "sources.files": "readers.files",
+    "sources.queue": "readers.queue",
+    "variant": "serialization",
+    "variant.pickling": "serialization.pickling",
+}
+# From an old module and a name in it to that name today.
+RENAMED = {
+    ("distributed.board", "Board"): "SharedEpoch",
+}
+
+
+class _MovedModules:
+    """The import system's finder and loader for the old modules."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name.startswith("feedline.") and name.removeprefix("feedline.") in MODULES:
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        old = module.__name__.removeprefix("feedline.")
+        new = importlib.import_module(f"feedline.{MODULES[old]}")
+
+        def find(name: str) -> Any:
+            return getattr(new, RENAMED.get((old, name), name))
+
+        vars(module)["__getattr__"] = find
+
+
+def find_moved_modules() -> None:
+    """Makes the old names importable. Real modules are still found first."""
+    sys.meta_path.append(_MovedModules())

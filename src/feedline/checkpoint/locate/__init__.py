@@ -1,0 +1,1 @@
+"""Finding a checkpoint's files from the path that a user gives."""

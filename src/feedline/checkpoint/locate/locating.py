@@ -1,0 +1,42 @@
+"""The paths and patterns that a user gives for a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from feedline.checkpoint.locate.finder import Finder
+from feedline.formats.paths import (
+    NoFilesError,
+    each_pattern,
+)
+from feedline.formats.remote import Url
+from feedline.formats.storage import Storage, anchored, is_url
+
+
+class Location(NamedTuple):
+    """Patterns that mean the same after a `chdir`, and to which a suffix can be added."""
+
+    patterns: tuple[str, ...]
+    storage: Storage
+
+    @classmethod
+    def of(cls, patterns: Any, storage_options: Mapping[str, Any] | None) -> "Location":
+        found, storage = each_pattern(patterns), Storage(storage_options)
+        if len(found) == 1 and is_chained(found[0]):
+            found[0], options = Url(found[0], storage.options).unchained()
+            storage = Storage(options)
+        if not found or not all(found):
+            raise NoFilesError(f"No files match {patterns!r}")
+        return cls(tuple(map(anchored, found)), storage)
+
+    def __str__(self) -> str:
+        return ", ".join(map(repr, self.patterns))
+
+    def find(self) -> list[str]:
+        """V1 files, V2 indexes and safetensors files."""
+        finder = Finder(self.storage)
+        return list(dict.fromkeys(path for each in self.patterns for path in finder.find(each)))
+
+
+def is_chained(path: str) -> bool:
+    """Whether it is a URL such as `zip://name::all.zip`, whose end is not the file's name."""
+    return is_url(path) and "::" in path.partition("://")[2]

@@ -1,0 +1,1 @@
+"""TensorFlow's sorted table files, in which checkpoints keep their indexes."""

@@ -1,0 +1,158 @@
+"""Reads TensorFlow's sorted tables. Damage raises ValueError, for the caller to say where."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline import _kernels
+from feedline.formats import snappy
+from feedline.formats.proto.protobuf import read_varint
+from feedline.formats.ranges import Memory, RangedFile, Span
+
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+HANDLES_BYTES = 40
+TRAILER_BYTES = 5
+PLAIN, _SNAPPY = 0, 1
+# TensorFlow ends a block with the entry that takes it past this.
+BLOCK_BYTES = 256 << 10
+
+_FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
+# TensorFlow gives a larger value a block of its own, which is read straight into its place.
+_LARGE_VALUE_BYTES = 2 * BLOCK_BYTES
+_HEAD_BYTES = 4 << 10
+_ONE_RESTART = struct.pack("<IIB", 0, 1, PLAIN)
+_RECENT_BLOCKS = 4
+_LARGEST_RECENT_BYTES = 4 * BLOCK_BYTES
+
+
+class Handle(NamedTuple):
+    offset: int
+    size: int
+
+
+class _Block(NamedTuple):
+    data: memoryview
+    places: dict[bytes, tuple[int, int]]  # of the values
+
+
+class _Recent(threading.local):
+    """Small values share a block, and are mostly read one after another."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[tuple[Table, Handle], _Block] = {}
+
+
+_recent = _Recent()
+
+
+def is_table(file: RangedFile) -> bool:
+    return file.size >= _FOOTER_BYTES and file.read(file.size - len(MAGIC), len(MAGIC)) == MAGIC
+
+
+class Table:
+    """Opening reads the footer and the index. It is safe across threads."""
+
+    def __init__(self, file: RangedFile) -> None:
+        self.file = file
+        footer = file.read(file.size - _FOOTER_BYTES, HANDLES_BYTES)
+        unused, at = self._handle_in(footer, 0)
+        index, at = self._handle_in(footer, at)
+        if any(footer[at:]):
+            raise ValueError("its footer is broken")
+        self._read_block(unused)  # so that no byte of the file can change unnoticed
+        block = self._read_block(index)
+        self._keys = list(block.places)
+        self._handles = [
+            self._handle_in(block.data[start:end], 0)[0] for start, end in block.places.values()
+        ]
+        if sum(handle.size for handle in self._handles) > file.size:
+            raise ValueError("its blocks overlap")
+
+    def block_of(self, key: bytes) -> Handle | None:
+        """The one block that can have the key."""
+        at = bisect_left(self._keys, key)
+        return self._handles[at] if at < len(self._keys) else None
+
+    def can_hold(self, handle: Handle, size: int) -> bool:
+        return size <= handle.size or (
+            size <= snappy.LARGEST_RATIO * handle.size
+            and self.file.read(handle.offset + handle.size, 1)[0] == _SNAPPY
+        )
+
+    def find(self, key: bytes) -> Span | None:
+        if (handle := self.block_of(key)) is None:
+            return None
+        if not (block := _recent.blocks.get((self, handle))):
+            if handle.size > _LARGE_VALUE_BYTES and (span := self._find_alone(key, handle)):
+                return span
+            block = self._read_block(handle)
+            if len(block.places) > 1 and len(block.data) <= _LARGEST_RECENT_BYTES:
+                _recent.blocks[self, handle] = block
+                if len(_recent.blocks) > _RECENT_BLOCKS:
+                    del _recent.blocks[next(iter(_recent.blocks))]
+        if key not in block.places:
+            return None
+        start, end = block.places[key]
+        return Span(Memory(block.data), start, end - start)
+
+    def items(self) -> Iterator[tuple[bytes, memoryview]]:
+        last = None
+        for handle in self._handles:
+            block = self._read_block(handle)
+            for key, (start, end) in block.places.items():
+                if last is not None and key <= last:
+                    raise ValueError("its keys are out of order")
+                last = key
+                yield key, block.data[start:end]
+
+    def _handle_in(self, data: memoryview, at: int) -> tuple[Handle, int]:
+        offset, at = read_varint(data, at)
+        size, at = read_varint(data, at)
+        if offset + size + TRAILER_BYTES + _FOOTER_BYTES > self.file.size:
+            raise ValueError(f"it has no room for a block of {size} bytes at byte {offset}")
+        return Handle(offset, size), at
+
+    def _read_block(self, handle: Handle) -> _Block:
+        stored = self.file.read(handle.offset, handle.size + TRAILER_BYTES)
+        _check_sum(handle, _kernels.crc32c(stored[:-4]), stored)
+        data, kind = stored[:-TRAILER_BYTES], stored[-TRAILER_BYTES]
+        if kind == _SNAPPY:
+            data = snappy.unpack(data)
+        elif kind != PLAIN:
+            raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
+        return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
+
+    def _find_alone(self, key: bytes, handle: Handle) -> Span | None:
+        """The value, still in the file, if it is all that its block has."""
+        size = handle.size - (len(_ONE_RESTART) - 1)
+        tail = self.file.read(handle.offset + size, len(_ONE_RESTART) + 4)
+        head = self.file.read(handle.offset, min(size, len(key) + _HEAD_BYTES))
+        try:
+            places = _kernels.split_block(head, size)
+        except ValueError:  # it may be compressed
+            return None
+        start, end = places.get(key, (0, 0))
+        if len(places) != 1 or end != size or bytes(tail[:-4]) != _ONE_RESTART:
+            return None
+
+        def check(crc: int) -> None:
+            _check_sum(handle, _kernels.crc32c(_ONE_RESTART, crc), tail)
+
+        return Span(self.file, handle.offset, size, check).after(head[:start])
+
+
+def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:
+    if _kernels.mask_crc32c(crc) != int.from_bytes(ending[-4:], "little"):
+        raise ValueError(f"the block at byte {handle.offset} fails its checksum")
+
+
+def _restart_bytes(block: memoryview) -> int:
+    """How much of a block's end is its list of restarts, which only a search by halves needs."""
+    size = 4 * (int.from_bytes(block[-4:], "little") + 1)
+    if size > len(block):
+        raise ValueError("a block has more restarts than bytes")
+    return size

@@ -1,0 +1,45 @@
+"""Appends to a file, and sums the bytes on the way."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from feedline import _kernels
+from feedline.formats.atomic import AtomicFile
+from feedline.formats.open_file import Bytes
+from feedline.runtime.background import in_background, result_of
+
+_BUFFER_BYTES = 256 << 10
+_BYTES_WORTH_A_THREAD = 2 << 20
+
+
+class SummedOutput:
+    def __init__(self, file: AtomicFile) -> None:
+        self.size = 0
+        self._file = file
+        self._buffer = bytearray()
+
+    def write(self, chunks: Iterable[Bytes], crc: int = 0) -> int:
+        """Returns `crc`, extended by the bytes."""
+        for chunk in chunks:
+            if len(chunk) >= _BYTES_WORTH_A_THREAD:
+                summing = in_background(partial(_kernels.crc32c, chunk, crc))
+                self._append(chunk)
+                crc = result_of(summing)
+            else:
+                crc = _kernels.crc32c(chunk, crc)
+                self._append(chunk)
+        return crc
+
+    def flush(self) -> None:
+        if self._buffer:
+            data, self._buffer = self._buffer, bytearray()
+            self._file.write(data)
+
+    def _append(self, chunk: Bytes) -> None:
+        self.size += len(chunk)
+        if len(self._buffer) + len(chunk) > _BUFFER_BYTES:
+            self.flush()
+        if len(chunk) > _BUFFER_BYTES:
+            self._file.write(chunk)
+        else:
+            self._buffer += chunk

@@ -1,0 +1,1 @@
+"""Stored tensors and their slices, whichever format holds them."""

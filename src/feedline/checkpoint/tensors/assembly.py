@@ -1,0 +1,157 @@
+"""Puts slices together from the stored pieces, on as many threads as pay."""
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.checkpoint.errors import MissingSliceError, blaming
+from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_of, volume
+from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
+from feedline.checkpoint.tensors.slices import box_of, describe, resolve
+from feedline.checkpoint.tensors.stored import Piece, StoredTensor
+from feedline.checkpoint.tensors.values import Target
+from feedline.errors import DataLossError
+from feedline.formats.ranges import RangedFile
+from feedline.runtime.background import concurrently
+from feedline.spec.arguments import checking
+from feedline.spec.dtypes import STRING, Array, DType
+
+_HOLES_SHOWN = 3
+# Threads that read less at a time only take the GIL from each other.
+_BYTES_WORTH_A_THREAD = 128 << 10
+_BYTES_WORTH_DIVIDING = 2 << 20
+
+
+class _Transfer(NamedTuple):
+    size: int
+    tensor: StoredTensor
+    piece: Piece
+    target: Target
+
+    def run(self, threads: int = 1) -> None:
+        with blaming(self.piece.path, self.tensor.name):
+            self.piece.read(self.tensor, self.target, threads)
+
+
+class Assembly:
+    """Each `request` gives an array, which `run` fills."""
+
+    def __init__(self, where: str, empty: Callable[[Shape, DType], Array] = np.empty) -> None:
+        self._where = where
+        self._empty = empty
+        self._transfers: list[_Transfer] = []
+        self._listings: dict[RangedFile, str] = {}  # each with one of its tensors
+
+    def __enter__(self) -> "Assembly":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """What was read belongs to the listings only if those still stand."""
+        if error is None or isinstance(error, DataLossError | OSError):
+            for file, name in self._listings.items():
+                if file.has_changed():
+                    raise DataLossError(
+                        f"cannot read the tensor {name!r}: {file.path!r} was changed or removed "
+                        "after it was opened; open it again",
+                        file.path,
+                    ) from error
+
+    def request(self, tensor: StoredTensor, spelling: Any = None, out: Any = None) -> Array:
+        with checking(f"the tensor {tensor.name!r}"):
+            if (dtype := dtype_for(tensor.code)) is None:
+                raise TypeError(
+                    f"its type is {type_name(tensor.code)}, which is neither numbers nor strings, "
+                    "so only its own library can read it; `load` gives all the others"
+                )
+            extents, shape = resolve(spelling, tensor.shape)
+            if out is not None:
+                _check_out(out, shape, dtype)
+        wanted = box_of(extents, tensor.shape)
+        pieces = tensor.pieces_in(wanted)
+        self._check_cover(tensor, wanted, pieces)
+        for piece in pieces:
+            self._listings.setdefault(piece.listed_in, tensor.name)
+            with blaming(piece.path, tensor.name):
+                piece.check_size(tensor)
+        result: Array = self._empty(shape, dtype) if out is None else out
+        # Axes of size 1 come back without a copy, whatever the strides.
+        view = result.view(np.ndarray).reshape(shape_of(wanted))
+        for piece in pieces:
+            target = Target(piece.box, dtype, wanted, view, is_lent=out is not None)
+            self._transfers.append(_Transfer(target.count * dtype.itemsize, tensor, piece, target))
+        return result
+
+    def run(self) -> None:
+        total = sum(transfer.size for transfer in self._transfers)
+        is_remote = any(file.is_remote for file in self._listings)
+        threads = 1
+        if self._listings and (is_remote or total >= _BYTES_WORTH_DIVIDING):
+            threads = min(file.threads for file in self._listings)
+        # A piece that would keep one thread busy after the others had ended is shared by all.
+        large = max(_BYTES_WORTH_DIVIDING, total // (4 * threads))
+        groups: dict[Hashable, list[_Transfer]] = {}
+        for transfer in sorted(self._transfers, key=lambda transfer: -transfer.size):
+            if transfer.size >= large and transfer.piece.is_divisible(transfer.tensor):
+                transfer.run(threads)
+            else:
+                groups.setdefault(transfer.piece.neighbourhood, []).append(transfer)
+        least = 0 if is_remote else _BYTES_WORTH_A_THREAD
+        shared = [group for group in groups.values() if group[0].size >= least]
+        concurrently(_run_all, shared, threads, any(group[0].target.is_lent for group in shared))
+        for group in groups.values():
+            if group[0].size < least:
+                _run_all(group)
+
+    def _check_cover(self, tensor: StoredTensor, wanted: Box, pieces: Sequence[Piece]) -> None:
+        tiles = [piece.box for piece in pieces]
+        if tiles == [wanted]:
+            return
+        commons = (overlap(tile, wanted) for tile in tiles)
+        missing = volume(wanted) - sum(volume(box) for box in commons if box is not None)
+        if missing:
+            found = list(itertools.islice(holes(wanted, tiles), _HOLES_SHOWN + 1))
+            shown = ", ".join(describe(box, tensor.shape) for box in found[:_HOLES_SHOWN])
+            raise MissingSliceError(
+                f"cannot read {describe(wanted, tensor.shape)} of the tensor {tensor.name!r}, of "
+                f"shape {tensor.shape}: {shown}{' and more' * (len(found) > _HOLES_SHOWN)}, "
+                f"{missing} value(s) in all, was not saved in {self._where}",
+                tensor.listed_in,
+            )
+
+
+def _run_all(transfers: Sequence[_Transfer]) -> None:
+    for transfer in transfers:
+        transfer.run()
+
+
+def _check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out has the shape {out.shape}, but the slice has {shape}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if not _holds_all(out.dtype, dtype):
+        raise TypeError(f"out has the dtype {out.dtype}, which cannot hold every {dtype}")
+
+
+@functools.lru_cache(maxsize=64)
+def _holds_all(wide: DType, narrow: DType) -> bool:
+    if wide == narrow:
+        return True
+    is_no_number = wide.kind in "OSUTmM" or wide.type is np.void
+    if is_no_number or narrow == STRING or not np.can_cast(narrow, wide):
+        return False
+    if narrow.itemsize > 2:  # NumPy calls int64 to float64 safe
+        return not (narrow.kind in "iu" and wide.kind in "fc") or (
+            np.finfo(wide).nmant >= 8 * narrow.itemsize - 1
+        )
+    # ml_dtypes calls more casts safe than are, so try every value.
+    values = np.arange(2 if narrow.kind == "b" else 256**narrow.itemsize)
+    values = values.astype(f"u{narrow.itemsize}").view(narrow)
+    with np.errstate(all="ignore"):
+        exact, widened = values.astype(complex), values.astype(wide).astype(complex)
+    return bool(np.array_equal(exact, widened, equal_nan=True))

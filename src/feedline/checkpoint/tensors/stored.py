@@ -1,0 +1,115 @@
+"""The tensors that some files list, and the pieces in which they are stored."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, overlap
+from feedline.checkpoint.tensors.dtypes import type_name
+from feedline.checkpoint.tensors.slices import Extents, as_text, box_of
+from feedline.checkpoint.tensors.values import Target
+from feedline.errors import DataLossError
+from feedline.formats.ranges import RangedFile
+
+
+class Piece(ABC):
+    """One stored slice. Its methods raise ValueError for damage."""
+
+    def __init__(self, listed_in: RangedFile, extents: Extents, shape: Shape) -> None:
+        self.listed_in = listed_in
+        self.extents = extents
+        self.box = box_of(extents, shape)
+
+    @property
+    def path(self) -> str:
+        """The file with its bytes."""
+        return self.listed_in.path
+
+    @property
+    @abstractmethod
+    def offset(self) -> int | None:
+        """Where its bytes, or the block that has them, start in that file."""
+
+    @property
+    def neighbourhood(self) -> Hashable:
+        """Equal for pieces that are cheaper to read one after another."""
+        return self
+
+    def is_divisible(self, tensor: StoredTensor) -> bool:
+        """Whether several threads can read it."""
+        return True
+
+    @abstractmethod
+    def check_size(self, tensor: StoredTensor) -> None:
+        """Makes sure that the file can hold so many values, before they get memory."""
+
+    @abstractmethod
+    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None: ...
+
+
+class StoredTensor:
+    def __init__(
+        self, name: str, code: int, shape: Shape, pieces: list[Piece], listed_in: str
+    ) -> None:
+        self.name, self.code, self.shape, self.pieces = name, code, shape, pieces
+        self.listed_in = listed_in
+        self._tiling: Tiling | None = None
+
+    def pieces_in(self, box: Box) -> list[Piece]:
+        if self._tiling:
+            return [self.pieces[at] for at in self._tiling.touching(box)]
+        return [piece for piece in self.pieces if overlap(piece.box, box) is not None]
+
+    def absorb(self, other: StoredTensor) -> None:
+        if (self.code, self.shape) != (other.code, other.shape):
+            raise self._disagreement(
+                f"it is {type_name(self.code)} of shape {self.shape} in {self.listed_in!r}, but "
+                f"{type_name(other.code)} of shape {other.shape} in {other.listed_in!r}",
+                other.listed_in,
+            )
+        self.pieces += other.pieces
+
+    def tile(self) -> None:
+        """Checks that no pieces overlap, and makes them quick to find."""
+        if len(self.pieces) < 2:
+            return
+        self._tiling = Tiling()
+        for piece in self.pieces:
+            if touched := self.pieces_in(piece.box):
+                first, second = (
+                    f"{as_text(each.extents) or '-'!r} in {each.listed_in.path!r}"
+                    for each in (touched[0], piece)
+                )
+                raise self._disagreement(
+                    f"its slice {first} overlaps {second}", piece.listed_in.path
+                )
+            self._tiling.add(piece.box)
+
+    def _disagreement(self, how: str, path: str) -> DataLossError:
+        hint = "" if path == self.listed_in else "; if they are two checkpoints, name only one"
+        return DataLossError(
+            f"the files disagree about the tensor {self.name!r}: {how}{hint}", path
+        )
+
+
+class Listing(NamedTuple):
+    """What a V1 file, a V2 index or a safetensors file says."""
+
+    file: RangedFile
+    tensors: list[StoredTensor]
+    format: str  # as `save` names it
+    data_files: int = 1
+
+
+def combine(listings: Iterable[Listing]) -> dict[str, StoredTensor]:
+    """The tensors by name, in order, each with the pieces of all files."""
+    tensors: dict[str, StoredTensor] = {}
+    for listing in listings:
+        for tensor in listing.tensors:
+            if (first := tensors.setdefault(tensor.name, tensor)) is not tensor:
+                first.absorb(tensor)
+    for tensor in tensors.values():
+        tensor.tile()
+    return {name: tensors[name] for name in sorted(tensors)}

@@ -1,0 +1,87 @@
+"""Reads V1: a table with a list of its tensors, and a message for each slice."""
+
+from collections.abc import Hashable
+
+from feedline import _kernels
+from feedline.checkpoint.errors import damage
+from feedline.checkpoint.table.reader import Table
+from feedline.checkpoint.tensors.boxes import Shape, volume
+from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
+from feedline.checkpoint.tensors.slices import Extents, as_text
+from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
+from feedline.checkpoint.tensors.values import Target, read_packed, read_raw
+from feedline.checkpoint.versions.messages import check_version, decode_name, slice_key
+from feedline.formats.proto.protobuf import by_number, bytes_in, find_final
+from feedline.spec.dtypes import STRING, DType
+
+META, DATA = 1, 2
+META_TENSORS, META_VERSION = 1, 2
+SLICE_NAME, SLICE_EXTENTS, SLICE_VALUES = 1, 2, 3
+
+_HEAD_BYTES = 4 << 10
+
+
+def is_listed_raw(dtype: DType) -> bool:
+    """Whether a TensorProto lists such values as they lie in memory, and not as varints."""
+    return dtype.kind in "fc" and dtype.itemsize >= 4
+
+
+def list_v1(table: Table, header: memoryview) -> Listing:
+    path, meta = table.file.path, by_number(bytes_in(by_number(header), META))
+    check_version(bytes_in(meta, META_VERSION), path)
+    tensors = []
+    for message in meta[META_TENSORS]:
+        try:
+            code, shape, slices, name = _kernels.parse_v1_entry(message)
+        except ValueError as error:
+            raise damage(path, error.args[0], decode_name(error.args[1])) from None
+        text = decode_name(name)
+        pieces: list[Piece] = [_V1Piece(table, text, extents, shape) for extents in slices]
+        tensors.append(StoredTensor(text, code, shape, pieces, path))
+    return Listing(table.file, tensors, "v1")
+
+
+class _V1Piece(Piece):
+    def __init__(self, table: Table, name: str, extents: Extents, shape: Shape) -> None:
+        super().__init__(table.file, extents, shape)
+        self._table, self._key = table, slice_key(name, extents)
+
+    @property
+    def offset(self) -> int | None:
+        block = self._table.block_of(self._key)
+        return None if block is None else block.offset
+
+    @property
+    def neighbourhood(self) -> Hashable:
+        return self._table, self._table.block_of(self._key)
+
+    def is_divisible(self, tensor: StoredTensor) -> bool:
+        return (dtype := dtype_for(tensor.code)) is not None and is_listed_raw(dtype)
+
+    def check_size(self, tensor: StoredTensor) -> None:
+        if not _kernels.listing_field(tensor.code):
+            raise ValueError(f"V1 has no way to store {type_name(tensor.code)}")
+        if (block := self._table.block_of(self._key)) is None:
+            raise self._absent()
+        dtype, count = dtype_for(tensor.code), volume(self.box)
+        least = dtype.itemsize if dtype is not None and is_listed_raw(dtype) else 1
+        if not self._table.can_hold(block, count * least):
+            raise ValueError(f"it claims {count} values in a block of {block.size} bytes")
+
+    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None:
+        if (span := self._table.find(self._key)) is None:
+            raise self._absent()
+        head = span.peek(len(self._key) + _HEAD_BYTES)
+        path = DATA, SLICE_VALUES, _kernels.listing_field(tensor.code)
+        start = None if target.dtype == STRING else find_final(head, span.size, path)
+        if start is None:  # strings, or numbers that are not in one packed run
+            values = bytes_in(by_number(bytes_in(by_number(span.read()), DATA)), SLICE_VALUES)
+            vector = _kernels.decode_values(values, tensor.code, target.dtype, target.count)
+            target.put(self.box, vector)
+        elif is_listed_raw(target.dtype):
+            read_raw(span.after(head[:start]), target, threads)
+        else:
+            read_packed(span.after(head[:start]), target)
+
+    def _absent(self) -> ValueError:
+        return ValueError(f"it lists the slice {as_text(self.extents)!r}, but has no data for it")

@@ -1,0 +1,163 @@
+"""Reads V2, the bundle: a table that says where each tensor lies in the data files."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.checkpoint.errors import blaming, damage
+from feedline.checkpoint.table.reader import Table
+from feedline.checkpoint.tensors.boxes import Shape, shape_of, volume
+from feedline.checkpoint.tensors.dtypes import dtype_for
+from feedline.checkpoint.tensors.slices import Extents, as_text
+from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
+from feedline.checkpoint.tensors.values import Target, check_raw_size, read_raw
+from feedline.checkpoint.versions.messages import (
+    HEADER_KEY,
+    SLICE_KEY_START,
+    check_version,
+    decode_name,
+    slice_key,
+)
+from feedline.errors import DataLossError
+from feedline.formats.paths import split_query
+from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
+from feedline.formats.ranges import RangedFile, Span
+from feedline.formats.storage import Storage
+from feedline.spec.dtypes import STRING, Array
+
+INDEX = ".index"
+SHARDS, IS_BIG_ENDIAN, VERSION = 1, 2, 3
+
+
+class Place(NamedTuple):
+    shard: int
+    offset: int
+    size: int
+    checksum: int
+
+
+def data_path(prefix: str, shard: int, shards: int) -> str:
+    return f"{prefix}.data-{shard:05}-of-{shards:05}"
+
+
+def shards_in(header: memoryview) -> int | None:
+    """None if this is V1's header, whose first field is no number."""
+    return None if bytes(header[:1]) == b"\n" else number_in(by_number(header), SHARDS)
+
+
+def sum_lengths(lengths: Array, is_big_endian: bool = False) -> int:
+    """The CRC of strings' lengths. Each takes four bytes in it, or eight if it needs them."""
+    order = ">" if is_big_endian else "<"
+    if lengths.max(initial=0) < 2**32:
+        return _kernels.crc32c(lengths.astype(f"{order}u4").view(np.uint8).data)
+    spelled = (np.array(n, f"{order}u{4 if n < 2**32 else 8}").tobytes() for n in lengths)
+    return _kernels.crc32c(b"".join(spelled))
+
+
+class Bundle:
+    def __init__(self, index: RangedFile, header: memoryview, storage: Storage) -> None:
+        fields = by_number(header)
+        check_version(bytes_in(fields, VERSION), index.path)
+        self.index = index
+        self.shards = number_in(fields, SHARDS)
+        self.is_big_endian = bool(number_in(fields, IS_BIG_ENDIAN))
+        self._storage = storage
+        self._found: dict[int, RangedFile] = {}
+
+    def path_of(self, shard: int) -> str:
+        if file := self._found.get(shard):
+            return file.path
+        index, query = split_query(self.index.path)
+        return data_path(index.removesuffix(INDEX), shard, self.shards) + query
+
+    def file_with(self, place: Place, tensor: str) -> RangedFile:
+        end, file = place.offset + place.size, self._found.get(place.shard)
+        if not file or file.size < end:  # a copy may have been under way
+            file = RangedFile.find(path := self.path_of(place.shard), self._storage)
+            if not file:
+                raise DataLossError(f"cannot read the tensor {tensor!r}: {path!r} is missing", path)
+            if file.size < end:
+                raise damage(path, f"it is cut short, at {file.size} bytes of {end}", tensor)
+            self._found[place.shard] = file
+        return file
+
+    def list(self, table: Table) -> Listing:
+        entries, tensors = dict(table.items()), []
+        for key, message in entries.items():
+            if key != HEADER_KEY and not key.startswith(SLICE_KEY_START):
+                with blaming(self.index.path, name := decode_name(key)):
+                    tensors.append(self._tensor(name, message, entries))
+        return Listing(self.index, tensors, "v2", self.shards)
+
+    def _tensor(
+        self, name: str, message: memoryview, entries: dict[bytes, memoryview]
+    ) -> StoredTensor:
+        code, shape, slices, *place = _kernels.parse_v2_entry(message)
+        tensor = StoredTensor(name, code, shape, [], self.index.path)
+        if not slices:
+            tensor.pieces.append(V2Piece(self, (None,) * len(shape), shape, Place(*place)))
+        for extents in slices:
+            if (own := entries.get(slice_key(name, extents))) is None:
+                raise ValueError(
+                    f"it lists the slice {as_text(extents)!r}, but has no entry for it"
+                )
+            own_code, own_shape, _, *place = _kernels.parse_v2_entry(own)
+            piece = V2Piece(self, extents, shape, Place(*place))
+            if (own_code, own_shape) != (code, shape_of(piece.box)):
+                raise ValueError(f"its slice {as_text(extents)!r} has another dtype or shape")
+            tensor.pieces.append(piece)
+        return tensor
+
+
+class V2Piece(Piece):
+    def __init__(self, bundle: Bundle, extents: Extents, shape: Shape, place: Place) -> None:
+        super().__init__(bundle.index, extents, shape)
+        if place.shard >= bundle.shards:
+            raise ValueError(f"it is in shard {place.shard}, of only {bundle.shards}")
+        self.bundle, self.place = bundle, place
+
+    @property
+    def path(self) -> str:
+        return self.bundle.path_of(self.place.shard)
+
+    @property
+    def offset(self) -> int:
+        return self.place.offset
+
+    def is_divisible(self, tensor: StoredTensor) -> bool:
+        return dtype_for(tensor.code) != STRING
+
+    def check_size(self, tensor: StoredTensor) -> None:
+        dtype, count = dtype_for(tensor.code), volume(self.box)
+        with blaming(self.listed_in.path, tensor.name):
+            if dtype == STRING:
+                if count + 4 > self.place.size:
+                    raise ValueError(f"it has {self.place.size} bytes for {count} string(s)")
+            elif dtype is not None:
+                check_raw_size(self.place.size, count, dtype)
+        self.bundle.file_with(self.place, tensor.name)
+
+    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None:
+        file, (_, offset, size, _) = self.bundle.file_with(self.place, tensor.name), self.place
+        if target.dtype == STRING:
+            target.put(self.box, self._strings_in(file.read(offset, size), target.count))
+        else:
+            span = Span(file, offset, size, self._check)
+            read_raw(span, target, threads, swapped=self.bundle.is_big_endian)
+
+    def _strings_in(self, data: memoryview, count: int) -> Array:
+        """Their lengths come first, then the checksum of those, then their bytes."""
+        lengths = np.zeros(count, np.int64)
+        start, found = _kernels.unpack_integers(data, lengths)
+        if found < count or len(data) - start < 4:
+            raise ValueError("its strings' lengths are cut off")
+        self._check(_kernels.crc32c(data[start:], sum_lengths(lengths, self.bundle.is_big_endian)))
+        return _kernels.cut_strings(data[start + 4 :], lengths)
+
+    def _check(self, crc: int) -> None:
+        if _kernels.mask_crc32c(crc) != self.place.checksum:
+            _, offset, size, _ = self.place
+            raise ValueError(f"the {size} bytes from byte {offset} fail their checksum")

@@ -1,0 +1,136 @@
+"""What both versions' writers check and remember."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, is_too_large, shape_of, volume
+from feedline.checkpoint.tensors.dtypes import as_tensor, code_for, type_name
+from feedline.checkpoint.tensors.slices import Extents, as_shape, as_text, box_of, resolve
+from feedline.checkpoint.versions.messages import encode_name
+from feedline.formats.atomic import AtomicFile
+from feedline.formats.file_writer import FileWriter
+from feedline.formats.paths import Path, as_path
+from feedline.formats.storage import Storage, anchored
+from feedline.spec.arguments import checking
+from feedline.spec.dtypes import Array
+
+
+@dataclass
+class WrittenTensor:
+    name: str
+    code: int
+    shape: Shape
+    slices: list[Extents] = field(default_factory=list)
+    tiling: Tiling = field(default_factory=Tiling)
+
+
+class SliceWriter(FileWriter):
+    _ENDED = "finished"
+
+    def __init__(self, path: str, storage: Storage) -> None:
+        self._storage = storage
+        self._tensors: dict[str, WrittenTensor] = {}
+        make_parent(path, storage)
+        super().__init__(path, self._create(path))
+
+    def add(self, name: str, shape: Any, slice: Any, data: Any) -> None:
+        """Writes one slice of a tensor. The data is not kept, so its memory can be used again.
+
+        A slice that is refused leaves the writer as it was.
+
+        Args:
+            name: The tensor.
+            shape: The whole tensor's shape.
+            slice: A `TensorSlice`, its text, or a NumPy index without steps. None is all of it.
+            data: An array or any library's tensor, in the slice's shape or flat.
+
+        Raises:
+            ValueError: The slice is out of bounds, overlaps an earlier one or is too large for the
+                format; the data has another size; or the shape or dtype is not the earlier one.
+            TypeError: The format has no such dtype.
+        """
+        with self._lock:
+            self._check_open()
+            with checking(f"the tensor {name!r}"):
+                check_name(name)
+                array = as_tensor(data)
+                tensor = self._tensor(name, code_for(array.dtype), as_shape(shape))
+                extents = resolve(slice, tensor.shape)[0]
+                box = box_of(extents, tensor.shape)
+                _check_data(array, extents, box)
+                if touched := tensor.tiling.touching(box):
+                    earlier = as_text(tensor.slices[touched[0]])
+                    raise ValueError(f"the slice {as_text(extents)!r} overlaps {earlier!r}")
+                if not volume(box):
+                    if tensor.slices or 0 not in tensor.shape:
+                        return  # such as the share of one writer too many
+                    extents = (None,) * len(box)  # TensorFlow takes no length of 0
+                write = self._prepare(tensor, extents, array)
+            with self._writing():
+                write()
+                self._tensors[name] = tensor
+                tensor.slices.append(extents)
+                tensor.tiling.add(box)
+
+    def finish(self) -> None:
+        """Syncs the checkpoint to disk and puts it at its path. Finishing again does nothing."""
+        self._end()
+
+    @abstractmethod
+    def _create(self, path: str) -> AtomicFile: ...
+
+    @abstractmethod
+    def _prepare(self, tensor: WrittenTensor, extents: Extents, data: Array) -> Callable[[], None]:
+        """Refuses the slice, or returns what writes it."""
+
+    def _leave(self) -> None:
+        self.finish()
+
+    def _tensor(self, name: str, code: int, shape: Shape) -> WrittenTensor:
+        if (tensor := self._tensors.get(name)) is None:
+            if is_too_large(shape):
+                raise ValueError(f"the shape {shape} is too large")
+            return WrittenTensor(name, code, shape)
+        if shape != tensor.shape:
+            raise ValueError(f"the shape is {shape}, but an earlier slice had {tensor.shape}")
+        if code != tensor.code:
+            raise ValueError(
+                f"the dtype is {type_name(code)}, but an earlier slice had {type_name(tensor.code)}"
+            )
+        return tensor
+
+
+def check_name(name: Any) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a str, not {type(name).__name__}")
+    if encode_name(name)[:1] in (b"", b"\0"):
+        raise ValueError("a name cannot be empty, or start with a zero byte")
+
+
+def path_to_write(path: Path) -> str:
+    text = as_path(path)
+    if os.path.basename(text) in ("", ".", "..") or os.path.isdir(text):
+        example = os.path.join(text, "model.ckpt")
+        raise IsADirectoryError(f"{text!r} names a folder; add a name, as in {example!r}")
+    return anchored(text)
+
+
+def make_parent(path: str, storage: Storage) -> None:
+    folder = os.path.dirname(path)
+    if not folder.endswith(":"):  # all that is left of a URL such as memory://name
+        storage.make_folder(folder)
+
+
+def _check_data(data: Array, extents: Extents, box: Box) -> None:
+    if data.shape == shape_of(box):
+        return
+    # As many values in another shape are a transposed matrix more often than not.
+    sizes, expected = ([n for n in shape if n != 1] for shape in (data.shape, shape_of(box)))
+    if data.size != volume(box) or (data.ndim > 1 and sizes != expected):
+        raise ValueError(
+            f"the data has the shape {data.shape}, but the slice {as_text(extents)!r} has "
+            f"{shape_of(box)}"
+        )

@@ -1,0 +1,189 @@
+"""`feedline inspect`: the facts about each kind, as `--json` prints them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.cli.commands.report import Report, print_report
+from feedline.cli.failures import DAMAGED, OK
+from feedline.cli.render import output
+from feedline.cli.render.values import named_leaves
+from feedline.cli.request import Request
+from feedline.cli.targets.detection import detect
+from feedline.cli.targets.findings import Findings
+from feedline.cli.targets.schema import Schema
+from feedline.cli.targets.subjects import (
+    Checkpoint,
+    IteratorFile,
+    Part,
+    Records,
+    Saved,
+    Tfds,
+    missing,
+)
+from feedline.errors import DataLossError
+from feedline.formats.paths import spread
+from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.runtime.background import concurrently
+from feedline.spec.dtypes import dtype_name
+from feedline.spec.specs import RaggedTensorSpec, SparseTensorSpec
+
+# Files of up to this size are read whole, in about a second.
+_SMALL_BYTES = {False: 64 << 20, True: 8 << 20}  # by whether they are remote
+_PROBED_FILES = 16
+
+
+def run(request: Request, sampled: int | None) -> int:
+    subject, findings = detect(request), Findings()
+    if isinstance(subject, Checkpoint):
+        facts = _of_checkpoint(subject, findings)
+    elif isinstance(subject, IteratorFile):
+        facts = _of_iterator(subject)
+    elif isinstance(subject, Saved):
+        facts = _of_saved(subject, findings)
+    else:
+        facts = _of_records(subject, sampled, findings)
+    report = {"kind": subject.kind, **facts}
+    if request.as_json:
+        output.print_json({**report, **findings.to_json()})
+    else:
+        print_report(report)
+    findings.warn()
+    return DAMAGED if findings else OK
+
+
+def _of_files(paths: Sequence[str], storage: Storage, findings: Findings) -> Report:
+    statuses = concurrently(storage.status, paths, threads_for(paths))
+    pairs = list(zip(paths, statuses, strict=True))
+    findings.add(missing(path) for path, status in pairs if not status)
+    sizes = {path: status.version.size for path, status in pairs if status}
+    files = [{"path": path, "bytes": sizes[path]} for path in paths if path in sizes]
+    return {"files": files, "bytes": sum(sizes[path] for path in paths if path in sizes)}
+
+
+def _of_parts(records: Records, findings: Findings) -> tuple[Report, list[Part]]:
+    """Also gives the parts that are there."""
+    facts = _of_files([part.path for part in records.parts], records.storage, findings)
+    sizes = {file["path"]: file["bytes"] for file in facts["files"]}
+    present = [part for part in records.parts if part.path in sizes]
+    found = set()
+    for part in spread([part for part in present if sizes[part.path]], _PROBED_FILES):
+        with contextlib.closing(records.open(part, briefly=True)) as file:
+            found.add((file.compression or "none").lower())
+    facts["compression"] = "mixed" if len(found) > 1 else min(found, default="none")
+    return facts, present
+
+
+def _of_records(records: Records, sampled: int | None, findings: Findings) -> Report:
+    facts, present = _of_parts(records, findings)
+    is_small = facts["bytes"] <= _SMALL_BYTES[any(is_url(part.path) for part in present)]
+    schema = Schema(records, present, sampled, reads_all=is_small)
+    findings.merge(schema.findings)
+    code = None
+    if schema.payload == "example":
+        code = f"features = {schema.features!r}"
+    elif schema.payload == "sequence_example":
+        code = f"context_features = {schema.features!r}\nsequence_features = {schema.lists!r}"
+    facts |= {
+        "count": schema.total,
+        "unit": records.unit,
+        "sampled": schema.sampled,
+        "payload": schema.payload,
+        "not_examples": schema.strangers,
+        "min_record_bytes": min(schema.lengths, default=None),
+        "max_record_bytes": max(schema.lengths, default=None),
+        "features": schema.rows(lists=False),
+        "feature_lists": schema.rows(lists=True),
+        "code": code,
+        "notes": schema.notes,
+    }
+    return facts | _of_tfds(records, schema) if isinstance(records, Tfds) else facts
+
+
+def _of_tfds(tfds: Tfds, schema: Schema) -> Report:
+    from feedline.formats.tfds.features import leaves_of, read_features
+
+    folder, splits = tfds.folder, []
+    for name in folder.split_names:
+        counts = [shard.declared for shard in folder.shards(name)]
+        declared = None if None in counts else sum(count or 0 for count in counts)
+        splits.append({"name": name, "shards": len(counts), "declared": declared})
+    tree = read_features(folder, lambda: (schema.tally.features, schema.tally.records))
+    return {
+        "path": folder.path,
+        "name": str(folder.info["name"]),
+        "version": str(folder.info.get("version", "")) or None,
+        "splits": splits,
+        "leaves": [
+            _leaf(leaf.key, leaf.dtype, (*leaf.lengths, *leaf.shape), None)
+            for leaf in leaves_of(tree)
+        ],
+    }
+
+
+def _of_saved(saved: Saved, findings: Findings) -> Report:
+    folder = saved.folder
+    facts, _ = _of_parts(saved, findings)
+    if not findings and (change := folder.find_changed_shard()):
+        findings.add([DataLossError(change, folder.path)])
+    return {
+        "path": folder.path,
+        **facts,
+        "count": folder.length,
+        "unit": saved.unit,
+        "leaves": [
+            _leaf(name, spec.dtype, spec.shape, spec)
+            for name, spec in named_leaves(folder.spec)
+            if spec is not None
+        ],
+        "code": f"dataset = fl.Dataset.load({folder.path!r})",
+    }
+
+
+def _leaf(name: str, dtype: Any, shape: Sequence[int | None] | None, spec: Any) -> Report:
+    layout = {RaggedTensorSpec: "ragged", SparseTensorSpec: "sparse"}.get(type(spec))
+    facts = {"name": name, "dtype": dtype_name(dtype), "shape": shape}
+    return facts if spec is None else {**facts, "layout": layout or "dense"}
+
+
+def _of_checkpoint(checkpoint: Checkpoint, findings: Findings) -> Report:
+    reader = checkpoint.reader
+    files = _of_files(reader.files(), checkpoint.storage, findings)
+    for name, error in reader.find_short_files():
+        if error.path not in findings.by_file:
+            findings.add([error], name)
+    tensors = [
+        {
+            "name": name,
+            "dtype": reader.stored_type(name),
+            "shape": reader.shape(name),
+            "slices": len(reader.slices(name)),
+        }
+        for name in reader
+    ]
+    return {
+        "format": reader.format,
+        **files,
+        "count": len(reader),
+        "unit": checkpoint.unit,
+        "values": sum(math.prod(reader.shape(name)) for name in reader),
+        "tensors": tensors,
+    }
+
+
+def _of_iterator(file: IteratorFile) -> Report:
+    from feedline.serialization.outline import outline_of
+
+    try:
+        state, code = file.contents.get("state"), file.contents.get("code")
+        return {
+            **_of_files([file.path], file.storage, Findings()),
+            "pipeline": outline_of(file.contents),
+            "pickled": list(map(str, code["names"])) if code else [],
+            "state": state,
+        }
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise DataLossError(f"{file.path!r} is malformed ({error!r}).", file.path) from None

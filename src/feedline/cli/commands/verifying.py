@@ -1,0 +1,118 @@
+"""`feedline verify`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from feedline.cli.failures import DAMAGED, OK, is_damage
+from feedline.cli.render import output
+from feedline.cli.request import Request
+from feedline.cli.targets.census import take_census
+from feedline.cli.targets.detection import detect
+from feedline.cli.targets.findings import Findings
+from feedline.cli.targets.subjects import JSONL, Checkpoint, IteratorFile, Records, Tfds, missing
+
+
+@dataclass
+class _Verdict:
+    kind: str | None = None  # None if the damage hides it
+    files: list[str] = field(default_factory=list)
+    count: int | None = None  # of what is sound
+    unit: str | None = None
+    notes: list[str] = field(default_factory=list)  # on what cannot be checked
+    findings: Findings = field(default_factory=Findings)
+
+
+def run(request: Request) -> int:
+    verdict = _Verdict()
+    try:
+        subject = detect(request, expects_damage=True)
+        verdict.kind = subject.kind
+        if isinstance(subject, Checkpoint):
+            _check_tensors(subject, verdict)
+        elif isinstance(subject, IteratorFile):
+            verdict.files = [subject.path]
+            _ = subject.contents
+        else:
+            _check_records(subject, verdict)
+    except Exception as error:
+        if not is_damage(error):
+            raise
+        verdict.findings.add([error])
+    if request.as_json:
+        facts = {name: value for name, value in vars(verdict).items() if name != "findings"}
+        facts["files"] = [
+            {"path": path, "ok": path not in verdict.findings.by_file} for path in verdict.files
+        ]
+        output.print_json({"ok": not verdict.findings, **facts, **verdict.findings.to_json()})
+    else:
+        _print(verdict)
+    if verdict.findings and not output.is_terminal():  # where the list may go unseen
+        problems = output.counted(len(verdict.findings), "problems")
+        output.warn(f"{problems}, first: {verdict.findings.listed[0]['message']}")
+    return DAMAGED if verdict.findings else OK
+
+
+def _check_records(records: Records, verdict: _Verdict) -> None:
+    counts, verdict.findings = take_census(records, "Verifying")
+    verdict.findings.add(map(missing, records.absent))
+    verdict.files = [*(part.path for part in records.parts), *records.absent]
+    verdict.count, verdict.unit = sum(counts), records.unit
+    empty = [part.path for part, count in zip(records.parts, counts, strict=True) if not count]
+    if empty := [path for path in empty if path not in verdict.findings.by_file]:
+        more = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
+        verdict.notes.append(f"there is no record in {empty[0]!r}{more}")
+    if records.kind == JSONL:
+        verdict.notes.append("JSON has no checksums, so only each line's form was checked")
+    if isinstance(records, Tfds):
+        from feedline.formats.tfds.features import read_features
+
+        read_features(records.folder, lambda: ({}, 0))
+
+
+def _check_tensors(checkpoint: Checkpoint, verdict: _Verdict) -> None:
+    reader, sound = checkpoint.remains, 0
+    verdict.files = reader.files()
+    verdict.findings.add(reader.losses)
+    with output.progress("Verifying tensors", len(reader)) as advance:
+        for name in reader:
+            verdict.findings.add(errors := reader.find_damage(name), name)
+            sound += not errors
+            advance(1)
+    verdict.count, verdict.unit = sound, checkpoint.unit
+    if (status := checkpoint.storage.status(checkpoint.paths[0])) and status.is_folder:
+        verdict.notes.append(f"the folder stands for {verdict.files[0]!r}")
+    if reader.format == "safetensors":
+        verdict.notes.append("safetensors has no checksums, so only the sizes were checked")
+    verdict.notes += [
+        f"{name!r} is of the type {reader.stored_type(name)}, so only its size was checked"
+        for name in reader
+        if not reader.is_readable(name)
+    ]
+
+
+def _print(verdict: _Verdict) -> None:
+    findings = verdict.findings
+    if findings:
+        which = "tensor" if verdict.unit == Checkpoint.unit else "record"
+        rows = [
+            [problem["path"], problem["offset"], problem[which], _cause(problem["message"])]
+            for problem in findings.listed
+        ]
+        output.print_table(["file", "offset", which, "problem"], rows)
+    for note in (*findings.remarks(), *verdict.notes):
+        output.say(note)
+    files = output.counted(max(len({*verdict.files, *findings.by_file}), 1), "files")
+    amount = "" if verdict.count is None else output.counted(verdict.count, str(verdict.unit))
+    if findings:
+        rest = f"; {amount} can be read" if amount else ""
+        output.say(f"damaged: {len(findings.by_file):,} of {files}{rest}")
+    else:
+        output.say(f"ok: {amount} in {files}" if amount else f"ok: {files}")
+
+
+def _cause(message: str) -> str:
+    """Without the place, which has columns of its own."""
+    if message.startswith("record "):
+        return message.rpartition(", at byte ")[2].partition(": ")[2] or message
+    return message

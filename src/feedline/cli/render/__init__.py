@@ -1,0 +1,1 @@
+"""Showing values and pictures to someone at a shell."""

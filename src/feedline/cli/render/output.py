@@ -1,0 +1,156 @@
+"""All that is printed. No control character in the data gets past it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import json
+import logging
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TextIO
+
+from feedline.sinks.progress import progress_bar
+
+
+def escape(text: str) -> str:
+    """With what is not printable spelled as in Python: controls, bidi marks and stray bytes."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, things: str) -> str:
+    """As in "1 file" and "1,024 files"."""
+    return f"{count:,} {things.removesuffix('s') if count == 1 else things}"
+
+
+def spell_size(size: int) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if size >= 10**power:
+            return f"{size / 10**power:.1f} {unit}"
+    return counted(size, "bytes")
+
+
+def is_terminal() -> bool:
+    return sys.stdout is not None and sys.stdout.isatty()
+
+
+def say(line: str = "") -> None:
+    _write(escape(line) + "\n")
+
+
+def warn(message: str) -> None:
+    flush()  # so that it comes after what it is about
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(f"feedline: {escape(message)}", file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    """On one line, in ASCII."""
+    _write(json.dumps(value, allow_nan=False) + "\n")
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts)) + 1 if is_terminal() else 0
+    for name, fact in facts.items():
+        if fact is not None:
+            say(f"{name + ':':{width}} {fact}")
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], is_header_obvious: bool = False
+) -> None:
+    """Drawn on a terminal. Anywhere else, tabs separate the cells."""
+    cells = [[escape("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    if not is_terminal():
+        for row in cells if is_header_obvious else (header, *cells):
+            _write("\t".join(row) + "\n")
+        return
+    from rich import box, console, table, text  # slow to import
+
+    columns = (table.Column(name, overflow="fold") for name in header)
+    drawn = table.Table(*columns, box=box.ROUNDED, show_header=not is_header_obvious)
+    for row in cells:
+        drawn.add_row(*map(text.Text, row))  # which is never read as markup
+    screen = console.Console(file=sys.stdout)
+    with screen.capture() as captured:
+        screen.print(drawn)
+    _write(captured.get())
+
+
+@contextlib.contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function that any thread can call with how much it has done."""
+    lock, is_open = threading.Lock(), True
+
+    def advance(count: int) -> None:
+        with lock:
+            if is_open:
+                advance_bar(count)
+
+    with progress_bar(label, total, wanted=True) as advance_bar:
+        try:
+            yield advance
+        finally:
+            with lock:
+                is_open = False
+
+
+def flush() -> None:
+    if sys.stdout is not None:
+        with _naming_errors():
+            sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def attached() -> Iterator[None]:
+    """Makes the streams take any text, and sends the libraries' warnings through `warn`."""
+    streams = [each for each in (sys.stdout, sys.stderr) if isinstance(each, io.TextIOWrapper)]
+    for stream in streams:
+        stream.reconfigure(errors="backslashreplace")
+    logger, handler = logging.getLogger(), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            yield
+    finally:
+        logger.removeHandler(handler)
+        for stream in streams:
+            try:
+                stream.flush()
+            except OSError:
+                _abandon(stream)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+def _write(text: str) -> None:
+    if sys.stdout is None:
+        raise OSError(errno.EBADF, "the output is closed")
+    with _naming_errors():
+        sys.stdout.write(text)
+
+
+@contextlib.contextmanager
+def _naming_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _abandon(sys.stdout)
+        raise type(error)(error.errno, f"cannot write the output: {error.strerror}") from None
+
+
+def _abandon(stream: TextIO) -> None:
+    """Or Python would try its buffer again at exit, and complain."""
+    with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

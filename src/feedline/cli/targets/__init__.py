@@ -1,0 +1,1 @@
+"""Finding out what the paths on a command line hold, and opening them."""

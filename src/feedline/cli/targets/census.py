@@ -1,0 +1,62 @@
+"""Reading all files of records to their ends, on all cores."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+from feedline.cli.render import output
+from feedline.cli.targets.findings import Findings
+from feedline.cli.targets.subjects import Part, Records, Saved, errors_of
+from feedline.formats.storage import is_url
+from feedline.runtime.background import concurrently, usable_cores
+
+# Each remote file holds two ranges in memory.
+_REMOTE_FILES_AT_ONCE = 8
+_MOST_THREADS = 32
+# With so many, the files that are done show how far it is. The records' total is unknown.
+_MANY_FILES = 16
+
+
+class Census(NamedTuple):
+    counts: list[int]  # of each file's sound records
+    findings: Findings
+
+
+def take_census(records: Records, label: str, quick: bool = False) -> Census:
+    parts, stop = records.parts, threading.Event()
+    by_file = len(parts) >= _MANY_FILES
+
+    def read(part: Part) -> tuple[int, Findings]:
+        count, findings = 0, Findings()
+        for scan in records.scans(part, quick):
+            if stop.is_set():
+                break
+            count += scan.passed - len(scan.errors)
+            findings.add(errors_of(scan))
+            advance(0 if by_file else scan.passed)
+        advance(by_file)
+        return count, findings
+
+    is_remote = any(is_url(part.path) for part in parts)
+    threads = _REMOTE_FILES_AT_ONCE if is_remote else min(usable_cores(), _MOST_THREADS)
+    unit, total = ("files", len(parts)) if by_file else (records.unit, None)
+    with output.progress(f"{label} {unit}", total) as advance:
+        try:
+            results = concurrently(read, parts, threads)
+        finally:
+            stop.set()
+    census = Census([count for count, _ in results], Findings())
+    for _, findings in results:
+        census.findings.merge(findings)
+    if isinstance(records, Saved) and not census.findings:
+        _check_total(records, census)
+    return census
+
+
+def _check_total(saved: Saved, census: Census) -> None:
+    """TensorFlow's folders say nothing else about their shards."""
+    from feedline.formats.saved.shard_file import miscount
+
+    if (found := sum(census.counts)) != saved.folder.length:
+        census.findings.add([miscount(saved.folder.path, found, saved.folder.length)])

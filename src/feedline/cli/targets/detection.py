@@ -1,0 +1,252 @@
+"""From the paths on a command line to the one thing that they name."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from feedline.cli.failures import Misuse
+from feedline.cli.render import output
+from feedline.cli.request import Request
+from feedline.cli.targets.opening import open_saved, open_tfds, parts_of
+from feedline.cli.targets.shards import Kin, find_absent, is_named_as_records
+from feedline.cli.targets.sniffing import EMPTY, FOREIGN, JSON, SIGNPOST, UNKNOWN, Sniffed, sniff
+from feedline.cli.targets.subjects import (
+    CHECKPOINT,
+    ITERATOR,
+    JSONL,
+    NAMES,
+    SAVED,
+    TFDS,
+    TFRECORD,
+    Checkpoint,
+    IteratorFile,
+    Records,
+    Subject,
+)
+from feedline.formats.paths import (
+    NoFilesError,
+    ShardSet,
+    base_name,
+    find_files,
+    path_in,
+    status_unless_refused,
+)
+from feedline.formats.saved.manifest import METADATA, SPEC
+from feedline.formats.storage import is_url, threads_for
+from feedline.formats.tfds.folder import INFO
+from feedline.runtime.background import concurrently
+
+# The files by which a folder is known.
+_MARKERS = {METADATA: SAVED, SPEC: SAVED, INFO: TFDS}
+# TensorBoard's, which are TFRecords too, and lie beside checkpoints.
+_EVENTS = ".tfevents."
+_READABLE = "TFRecords, Examples in JSON Lines, saved datasets, TFDS folders, checkpoints"
+
+
+def detect(request: Request, expects_damage: bool = False) -> Subject:
+    """With `expects_damage`, it is the caller who reports the shards that are not there."""
+    subject = _Detector(request, expects_damage).detect()
+    if request.split is not None and subject.kind != TFDS:
+        raise Misuse(f"--split is for TFDS folders, and this is {NAMES[subject.kind]}")
+    if isinstance(subject, Records) and subject.absent and not expects_damage:
+        output.warn(_lack_of(subject.absent))
+    return subject
+
+
+class _Detector:
+    def __init__(self, request: Request, expects_damage: bool) -> None:
+        self._patterns, self._storage, self._split, _ = request
+        self._expects_damage = expects_damage
+        self._files: list[str] = []
+        self._folders: list[str] = []
+
+    def detect(self) -> Subject:
+        try:
+            return self._by_listing()
+        except (Misuse, OSError):  # a web server has no folders, or gives a page for one
+            first, *more = self._patterns
+            if more or not is_url(first) or glob.has_magic(first):
+                raise
+            if subject := self._marked_folder(first):
+                return subject
+            raise
+
+    def _by_listing(self) -> Subject:
+        for pattern in self._patterns:
+            self._expand(pattern)
+        if subject := self._folder_of_marker():
+            return subject
+        if len(self._folders) == 1 and not self._files:
+            return self._in_folder(self._folders[0])
+        sniffed = self._sniff(self._files)
+        if checkpoint := self._checkpoint_among(sniffed):
+            return checkpoint
+        for folder in self._folders:
+            inner = self._in_folder(folder)
+            if inner.kind not in (TFRECORD, JSONL):
+                raise Misuse(f"{folder!r} is {NAMES[inner.kind]}; name it alone")
+            sniffed += self._records_in(folder, self._contents_of(folder), quietly=True)
+        return self._named_files(sniffed)
+
+    def _expand(self, pattern: str) -> None:
+        storage = self._storage
+        if pattern in ("", "-"):
+            raise Misuse(f"{pattern!r} is no path; only files are read, so save a stream to one")
+        if (status := status_unless_refused(pattern, storage)) and status.is_folder:
+            self._folders.append(pattern)
+            return
+        try:
+            self._files += find_files(pattern, storage)
+        except NoFilesError:
+            if not self._expand_loosely(pattern):
+                raise
+
+    def _expand_loosely(self, pattern: str) -> bool:
+        """As what is left of a set of shards, as a glob of folders, or as a prefix."""
+        from feedline.checkpoint.locate.locating import Location
+
+        found: list[str] = []
+        if shards := ShardSet.parse(pattern):
+            if self._expects_damage:
+                ending = shards.path(0).removeprefix(f"{shards.prefix}-00000")
+                alike = f"{glob.escape(shards.prefix)}-[0-9]*[0-9]{glob.escape(ending)}"
+                found = sorted(self._storage.glob(alike, False))
+        elif folders := self._storage.glob(pattern, True):
+            self._folders += sorted(folders)
+            return True
+        else:
+            with contextlib.suppress(NoFilesError):
+                found = Location.of(pattern, self._storage.options).find()
+        self._files += found
+        return bool(found)
+
+    def _marked_folder(self, folder: str) -> Subject | None:
+        try:
+            there = self._storage.are_files([path_in(folder, name) for name in _MARKERS])
+        except OSError:  # a store may refuse all but the file that was named
+            return None
+        kinds = [kind for kind, is_there in zip(_MARKERS.values(), there, strict=True) if is_there]
+        return self._open_folder(kinds[0], folder) if kinds else None
+
+    def _folder_of_marker(self) -> Subject | None:
+        """For a marker that was named, alone or with all else in its folder."""
+        folders = {os.path.dirname(path.rstrip("/")) for path in (*self._files, *self._folders)}
+        kinds = [_MARKERS[name] for name in map(base_name, self._files) if name in _MARKERS]
+        if kinds and len(folders) == 1:
+            return self._open_folder(kinds[0], folders.pop() or ".")
+        return None
+
+    def _open_folder(self, kind: str, path: str) -> Subject:
+        if kind == SAVED:
+            return open_saved(path, self._storage)
+        return open_tfds(path, self._split, self._storage)
+
+    def _in_folder(self, folder: str) -> Subject:
+        if subject := self._marked_folder(folder):
+            return subject
+        sniffed = self._contents_of(folder)
+        kinds = {each.kind for each in sniffed if _EVENTS not in base_name(each.path)}
+        if CHECKPOINT in kinds and TFRECORD in kinds:
+            raise Misuse(f"{folder!r} holds both TFRecords and a checkpoint; name the files of one")
+        if CHECKPOINT in kinds or (SIGNPOST in kinds and not kinds & {TFRECORD, JSONL}):
+            return Checkpoint([folder], self._storage)
+        if records := self._records_in(folder, sniffed, quietly=False):
+            self._warn_of_folders_in(folder)
+            return self._named_files(records)
+        if self._storage.are_files([path_in(folder, "variables/variables.index")])[0]:
+            return Checkpoint([folder], self._storage)
+        with contextlib.suppress(NoFilesError):
+            return self._open_folder(TFDS, folder)
+        if ITERATOR in kinds:
+            raise Misuse(f"{folder!r} holds iterator files; name one")
+        raise Misuse(
+            f"the folder {folder!r} holds no TFRecords, dataset or checkpoint. For the files in "
+            f"its folders, name those, or a glob of only them, as in {path_in(folder, '**')!r}"
+        )
+
+    def _warn_of_folders_in(self, folder: str) -> None:
+        entries = self._storage.glob(path_in(glob.escape(folder), "*"), True)
+        files = self._storage.glob(path_in(glob.escape(folder), "*"), False)
+        if inner := set(entries) - set(files):
+            output.warn(
+                f"passing over {output.counted(len(inner), 'folders')} in {folder!r}, such as "
+                f"{min(inner)!r}. For their files too, name them, or a glob with **"
+            )
+
+    def _contents_of(self, folder: str) -> list[Sniffed]:
+        paths = sorted(self._storage.glob(path_in(glob.escape(folder), "*"), False))
+        # A dangling link stays in, but a pipe or a socket does not.
+        return self._sniff([p for p in paths if os.path.isfile(p) or not os.path.exists(p)])
+
+    def _records_in(self, folder: str, sniffed: list[Sniffed], quietly: bool) -> list[Sniffed]:
+        """The files of records, and those that by their names should be."""
+        kinds = {each.kind for each in sniffed}
+        kind = JSONL if JSONL in kinds and TFRECORD not in kinds else TFRECORD
+        names = Kin([each.path for each in sniffed if each.kind == kind])
+        kept = [
+            each
+            for each in sniffed
+            if each.kind == kind or names.includes(each) or is_named_as_records(each)
+        ]
+        if kept and not quietly and len(kept) < len(sniffed):
+            others = sorted({each.path for each in sniffed} - {each.path for each in kept})
+            shown = ", ".join(repr(base_name(path)) for path in others[:3])
+            rest = f" and {len(others) - 3} more" if len(others) > 3 else ""
+            output.warn(f"passing over what are not {NAMES[kind]} in {folder!r}: {shown}{rest}")
+        return kept
+
+    def _checkpoint_among(self, sniffed: list[Sniffed]) -> Checkpoint | None:
+        parts = [each.path for each in sniffed if each.kind == CHECKPOINT]
+        records = [
+            each.path
+            for each in sniffed
+            if each.kind in (TFRECORD, JSONL, ITERATOR) and _EVENTS not in base_name(each.path)
+        ]
+        if parts and records:
+            raise Misuse(
+                f"{parts[0]!r} is part of a checkpoint, and {records[0]!r} is not; name one kind "
+                "at a time"
+            )
+        paths = parts or [each.path for each in sniffed if each.kind == SIGNPOST and not records]
+        return Checkpoint(paths, self._storage) if paths else None
+
+    def _named_files(self, sniffed: list[Sniffed]) -> Subject:
+        kinds = {each.kind for each in sniffed}
+        if ITERATOR in kinds:
+            if len(sniffed) > 1:
+                path = next(each.path for each in sniffed if each.kind == ITERATOR)
+                raise Misuse(f"{path!r} is an iterator file; name it alone")
+            return IteratorFile(sniffed[0].path, self._storage)
+        is_json = TFRECORD not in kinds and bool(kinds & {JSONL, JSON})
+        kind, fitting = (JSONL, (JSONL, JSON)) if is_json else (TFRECORD, (TFRECORD,))
+        names = Kin([each.path for each in sniffed if each.kind == kind])
+        for each in sniffed:
+            if each.kind in (*fitting, UNKNOWN, EMPTY) or names.includes(each):
+                continue
+            if each.kind == FOREIGN and not kinds & set(fitting):
+                raise Misuse(
+                    f"{each.path!r} looks like {each.looks_like}. feedline reads {_READABLE} and "
+                    "iterator files"
+                )
+            found = NAMES.get(each.kind) or each.looks_like or "something else"
+            raise Misuse(
+                f"{each.path!r} looks like {found}, but other files are {NAMES[kind]}; name only "
+                "those, or their folder"
+            )
+        parts = parts_of(kind, sniffed)
+        # Whoever names one shard means that one.
+        is_one = [part.path for part in parts] == self._patterns and len(parts) == 1
+        absent = [] if is_one else find_absent([part.path for part in parts], self._storage)
+        return Records(kind, self._storage, parts, absent=absent)
+
+    def _sniff(self, paths: Sequence[str]) -> list[Sniffed]:
+        return concurrently(partial(sniff, storage=self._storage), paths, threads_for(paths))
+
+
+def _lack_of(absent: Sequence[str]) -> str:
+    more = f", as are {len(absent) - 1:,} more" if len(absent) > 1 else ""
+    return f"by the other files' names, the shard {absent[0]!r} is missing{more}"

@@ -1,0 +1,57 @@
+"""The files of records in each kind of thing, once its kind is known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from feedline.cli.targets.sniffing import Sniffed
+from feedline.cli.targets.subjects import SAVED, TFDS, TFRECORD, Part, Saved, Tfds
+from feedline.formats.records.record_file import ReadOptions, RecordFile
+from feedline.formats.records.tfrecord_reader import TFRecordFile
+from feedline.formats.storage import Storage
+from feedline.formats.tfds.folder import Folder
+from feedline.formats.tfds.splits import SpanFile, find_spans
+
+
+def parts_of(kind: str, files: Sequence[Sniffed]) -> list[Part]:
+    """A file that was not seen to be of that kind is read as one, and so shows its damage."""
+
+    def open_file(file: Sniffed, options: ReadOptions) -> RecordFile:
+        if kind == TFRECORD:
+            return TFRecordFile(file.path, options)
+        from feedline.formats.example.json_lines import JsonLinesFile
+
+        return JsonLinesFile(file.path, options, file.encoding)
+
+    return [Part(file.path, partial(open_file, file)) for file in files]
+
+
+def open_tfds(path: str, split: str | None, storage: Storage) -> Tfds:
+    folder = Folder(path, storage)
+    # Training is what most people want to see first.
+    names = sorted(folder.split_names, key=lambda name: name != "train")
+    parts = [
+        Part(shard, partial(SpanFile, shard, place={}, span=span), name)
+        for name in (names if split is None or split == "all" else [split])
+        for shard, span in find_spans(folder, name, check_counts=True)
+    ]
+    return Tfds(TFDS, storage, parts, folder)
+
+
+def open_saved(path: str, storage: Storage) -> Saved:
+    from feedline.formats.saved.folder import read_folder
+    from feedline.formats.saved.shard_file import ShardFile
+
+    folder = read_folder(path, storage)
+
+    def open_shard(file: str, length: int | None, options: ReadOptions) -> RecordFile:
+        return ShardFile(file, replace(options, compression=folder.compression), {}, folder, length)
+
+    parts = [
+        Part(file, partial(open_shard, file, shard.length))
+        for shard in folder.shards
+        for file in folder.paths_of(shard)
+    ]
+    return Saved(SAVED, storage, parts, folder)

@@ -1,0 +1,76 @@
+"""What one file is, by its contents."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import NamedTuple
+
+from feedline import _kernels
+from feedline.cli.targets.subjects import CHECKPOINT, ITERATOR, JSONL, TFRECORD
+from feedline.formats.compression import Inflater, sniff_compression
+from feedline.formats.encodings import guess_wide_encoding
+from feedline.formats.lookalikes import HEAD_BYTES, describe_contents, is_text
+from feedline.formats.open_file import FileStream, MemoryFile, read_up_to
+from feedline.formats.sealed import is_sealed
+from feedline.formats.storage import Storage
+
+# The kinds that no command takes as they are.
+SIGNPOST = "signpost"  # it leads to a checkpoint
+JSON = "json"  # with no sign of an Example
+FOREIGN = "foreign"  # of a format that has a name
+UNKNOWN = "unknown"  # which is what damage at the start leaves
+EMPTY = "empty"
+
+_HEAD_BYTES = 4 << 10
+_EXAMPLE = re.compile(r'^[\s\ufeff]*\{\s*"features"\s*:', re.MULTILINE)
+
+
+class Sniffed(NamedTuple):
+    path: str
+    kind: str
+    looks_like: str | None = None
+    encoding: str | None = None  # of a text that is not in UTF-8
+
+
+def sniff(path: str, storage: Storage) -> Sniffed:
+    with contextlib.closing(storage.open(path, _HEAD_BYTES)) as file:
+        stored = read_up_to(FileStream(file), _HEAD_BYTES)
+    if _kernels.starts_with_record(stored):
+        return Sniffed(path, TFRECORD)
+    head, is_broken = stored, False
+    if compression := sniff_compression(stored[:HEAD_BYTES]):
+        inflater = Inflater(FileStream(MemoryFile(stored)), compression)
+        head, is_broken = read_up_to(inflater, _HEAD_BYTES), bool(inflater.damage)
+        if _kernels.starts_with_record(head):
+            return Sniffed(path, TFRECORD)
+    if is_sealed(stored):
+        return Sniffed(path, ITERATOR)
+    if kind := _part_of_checkpoint(path, stored, storage):
+        return Sniffed(path, kind)
+    if not head:
+        return Sniffed(path, UNKNOWN if is_broken else EMPTY)
+    encoding = None if is_text(head) else guess_wide_encoding(head)
+    text = head.decode(encoding or "utf-8", "replace").lstrip("\ufeff \t\r\n")
+    if _EXAMPLE.search(text) or not text:
+        return Sniffed(path, JSONL, None, encoding)
+    looks_like = describe_contents(head[:HEAD_BYTES]) if any(head[:HEAD_BYTES]) else None
+    if looks_like and text.startswith(("{", "[")):
+        return Sniffed(path, JSON, looks_like, encoding)
+    return Sniffed(path, FOREIGN if looks_like else UNKNOWN, looks_like)
+
+
+def _part_of_checkpoint(path: str, head: bytes, storage: Storage) -> str | None:
+    from feedline.checkpoint.locate.finder import is_data_file, is_signpost
+    from feedline.checkpoint.versions.listing import seems_a_checkpoint
+    from feedline.checkpoint.versions.v2 import INDEX
+    from feedline.checkpoint.write.bundle_files import data_files
+
+    if is_data_file(path) or seems_a_checkpoint(path, storage):
+        return CHECKPOINT
+    # Only its name tells what a broken one was.
+    if path.endswith(INDEX) and data_files(path.removesuffix(INDEX), storage):
+        return CHECKPOINT
+    if path.endswith(".safetensors") and not (head and is_text(head)):
+        return CHECKPOINT
+    return SIGNPOST if is_signpost(path) else None

@@ -1,0 +1,102 @@
+"""What each stage of an iteration has cost. Cursors are timed from outside, where they are opened.
+
+A thread's time goes to the meter that it started last, so no meter holds its inputs' time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from feedline._kernels import Stopwatch, running_stopwatch
+
+if TYPE_CHECKING:
+    from feedline.engine.plan.node import Plan
+
+# The inputs of a node with more share their meters, as the children of an interleave do.
+_MOST_SEPARATE_INPUTS = 8
+# Timing an input would cost over 2% if, after so many openings, each has taken less than this.
+_OPENINGS_JUDGED = 128
+_SECONDS_WORTH_TIMING = 200e-6
+
+
+class Meter(Stopwatch):
+    """One stage. It keeps no node that a function made, since that may hold much data.
+
+    Attributes:
+        waits: The time that the stage waited for threads which work ahead for it.
+        pool: The time of its pool's tasks.
+        workers: The size of that pool.
+        only_timed: None, or the only inputs that have meters. The others count as this stage.
+    """
+
+    def __init__(self, plan: Plan | None, fixed: set[Plan]) -> None:
+        self.op = plan.op if plan else "iterator"
+        self.name = plan.name if plan else None
+        self.executor = plan.where_it_runs() if plan else None
+        self.inputs: dict[Hashable, Meter] = {}
+        self.waits = Stopwatch()
+        self.pool = Stopwatch()
+        self.workers = 0
+        self.only_timed: set[Hashable] | None = None
+        self._fixed = fixed
+        self._openings = 0
+        self._fills = 0.0
+        self._looks = 0
+
+    def input_for(self, plan: Plan) -> Meter:
+        """Nodes that are made while iterating share a meter with the earlier ones of their kind."""
+        key = plan if plan in self._fixed else (plan.op, plan.name)
+        meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
+        meter._openings += 1
+        if meter._openings == _OPENINGS_JUDGED and not meter.is_detached:
+            seconds = meter.seconds_in_calls()
+            if seconds < _OPENINGS_JUDGED * _SECONDS_WORTH_TIMING:
+                self.charge(seconds)
+                self.inputs.pop(key, None)
+                self.only_timed = set(self.inputs)
+        return meter
+
+    def seconds_in_calls(self) -> float:
+        """How long its consumer's calls took."""
+        inputs = [each for each in list(self.inputs.values()) if not each.is_detached]
+        return self.seconds + self.waits.seconds + sum(map(Meter.seconds_in_calls, inputs))
+
+    def note_fill(self, fill: float) -> None:
+        """Says how full the stage's buffer was when its consumer came for more."""
+        self._fills += fill
+        self._looks += 1
+
+    @property
+    def mean_fill(self) -> float | None:
+        return self._fills / self._looks if self._looks else None
+
+    def clear(self) -> None:
+        for watch in (self, self.waits, self.pool):
+            watch.zero()
+        self._fills, self._looks = 0.0, 0
+        for meter in list(self.inputs.values()):
+            meter.clear()
+
+
+def iterator_meter(plan: Plan) -> Meter:
+    """The root of an iteration's meters. Its own time is that of handing the elements over."""
+    fixed, waiting = set(), [plan]
+    while waiting:
+        fixed.add(node := waiting.pop())
+        waiting += inputs if len(inputs := node.inputs()) <= _MOST_SEPARATE_INPUTS else ()
+    return Meter(None, fixed)
+
+
+def meter_for_input(plan: Plan) -> Meter | None:
+    """For a node that this thread's stage is about to open; None if it is not to be timed."""
+    meter = running_stopwatch()
+    if type(meter) is Meter and (meter.only_timed is None or plan in meter.only_timed):
+        return meter.input_for(plan)
+    return None
+
+
+def current_meter() -> Meter:
+    """The stage that this thread works for. Outside an iterator, one that nobody will read."""
+    meter = running_stopwatch()
+    return meter if isinstance(meter, Meter) else Meter(None, set())

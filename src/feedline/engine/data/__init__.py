@@ -1,0 +1,1 @@
+"""Blocks of elements, and the columns that store them."""

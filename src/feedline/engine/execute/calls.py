@@ -1,0 +1,127 @@
+"""Calling a user's function on elements."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.engine.data.block import Block
+from feedline.engine.execute.failures import note_users_error, references_to
+from feedline.errors import StateError, WorkerError
+from feedline.faults import is_machine_fault
+from feedline.formats.open_file import is_own_failure
+from feedline.runtime.workers import Scope, Stopped
+from feedline.spec.arrays import list_to_array
+from feedline.spec.copies import unshared
+from feedline.spec.values import RaggedTensor, SparseTensor
+
+_adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor), unshared).adopt_last
+
+
+def call_on_each(
+    function: Callable[..., Any],
+    block: Block,
+    scope: Scope,
+    label: str,
+    adopt: bool,
+    unpack: bool = True,
+    finish: Callable[[Any], Any] | None = None,
+) -> tuple[list[Any], dict[int, Exception]]:
+    """The results, with None at failed positions, and the failures old and new.
+
+    With `adopt`, results are made elements that the function can no longer reach, and the block is
+    used up: an input that nothing else refers to can then pass through without being copied. Each
+    is then at once replaced by what `finish` makes of it.
+    """
+    waiting = block.elements(views=not adopt)
+    if adopt:
+        waiting.reverse()
+    else:
+        waiting = waiting[::-1]
+    results: list[Any] = []
+    failures = dict(block.failures)
+    unpacked = tuple if unpack else None
+    for position in range(len(waiting)):
+        if scope.stopped:
+            raise Stopped
+        if failures and position in failures:
+            waiting.pop()
+            results.append(None)
+            continue
+        try:
+            if type(waiting[-1]) is unpacked:
+                results.append(function(*waiting.pop()))
+            else:
+                results.append(function(waiting.pop()))
+            if adopt:
+                _adopt_last(results)
+                if finish:
+                    results[-1] = finish(results[-1])
+        except (StateError, WorkerError):
+            raise
+        except Exception as error:
+            is_missing_extra = isinstance(error, ImportError) and is_own_failure(error)
+            if is_missing_extra or is_machine_fault(error):
+                raise  # no fault of this element
+            results[position:] = [None]
+            references = references_to(error)
+            failures[position] = _as_failure(error, label, references)
+    return results, failures
+
+
+def call_unpacked(function: Callable[..., Any], element: Any, *more: Any) -> Any:
+    return function(*element, *more) if type(element) is tuple else function(element, *more)
+
+
+def adopted(value: Any) -> Any:
+    """`value` as an element that shares no array with it."""
+    results = [value]
+    _adopt_last(results)
+    return results[0]
+
+
+def as_verdict(value: Any) -> bool:
+    if isinstance(value, (bool, np.bool_)) or (
+        getattr(value, "shape", None) == () and str(getattr(value, "dtype", "")).endswith("bool")
+    ):
+        return bool(value)
+    raise ValueError(f"the predicate must return one bool, not {_describe(value)}")
+
+
+def as_integer(value: Any, what: str) -> int:
+    """A function's result that must be an integer scalar."""
+    if type(value) is int:
+        return value
+    if isinstance(value, np.integer) or (
+        getattr(value, "shape", None) == () and "int" in str(getattr(value, "dtype", ""))
+    ):
+        return int(value)
+    raise ValueError(f"{what} must be an integer scalar, not {_describe(value)}")
+
+
+def as_key(value: Any) -> int:
+    """The result of a function that sorts elements into groups."""
+    key = value if type(value) is int else as_integer(value, "the key")
+    if not -(1 << 63) <= key < 1 << 63:
+        raise ValueError(f"the key {key} does not fit int64")
+    return key
+
+
+def _describe(value: Any) -> str:
+    if not hasattr(value, "shape"):
+        return type(value).__name__
+    dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    return f"{dtype} of the shape {tuple(value.shape)}"
+
+
+def _as_failure(error: Exception, label: str, references: int) -> Exception:
+    if isinstance(error, StopIteration):
+        # Raised from `next()`, it would end the user's loop as if the data had run out.
+        cause, error = error, RuntimeError("the function raised StopIteration")
+        error.__cause__, references = cause, 0
+    # The first entry is the loop in `call_on_each`, whose frame would keep the whole block alive.
+    if error.__traceback__:
+        error.with_traceback(error.__traceback__.tb_next)
+    note_users_error(error, label, references)
+    return error

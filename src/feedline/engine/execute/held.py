@@ -1,0 +1,85 @@
+"""The input of an operator that holds on to some of its elements."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from feedline.engine.data.block import Block
+from feedline.engine.plan.context import OpenContext, replay_error
+from feedline.engine.plan.node import Plan
+from feedline.engine.state.marks import START, Mark, inputs_consumed
+from feedline.spec.dtypes import Indices
+
+_MOST_MARKS = 256
+# How many held elements one `pick` asks for.
+_REPLAY_WINDOW = 4096
+
+
+class HeldInput:
+    """Numbers the elements it reads, and keeps one mark from before the oldest that is held.
+
+    A cursor that is opened from a mark must call `replay` before anything else.
+
+    Attributes:
+        count: How many elements have been read.
+        ended: Whether the end has been seen.
+    """
+
+    def __init__(self, plan: Plan, context: OpenContext, mark: Mark, spacing: int) -> None:
+        """`spacing` is the least number of elements between two remembered marks."""
+        self.count: int = mark.get("first", 0)
+        self.ended = False
+        self._plan = plan
+        self._saved = mark
+        self._spacing = spacing
+        self._cursor = context.open(plan, mark.get("from", START))
+        self._marks = deque([(self.count, self._cursor.mark())])
+
+    def read(self, n: int) -> Block | None:
+        if self.ended:
+            return None
+        self._remember()
+        block = self._cursor.read(n)
+        self.count += len(block or ())
+        self.ended = block is None
+        return block
+
+    def release_before(self, index: int) -> None:
+        """Says that no element before this one is held any more."""
+        self._remember()
+        while len(self._marks) > 1 and self._marks[1][0] <= index:
+            self._marks.popleft()
+
+    def mark(self) -> Mark:
+        first, mark = self._marks[0]
+        fields = {"from": mark, "first": first, "count": self.count, "ended": self.ended}
+        seen = inputs_consumed(self._cursor.mark())
+        return fields if seen is None else {**fields, "witness": seen}
+
+    def replay(self, held: Indices) -> Iterator[Block]:
+        """Yields the elements with these rising indices, and skips to where the input stood."""
+        done = 0
+        while done < len(held):
+            self._remember()
+            block, passed = self._cursor.pick(held[done : done + _REPLAY_WINDOW] - self.count)
+            if not passed:
+                raise replay_error(self._plan, "ended before the saved position")
+            self.count += passed
+            if block:
+                done += len(block)
+                yield block
+        self.count += self._cursor.skip(self._saved.get("count", 0) - self.count)
+        self.ended = self._saved.get("ended", False)
+        if self.count != self._saved.get("count", 0) or (self.ended and self._cursor.skip(1)):
+            raise replay_error(self._plan, "had another length than before")
+        then, now = self._saved.get("witness"), inputs_consumed(self._cursor.mark())
+        if then is not None and now is not None and then != now:
+            raise replay_error(self._plan, f"took {now} inputs where it had taken {then}")
+
+    def close(self) -> None:
+        self._cursor.close()
+
+    def _remember(self) -> None:
+        if self.count - self._marks[-1][0] >= self._spacing:
+            if len(self._marks) >= _MOST_MARKS:
+                self._marks = deque(list(self._marks)[::2])
+            self._marks.append((self.count, self._cursor.mark()))

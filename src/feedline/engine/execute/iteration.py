@@ -1,0 +1,358 @@
+"""One iteration over a plan: its cursors, and where its consumer stands."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+from feedline.engine.cursors.meters import iterator_meter
+from feedline.engine.data.block import Block
+from feedline.engine.execute.cursor_tree import CursorTree, draw_seeds
+from feedline.engine.execute.epochs import Pass
+from feedline.engine.execute.states import Fingerprint, decode_state, encode_state
+from feedline.engine.plan.context import Status
+from feedline.engine.plan.node import Plan, cardinality_of
+from feedline.engine.state.history import MOST_AHEAD, History, extended, position_after
+from feedline.engine.state.marks import START, Mark, advanced
+from feedline.engine.state.seeds import SeedAndEpoch
+from feedline.errors import StateError
+from feedline.runtime.workers import Stopped
+
+# A read that is stuck in a user's function cleans up by itself when it returns.
+_LOCK_SECONDS = 2.0
+
+_End: TypeAlias = Callable[[], Exception]
+_CLOSED = partial(ValueError, "the iterator is closed; reset() or load_state_dict() opens it again")
+_FORKED = partial(
+    RuntimeError,
+    "this iterator was running when the process forked, and cannot go on in the child; make a new "
+    "one there, and give it this one's state_dict() to continue from the same place",
+)
+
+
+_UNREPEATABLE = partial(
+    StateError,
+    "this iterator was interrupted while it read a generator or a borrowed iterator that cannot go "
+    "back, so going on could lose elements; reset() starts it again",
+)
+
+
+def _why_unsaveable(plan: Plan) -> str | None:
+    return next(filter(None, (node.why_unsaveable() for node in plan.walk())), None)
+
+
+@dataclass(slots=True)
+class _Delivery:
+    """A block on its way to the consumer, between the marks before and after it."""
+
+    before: Mark
+    after: Mark
+    elements: list[Any] = field(default_factory=list)
+    # The failed positions and their errors, the next one last.
+    failures: list[tuple[int, Exception]] = field(default_factory=list)
+    # How many positions have been raised or moved to `Iteration.ready`.
+    released: int = 0
+    history: History = ()
+    # How many elements of the history's last block were dropped when the iteration was closed.
+    dropped: int = 0
+
+
+class Iteration:
+    """The work behind an iterator.
+
+    The position never depends on the cursors: if a read raises, they are dropped, and the next read
+    opens new ones from it. `state` waits for no lock, so a signal handler can call it at any
+    moment. Python runs handlers, and switches threads, only at calls and loops; so the statements
+    that move the position have neither between them.
+
+    Attributes:
+        ready: The next elements, in reverse. The consumer takes them, and calls `refill` if none.
+    """
+
+    def __init__(self, plan: Plan, epoch: int | None, probing: bool = False) -> None:
+        self.ready: list[Any] = []
+        self.status = Status(probing=probing)
+        self.plan = plan
+        self._tree: CursorTree | None = None
+        self._lock = threading.RLock()
+        self._fingerprint = Fingerprint(plan)
+        self._draws = draw_seeds(plan, epoch)
+        self._delivery = _Delivery(START, START)
+        # What `refill` raises instead of reading, once the iteration is over.
+        self._end: _End | None = None
+        # The positions not yet fetched, if that is known and matters to `is_finished`.
+        self._left = cardinality_of(plan) if plan.is_per_rank() else -1
+        self._pass: Pass | None = None
+        self.meter = iterator_meter(plan)
+        _iterations.add(self)
+
+    def watch_pass(self) -> None:
+        """For the next epoch of a dataset. Warns if it may be out of step with other ranks'."""
+        self._pass = Pass(self.plan, self.is_finished)
+
+    def refill(self) -> None:
+        """Puts the next elements in `ready`, or raises the failure that comes first."""
+        if (failure := self._advance()) is not None:
+            try:
+                raise failure
+            finally:
+                del failure  # its traceback refers to this frame
+
+    def pull(self) -> Block | None:
+        """The next position, failed or not, for a consumer inside feedline."""
+        ready = self.ready
+        while not ready:
+            try:
+                failure = self._advance()
+            except StopIteration:
+                return None
+            if failure is not None:
+                return Block.of_outcomes([failure])
+        element = ready[-1]  # with no call since the check, so no other thread has taken it
+        del ready[-1]
+        return Block.of([element])
+
+    def _advance(self) -> Exception | None:
+        with self._lock:
+            while not self.ready:
+                delivery = self._delivery
+                start, failures = delivery.released, delivery.failures
+                if failures and failures[-1][0] == start:
+                    error = failures[-1][1]
+                    del failures[-1]
+                    delivery.released = start + 1
+                    return error
+                if start == len(delivery.elements):
+                    self.meter.serve(self._fetch)
+                    continue
+                stop = failures[-1][0] if failures else len(delivery.elements)
+                run = delivery.elements[start:stop][::-1]
+                delivery.elements[start:stop] = [None] * len(run)  # the consumer decides their life
+                delivery.released = stop
+                self.ready += run
+        return None
+
+    def state(self, consumed: int | None = None) -> dict[str, Any]:
+        """Where the consumer stands, or where it stood when it had taken `consumed` elements."""
+        if reason := self.status.unsaveable or _why_unsaveable(self.plan):
+            raise StateError(f"cannot save this iterator: {reason}")
+        if self._lacks_start(self._position()):
+            self._settle_start()
+        position = self._position() if consumed is None else self._position_after(consumed)
+        return encode_state(self._fingerprint, self._draws, position)
+
+    def load(self, state: Any, plan: Plan) -> None:
+        if reason := _why_unsaveable(plan):
+            raise StateError(f"cannot resume: {reason}")
+        fingerprint = Fingerprint(plan)
+        draws, position = decode_state(state, fingerprint)
+        status = Status(errors_ignored=self.status.errors_ignored)
+        tree = CursorTree(plan, draws, status, position)
+        meter = iterator_meter(plan)
+        try:
+            meter.call(tree.cursor)
+        except BaseException:
+            tree.close()
+            raise
+        meter.clear()  # or a replay would outweigh the iteration for long
+        # A stored copy of this iteration's own pipeline must move the user's dataset on too.
+        moved = [plan, self.plan] if self._is_copy_of_own(plan, fingerprint, draws) else [plan]
+        with self._lock:
+            self._move_to(position, end=None)
+            self.plan, self._fingerprint, self._draws, self._tree = plan, fingerprint, draws, tree
+            self.status, self.meter = status, meter
+        for each in moved:
+            for seed, draw in zip(each.seeds(), draws, strict=True):
+                seed.continue_after(draw)
+
+    def reset(self, other: Plan | None) -> None:
+        """Starts the same epoch again, or the next epoch of another plan."""
+        plan = other or self.plan
+        fingerprint = Fingerprint(plan)
+        draws = draw_seeds(other, None) if other else self._draws
+        with self._lock:
+            self._move_to(START, end=None)
+            self.plan, self._fingerprint, self._draws = plan, fingerprint, draws
+            self.status = Status(errors_ignored=self.status.errors_ignored)
+            self.meter = iterator_meter(plan)
+
+    def close(self) -> None:
+        self._end = self._end or _CLOSED
+        if tree := self._tree:
+            tree.scope.stop()  # makes a read in another thread let go of the lock
+        if self._lock.acquire(timeout=_LOCK_SECONDS):
+            try:
+                self._stop_here(self._end)
+            finally:
+                self._lock.release()
+
+    def drop(self) -> None:
+        """`close` for a iteration that nobody will use again. The garbage collector may call it."""
+        if not sys.is_finalizing():
+            if self._pass:
+                self._pass.settle()
+            self._close_tree()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._end is StopIteration
+
+    def has_ended_at(self, consumed: int | None) -> bool:
+        """Whether the end has been seen, and lies right after the first `consumed` elements."""
+        return self.has_ended and consumed in (None, self.elements_taken())
+
+    def is_finished(self) -> bool:
+        """Whether the consumer has seen the end, or has taken all that a known length promises."""
+        delivery = self._delivery
+        is_drained = not self.ready and delivery.released == len(delivery.elements)
+        return self.has_ended or (is_drained and not self._left)
+
+    def elements_given(self) -> int:
+        """How many positions the consumer has taken since `meter` began."""
+        delivery = self._delivery
+        return self.meter.elements - (len(delivery.elements) - delivery.released + len(self.ready))
+
+    def elements_taken(self) -> int:
+        """How many elements, without failures, the consumer has taken since the start or `load`."""
+        delivery = self._delivery
+        waiting = len(delivery.elements) - delivery.released - len(delivery.failures)
+        fetched = delivery.history[-1].stop if delivery.history else 0
+        return fetched - waiting - len(self.ready) - delivery.dropped
+
+    def _lacks_start(self, position: Mark) -> bool:
+        return not position and any(node.has_own_start() for node in self.plan.walk())
+
+    def _settle_start(self) -> None:
+        """Replaces the empty mark by the cursors' own, unless a read is under way."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if self._tree is None:
+                tree = CursorTree(self.plan, self._draws, self.status, START)
+                with contextlib.closing(tree):
+                    self._move_to(tree.cursor().mark(), self._end)
+        finally:
+            self._lock.release()
+
+    def _is_copy_of_own(
+        self, plan: Plan, fingerprint: Fingerprint, draws: list[SeedAndEpoch]
+    ) -> bool:
+        return (
+            plan is not self.plan
+            and fingerprint.stages == self._fingerprint.stages
+            and len(draws) == len(self._draws)
+            and [node.op for node in plan.walk()] == [node.op for node in self.plan.walk()]
+        )
+
+    def _position(self) -> Mark:
+        delivery = self._delivery
+        given = delivery.released - len(self.ready)
+        if given == len(delivery.elements):
+            return delivery.after
+        return advanced(delivery.before, given)
+
+    def _position_after(self, consumed: int) -> Mark:
+        delivery, taken = self._delivery, self.elements_taken()
+        if not taken - MOST_AHEAD <= consumed <= taken:
+            raise ValueError(
+                f"consumed is {consumed}, but must be from {max(0, taken - MOST_AHEAD)} to "
+                f"{taken}: {taken} elements have been given out since the start or the last load, "
+                f"and a state can go back by at most {MOST_AHEAD}"
+            )
+        return position_after(delivery.history, consumed) if delivery.history else delivery.after
+
+    def _fetch(self) -> None:
+        if self._tree and self._tree.has_overrun:
+            self._give_up_tree()  # an interrupt arrived while an earlier one was handled
+        if self._end:
+            raise self._end()
+        position = self._delivery.after
+        tree = self._tree or CursorTree(self.plan, self._draws, self.status, position)
+        self._tree = tree
+        try:
+            tree.has_overrun = True
+            if self._lacks_start(position):
+                position = tree.cursor().mark()
+            block, _ = tree.sizer.read(tree.read_elements, sys.maxsize)
+            tree.scope.check()
+            if block:
+                failures = sorted(block.failures.items(), reverse=True)
+                after, count = tree.cursor().mark(), len(block)
+                history = extended(
+                    self._delivery.history, count, sorted(block.failures), position, after
+                )
+                self._delivery = _Delivery(position, after, block.elements(), failures, 0, history)
+                tree.has_overrun = False
+                self._left -= count
+                self.meter.elements += count
+                return
+            self._end = StopIteration
+        except Stopped:
+            pass
+        except BaseException:
+            self._give_up_tree()
+            raise
+        self._close_tree()
+
+    def _give_up_tree(self) -> None:
+        if self.status.unsaveable:
+            self._end = self._end or _UNREPEATABLE
+        self._close_tree()
+
+    def _stop_here(self, end: _End | None) -> None:
+        history = self._delivery.history
+        dropped = history[-1].stop - self.elements_taken() if history else 0
+        self._move_to(self._position(), end, history, dropped)
+
+    def _move_to(
+        self, position: Mark, end: _End | None, history: History = (), dropped: int = 0
+    ) -> None:
+        if self._pass:
+            self._pass.settle()
+        self._left = -1
+        delivery = _Delivery(position, position, history=history, dropped=dropped)
+        tree, self._tree = self._tree, None
+        self._delivery, self._end = delivery, end
+        del self.ready[:]
+        if tree:
+            tree.close()
+
+    def _close_tree(self) -> None:
+        tree, self._tree = self._tree, None
+        if tree:
+            tree.close()
+
+    def _abandon_after_fork(self) -> None:
+        """The child has none of the threads, and their locks may be held for ever."""
+        self._lock = threading.RLock()
+        if self._tree:
+            self._tree = None
+            self._stop_here(_FORKED)
+
+
+_iterations: weakref.WeakSet[Iteration] = weakref.WeakSet()
+
+
+@atexit.register
+def stop_all() -> None:
+    trees = [tree for iteration in list(_iterations) if (tree := iteration._tree)]
+    for tree in trees:
+        tree.scope.stop()
+    for tree in trees:
+        tree.scope.join()
+
+
+def _abandon_all() -> None:
+    for iteration in list(_iterations):
+        iteration._abandon_after_fork()
+
+
+os.register_at_fork(after_in_child=_abandon_all)

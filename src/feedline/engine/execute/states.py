@@ -1,0 +1,129 @@
+"""States: a position as JSON data, with what is needed to refuse it in another pipeline."""
+
+import json
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from feedline.engine.plan.node import Plan
+from feedline.engine.state.marks import Mark, to_json
+from feedline.engine.state.seeds import SeedAndEpoch
+from feedline.errors import StateError
+from feedline.formats.sealed import checksum_of
+
+VERSION = 2
+# A state lists this many stages at most, and has one checksum for those in the middle.
+_MOST_STAGES = 48
+_MOST_DIGESTS = 1024
+
+_digests: dict[str, int] = {}
+
+
+class Fingerprint:
+    """What fixes a plan's order, as it is now: making one looks at the plan's files."""
+
+    def __init__(self, plan: Plan) -> None:
+        orderings = [(node, node.ordering()) for node in plan.walk()]
+        self._nodes: list[Plan | None] = [
+            node for node, ordering in orderings if ordering is not None
+        ]
+        self.stages = [{"op": node.op, **o} for node, o in orderings if o is not None]
+        if len(self.stages) > _MOST_STAGES:
+            middle = slice(_MOST_STAGES // 4, -_MOST_STAGES // 4)
+            left_out = self.stages[middle]
+            self.stages[middle] = [{"op": f"{len(left_out)} more", "digest": checksum_of(left_out)}]
+            self._nodes[middle] = [None]
+
+    def digest(self) -> int:
+        # The children of an interleave are often alike, and JSON is slow to write.
+        text = repr(self.stages)
+        if (digest := _digests.get(text)) is None:
+            if len(_digests) >= _MOST_DIGESTS:
+                _digests.clear()
+            digest = _digests[text] = checksum_of(self.stages)
+        return digest
+
+    def require_same(self, saved: list[dict[str, Any]]) -> None:
+        if [stage["op"] for stage in saved] != [stage["op"] for stage in self.stages]:
+            raise StateError(
+                f"cannot resume: the state was saved from {_chain(saved)}, but this pipeline is "
+                f"{_chain(self.stages)} (one-to-one operators such as map do not count). Build "
+                "the same pipeline, or start without the state."
+            )
+        stages = zip(self._nodes, saved, self.stages, strict=True)
+        for number, (node, then, now) in enumerate(stages, start=1):
+            if then != now and node is None:
+                raise StateError(
+                    f"cannot resume: one of the {now['op']} stages after stage {number - 1} has "
+                    "changed. Build the same pipeline, or start without the state."
+                )
+            if then != now and node and (change := node.explain_change(then, now)):
+                raise StateError(
+                    f"cannot resume: stage {number} ({node.label}) {change}, or start without the "
+                    "state."
+                )
+
+
+def encode_state(
+    fingerprint: Fingerprint, draws: list[SeedAndEpoch], position: Mark
+) -> dict[str, Any]:
+    state = {
+        "version": VERSION,
+        "pipeline": fingerprint.stages,
+        "seeds": [draw._asdict() for draw in draws],
+        # The position is one string, so that a state has the same structure wherever it is taken.
+        # Distributed checkpoints load only the keys that a fresh state has.
+        "position": json.dumps(to_json(position), separators=(",", ":")),
+    }
+    state = to_json(state)
+    return {**state, "checksum": checksum_of(state)}
+
+
+def decode_state(state: Any, fingerprint: Fingerprint) -> tuple[list[SeedAndEpoch], Mark]:
+    """The draws and the position of a state that is whole and belongs to this pipeline."""
+    state = verified(state)
+    fingerprint.require_same(state["pipeline"])
+    return [SeedAndEpoch(**draw) for draw in state["seeds"]], state["position"]
+
+
+def verified(state: Any) -> dict[str, Any]:
+    """A plain copy of a state that is whole, with its position parsed."""
+    if not isinstance(state, Mapping) or not {"version", "checksum"} <= state.keys():
+        hint = " Parse it with json.loads first." if isinstance(state, str | bytes) else ""
+        raise StateError(
+            f"cannot resume: this {type(state).__name__} is not a state that an iterator's "
+            f"state_dict() returned.{hint}"
+        )
+    damaged = StateError(
+        "cannot resume: the state was edited or damaged after state_dict() returned it. Store it "
+        "unchanged, for example as JSON."
+    )
+    try:
+        # Checkpoint libraries may hand back NumPy's integers, or their own mappings.
+        state = json.loads(json.dumps(state, default=_to_plain))
+    except (TypeError, ValueError, RecursionError):
+        raise damaged from None
+    require_version(state, VERSION)
+    if state.pop("checksum") != checksum_of(state):
+        raise damaged
+    if state["version"] > 1:
+        state["position"] = json.loads(state["position"])
+    return dict(state)
+
+
+def require_version(state: Mapping[str, Any], newest: int) -> None:
+    if state["version"] not in range(1, newest + 1):
+        raise StateError(
+            f"cannot resume: the state has format version {state['version']!r}, and this feedline "
+            f"reads versions up to {newest}. Upgrade feedline."
+        )
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else operator.index(value)
+
+
+def _chain(stages: list[dict[str, Any]]) -> str:
+    return " -> ".join(stage["op"] for stage in stages)

@@ -1,0 +1,1 @@
+"""What a state is made of: marks, seeds, and values as JSON."""

@@ -1,0 +1,86 @@
+"""Marks: the small JSON values from which a plan node opens an equal cursor.
+
+A mark is never changed once made. Three keys mean the same in every operator's:
+
+    skip    Open the rest of the mark, then pass this many elements.
+    source  The mark of the input, where the input stands now.
+    seen    How many inputs it took to give the outputs so far, if their contents decide that.
+"""
+
+import copy
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from feedline.engine.state.codec import decode, encode
+from feedline.errors import StateError
+
+Mark: TypeAlias = dict[str, Any]
+
+START: Mark = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Deferred:
+    """A part of a mark that is worked out, and made JSON, only if a state is taken.
+
+    `get` may be called at any later time, from any thread, and must always give the same value.
+    """
+
+    label: str
+    get: Callable[[], Any]
+
+    def to_json(self) -> Any:
+        try:
+            return encode(self.get())
+        except TypeError as error:
+            raise StateError(f"cannot save the state of {self.label}: {error}") from None
+
+
+def snapshot(label: str, value: Any) -> Deferred:
+    """`value` as it is now, though a user's function may change it later."""
+    try:
+        copied = copy.deepcopy(value)
+    except (TypeError, copy.Error) as error:
+        return unsaveable(label, f"it cannot be copied ({error})")
+    return Deferred(label, lambda: copied)
+
+
+def unsaveable(label: str, reason: str) -> Deferred:
+    return refusal(label, f"cannot save the state of {label}: {reason}")
+
+
+def refusal(label: str, message: str) -> Deferred:
+    """A part of a mark that raises StateError if a state is taken."""
+
+    def refuse() -> Any:
+        raise StateError(message)
+
+    return Deferred(label, refuse)
+
+
+def recall(part: Any) -> Any:
+    """A copy of the value that was deferred, whether or not it has been through JSON."""
+    return copy.deepcopy(part.get()) if isinstance(part, Deferred) else decode(part)
+
+
+def to_json(data: Any) -> Any:
+    """A copy that shares nothing, with what was deferred worked out."""
+    return json.loads(json.dumps(data, default=Deferred.to_json))
+
+
+def advanced(mark: Mark, count: int) -> Mark:
+    """The position `count` elements after `mark`."""
+    return {**mark, "skip": mark.get("skip", 0) + count} if count else mark
+
+
+def inputs_consumed(mark: Mark) -> int | None:
+    """A number that a faithful replay reproduces whatever its block sizes, if `mark` has one."""
+    while "skip" not in mark:
+        if "seen" in mark:
+            return int(mark["seen"])
+        if "source" not in mark:
+            break
+        mark = mark["source"]
+    return None

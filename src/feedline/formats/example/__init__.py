@@ -1,0 +1,1 @@
+"""Examples and SequenceExamples: describing, parsing and serializing their features."""

@@ -1,0 +1,59 @@
+"""The errors of records that do not parse, each with its place."""
+
+import os
+from typing import Any, NamedTuple
+
+from feedline._kernels import ByteStrings, Kind
+from feedline.errors import ParseError
+from feedline.formats.example.features import KINDS
+from feedline.formats.serialized import Records
+from feedline.spec.dtypes import dtype_name
+
+MALFORMED = "is not valid protobuf; check what wrote it"
+
+_KIND_NAMES = {kind: dtype_name(dtype) for dtype, kind in KINDS.items()}
+
+
+class Origin(NamedTuple):
+    path: str
+    record: int
+    is_line: bool
+
+
+def origin_of(records: Records, row: int) -> Origin | None:
+    found = records.origin(row) if isinstance(records, ByteStrings) else None
+    return found and Origin(os.fsdecode(found[0]), *found[1:])
+
+
+class Problem(NamedTuple):
+    row: int
+    feature: str | None
+    text: str  # which follows the feature's name, if there is one
+
+    def error_at(self, origin: Origin | None, otherwise: str = "") -> ParseError:
+        """`otherwise` starts the message if the record's file is not known."""
+        text = self.text if self.feature is None else f"feature {self.feature!r} {self.text}"
+        if origin is None:
+            return ParseError(otherwise + text, self.feature)
+        path, record, is_line = origin
+        which = f"line {record + 1}" if is_line else f"record {record}"
+        return ParseError(f"{which} of {path!r}: {text}", self.feature, path, record)
+
+
+def explain_kind(found: Kind, wanted: Kind) -> str:
+    name = _KIND_NAMES[found]
+    return f"holds {name} values, but {_KIND_NAMES[wanted]} was expected; describe it as {name!r}"
+
+
+def error_in_single(problem: Problem, example_name: Any = None) -> ParseError:
+    return problem.error_at(None, "" if example_name is None else f"Example {example_name!r}: ")
+
+
+def error_in_record(problem: Problem, records: Records, otherwise: str = "") -> ParseError:
+    return problem.error_at(origin_of(records, problem.row), otherwise)
+
+
+def error_in_batch(problem: Problem, records: Records, example_names: Any = None) -> ParseError:
+    if example_names is not None and len(example_names):
+        return error_in_record(problem, records, f"Example {example_names[problem.row]!r}: ")
+    return error_in_record(problem, records, f"record {problem.row} of the batch: ")

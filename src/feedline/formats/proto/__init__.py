@@ -1,0 +1,1 @@
+"""Protocol buffers' wire format, and TensorProtos."""

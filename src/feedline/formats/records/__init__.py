@@ -1,0 +1,1 @@
+"""Files of records: TFRecords, lines of text, and records of one length."""

@@ -1,0 +1,89 @@
+"""Writing to any number of files at once, with few descriptors and bounded memory."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+from feedline.formats.atomic import AtomicFile, create_atomic
+from feedline.formats.compression import Compressor
+from feedline.formats.open_file import Bytes
+from feedline.formats.storage import Storage
+from feedline.runtime.background import concurrently, in_background, result_of
+
+# How much waits in memory before it is written: for each shard, and in all.
+_SHARD_BYTES = 1 << 20
+_MOST_BYTES = 16 << 20
+# A disk commits this many syncs in about the time of one.
+_SYNCS_AT_ONCE = 16
+# The garbage collector may close a writer from the very thread that is to be waited for.
+_DISCARD_SECONDS = 5.0
+
+
+@dataclass
+class Shard:
+    file: AtomicFile
+    compressor: Compressor
+    size: int = 0  # as stored
+
+
+class ShardWriter:
+    """A thread compresses and writes one lot while the caller makes the next."""
+
+    def __init__(self, path_of: Callable[[int], str], compression: str, storage: Storage) -> None:
+        self.shards: dict[int, Shard] = {}  # only whole after `commit`
+        self._path_of = path_of
+        self._compression = compression
+        self._storage = storage
+        self._waiting: dict[int, list[Bytes]] = {}
+        self._waiting_bytes = 0
+        self._writing: Future[None] | None = None
+
+    def start(self, number: int) -> Shard:
+        """Makes a shard that may stay empty. Call it before any `write`."""
+        path = self._path_of(number)
+        self._storage.make_folder(os.path.dirname(path) or ".")
+        shard = Shard(create_atomic(path, self._storage), Compressor(self._compression))
+        self.shards[number] = shard
+        shard.file.rest()
+        return shard
+
+    def write(self, number: int, data: Bytes) -> None:
+        """`data` must not change afterwards."""
+        self._waiting.setdefault(number, []).append(data)
+        self._waiting_bytes += len(data)
+        if self._waiting_bytes >= min(_SHARD_BYTES * (1 + len(self._waiting)), _MOST_BYTES):
+            lot = self._take_lot()
+            self._writing = in_background(lambda: self._store(lot, last=False))
+
+    def commit(self) -> None:
+        """No file appears until all are on the disk."""
+        lot = self._take_lot()
+        self._store({number: [] for number in self.shards} | lot, last=True)
+        files = [shard.file for shard in self.shards.values()]
+        concurrently(lambda file: file.sync(), files, _SYNCS_AT_ONCE)
+        concurrently(lambda file: file.commit(), files, _SYNCS_AT_ONCE)
+
+    def close(self) -> None:
+        """Discards what was not committed."""
+        self._waiting = {}
+        if self._writing:
+            wait([self._writing], _DISCARD_SECONDS)
+        for shard in self.shards.values():
+            shard.file.discard()
+
+    def _take_lot(self) -> dict[int, list[Bytes]]:
+        if self._writing:
+            result_of(self._writing)
+        lot, self._waiting, self._waiting_bytes = self._waiting, {}, 0
+        return lot
+
+    def _store(self, lot: dict[int, list[Bytes]], last: bool) -> None:
+        while lot:
+            number, pieces = lot.popitem()
+            shard = self.shards.get(number) or self.start(number)
+            data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+            if stored := shard.compressor.compress(data, last):
+                shard.file.write(stored)
+                shard.size += len(stored)
+            shard.file.rest()

@@ -1,0 +1,124 @@
+"""Reading text files by the line."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from feedline import _kernels
+from feedline._kernels import RecordFault, RecordReader
+from feedline.errors import DataLossError, FeedlineError, ParseError
+from feedline.formats.compression import sniff_compression
+from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
+from feedline.formats.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
+from feedline.formats.open_file import FileStream, Stream, read_up_to
+from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions, RecordFile
+
+if TYPE_CHECKING:
+    from feedline._kernels import _Damage, _Input
+
+_TEXT_HEAD_BYTES = 64 << 10
+
+
+class Head(NamedTuple):
+    """The first bytes of a text."""
+
+    data: bytes
+    is_whole: bool
+
+    @property
+    def start(self) -> int:
+        """The offset after any byte-order mark."""
+        return len(codecs.BOM_UTF8) if self.data.startswith(codecs.BOM_UTF8) else 0
+
+
+def line_error(path: str, line: int, problem: str, column: str | None = None) -> ParseError:
+    return ParseError(f"line {line} of {path!r}: {problem}.", column, path, line - 1)
+
+
+class TextFile(RecordFile):
+    """What lines and CSV share. Offsets count the text's bytes in UTF-8."""
+
+    def __init__(
+        self, path: str, options: ReadOptions, place: Mapping[str, Any], encoding: str | None
+    ) -> None:
+        self._encoding = encoding
+        super().__init__(path, options, place)
+
+    def _open_stream(self) -> Stream | None:
+        stream = super()._open_stream()
+        if self._encoding in (None, UTF8):
+            return stream
+        return Transcoder(stream or FileStream(self._opened), str(self._encoding))
+
+    def _read_head(self, size: int = _TEXT_HEAD_BYTES) -> Head:
+        """Refuses a file that is no text, unless its encoding was given."""
+        self._stream = self._open_stream()
+        data = read_up_to(self._stream or FileStream(self._opened), size)
+        if self._encoding is None and (problem := self._why_no_text(data[:HEAD_BYTES])):
+            raise line_error(self.path, 1, problem)
+        return Head(data, len(data) < size and not self._stream_damage)
+
+    def _why_no_text(self, head: bytes) -> str | None:
+        if is_text(head) and not is_pointer(head):
+            return None
+        if wide := guess_wide_encoding(head):
+            return f"the text seems to be in {wide.upper()}; pass encoding={wide!r}"
+        found = describe_by_signature(head)
+        if _kernels.starts_with_record(head):
+            found = "a TFRecord file; read it with TFRecordDataset"
+        elif compression := sniff_compression(head):
+            cure = "decompress it once" if self.compression else "leave compression_type at None"
+            found = f"{compression.lower()} data; {cure}"
+        return found and (
+            f"this is no text, but looks like {found}. To take its bytes as they are, pass "
+            "encoding='utf-8'"
+        )
+
+    def _explain(self, damage: _Damage) -> FeedlineError:
+        fault, offset, record, length = damage
+        limit = self._options.max_record_bytes
+        lost = "The rest of the file cannot be read"
+        if fault is RecordFault.OPEN_QUOTE:
+            return line_error(
+                self.path,
+                record + 1,
+                f"a quoted field starts there and is never closed. {lost}. Close it or, if quotes "
+                "are plain text in this file, pass use_quote_delim=False",
+            )
+        if fault is RecordFault.OVER_LIMIT and length:
+            problem = f"it has {length} bytes, over the limit of {limit}. Raise max_record_bytes"
+        elif fault is RecordFault.OVER_LIMIT:
+            problem = (
+                f"the record does not end within {limit} bytes. {lost}. Look for a quote that is "
+                "never closed, or raise max_record_bytes"
+            )
+        else:
+            cause = self._stream_damage or "the file was cut short while it was being read"
+            problem = f"{cause}. {lost}. {RESTORE_OR_IGNORE}"
+        message = f"line {record + 1} of {self.path!r}: {problem}."
+        return DataLossError(message, self.path, offset, record)
+
+
+class LineFile(TextFile):
+    def __init__(
+        self,
+        path: str,
+        options: ReadOptions,
+        place: Mapping[str, Any],
+        encoding: str | None,
+        skip_blank: bool,
+    ) -> None:
+        self._skip_blank = skip_blank
+        super().__init__(path, options, place, encoding)
+
+    def _inspect(self) -> tuple[int, int]:
+        head = self._read_head()
+        # Elsewhere a lone CR is part of its line.
+        if b"\n" not in head.data and head.data.count(b"\r") >= 2:
+            self.form["cr"] = True
+        return head.start, 0
+
+    def _make_reader(self, source: _Input) -> RecordReader:
+        return RecordReader.of_lines(source, self._skip_blank, "cr" in self.form, -1, False)

@@ -1,0 +1,76 @@
+"""Reading TFRecord files."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from feedline import _kernels
+from feedline._kernels import RecordFault, RecordReader
+from feedline.errors import DataLossError
+from feedline.formats.compression import GZIP, PLAIN, Inflater, guess_compression
+from feedline.formats.lookalikes import describe_contents
+from feedline.formats.records.record_file import RESTORE_OR_IGNORE, RecordFile
+from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline._kernels import _Damage, _Input
+
+
+class TFRecordFile(RecordFile):
+    def find_ends(self, count: int) -> Indices:
+        """Passes up to `count` records, and returns the offset after each."""
+        assert self._reader
+        try:
+            return self._reader.find_ends(count)
+        except OSError as error:
+            raise self._named(error) from error.__cause__
+
+    def _make_reader(self, source: _Input) -> RecordReader:
+        return RecordReader.of_tfrecords(source)
+
+    def _detect_compression(self) -> str:
+        head = self._stored_head
+        return PLAIN if _kernels.starts_with_record(head) else guess_compression(head)
+
+    def _explain(self, damage: _Damage) -> DataLossError:
+        fault, offset, _, length = damage
+        lost = "The rest of the file cannot be read"
+        if fault is RecordFault.PAYLOAD_CHECKSUM:
+            problem = "its data does not match its checksum"
+        elif fault is RecordFault.OVER_LIMIT:
+            problem = f"it has {length} bytes, over the limit of {self._options.max_record_bytes}"
+        elif fault is RecordFault.LENGTH_CHECKSUM:
+            problem = f"its length does not match its checksum. {lost}"
+        elif self._stream_damage:
+            problem = f"{self._stream_damage}. {lost}"
+        elif fault is RecordFault.CUT_HEADER:
+            problem = "the file is cut short inside the record's header"
+        else:
+            problem = f"the file is cut short inside the record, which should have {length} bytes"
+        cure = RESTORE_OR_IGNORE
+        if fault is RecordFault.OVER_LIMIT:
+            cure = "Raise max_record_bytes to read it"
+        elif offset == 0 and (lookalike := self._lookalike()):
+            problem, cure = "no TFRecord starts there", f"It looks like {lookalike}"
+        return self._data_loss(damage, problem, cure)
+
+    def _lookalike(self) -> str | None:
+        head = self._stored_head
+        inner = self._stream.head if isinstance(self._stream, Inflater) else head
+        if _kernels.starts_with_record(inner):
+            return None
+        if found := describe_contents(head):
+            return found
+        if self.compression and inner:
+            found = "gzip" if guess_compression(inner) == GZIP else describe_contents(inner)
+            return found and f"{self.compression}-compressed {found}"
+        if (detected := self._detect_compression()) == self.compression:
+            return None
+        if detected:
+            found = f"{detected.lower()} data"
+        elif _kernels.starts_with_record(head):
+            found = "an uncompressed TFRecord file"
+        return found and (
+            f"{found}, but compression_type is {self.compression!r}; leave that at None, which "
+            "detects it"
+        )

@@ -1,0 +1,1 @@
+"""Operators that join elements into batches, or take batches apart."""

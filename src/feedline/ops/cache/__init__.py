@@ -1,0 +1,1 @@
+"""`cache`, and its store in memory."""

@@ -1,0 +1,197 @@
+"""`cache`: a pass is read from what an earlier one kept, if there is that, and else fills it.
+
+Either way it has the same elements, so a mark from one opens in the other by its index.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from feedline.engine.cursors.buffered import Lookahead
+from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.data.block import Block
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import CountOf, Plan, Unary, cardinality_of, plan_node
+from feedline.engine.state.marks import START, Mark, advanced
+from feedline.engine.state.seeds import Seed, SeedAndEpoch
+from feedline.errors import add_label
+from feedline.ops.combine.interleave import Interleave
+from feedline.spec.dtypes import Indices
+
+
+class Contents(NamedTuple):
+    """What a whole pass has kept."""
+
+    plan: Plan
+    seeds: list[int]  # those that its input had drawn
+    identity: int | None = None  # with one, the plan's marks hold wherever that is the same
+    cure: str | None = None  # a label for errors in reading it
+
+
+class Filling(ABC):
+    @abstractmethod
+    def add(self, block: Block) -> None:
+        """Keeps a copy."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    def watching(self, context: OpenContext) -> OpenContext:
+        """The run for the input."""
+        return context
+
+    def close(self) -> None:  # noqa: B027
+        """Drops what was not committed."""
+
+
+@plan_node
+class Cache(Unary):
+    op = "cache"
+    needs_its_end = True
+
+    version: str | int | None
+
+    @abstractmethod
+    def find(self, context: OpenContext) -> Contents | None: ...
+
+    @abstractmethod
+    def new_filling(self, seeds: list[int]) -> Filling: ...
+
+    def keeps_other_order(self) -> bool:
+        """Whether contents of other draws stay, though this pass cannot use them."""
+        return False
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        index: int = mark.get("index", 0)
+        seeds = [context.draws[seed].seed for seed in self.unseeded()]
+        found = self.find(context)
+        if found and found.seeds == seeds:
+            is_same = "at" in mark and mark["contents"] == found.identity
+            cursor = context.open(found.plan, mark["at"] if is_same else advanced(START, index))
+            return _CacheCursor(cursor, index, found)
+        context = self._context_for_input(context)
+        if index or context.status.probing or (found and self.keeps_other_order()):
+            cursor = context.open(self.source, mark.get("input", advanced(START, index)))
+            return _CacheCursor(cursor, index, None)
+        filling = self.new_filling(seeds)
+        cursor = filling.watching(context).open(self.source, mark.get("input", START))
+        return _FillingCursor(cursor, filling, cardinality_of(self.source))
+
+    def ordering(self) -> dict[str, Any]:
+        return {"version": self.version}
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.source)
+
+    def why_not_indexed(self) -> str:
+        return f"{self.label} can only give its elements in order. Use save() and load()"
+
+    def unseeded(self) -> list[Seed]:
+        """Those whose draws decide the contents.
+
+        Not the seeds for functions' datasets. Few use theirs, so they stand at 0, as before a
+        `shard`, and processes that drew others can still share the contents.
+        """
+        unused = [node.seed for node in self.source.walk() if isinstance(node, Interleave)]
+        return [seed for seed in self.source.seeds() if seed.given is None and seed not in unused]
+
+    def _context_for_input(self, context: OpenContext) -> OpenContext:
+        """That of epoch 0, with nothing in it that tells which pass or branch is asking."""
+        draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in self.source.seeds()}
+        draws |= {seed: SeedAndEpoch(context.draws[seed].seed, 0) for seed in self.unseeded()}
+        return context._replace(draws=draws, key=0, salts=())
+
+
+class _CacheCursor(Cursor):
+    """Reads the contents if it is given them, and else the input."""
+
+    def __init__(self, source: Cursor, index: int, contents: Contents | None) -> None:
+        self._source = source
+        self._index = index
+        self._contents = contents
+
+    def read(self, n: int) -> Block | None:
+        block = self._source.read(n)
+        self._index += len(block or ())
+        return self._labelled(block)
+
+    def skip(self, n: int) -> int:
+        passed = self._source.skip(n)
+        self._index += passed
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        block, passed = self._source.pick(positions)
+        self._index += passed
+        return self._labelled(block), passed
+
+    def mark(self) -> Mark:
+        mark: Mark = {"index": self._index}
+        if self._contents is None:
+            mark["input"] = self._source.mark()
+        elif self._contents.identity is not None:
+            mark |= {"contents": self._contents.identity, "at": self._source.mark()}
+        return mark
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _labelled(self, block: Block | None) -> Block | None:
+        if block and self._contents:
+            for error in block.failures.values():
+                add_label(error, self._contents.cure)
+        return block
+
+
+class _FillingCursor(_CacheCursor):
+    """Commits at the input's end, if it has given out every element and none of them failed."""
+
+    def __init__(self, source: Cursor, filling: Filling, length: int) -> None:
+        super().__init__(source, 0, None)
+        self._filling: Filling | None = filling
+        self._length = length
+
+    def read(self, n: int) -> Block | None:
+        if self._filling is None:
+            return super().read(n)
+        # A consumer that knows the length may never ask for more, so the last element commits. It
+        # comes alone, so that a request which grew past it does not.
+        left = self._length - self._index
+        block = super().read(min(n, left - 1) if left > 1 else n)
+        if block and not block.failures:
+            self._filling.add(block)
+        if not block or block.failures or self._index == self._length:
+            self._stop_filling(is_whole=not block or (not block.failures and self._is_at_end()))
+        return block
+
+    def skip(self, n: int) -> int:
+        passed = super().skip(n)
+        if n:
+            self._stop_filling(is_whole=not passed)
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        if self._filling and positions[-1] == len(positions) - 1:
+            block = self.read(len(positions))
+            return block, len(block or ())
+        block, passed = super().pick(positions)
+        self._stop_filling(is_whole=not passed)
+        return block, passed
+
+    def close(self) -> None:
+        self._stop_filling(is_whole=False)
+        super().close()
+
+    def _is_at_end(self) -> bool:
+        """An error may follow a known length, as from `assert_cardinality`."""
+        self._source = Lookahead(self._source)
+        return not self._source.stock(1)
+
+    def _stop_filling(self, is_whole: bool) -> None:
+        filling, self._filling = self._filling, None
+        if filling:
+            with contextlib.closing(filling):
+                if is_whole:
+                    filling.commit()

@@ -1,0 +1,1 @@
+"""Operators that read several datasets, or one several times."""

@@ -1,0 +1,286 @@
+"""An interleave's children, made and read in workers.
+
+A worker keeps each child's cursor open between calls. Every reply has its mark, from which a
+replacement opens it again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.data.block import Block, concatenate
+from feedline.engine.plan.context import OpenContext, Status
+from feedline.engine.plan.node import Files, Plan, plan_node
+from feedline.engine.state.marks import Mark, refusal, to_json
+from feedline.errors import StateError, WorkerError
+from feedline.executors import TASK_SECONDS
+from feedline.executors.capacity import capacity_of
+from feedline.executors.connection import WorkerDied
+from feedline.executors.mapping import describe, lost
+from feedline.executors.service import HostedObject
+from feedline.executors.wire import Unsendable
+from feedline.executors.worker_pool import ATTEMPTS, RemoteObject, Worker, WorkerPool
+from feedline.ops.combine.children import Child, ChildReader
+from feedline.runtime.workers import AUTOTUNE, Scope
+
+if TYPE_CHECKING:
+    from feedline.ops.combine.interleave import Interleave, Parallelism
+
+
+class ChildWorkers:
+    """The workers of one interleave. A child goes to the one that has the fewest."""
+
+    def __init__(self, plan: Interleave, parallelism: Parallelism, scope: Scope) -> None:
+        self._pool = pool = WorkerPool.of(parallelism.executor, scope)
+        self.function = pool.remote_object(plan, plan.make_child, f"{plan.label}: the function")
+        wanted = parallelism.workers
+        count = capacity_of(parallelism.executor) if wanted == AUTOTUNE else wanted
+        self._guests: dict[Worker, weakref.WeakSet[Cursor]] = {
+            pool.borrow(): weakref.WeakSet() for _ in range(min(count, plan.cycle_length))
+        }
+
+    def read(
+        self,
+        child: Child,
+        context: OpenContext,
+        mark: Mark,
+        max_bytes: int,
+        ring: Callable[[], object],
+    ) -> ChildReader:
+        worker = min(self._guests, key=lambda worker: len(self._guests[worker]))
+        plan = _RemoteChild(child, worker, self.function, self._guests[worker], max_bytes // 4)
+        return _LotFetcher(plan, context, mark, AUTOTUNE, max_bytes, contextlib.nullcontext(), ring)
+
+    def close(self) -> None:
+        while self._guests:
+            self._pool.give_back(self._guests.popitem()[0])
+
+
+class _LotFetcher(ChildReader):
+    def _read_ahead(self, sizer: BlockSizer, room: int) -> tuple[Block | None, int]:
+        block = self._source.read(room)  # the worker has the sizer
+        return block, block.nbytes() if block else 0
+
+
+@plan_node
+class _RemoteChild(Plan):
+    op = Child.op
+
+    child: Child
+    worker: Worker
+    function: RemoteObject
+    guests: weakref.WeakSet[Cursor]
+    lot_bytes: int
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _RemoteCursor(self, context, mark)
+
+    def ordering(self) -> None:
+        return None
+
+    @property
+    def label(self) -> str:
+        return self.child.label
+
+
+@dataclass
+class _Report:
+    """What a call did, including what a local child would have told its `OpenContext`."""
+
+    block: Block | None = None
+    passed: int = 0
+    has_ended: bool = False
+    mark: Mark | str = ""  # or why it cannot be JSON
+    errors_ignored: int = 0
+    unsaveable: str | None = None
+    files: Files = field(default_factory=dict)
+    has_loss: bool = False
+
+
+class _RemoteCursor(Cursor):
+    def __init__(self, plan: _RemoteChild, context: OpenContext, mark: Mark) -> None:
+        self._plan, self._context = plan, context
+        self._host: RemoteObject | None = self._new_host()
+        self._mark: Mark | str = to_json(mark)
+        self._can_reopen = True
+        self._passed = None if mark else 0
+        # The first comes alone, or a state from inside the first lot would lack the child's digest.
+        self._largest_read = 1
+        self._growth = sys.maxsize
+        plan.guests.add(self)
+        if mark:
+            self._move(0, reads=False)  # a restore must find out now if the child has changed
+
+    def read(self, n: int) -> Block | None:
+        return self._move(n, reads=True).block
+
+    def skip(self, n: int) -> int:
+        return self._move(n, reads=False).passed
+
+    def mark(self) -> Mark:
+        mark = self._mark
+        return {"at": refusal(self._plan.label, mark)} if isinstance(mark, str) else mark
+
+    def close(self) -> None:
+        self._host = None  # its worker closes it at the next call
+        self._plan.guests.discard(self)
+
+    def _new_host(self) -> RemoteObject:
+        plan = self._plan
+        host = _HostedChild(
+            replace(plan.child, function=_never_called), self._context, plan.lot_bytes
+        )
+        return RemoteObject(host, f"{plan.label}: the element")
+
+    def _move(self, n: int, reads: bool) -> _Report:
+        if self._host is None:
+            return _Report()
+        context, report = self._context, self._ask(self._host, n, reads)
+        self._mark = report.mark
+        self._can_reopen = not (report.unsaveable or isinstance(report.mark, str))
+        self._passed = None if self._passed is None else self._passed + report.passed
+        context.status.errors_ignored += report.errors_ignored
+        context.status.unsaveable = context.status.unsaveable or report.unsaveable
+        if report.files and context.note_files:
+            context.note_files(report.files)
+        if report.has_loss:
+            context.note_loss()
+        if report.has_ended:
+            self.close()
+        return report
+
+    def _ask(self, host: RemoteObject, n: int, reads: bool) -> _Report:
+        plan, status, deaths = self._plan, self._context.status, 0
+        while True:
+            self._context.scope.check()
+            count = min(n, self._largest_read) if reads else n
+            mark = self._mark if self._can_reopen else None
+            arguments = mark, count, reads, status.restoring, status.errors_ignored
+            try:
+                report: _Report = plan.worker.call([host, plan.function], "move", *arguments)
+            except Unsendable as error:
+                if count == 1 or not (reads and self._can_reopen):
+                    raise TypeError(
+                        f"{plan.child.parent_label}: the function, or {self._describe(reads)}, "
+                        f"{error}. Both must pass between processes; or use executor='thread'"
+                    ) from error.__cause__
+                host = self._host = self._new_host()  # the old one has moved on
+                self._largest_read, self._growth = 1, 2
+            except WorkerDied as death:
+                # Small reads get as far as the element at fault, if one is.
+                deaths += count == 1 or not reads
+                self._largest_read, self._growth = 1, 2
+                if deaths == ATTEMPTS:
+                    raise lost(plan.child.parent_label, self._describe(reads), str(death)) from None
+            else:
+                self._largest_read = min(self._growth * self._largest_read, sys.maxsize)
+                return report
+
+    def _describe(self, reads: bool) -> str:
+        child = self._plan.child
+        place = f"element {self._passed} of " if reads and self._passed is not None else ""
+        return f"{place}the dataset of input {child.index}, {describe(None, child.input)}"
+
+
+def _never_called() -> None:
+    """In the place of the function, which goes to each worker only once."""
+
+
+class _HostedChild(HostedObject):
+    """One child, in its worker."""
+
+    def __init__(self, child: Child, context: OpenContext, lot_bytes: int) -> None:
+        self._child = child
+        self._lot_bytes = lot_bytes
+        self._options = context.options
+        self._place = {"key": context.key, "salts": context.salts, "sharded": context.sharded}
+        self._is_probing = context.status.probing
+        self._open: tuple[Cursor, OpenContext] | None = None
+        self._sizer = BlockSizer(max(lot_bytes, 1))
+        self._report = _Report()
+        self._error: Exception | None = None
+
+    def move(
+        self,
+        function: Callable[..., Any],
+        mark: Mark | None,
+        count: int,
+        reads: bool,
+        restoring: bool,
+        errors_ignored: int,
+    ) -> _Report:
+        if self._error:
+            raise self._error
+        cursor, context = self._open = self._open or self._opened(function, mark)
+        status = context.status
+        status.restoring, status.errors_ignored = restoring, errors_ignored
+        if reads:
+            mark = self._read(cursor, count)
+        else:
+            self._report.passed = cursor.skip(count) if count else 0
+            self._report.has_ended, mark = self._report.passed < count, cursor.mark()
+        report, self._report = self._report, _Report()
+        try:
+            report.mark = to_json(mark)
+        except StateError as error:
+            report.mark = str(error)
+        report.errors_ignored = status.errors_ignored - errors_ignored
+        report.unsaveable = status.unsaveable
+        if report.has_ended:
+            self.close()
+        return report
+
+    def close(self) -> None:
+        if self._open:
+            (cursor, context), self._open = self._open, None
+            context.close(cursor)
+
+    def _opened(
+        self, function: Callable[..., Any], mark: Mark | None
+    ) -> tuple[Cursor, OpenContext]:
+        if mark is None:
+            raise WorkerError(
+                f"the worker of {self._child.label} died, and that dataset cannot be replayed, so "
+                "its work cannot be done again. A generator needs replayable=True for that"
+            )
+        context = OpenContext(
+            {},
+            Scope(max_threads=self._options.max_threads),
+            Status(restoring=True, probing=self._is_probing),
+            self._options,
+            note_files=lambda files: self._report.files.update(files),
+            note_loss=lambda: setattr(self._report, "has_loss", True),
+        )._replace(**self._place)  # type: ignore[arg-type]
+        return context.open(replace(self._child, function=function), mark), context
+
+    def _read(self, cursor: Cursor, count: int) -> Mark:
+        """Reads for about a task's time. Returns the mark after the last element."""
+        report, deadline = self._report, time.perf_counter() + TASK_SECONDS
+        blocks: list[Block] = []
+        room = self._lot_bytes
+        while True:
+            try:
+                block, nbytes = self._sizer.read(cursor.read, count - report.passed)
+            except Exception as error:
+                if not blocks:
+                    raise
+                self._error = error  # raised after the elements before it
+                break
+            mark = cursor.mark()
+            if block is None:
+                report.has_ended = True
+                break
+            blocks.append(block)
+            report.passed, room = report.passed + len(block), room - nbytes
+            if report.passed == count or room <= 0 or time.perf_counter() > deadline:
+                break
+        report.block = concatenate(blocks) if blocks else None
+        return mark

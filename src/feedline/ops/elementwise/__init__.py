@@ -1,0 +1,1 @@
+"""Operators that make one output from each input."""

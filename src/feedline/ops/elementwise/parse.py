@@ -1,0 +1,165 @@
+"""`parse_example` and the decoding of JSON Examples, on records or on batches of them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.data.block import Block, Failures
+from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
+from feedline.engine.execute.transform import Transform
+from feedline.engine.plan.node import SpecOf, plan_node
+from feedline.formats.example.json_example import decode_json
+from feedline.formats.example.parse_errors import error_in_record
+from feedline.formats.example.parser import ExampleParser
+from feedline.formats.serialized import Records, as_record
+from feedline.ops.elementwise.map import Map
+from feedline.runtime.workers import Scope
+from feedline.spec.dtypes import STRING
+from feedline.spec.specs import NeedsData, TensorSpec, batched
+from feedline.spec.values import RaggedTensor
+
+
+@plan_node
+class ParseExample(Transform):
+    """It keeps the key of a pair `(key, record)`, and the mask of `(records, mask)`."""
+
+    op = "parse_example"
+    vectorized = True
+
+    parser: ExampleParser
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        pair = _split_pairs(block)
+        return _on_records(self._parse, pair, block) if pair else self._parse(block)
+
+    def spec(self, of: SpecOf) -> Any:
+        element = of(self.source)
+        if not _is_pair(element):
+            return self._spec_for(element)
+        at = _place_of_records(element[1])
+        return _put(element, at, self._spec_for(element[at]))
+
+    def _spec_for(self, records: Any) -> Any:
+        single = self.parser.spec()
+        if not (shape := _strings_spec(records).shape):
+            return single
+        return {name: batched(spec, shape[0]) for name, spec in single.items()}
+
+    def _parse(self, block: Block) -> Block:
+        column = block.sole_column()
+        if isinstance(column, Strings):
+            return self._parse_records(column.strings, block.failures)
+        if isinstance(column, StringBatches):
+            return self._to_block(self.parser.parse_batches(column.items), block.failures)
+        elements = block.elements()
+        if any(isinstance(element, np.ndarray) and element.ndim for element in elements):
+            results = [_attempt(self.parser.parse, element) for element in elements]
+            return self._to_block(results, block.failures)
+        checked = self._to_block([_attempt(as_record, e) for e in elements], block.failures)
+        records = tuple(record or b"" for record in checked.elements())
+        return self._parse_records(records, checked.failures)
+
+    def _parse_records(self, records: Records, earlier: Failures) -> Block:
+        """Gives columns, which `batch` only has to cut."""
+        parsed, errors = self.parser.parse_columns(records)
+        columns = {name: self._to_column(name, value) for name, value in parsed.items()}
+        failures = {at: self.label_error(error) for at, error in errors.items()}
+        return Block.of_columns(columns, len(records), {**failures, **earlier})
+
+    def _to_column(self, name: str, value: Any) -> Column:
+        if isinstance(value, np.ndarray):
+            return Dense(value)
+        if isinstance(value, tuple):
+            return Lists(value[0], value[1], self.parser.list_styles[name])
+        return Lists.of(value) if isinstance(value, RaggedTensor) else Objects(value)
+
+    def _to_block(self, results: list[Any], earlier: Failures) -> Block:
+        block = Block.of_outcomes(results)
+        failures = {at: self.label_error(error) for at, error in block.failures.items()}
+        block.failures = {**failures, **earlier}
+        return block
+
+
+@plan_node
+class DecodeJson(Map):
+    """`map(decode_json_example)`. Lines from files stay in their buffers, and keep their places."""
+
+    vectorized = True
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        if pair := _split_pairs(block):
+            return _on_records(partial(self.apply, scope=scope), pair, block)
+        column = block.sole_column()
+        if isinstance(column, Strings):
+            batches = [column.strings]
+        elif isinstance(column, StringBatches):
+            batches = column.items
+        else:
+            return super().apply(block, scope)
+        examples, failures = [], dict(block.failures)
+        for at, texts in enumerate(batches):
+            records, problems = decode_json(texts)
+            examples.append(records)
+            for problem in problems:
+                place = problem.row if isinstance(column, Strings) else at
+                failures.setdefault(place, self.label_error(error_in_record(problem, texts)))
+        result = Strings(examples[0]) if isinstance(column, Strings) else StringBatches(examples)
+        return Block([result], len(block), None, failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        element = of(self.source)
+        _strings_spec(element[_place_of_records(element[1])] if _is_pair(element) else element)
+        return element
+
+
+def _is_pair(value: Any) -> bool:
+    return type(value) is tuple and len(value) == 2
+
+
+def _place_of_records(second: Any) -> int:
+    """Where the records are in a pair that ends with this: before a mask, or after a key."""
+    return 0 if isinstance(second, np.ndarray | TensorSpec) and second.dtype == np.bool_ else 1
+
+
+def _on_records(work: Callable[[Block], Block], pair: tuple[Column, Column], block: Block) -> Block:
+    """The block's pairs, with what `work` makes of their records."""
+    second = pair[1]
+    if type(second) is Objects:
+        sound = (item for at, item in enumerate(second.items) if at not in block.failures)
+        place = _place_of_records(next(sound, None))
+    else:
+        place = _place_of_records(second.array if type(second) is Dense else None)
+    done = work(Block([pair[place]], len(block), None, block.failures))
+    return Block.of_columns(_put(pair, place, done.nested_columns()), len(block), done.failures)
+
+
+def _put(pair: tuple[Any, Any], at: int, value: Any) -> tuple[Any, Any]:
+    return (pair[0], value) if at else (value, pair[1])
+
+
+def _split_pairs(block: Block) -> tuple[Column, Column] | None:
+    """The two columns, if the elements are pairs."""
+    nested = block.nested_columns()
+    if _is_pair(nested):
+        return nested if all(isinstance(part, Column) for part in nested) else None
+    if type(nested) is not Objects:
+        return None
+    pairs = [(b"", b"") if at in block.failures else item for at, item in enumerate(nested.items)]
+    if not all(map(_is_pair, pairs)) or len(block.failures) == len(block):
+        return None
+    return Objects([pair[0] for pair in pairs]), Objects([pair[1] for pair in pairs])
+
+
+def _strings_spec(spec: Any) -> TensorSpec:
+    if not isinstance(spec, TensorSpec) or spec.dtype != STRING or spec.shape is None:
+        raise NeedsData  # the first element then gives the spec, or says what is wrong
+    return spec
+
+
+def _attempt(function: Any, element: Any) -> Any:
+    try:
+        return function(element)
+    except (TypeError, ValueError) as error:
+        return error.with_traceback(None)

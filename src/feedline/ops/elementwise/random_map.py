@@ -1,0 +1,111 @@
+"""`random_map`: a `map` over the elements, zipped with a key for each position."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Dense
+from feedline.engine.execute.calls import call_unpacked
+from feedline.engine.execute.indexed import ENDLESS, Indexed
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Rows, plan_node
+from feedline.engine.state.seeds import Seed, derive_key
+from feedline.ops.combine.zip import Zip
+from feedline.ops.elementwise.map import Map
+from feedline.spec.dtypes import Array, Indices
+
+# Unlike any shard's index, and keeps the keys apart from a shuffle's of the same seed.
+_SALT = -1
+
+
+@plan_node
+class RandomMap(Map):
+    op = "random_map"
+
+
+def random_map(
+    source: Plan,
+    function: Callable[..., Any],
+    seed: Seed,
+    workers: int | None,
+    signature: Any,
+    executor: str,
+    name: str | None,
+) -> Plan:
+    keys = PositionKeys(seed, tuple(source.salts()), name=name)
+    keyed = _Keyed.pair(source, keys)
+    return RandomMap(keyed, workers, _WithGenerator(function), signature, executor, name=name)
+
+
+@plan_node
+class PositionKeys(Indexed):
+    op = "random_map"
+
+    seed: Seed
+    earlier_salts: tuple[int, ...]
+
+    def rows(self, context: OpenContext) -> Rows:
+        key = derive_key(
+            context.random_key(self.seed, True), *context.salts, *self.earlier_salts, _SALT
+        )
+
+        def make(indices: Indices) -> Block:
+            return Block([Dense(_kernels.random_at_each(key, indices))], len(indices))
+
+        return Rows(ENDLESS, make)
+
+    def ordering(self) -> dict[str, Any]:
+        return {"seed": self.seed.given}
+
+    def cardinality(self, of: CountOf) -> int:
+        return INFINITE_CARDINALITY
+
+    def salt(self) -> int:
+        return _SALT
+
+
+@plan_node
+class _Keyed(Zip):
+    op = "random_map"
+    allows_sloppy_input = True  # it passes each of the first input's blocks on whole
+
+    def ordering(self) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class _WithGenerator:
+    function: Callable[..., Any]
+
+    def __call__(self, element: Any, key: np.uint64) -> Any:
+        bits = np.random.PCG64(_seeds_type()(int(key)))
+        return call_unpacked(self.function, element, np.random.Generator(bits))
+
+
+@functools.cache
+def _seeds_type() -> Any:
+    """Made on first use, since importing numpy.random takes long."""
+
+    class Seeds(np.random.bit_generator.ISpawnableSeedSequence):
+        """Seeds a generator from a key, several times as fast as `SeedSequence` does."""
+
+        def __init__(self, key: int) -> None:
+            self._key = key
+            self._spawner: Any = None
+
+        def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+            return _kernels.random_at_each(self._key, np.arange(n_words)).astype(dtype, copy=False)
+
+        def spawn(self, n_children: int) -> Any:
+            self._spawner = self._spawner or np.random.SeedSequence(self._key)
+            return self._spawner.spawn(n_children)
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return np.random.SeedSequence, (self._key,)
+
+    return Seeds

@@ -1,0 +1,1 @@
+"""Operators that collect elements into windows and groups."""

@@ -1,0 +1,141 @@
+"""`bucket_by_sequence_length`: `group_by_window` with a batch for each window."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.execute.calls import as_integer
+from feedline.engine.execute.specs import known_spec
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.ops.batch.batch import Batch
+from feedline.ops.batch.uneven_batch import PaddedBatch
+from feedline.ops.group.group import Group, ReduceWindows
+from feedline.sources.memory import Stored
+from feedline.spec import nest
+from feedline.spec.specs import TensorSpec, as_dense
+from feedline.spec.values import SparseTensor
+
+_OP = "bucket_by_sequence_length"
+
+
+@dataclass(frozen=True)
+class Buckets:
+    length_of: Callable[..., Any]
+    boundaries: list[int]
+    batch_sizes: list[int]
+    padded_shapes: Any
+    padding_values: Any
+    pad_to_boundary: bool
+    no_padding: bool
+    drop_remainder: bool
+    name: str | None
+
+    def __post_init__(self) -> None:
+        if len(self.batch_sizes) != len(self.boundaries) + 1:
+            raise ValueError(
+                f"{len(self.boundaries)} bucket_boundaries need {len(self.boundaries) + 1} "
+                f"bucket_batch_sizes, not {len(self.batch_sizes)}"
+            )
+        if any(low > high for low, high in itertools.pairwise(self.boundaries)):
+            raise ValueError(f"bucket_boundaries must rise, but are {self.boundaries}")
+
+    def after(self, source: Plan) -> Plan:
+        is_guess = (
+            self._pads_to_boundary and self.padded_shapes is None and known_spec(source) is None
+        )
+        bucket_of = self._bucket_of_like_leaves if is_guess else self._bucket_of
+        group = _Group(
+            source,
+            bucket_of,
+            self._size_of,
+            _for_one_batch,
+            self,
+            name=self.name,
+        )
+        return _Batches(group, self.batch_window, name=self.name)
+
+    def batch_window(self, bucket: np.int64 | int, window: Plan) -> Batch:
+        size, shapes = self.batch_sizes[bucket], self.padded_shapes
+        if self.no_padding:
+            return _Stacked(window, size, self.drop_remainder, name=self.name)
+        length = self.boundaries[bucket] - 1 if self.pad_to_boundary and self.boundaries else None
+        if length is not None and shapes is None and (spec := known_spec(window)) is not None:
+            shapes = nest.map_leaves(_dense_shape, spec)
+        values = self.padding_values
+        return _Padded(window, size, self.drop_remainder, shapes, values, length, name=self.name)
+
+    @property
+    def _pads_to_boundary(self) -> bool:
+        return self.pad_to_boundary and not self.no_padding
+
+    def _size_of(self, bucket: np.int64) -> int:
+        return self.batch_sizes[bucket]
+
+    def _bucket_of_like_leaves(self, *element: Any) -> int:
+        """Without a spec, an array of another length may be a label, which must not be padded."""
+        leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, SparseTensor)]
+        if len(lengths := {len(leaf) for leaf in leaves if getattr(leaf, "shape", ())}) > 1:
+            raise ValueError(
+                f"an element has arrays of the lengths {sorted(lengths)}, and a function hides "
+                "which of them pad_to_bucket_boundary should pad. Pass padded_shapes, with None "
+                "for the axes to pad, or give that function an output_signature"
+            )
+        return self._bucket_of(*element)
+
+    def _bucket_of(self, *element: Any) -> int:
+        length = as_integer(self.length_of(*element), "the length")
+        bucket = bisect.bisect_right(self.boundaries, length)
+        if self._pads_to_boundary and bucket == len(self.boundaries):
+            raise ValueError(
+                f"with pad_to_bucket_boundary, each length must be below the last of the "
+                f"boundaries {self.boundaries}, but one is {length}. Add a larger boundary"
+            )
+        return bucket
+
+
+@plan_node
+class _Group(Group):
+    op = _OP
+
+    buckets: Buckets
+
+    def ordering(self) -> dict[str, Any]:
+        buckets = self.buckets
+        return {
+            "bucket_boundaries": buckets.boundaries,
+            "bucket_batch_sizes": buckets.batch_sizes,
+            "drop_remainder": buckets.drop_remainder,
+        }
+
+
+@plan_node
+class _Batches(ReduceWindows):
+    op = _OP
+
+    source: _Group
+
+    def spec(self, of: SpecOf) -> Any:
+        batch = self.source.buckets.batch_window(0, self.source.source)
+        return replace(batch, drop_remainder=False).spec(of)
+
+
+class _Stacked(Batch):
+    op = _OP
+
+
+class _Padded(PaddedBatch):
+    op = _OP
+
+
+def _for_one_batch(window: Any) -> Plan:
+    return Stored(window.block, window.known_spec, read_once=True)
+
+
+def _dense_shape(_: nest.Path, spec: Any) -> Any:
+    return spec.shape if isinstance(as_dense(spec), TensorSpec) else None

@@ -1,0 +1,124 @@
+"""`group_by_reducer`."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.cursors.cursor import Cursor, LotCursor
+from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.data.block import Block
+from feedline.engine.execute.calls import as_key, call_on_each, call_unpacked
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, plan_node
+from feedline.engine.state.marks import START, Deferred, Mark, recall, snapshot
+from feedline.ops.elementwise.scan import Accumulator
+from feedline.spec.arguments import checking, function
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """What `Dataset.group_by_reducer` does with the elements of each key.
+
+    Attributes:
+        init_func: From a key to its first state.
+        reduce_func: From a state and an element to the next state.
+        finalize_func: From the last state to the output. A tuple is unpacked into its arguments.
+    """
+
+    init_func: Callable[[Any], Any]
+    reduce_func: Callable[[Any, Any], Any]
+    finalize_func: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        with checking("Reducer"):
+            for what, value in vars(self).items():
+                function(value, what)
+
+
+@plan_node
+class GroupByReducer(Plan):
+    """Each input that failed fills a position before the results, and changes no state."""
+
+    op = "group_by_reducer"
+
+    source: Plan
+    key_of: Callable[..., Any]
+    reducer: Reducer
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _ReducerCursor(self, context, mark)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+
+class _ReducerCursor(LotCursor):
+    def __init__(self, plan: GroupByReducer, context: OpenContext, mark: Mark) -> None:
+        super().__init__()
+        self._plan = plan
+        self._scope = context.scope
+        self._sizer = BlockSizer()
+        self._groups: dict[int, Accumulator] = {}
+        for key, leaves in recall(mark.get("groups", [])):
+            self._groups[key] = self._start_group(key)
+            self._groups[key].restore(leaves)
+        self._source = (
+            None if mark.get("ended") else context.open(plan.source, mark.get("input", START))
+        )
+        # The groups between two lots, in key order, and how many of them have been given out.
+        self._saved = self._snapshot()
+        self._keys = sorted(self._groups)
+        self._given = 0
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+    def _make_lot(self, n: int) -> Block | None:
+        if self._source:
+            failures = self._reduce_until_failure(self._source)
+            self._saved, self._keys = self._snapshot(), sorted(self._groups)
+            return Block.of_outcomes(failures)
+        if not (keys := self._keys[self._given : self._given + n]):
+            return None
+        self._given += len(keys)
+        states = Block.of([self._groups.pop(key).state for key in keys])
+        finalize = self._plan.reducer.finalize_func
+        return Block.of(*call_on_each(finalize, states, self._scope, self._plan.label, adopt=True))
+
+    def _mark_between_lots(self) -> Mark:
+        if self._source:
+            return {"input": self._source.mark(), "groups": self._saved}
+        rest = partial(_from_index, self._saved, self._given)
+        return {"ended": True, "groups": Deferred(self._plan.label, rest)}
+
+    def _reduce_until_failure(self, source: Cursor) -> list[Exception]:
+        failures: dict[int, Exception] = {}
+        while not failures and (block := self._sizer.read(source.read, sys.maxsize)[0]):
+            label = self._plan.label
+            _, failures = call_on_each(self._add, block, self._scope, label, False, unpack=False)
+        if not failures:
+            source.close()
+            self._source = None
+        return [failures[at] for at in sorted(failures)]
+
+    def _add(self, element: Any) -> None:
+        key = as_key(call_unpacked(self._plan.key_of, element))
+        group = self._groups.get(key) or self._start_group(key)
+        group.update(self._plan.reducer.reduce_func(group.state, element))
+        self._groups[key] = group
+
+    def _start_group(self, key: int) -> Accumulator:
+        return Accumulator(self._plan.reducer.init_func(np.int64(key)))
+
+    def _snapshot(self) -> Deferred:
+        groups = [[key, self._groups[key].leaves()] for key in sorted(self._groups)]
+        return snapshot(self._plan.label, groups)
+
+
+def _from_index(groups: Deferred, index: int) -> Any:
+    return groups.get()[index:]

@@ -1,0 +1,1 @@
+"""Operators that split a dataset between processes."""

@@ -1,0 +1,31 @@
+"""How a pipeline divides its data between processes."""
+
+from typing import NamedTuple
+
+from feedline.engine.plan.node import Plan
+from feedline.ops.ranks.shard import Shard
+from feedline.ops.ranks.sharded_batch import ShardedBatch
+
+
+class Split(NamedTuple):
+    """A `sharded_batch` or a `shard`, and which of how many parts it takes."""
+
+    node: Plan
+    rank: int
+    world_size: int
+
+    def arguments_for(self, rank: int, world_size: int) -> str:
+        """What a user would pass it to take another part."""
+        if isinstance(self.node, Shard):
+            return f"num_shards={world_size}, index={rank}"
+        return f"rank={rank}, world_size={world_size}"
+
+
+def splits_in(plan: Plan) -> list[Split]:
+    splits = []
+    for node in plan.walk():
+        if isinstance(node, ShardedBatch):
+            splits.append(Split(node, node.rank, node.world_size))
+        elif isinstance(node, Shard):
+            splits.append(Split(node, node.index, node.count))
+    return splits

@@ -1,0 +1,1 @@
+"""Operators that drop or reorder elements."""

@@ -1,0 +1,213 @@
+"""Operators that only count elements: `take`, `skip` and `assert_cardinality`."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.data.block import Block
+from feedline.engine.execute.indexed import ENDLESS
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Rows, Unary, plan_node
+from feedline.engine.state.marks import START, Mark
+from feedline.spec.dtypes import Indices
+
+
+@plan_node
+class _Counted(Unary):
+    count: int  # -1 for all, or for ever
+
+    def ordering(self) -> dict[str, Any]:
+        return {"count": self.count}
+
+
+@plan_node
+class Take(_Counted):
+    op = "take"
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        if self.count < 0:
+            return context.open(self.source, mark)
+        left = mark.get("left", self.count)
+        return _TakeCursor(context.open(self.source, mark.get("source", START)), left)
+
+    def cardinality(self, of: CountOf) -> int:
+        count = of(self.source)
+        if self.count < 0:
+            return count
+        return self.count if count == INFINITE_CARDINALITY else min(count, self.count)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, context: OpenContext) -> Rows:
+        rows = context.rows(self.source)
+        return rows if self.count < 0 else rows._replace(length=min(rows.length, self.count))
+
+
+@dataclass
+class _TakeCursor(Cursor):
+    source: Cursor
+    left: int
+
+    def read(self, n: int) -> Block | None:
+        block = self.source.read(min(n, self.left)) if self.left else None
+        self._count(len(block or ()))
+        return block
+
+    def skip(self, n: int) -> int:
+        return self._count(self.source.skip(min(n, self.left)) if self.left else 0)
+
+    def pick(self, positions: Indices) -> Picked:
+        if positions[0] >= self.left:
+            return None, self.skip(self.left)
+        block, passed = self.source.pick(positions[positions < self.left])
+        return block, self._count(passed)
+
+    def mark(self) -> Mark:
+        return {"source": self.source.mark(), "left": self.left} if self.left else {"left": 0}
+
+    def close(self) -> None:
+        self.source.close()
+
+    def _count(self, passed: int) -> int:
+        self.left -= passed
+        if not self.left:
+            self.source.close()  # nothing upstream should keep working ahead
+        return passed
+
+
+@plan_node
+class Skip(_Counted):
+    op = "skip"
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        left = mark.get("left", sys.maxsize if self.count < 0 else self.count)
+        return _SkipCursor(
+            context.open(self.source, mark.get("source") or mark.get("input", START)), left
+        )
+
+    def cardinality(self, of: CountOf) -> int:
+        count = of(self.source)
+        return count if count < 0 else self._left_of(count)
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, context: OpenContext) -> Rows:
+        length, make, *hints = context.rows(self.source)
+        return Rows(self._left_of(length), lambda indices: make(indices + self.count), *hints)
+
+    def _left_of(self, length: int) -> int:
+        return 0 if self.count < 0 else max(0, length - self.count)
+
+
+@dataclass
+class _SkipCursor(Cursor):
+    source: Cursor
+    left: int
+
+    def read(self, n: int) -> Block | None:
+        return self._rest().read(n)
+
+    def skip(self, n: int) -> int:
+        return self._rest().skip(n)
+
+    def pick(self, positions: Indices) -> Picked:
+        return self._rest().pick(positions)
+
+    def mark(self) -> Mark:
+        # Before the skipping, the input does not stand where the outputs so far say.
+        mark = self.source.mark()
+        return {"input": mark} if self.left else {"source": mark, "left": 0}
+
+    def close(self) -> None:
+        self.source.close()
+
+    def _rest(self) -> Cursor:
+        if self.left:
+            self.source.skip(self.left)
+            self.left = 0
+        return self.source
+
+
+@plan_node
+class AssertCardinality(_Counted):
+    """Where the input turns out longer or shorter, one error takes the place of the rest."""
+
+    op = "assert_cardinality"
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        source = None if mark.get("ended") else context.open(self.source, mark.get("source", START))
+        return _AssertingCursor(self, source, mark.get("passed", 0))
+
+    def cardinality(self, of: CountOf) -> int:
+        return self.count
+
+    def why_not_indexed(self) -> None:
+        return None
+
+    def rows(self, context: OpenContext) -> Rows:
+        rows = context.rows(self.source)
+        if (
+            rows.length != (ENDLESS if self.count < 0 else self.count)
+            and not context.status.probing
+        ):
+            raise self.mismatch(str(rows.length))
+        return rows
+
+    def mismatch(self, found: str) -> Exception:
+        should = "be endless" if self.count < 0 else f"have {self.count} elements"
+        return self.label_error(ValueError(f"the input should {should}, but has {found}"))
+
+
+@dataclass
+class _AssertingCursor(Cursor):
+    plan: AssertCardinality
+    source: Cursor | None  # None once it has ended
+    passed: int
+
+    def read(self, n: int) -> Block | None:
+        if self.source and (room := self._room(n)) and (block := self.source.read(room)):
+            self.passed += len(block)
+            return block
+        return self._end()
+
+    def skip(self, n: int) -> int:
+        count = self.source.skip(room) if self.source and (room := self._room(n)) else 0
+        self.passed += count
+        return count if count == n else count + bool(self._end())
+
+    def pick(self, positions: Indices) -> Picked:
+        within = positions[: np.searchsorted(positions, self._room(int(positions[-1]) + 1))]
+        block, passed = self.source.pick(within) if self.source and len(within) else (None, 0)
+        self.passed += passed
+        return (block, passed) if passed else super().pick(positions)
+
+    def mark(self) -> Mark:
+        return (
+            {"source": self.source.mark(), "passed": self.passed}
+            if self.source
+            else {"ended": True}
+        )
+
+    def close(self) -> None:
+        if self.source:
+            self.source.close()
+
+    def _room(self, n: int) -> int:
+        return n if self.plan.count < 0 else min(n, self.plan.count - self.passed)
+
+    def _end(self) -> Block | None:
+        if not self.source:
+            return None
+        expected = self.plan.count
+        right = self.passed == expected and not self.source.skip(1)
+        self.close()
+        self.source = None
+        if right:
+            return None
+        found = "more" if self.passed == expected else f"only {self.passed}"
+        return Block.of_outcomes([self.plan.mismatch(found)])

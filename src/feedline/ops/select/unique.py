@@ -1,0 +1,77 @@
+"""`unique`."""
+
+import hashlib
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.cursors.cursor import Cursor, LotCursor
+from feedline.engine.data.block import Block
+from feedline.engine.execute.calls import call_on_each
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Unary, plan_node
+from feedline.engine.state.codec import encode
+from feedline.engine.state.marks import START, Deferred, Mark, recall
+from feedline.spec import nest
+
+
+@plan_node
+class Unique(Unary):
+    op = "unique"
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _UniqueCursor(self, context, mark)
+
+    def ordering(self) -> dict[str, Any]:
+        return {}
+
+
+class _UniqueCursor(LotCursor):
+    def __init__(self, plan: Unique, context: OpenContext, mark: Mark) -> None:
+        super().__init__()
+        self._label = plan.label
+        self._scope = context.scope
+        # Only ever appended to, so a mark needs no copy of it.
+        self._order: list[int | str] = recall(mark.get("known", []))
+        self._known = set(self._order)
+        self._source = context.open(plan.source, mark.get("input", START))
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _make_lot(self, n: int) -> Block | None:
+        if not (block := self._source.read(n)):
+            return None
+        identities, block.failures = call_on_each(
+            _identity, block, self._scope, self._label, adopt=False, unpack=False
+        )
+        kept = []
+        for at, identity in enumerate(identities):
+            if identity not in self._known:
+                kept.append(at)
+                if identity is not None:
+                    self._known.add(identity)
+                    self._order.append(identity)
+        return block.take(np.array(kept, np.int64)).compacted()
+
+    def _mark_between_lots(self) -> Mark:
+        known = partial(self._order.__getitem__, slice(len(self._order)))
+        return {"input": self._source.mark(), "known": Deferred(self._label, known)}
+
+
+def _identity(element: Any) -> int | str:
+    """An integer, or a hash of 128 bits. Saved states depend on it."""
+    if isinstance(element, np.integer):
+        return int(element)
+    if isinstance(element, bytes | str):
+        data = b"s" + (
+            element if isinstance(element, bytes) else element.encode(errors="surrogatepass")
+        )
+    else:
+        leaves = sorted(
+            (repr(path), json.dumps(encode(leaf))) for path, leaf in nest.leaves_of(element)
+        )
+        data = json.dumps(leaves).encode()
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,1 @@
+"""The sources that read files. Most are composed of operators."""

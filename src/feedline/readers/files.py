@@ -1,0 +1,139 @@
+"""What sources that read a list of files share."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from feedline import _kernels
+from feedline.engine.data.block import Block
+from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import CountOf, Files, Plan, Rows, SpecOf, plan_node
+from feedline.engine.state.seeds import Seed
+from feedline.formats.paths import NoFilesError, as_path, base_name, find_files
+from feedline.formats.storage import Storage
+from feedline.ops.select.shuffle import Shuffle
+from feedline.sources.memory import Slices
+from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
+
+# A state has this many fingerprints at most: one for each file, or for each run of files.
+_FINGERPRINTS = 16
+_DIGITS = 6
+_UNKNOWN = "?" * _DIGITS
+
+
+@plan_node
+class FileSource(Plan):
+    """Its order is fixed by the files' base names and sizes, so they may move."""
+
+    paths: tuple[str, ...]
+    storage: Storage = field(kw_only=True)
+
+    def framing(self) -> dict[str, Any]:
+        """The arguments that decide which records a file has."""
+        return {}
+
+    def ordering(self) -> dict[str, Any]:
+        groups = self._groups()
+        return {
+            "files": len(self.paths),
+            "names": "".join(fingerprint(map(base_name, paths)) for paths in groups),
+            "sizes": "".join(map(self._fingerprint_sizes, groups)),
+            **self.framing(),
+        }
+
+    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
+        cure = "Use the same files to continue that run"
+        if saved["files"] != current["files"]:
+            return f"was saved with {saved['files']} files, but now has {current['files']}. {cure}"
+        for number, paths in enumerate(self._groups()):
+            which = repr(paths[0]) if len(paths) == 1 else f"one of {paths[0]!r} to {paths[-1]!r}"
+            part = slice(number * _DIGITS, (number + 1) * _DIGITS)
+            if saved["names"][part] != current["names"][part]:
+                return f"was saved with a file of another name in the place of {which}. {cure}"
+            if saved["sizes"][part] not in (current["sizes"][part], _UNKNOWN):
+                return f"reads a changed file: {which} had another size when it was saved. {cure}"
+        then, now = ({key: stage.get(key) for key in self.framing()} for stage in (saved, current))
+        return None if then == now else super().explain_change(then, now)
+
+    def spec(self, of: SpecOf) -> Any:
+        return TensorSpec((), "string")
+
+    def files(self) -> Files:
+        return dict.fromkeys(self.paths, self.storage)
+
+    def summary(self) -> str:
+        return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
+
+    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
+        return fingerprint(version.size for version in self.storage.versions(paths))
+
+    def _groups(self) -> list[tuple[str, ...]]:
+        size = math.ceil(len(self.paths) / _FINGERPRINTS) or 1
+        return [self.paths[at : at + size] for at in range(0, len(self.paths), size)]
+
+
+@plan_node
+class FileNames(FileSource, Indexed):
+    """The paths themselves, for reading several files at once."""
+
+    op = "files"
+
+    def rows(self, context: OpenContext) -> Rows:
+        return Rows(len(self.paths), self._make)
+
+    def cardinality(self, of: CountOf) -> int:
+        return len(self.paths)
+
+    def _make(self, indices: Indices) -> Block:
+        return Block.of([os.fsencode(self.paths[index]) for index in indices.tolist()])
+
+
+@plan_node
+class CandidateFiles(FileNames):
+    """The paths that a dataset of paths starts from. Not all of them need be files."""
+
+    @staticmethod
+    def behind(paths: Plan, storage: Storage, name: str | None) -> CandidateFiles | None:
+        source = paths.walk()[0]
+        if not isinstance(source, Slices) or source.structure is not None:
+            return None
+        items = source.tables[0].copy_rows(np.arange(source.length)).rows()
+        if not all(isinstance(item, str | bytes | os.PathLike) for item in items):
+            return None
+        return CandidateFiles(tuple(map(as_path, items)), storage=storage, name=name)
+
+    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
+        # They may appear later, or be names that a function makes paths of.
+        are_files = all(self.storage.are_files(paths))
+        return super()._fingerprint_sizes(paths) if are_files else _UNKNOWN
+
+
+class ListedFiles(CandidateFiles):
+    op = "list_files"
+
+    @staticmethod
+    def matching(patterns: Any, storage: Storage, name: str | None = None) -> ListedFiles:
+        """The files that a reader would take, in its order. There must be some."""
+        if not (paths := find_files(patterns, storage)):
+            raise NoFilesError("No files match an empty list of patterns")
+        return ListedFiles(paths, storage=storage, name=name)
+
+    def shuffled(self, seed: Seed) -> Plan:
+        return _ShuffledFiles(self, len(self.paths), seed, True, name=self.name)
+
+
+class _ShuffledFiles(Shuffle):
+    op = ListedFiles.op
+
+
+def fingerprint(values: Any) -> str:
+    text = os.fsencode("/".join(map(str, values)))
+    return f"{_kernels.crc32c(text):08x}"[:_DIGITS]

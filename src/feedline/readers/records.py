@@ -1,0 +1,171 @@
+"""What the sources of records in files share, whatever the files' format."""
+
+from __future__ import annotations
+
+import logging
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.data.block import BLOCK_BYTES, Block
+from feedline.engine.data.columns import Strings
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.state.marks import START, Mark
+from feedline.formats.paths import as_path
+from feedline.formats.records.record_file import ReadOptions, RecordFile, Scan
+from feedline.ops.combine.interleave import Interleave, Parallelism
+from feedline.ops.scheduling import Prefetch
+from feedline.ops.select.counting import Skip, Take
+from feedline.readers.files import CandidateFiles, FileNames, FileSource
+from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
+
+_NO_POSITIONS = np.empty(0, np.int64)
+_LARGEST_COUNT = 1 << 62
+
+
+@plan_node
+class RecordFiles(FileSource):
+    """The records of one file after another."""
+
+    options: ReadOptions
+
+    @abstractmethod
+    def open_file(self, number: int, place: Mark = START) -> RecordFile: ...
+
+    def to_columns(self, file: Any, scan: Scan) -> tuple[Any, dict[int, Exception]]:
+        """The nest of columns that the records make, and the errors in making it."""
+        return Strings(scan.records), {}
+
+    def to_block(self, file: Any, scan: Scan) -> Block:
+        columns, errors = self.to_columns(file, scan)
+        if scan.keys is not None:
+            columns = Strings(scan.keys), columns
+        failures = {at: self.label_error(error) for at, error in (errors | scan.errors).items()}
+        return Block.of_columns(columns, len(scan.records), failures)
+
+    def record_spec(self) -> Any:
+        return TensorSpec((), "string")
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _RecordCursor(self, context, mark)
+
+    def spec(self, of: SpecOf) -> Any:
+        return (
+            (TensorSpec((), "string"), self.record_spec())
+            if self.options.keyed
+            else self.record_spec()
+        )
+
+    def why_not_indexed(self) -> str | None:
+        return (
+            f"{self.label} can only give its records in order. Write them to TFRecord files, or "
+            "read them into arrays"
+        )
+
+    def warn_of_loss(self, what: str) -> None:
+        """For damage that costs many records but fills one position, which may be passed over."""
+        logger = logging.getLogger("feedline")
+        logger.warning("%s: skip or shard may pass over this error: %s", self.label, what)
+
+    def read_from(self, paths: Plan | tuple[str, ...], cycle: int | None) -> Plan:
+        """These files, read as this plan reads its own: `cycle` at once, or one after another."""
+        if isinstance(paths, Plan):
+            candidates = CandidateFiles.behind(paths, self.storage, self.name)
+        elif cycle is None:
+            return replace(self, paths=paths)
+        else:
+            paths, candidates = FileNames(paths, storage=self.storage, name=self.name), None
+        return MixedRecordFiles(
+            paths,
+            FileAt(self),
+            cycle or 1,
+            parallelism=None if cycle is None else Parallelism(),
+            also_checked=candidates,
+            name=self.name,
+        )
+
+
+@dataclass(frozen=True)
+class FileAt:
+    """The function from a path to its records, for `interleave`."""
+
+    model: RecordFiles
+
+    def __call__(self, *element: Any) -> RecordFiles:
+        return replace(self.model, paths=(as_path(element[0] if len(element) == 1 else element),))
+
+
+@plan_node
+class MixedRecordFiles(Interleave):
+    """The records of the files that a plan names, perhaps from several at a time."""
+
+    make_child: FileAt
+
+    def spec(self, of: SpecOf) -> Any:
+        return self.make_child.model.spec(of)
+
+    def why_not_indexed(self) -> str:
+        return (
+            f"a {self.make_child.model.op} has no index with num_parallel_reads, or over a dataset "
+            "of paths. Give it the paths or patterns alone"
+        )
+
+
+def with_keys(plan: Plan) -> Plan | None:
+    """The plan with `keyed=True`, if its elements are some of a file's records as they are."""
+    if isinstance(plan, RecordFiles):
+        return replace(plan, options=replace(plan.options, keyed=True))
+    if isinstance(plan, Skip | Take | Prefetch) and (source := with_keys(plan.source)):
+        return replace(plan, source=source)
+    return None
+
+
+class _RecordCursor(Cursor):
+    def __init__(self, plan: RecordFiles, context: OpenContext, mark: Mark) -> None:
+        self._plan = plan
+        self._context = context
+        self._number: int = mark.get("file", 0)
+        self._file = plan.open_file(self._number, mark) if mark.get("offset") else None
+
+    def read(self, n: int) -> Block | None:
+        return self._scan(n, None)[0]
+
+    def skip(self, n: int) -> int:
+        passed = 0
+        while passed < n and (count := self._scan(n - passed, _NO_POSITIONS)[1]):
+            passed += count
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        return self._scan(int(positions[-1]) + 1, positions)
+
+    def mark(self) -> Mark:
+        return {"file": self._number, **(self._file.place() if self._file else {})}
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _scan(self, count: int, positions: Indices | None) -> Picked:
+        plan = self._plan
+        while self._number < len(plan.paths):
+            self._context.scope.check()
+            file = self._file = self._file or plan.open_file(self._number)
+            scan = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
+            if file.early_end:
+                self._context.note_loss()
+            may_go_unseen = self._context.sharded or not scan.errors
+            if file.early_end and may_go_unseen and not self._context.status.restoring:
+                plan.warn_of_loss(str(file.early_end))
+            if file.ended:
+                file.close()
+                self._file = None
+                self._number += 1
+            if scan.passed:
+                return (plan.to_block(file, scan) if scan.records else None), scan.passed
+        return None, 0

@@ -1,0 +1,221 @@
+"""`load`: the elements of a saved dataset's shards."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from feedline import _kernels
+from feedline._kernels import ByteStrings
+from feedline.engine.cursors.buffered import LotReader
+from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Column, Dense, Lists, Objects, Strings
+from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import (
+    UNKNOWN_CARDINALITY,
+    CountOf,
+    Files,
+    Plan,
+    Rows,
+    SpecOf,
+    plan_node,
+)
+from feedline.engine.state.marks import START, Mark
+from feedline.errors import DataLossError
+from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions, Scan
+from feedline.formats.saved.folder import SavedFolder
+from feedline.formats.saved.manifest import METADATA
+from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
+from feedline.ops.combine.interleave import Interleave
+from feedline.ops.select.counting import AssertCardinality
+from feedline.readers.tfrecord import TFRecordFiles
+from feedline.spec import nest
+from feedline.spec.dtypes import Indices
+from feedline.spec.lists import RaggedStyle
+from feedline.spec.specs import DatasetSpec, is_ragged_row
+from feedline.spec.values import splits_of
+
+_OP = "load"
+# Where tf.data takes the number of cores.
+_CYCLE_LENGTH = 16
+# A shard among others is read so far ahead, since each of its turns is short.
+_LOT_BYTES = 256 << 10
+_LARGEST_LOT = 4096
+
+
+def elements_of(folder: SavedFolder) -> Plan:
+    """An element from each shard in turn."""
+    if len(folder.shards) == 1 and folder.shards[0].length is not None:
+        return SavedShard.of(folder, 0)
+    shards = _MixedShards(ShardList(folder, None), _itself, _CYCLE_LENGTH)
+    is_counted = all(shard.length is not None for shard in folder.shards)
+    return shards if is_counted else _Counted(shards, folder.length)
+
+
+@plan_node
+class _Saved(Plan):
+    """Its order is fixed by the contents, so the folder may move."""
+
+    op = _OP
+
+    folder: SavedFolder
+
+    def ordering(self) -> dict[str, Any]:
+        return {"contents": self.folder.identity}
+
+    def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
+        return (
+            f"reads other elements from {self.folder.path!r} than when the state was saved. Load "
+            "the same dataset to continue that run"
+        )
+
+    def files(self) -> Files:
+        return {os.path.join(self.folder.path, METADATA): self.folder.storage}
+
+
+@plan_node
+class SavedShard(_Saved, TFRecordFiles):
+    number: int
+    tallies: bool  # whether nothing after it checks the total
+
+    @staticmethod
+    def of(folder: SavedFolder, number: int, tallies: bool = False) -> SavedShard:
+        paths, storage = folder.paths_of(folder.shards[number]), folder.storage
+        options = ReadOptions(storage, folder.compression)
+        return SavedShard(paths, options, folder, number, tallies, storage=storage)
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        folder, cursor = self.folder, super().open(context, mark)
+        if len(folder.shards) == 1:
+            return cursor
+        shard = folder.shards[self.number]
+        length = folder.length // len(folder.shards) if shard.length is None else shard.length
+        return LotReader(cursor, min(_LOT_BYTES * length // max(shard.size, 1), _LARGEST_LOT))
+
+    def open_file(self, number: int, place: Mark = START) -> ShardFile:
+        path = self.paths[number]
+        return ShardFile(path, self.options, place, self.folder, self._length, self.tallies)
+
+    def ordering(self) -> dict[str, Any]:
+        return {**super().ordering(), "shard": self.number}
+
+    def record_spec(self) -> Any:
+        return self.folder.spec
+
+    def cardinality(self, of: CountOf) -> int:
+        return UNKNOWN_CARDINALITY if self._length is None else self._length
+
+    def to_block(self, file: ShardFile, scan: Scan) -> Block:
+        if file.ended:
+            return Block.of_outcomes([self.label_error(scan.errors[0])])
+        return self._decode(
+            scan.records, {at: self.label_error(e) for at, e in scan.errors.items()}
+        )
+
+    def rows(self, context: OpenContext) -> Rows:
+        records, width = super().rows(context), len(self.folder.leaves)
+        length = records.length // width
+        if self._length not in (None, length) and not context.status.probing:
+            raise self.label_error(miscount(self.paths[0], length, self._length or 0))
+
+        def make(indices: Indices) -> Block:
+            block = records.make(records_of(indices, width))
+            [column] = block.columns
+            assert isinstance(column, Strings)
+            return self._decode(
+                column.strings, {at // width: e for at, e in block.failures.items()}
+            )
+
+        return Rows(length, make, records.row_bytes * width, records.lot)
+
+    @property
+    def _length(self) -> int | None:
+        return self.folder.shards[self.number].length
+
+    def _decode(self, records: ByteStrings, damage: dict[int, Exception]) -> Block:
+        leaves = self.folder.leaves
+        rows, problems = self.folder.decoder.decode(records)
+        failures = dict(damage)
+        for row in problems.keys() - damage.keys():
+            failures[row] = self.label_error(self._misfit(records, row, *problems[row]))
+        columns = {
+            path: _to_column(each, spec, bool(failures))
+            for (path, spec), each in zip(leaves, rows, strict=True)
+        }
+        nested = nest.map_leaves(lambda path, _: columns[path], self.folder.spec)
+        return Block.of_columns(nested, len(records) // len(leaves), failures)
+
+    def _misfit(self, records: ByteStrings, row: int, leaf: int, problem: str) -> DataLossError:
+        leaves = self.folder.leaves
+        encoded_path, record, _ = records.origin(row * len(leaves) + leaf) or (b"", 0, False)
+        path, place = os.fsdecode(encoded_path), nest.describe_path(leaves[leaf][0])
+        return DataLossError(
+            f"element {record // len(leaves)} of {path!r}: {place} is no {leaves[leaf][1]}: "
+            f"{problem}. Check element_spec, if you gave one. {RESTORE_OR_IGNORE}.",
+            path,
+            record=record,
+        )
+
+
+def _to_column(rows: Any, spec: Any, has_gaps: bool) -> Column:
+    if not isinstance(rows, list):
+        return Strings(rows) if isinstance(rows, ByteStrings) else Dense(rows)
+    if has_gaps or not is_ragged_row(spec) or not spec.shape or None in spec.shape[1:]:
+        return Objects(rows)
+    splits = splits_of(list(map(len, rows)))
+    return Lists(_kernels.concatenate_rows(rows), splits, RaggedStyle(spec.row_splits_dtype))
+
+
+@plan_node
+class ShardList(_Saved, Indexed):
+    """A dataset for each shard."""
+
+    wrap: Callable[[Plan], Any] | None  # makes a user's dataset of a plan
+
+    def rows(self, context: OpenContext) -> Rows:
+        def make(indices: Indices) -> Block:
+            plans = [SavedShard.of(self.folder, at, bool(self.wrap)) for at in indices.tolist()]
+            return Block.of(list(map(self.wrap or _itself, plans)))
+
+        return Rows(len(self.folder.shards), make)
+
+    def spec(self, of: SpecOf) -> Any:
+        return DatasetSpec(self.folder.spec)
+
+    def cardinality(self, of: CountOf) -> int:
+        return len(self.folder.shards)
+
+
+def _itself(plan: Plan) -> Plan:
+    return plan
+
+
+@plan_node
+class _MixedShards(Interleave):
+    op = _OP
+
+    source: ShardList
+
+    def spec(self, of: SpecOf) -> Any:
+        return self.source.folder.spec
+
+    def cardinality(self, of: CountOf) -> int:
+        return self.source.folder.length
+
+    def why_not_indexed(self) -> str:
+        return "a saved dataset has no index with several shards. Save it without shard_func"
+
+
+@plan_node
+class _Counted(AssertCardinality):
+    """TensorFlow records only the total, so a lost shard of its shows only at the end."""
+
+    op = _OP
+
+    source: _MixedShards
+
+    def mismatch(self, found: str) -> Exception:
+        return self.label_error(miscount(self.source.source.folder.path, found, self.count))

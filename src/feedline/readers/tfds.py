@@ -1,0 +1,96 @@
+"""The records of a TFDS split: spans of its shards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.data.block import Block
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, SpecOf, plan_node
+from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.seeds import Seed
+from feedline.formats.tfds.splits import Span, SpanFile
+from feedline.ops.combine.interleave import Interleave
+from feedline.ops.select.shuffle import Shuffle
+from feedline.readers.files import fingerprint
+from feedline.readers.tfrecord import TFRecordFiles
+from feedline.sources.numbers import Range
+from feedline.spec.dtypes import Indices
+from feedline.spec.values import splits_of
+
+
+@plan_node
+class Shards(TFRecordFiles):
+    op = "load_tfds"
+
+    spans: tuple[Span, ...]
+
+    def open_file(self, number: int, place: Mark = START) -> SpanFile:
+        return SpanFile(self.paths[number], self.options, place, self.spans[number])
+
+    def framing(self) -> dict[str, Any]:
+        return {"split": fingerprint(span[:2] for span in self.spans)}
+
+    def cardinality(self, of: CountOf) -> int:
+        if any(span.declared is None for span in self.spans):
+            return UNKNOWN_CARDINALITY
+        return sum((span.end or 0) - span.start for span in self.spans)
+
+    def rows(self, context: OpenContext) -> Rows:
+        whole, firsts = super().rows(context), self._table_for(context).firsts
+        starts, lengths = [], []
+        for path, span, first, count in zip(
+            self.paths, self.spans, firsts[:-1].tolist(), np.diff(firsts).tolist(), strict=True
+        ):
+            stop = count if span.stop is None else min(count, span.stop)
+            if (
+                stop != span.stop
+                and (error := span.miscount(path, count))
+                and not context.status.probing
+            ):
+                raise self.label_error(error)
+            starts.append(first + span.start)
+            lengths.append(max(stop - span.start, 0))
+        bounds = splits_of(lengths)
+        shifts = np.array(starts) - bounds[:-1]
+
+        def make(indices: Indices) -> Block:
+            return whole.make(indices + shifts[np.searchsorted(bounds, indices, side="right") - 1])
+
+        return whole._replace(length=int(bounds[-1]), make=make)
+
+    def shuffled(self, seed: Seed) -> Plan:
+        """The shards in a new order for each epoch."""
+        numbers = Range(range(len(self.paths)), np.dtype(np.int64))
+        order = _ShardOrder(numbers, max(len(self.paths), 1), seed, True)
+        return _ShuffledShards(order, _ShardAt(self), also_checked=self)
+
+
+@dataclass(frozen=True)
+class _ShardAt:
+    shards: Shards
+
+    def __call__(self, number: int) -> Shards:
+        whole = self.shards
+        return replace(whole, paths=(whole.paths[number],), spans=(whole.spans[number],))
+
+
+class _ShardOrder(Shuffle):
+    op = Shards.op
+
+
+@plan_node
+class _ShuffledShards(Interleave):
+    make_child: _ShardAt
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.make_child.shards)
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.make_child.shards)
+
+    def why_not_indexed(self) -> str:
+        return "load_tfds has no index with shuffle_files=True. Leave that out"

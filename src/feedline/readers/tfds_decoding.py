@@ -1,0 +1,190 @@
+"""From the Examples of a TFDS folder to its elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Column, Dense, Objects, Strings
+from feedline.engine.execute.transform import Transform
+from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.formats.example.parse_errors import Origin, Problem, error_in_record, origin_of
+from feedline.formats.example.parser import ExampleParser
+from feedline.formats.serialized import Records
+from feedline.formats.tfds.features import Codec, Group, Leaf, Node, Steps, leaves_of
+from feedline.formats.tfds.leaves import LeafDecoder, Stored, as_encoded
+from feedline.runtime.workers import Scope
+from feedline.sources.memory import Slices
+from feedline.spec import nest
+from feedline.spec.dtypes import Array
+from feedline.spec.specs import DatasetSpec, unbatched
+
+
+class _BadFeature(Exception):
+    """Its arguments are the feature's name, and what is wrong with it."""
+
+
+class TreeDecoder:
+    """`wrap` makes a dataset of a plan; without it, steps are arrays."""
+
+    def __init__(self, tree: Node, decode_images: bool, wrap: Callable[[Plan], Any] | None) -> None:
+        self._tree = tree  # for iterator files, which store its arguments
+        self._wrap = wrap
+        self._decode_images = decode_images
+        self._decoders: list[LeafDecoder] = []
+        # A nest like an element, with a decoder for each column.
+        self.parts = self._build(tree, in_dataset=False)
+        features = {key: f for leaf in self._decoders for key, f in leaf.features().items()}
+        self.parser = ExampleParser(features)
+
+    def spec(self) -> Any:
+        return nest.map_leaves(lambda _, part: part.spec(), self.parts)
+
+    def _build(self, node: Node, in_dataset: bool) -> Any:
+        if isinstance(node, Group):
+            return {name: self._build(child, in_dataset) for name, child in node.children.items()}
+        if isinstance(node, Steps) and leaves_of(node):
+            parts = self._build(node.step, in_dataset=self._wrap is not None)
+            images = [leaf for leaf in leaves_of(node) if self._decode_images and _is_frame(leaf)]
+            return _StepsDecoder(node.key, parts, {leaf.key: leaf for leaf in images}, self._wrap)
+        if isinstance(node, Steps):
+            return {}
+        is_put_off = not self._decode_images or (in_dataset and _is_frame(node))
+        self._decoders.append(LeafDecoder(as_encoded(node) if is_put_off else node))
+        return self._decoders[-1]
+
+
+def _is_frame(leaf: Leaf) -> bool:
+    """Whether each step has one such image, which can be decoded when the step is read."""
+    return leaf.codec is Codec.IMAGE and len(leaf.lengths) == 1
+
+
+@dataclass(frozen=True)
+class _StepsDecoder:
+    key: str
+    parts: Any
+    frames: dict[str, Leaf]
+    wrap: Callable[[Plan], Any] | None
+
+    def spec(self) -> Any:
+        if self.wrap is None:
+            return nest.map_leaves(lambda _, part: part.spec(), self.parts)
+        return DatasetSpec(self.step_spec())
+
+    def step_spec(self) -> Any:
+        def spec_of(path: nest.Path, part: LeafDecoder) -> Any:
+            frame = self.frames.get(part.leaf.key)
+            return unbatched(path, (LeafDecoder(frame) if frame else part).spec())
+
+        return nest.map_leaves(spec_of, self.parts)
+
+    def decode(self, stored: Stored, origin: Origin | None) -> Any:
+        arrays = nest.map_leaves(lambda _, part: _decode(part, stored), self.parts)
+        counts = {len(array): path for path, array in nest.leaves_of(arrays)}
+        if len(counts) > 1:
+            found = ", ".join(f"{n} in {'/'.join(path)!r}" for n, path in counts.items())
+            raise _BadFeature(self.key, f"has unequal numbers of steps: {found}")
+        if self.wrap is None:
+            return arrays
+        return self.wrap(_Episode(Slices.of(arrays, None), None, self, origin))
+
+
+def _decode(part: LeafDecoder, stored: Stored) -> Any:
+    try:
+        return part.decode(stored)
+    except ValueError as error:
+        raise _BadFeature(part.leaf.key, str(error)) from None
+
+
+@plan_node
+class _Episode(Transform):
+    """An episode's steps, whose images are decoded when they are read."""
+
+    op = "load_tfds"
+
+    decoder: _StepsDecoder
+    origin: Origin | None
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        failures: dict[int, Exception] = {}
+
+        def decode_frames(_: nest.Path, part: LeafDecoder, column: Column) -> Column:
+            if not (frame := self.decoder.frames.get(part.leaf.key)):
+                return column
+            decoder = LeafDecoder(frame)
+            images: list[Array | None] = []
+            for at, encoded in enumerate(column.rows()):
+                scope.check()
+                try:
+                    images.append(decoder.decode_item(encoded, frame.shape))
+                except ValueError as error:
+                    images.append(None)
+                    failures.setdefault(
+                        at,
+                        self.label_error(Problem(0, frame.key, str(error)).error_at(self.origin)),
+                    )
+            return Objects(images)
+
+        columns = nest.map_leaves(decode_frames, self.decoder.parts, block.nested_columns())
+        return Block.of_columns(columns, len(block), failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        return self.decoder.step_spec()
+
+
+@plan_node
+class DecodeTfds(Transform):
+    op = "load_tfds"
+
+    decoder: TreeDecoder
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        column = block.sole_column()
+        records: Records = (
+            column.strings
+            if isinstance(column, Strings)
+            else tuple(r or b"" for r in block.elements())
+        )
+        parsed, errors = self.decoder.parser.parse_columns(records)
+        failures = {at: self.label_error(error) for at, error in errors.items()} | dict(
+            block.failures
+        )
+
+        def to_column(_: nest.Path, part: LeafDecoder | _StepsDecoder) -> Column:
+            if isinstance(part, LeafDecoder) and part.is_fixed:
+                return Dense(part.cast(parsed[part.leaf.key]))
+            values: list[Any] = [None] * len(records)
+            for row in range(len(records)):
+                scope.check()
+                if row in failures:
+                    continue
+                try:
+                    stored = partial(_values_in, parsed, row)
+                    if isinstance(part, LeafDecoder):
+                        values[row] = _decode(part, stored)
+                    else:
+                        values[row] = part.decode(stored, origin_of(records, row))
+                except _BadFeature as bad:
+                    failures[row] = self.label_error(
+                        error_in_record(Problem(row, *bad.args), records)
+                    )
+            return Objects(values)
+
+        columns = nest.map_leaves(to_column, self.decoder.parts)
+        return Block.of_columns(columns, len(records), failures)
+
+    def spec(self, of: SpecOf) -> Any:
+        return self.decoder.spec()
+
+
+def _values_in(parsed: dict[str, Any], row: int, key: str) -> Array:
+    """A copy, so that an element does not pin its block."""
+    if isinstance(column := parsed[key], tuple):
+        values, splits = column
+        return np.array(values[splits[row] : splits[row + 1]])
+    return np.array(column[row])

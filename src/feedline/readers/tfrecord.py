@@ -1,0 +1,69 @@
+"""The records of TFRecord files, in order or by index."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+
+from feedline.engine.data.block import Block
+from feedline.engine.data.columns import Objects, Strings
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Rows, plan_node
+from feedline.engine.state.marks import START, Mark
+from feedline.formats.records.record_table import RecordTable
+from feedline.formats.records.tfrecord_reader import TFRecordFile
+from feedline.formats.remote import CONCURRENT_REQUESTS
+from feedline.formats.storage import threads_for
+from feedline.readers.records import RecordFiles
+from feedline.runtime.background import concurrently
+from feedline.spec.dtypes import Indices
+
+
+@plan_node
+class TFRecordFiles(RecordFiles):
+    op = "TFRecordDataset"
+
+    def open_file(self, number: int, place: Mark = START) -> TFRecordFile:
+        return TFRecordFile(self.paths[number], self.options, place)
+
+    def why_not_indexed(self) -> str | None:
+        def reason_for(path: str) -> str | None:
+            with contextlib.closing(TFRecordFile(path, self.options.for_a_look())) as file:
+                return file.compression and (
+                    f"{path!r} is {file.compression}-compressed, so it can only be read from its "
+                    "start. Store it uncompressed"
+                )
+
+        reasons = concurrently(reason_for, self.paths, threads_for(self.paths))
+        return next(filter(None, reasons), None)
+
+    def rows(self, context: OpenContext) -> Rows:
+        table = self._table_for(context)
+
+        def make(indices: Indices) -> Block:
+            records, errors = table.read(indices)
+            failures = {at: self.label_error(error) for at, error in errors.items()}
+            column = Strings(records)
+            keyed = self.options.keyed
+            columns = (Objects(table.keys(indices)), column) if keyed else column
+            return Block.of_columns(columns, len(records), failures)
+
+        lot = 4 * CONCURRENT_REQUESTS if table.is_remote else 1
+        return Rows(table.length, make, table.mean_record_bytes, lot)
+
+    def _table_for(self, context: OpenContext) -> RecordTable:
+        """One iteration keeps to one table. The next takes it too, if the files are the same."""
+        table: RecordTable | None = context.status.findings.get(self)
+        if table is None:
+            table = _tables.get(self)
+            if not (table and table.is_current()):
+                table = _tables[self] = RecordTable(self.paths, self.options, context.scope.check)
+            context.status.findings[self] = table
+            for path in table.cut_short if context.sharded else ():
+                self.warn_of_loss(f"the rest of {path!r} cannot be read")
+        if table.cut_short:
+            context.note_loss()
+        return table
+
+
+_tables: weakref.WeakKeyDictionary[TFRecordFiles, RecordTable] = weakref.WeakKeyDictionary()

@@ -1,0 +1,1 @@
+"""Writing a pipeline to files: `save`, `write_tfrecords` and `cache(path)`."""

@@ -1,0 +1,181 @@
+"""`cache(path)`: a saved dataset whose side file says what it was made from."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import weakref
+from typing import Any
+
+from feedline.engine.data.block import Block
+from feedline.engine.execute.specs import NoElementError
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import Files, plan_node
+from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
+from feedline.errors import DataLossError, add_label
+from feedline.formats.compression import PLAIN
+from feedline.formats.paths import full_name
+from feedline.formats.saved.draft import Draft
+from feedline.formats.saved.folder import SavedFolder, read_folder
+from feedline.formats.saved.manifest import METADATA
+from feedline.formats.sealed import checksum_of
+from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.ops.cache.cache import Cache, Contents, Filling
+from feedline.readers.saved import elements_of
+from feedline.runtime.background import concurrently
+from feedline.sinks.saver import Saver
+
+
+@plan_node
+class FolderCache(Cache):
+    path: str
+    storage: Storage
+    pipeline: str  # the input's digest
+
+    def __post_init__(self) -> None:
+        if any(isinstance(seed, FreshSeed) for seed in self.source.seeds()):
+            raise ValueError(
+                "each unnamed worker of a FileQueue gets other files, so they cannot share a "
+                "cache. Give each worker a name, and a path of its own"
+            )
+
+    def find(self, context: OpenContext) -> Contents | None:
+        if not (folder := self.folder()) or not (facts := folder.cache):
+            return None
+        if reason := self.why_stale(folder):
+            if not context.status.probing:
+                self._warn(f", and a whole pass will replace it: {reason}")
+            return None
+        if context.note_files:
+            context.note_files(dict.fromkeys(facts["opened"], Storage()))
+        return Contents(elements_of(folder), facts["seeds"], folder.identity, self._cure)
+
+    def new_filling(self, seeds: list[int]) -> Filling:
+        return _FolderFilling(self, seeds)
+
+    def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
+        """Those that the folder was filled with, or no later process could use it."""
+        if not (seeds := self.unseeded()):
+            return {}
+        if in_function:  # where a state holds no draws, so they must not depend on what is there
+            key = checksum_of(os.path.basename(self.path.rstrip("/")))
+            return {seed: derive_key(key, at) >> 16 for at, seed in enumerate(seeds)}
+        if (folder := self.folder()) and folder.cache and not self.why_stale(folder):
+            return dict(zip(seeds, folder.cache["seeds"], strict=False))
+        return {}
+
+    def keeps_other_order(self) -> bool:
+        self._warn(
+            " by this iterator, which drew another seed. Seed the random operators before it"
+        )
+        return True
+
+    def folder(self) -> SavedFolder | None:
+        if not self.storage.status(os.path.join(self.path, METADATA)):
+            return None
+        try:
+            folder = read_folder(self.path, self.storage)
+        except DataLossError as error:
+            add_label(error, self._cure)
+            raise
+        if folder.cache is None:
+            raise FileExistsError(
+                f"{self.label}: {self.path!r} holds a saved dataset, which a cache never replaces. "
+                "Read it with Dataset.load, or give the cache another path"
+            )
+        return folder
+
+    def origin(self) -> dict[str, Any]:
+        """What it would be made from now, as far as that is known without reading the input."""
+        stamps = list(_stamps(self.source.all_files()).items())
+        files = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
+        return {"pipeline": self.pipeline, "version": self.version, "files": files}
+
+    def why_stale(self, folder: SavedFolder) -> str | None:
+        then, now = folder.cache or {}, self.origin()
+        if then["version"] != now["version"]:
+            return f"it has version={then['version']!r}, not {now['version']!r}"
+        if then["pipeline"] != now["pipeline"]:
+            return "another pipeline made it"
+        if then["files"] != now["files"]:
+            return "it was made from other files, or they have changed"
+        for path, stamp in _stamps(dict.fromkeys(then["opened"], Storage())).items():
+            if stamp != then["opened"][path]:
+                return f"{path!r} has changed"
+        return folder.find_changed_shard()
+
+    @property
+    def _cure(self) -> str:
+        return f"{self.label} (remove {self.path!r} to have it filled again)"
+
+    def _warn(self, why: str) -> None:
+        logging.getLogger("feedline").warning("%s: %r is not used%s", self.label, self.path, why)
+
+
+class _FolderFilling(Filling):
+    def __init__(self, plan: FolderCache, seeds: list[int]) -> None:
+        self._plan = plan
+        # Before the files are read, so that a change meanwhile counts.
+        self._opened: dict[str, Any] = {}
+        self._facts = {**plan.origin(), "seeds": seeds, "opened": self._opened}
+        self._saver: Saver | None = None
+
+    def watching(self, context: OpenContext) -> OpenContext:
+        known, opened, outer = self._plan.source.all_files(), self._opened, context.note_files
+
+        def note(files: Files) -> None:
+            # Credentials stay out of the side file, so a file that needs them cannot be checked.
+            new = {
+                path: storage
+                for path, storage in files.items()
+                if path not in known
+                and full_name(path) not in opened
+                and not (is_url(path) and (storage.options or "?" in path))
+            }
+            for path, stamp in _stamps(new).items():
+                opened.setdefault(path, stamp)
+            if outer:
+                outer(files)
+
+        return context._replace(note_files=note)
+
+    def add(self, block: Block) -> None:
+        self._started().add(block)
+
+    def commit(self) -> None:
+        def may_commit() -> bool:
+            """Not over what another process has finished meanwhile, and may be reading."""
+            folder = self._plan.folder()
+            return not folder or self._plan.why_stale(folder) is not None
+
+        with contextlib.suppress(NoElementError):  # then there is nothing to keep
+            self._started().commit(may_commit, self._facts)
+
+    def close(self) -> None:
+        if self._saver:
+            self._close_draft()
+
+    def _started(self) -> Saver:
+        """On demand, since many cursors are opened and never read."""
+        if self._saver is None:
+            plan = self._plan
+            saver = Saver(plan.source, plan.label, lambda: Draft(plan.path, PLAIN, plan.storage))
+            self._close_draft = weakref.finalize(self, saver.draft.close)  # also runs at exit
+            self._saver = saver
+        return self._saver
+
+
+def _stamps(files: Files) -> dict[str, list[int] | None]:
+    """For each file's full name, something that differs once it has changed."""
+
+    def stamp_of(path: str) -> tuple[str, list[int] | None]:
+        status = files[path].status(path)
+        if status is None:
+            return full_name(path), None
+        size, identity, modified, _ = status.version
+        return full_name(path), [size, identity if is_url(path) else modified]
+
+    return dict(concurrently(stamp_of, list(files), threads_for(list(files))))

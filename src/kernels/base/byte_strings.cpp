@@ -1,0 +1,30 @@
+#include "base/byte_strings.h"
+
+#include <algorithm>
+
+namespace feedline {
+
+ByteStrings ByteStrings::compacted() const {
+  std::vector<const Buffer::Header*> buffers;
+  for (const Buffer& owner : owners_) {
+    if (owner.header()) buffers.push_back(owner.header());
+  }
+  std::sort(buffers.begin(), buffers.end());
+  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
+  size_t pinned = 0;
+  for (const Buffer::Header* buffer : buffers) pinned += buffer->capacity;
+  if (pinned <= 2 * total_bytes_) return *this;
+
+  const Buffer together(total_bytes_);
+  uint8_t* to = together.data();
+  ByteStrings copy;
+  copy.reserve(size());
+  for (const ByteString& item : items_) {
+    copy_bytes(to, item.bytes.data, item.bytes.size);
+    copy.push_back({{to, item.bytes.size}, together.header(), item.origin});
+    to += item.bytes.size;
+  }
+  return copy;
+}
+
+}  // namespace feedline

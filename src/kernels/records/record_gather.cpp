@@ -1,0 +1,77 @@
+#include "records/record_gather.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <optional>
+#include <system_error>
+
+#include "base/crc32c.h"
+#include "records/tfrecord.h"
+
+namespace feedline {
+namespace {
+
+class OpenFile {
+ public:
+  explicit OpenFile(const std::string& path)
+      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+  OpenFile(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  bool read(uint64_t offset, uint64_t size, uint8_t* to) const {
+    FileSource source(descriptor_, offset + size);
+    source.skip(offset);
+    try {
+      return source.read(to, size) == size;
+    } catch (const std::system_error&) {
+      return false;
+    }
+  }
+
+ private:
+  int descriptor_;
+};
+
+bool is_sound_record(const uint8_t* frame, uint64_t size) {
+  const uint64_t length = size - kRecordFrameBytes;
+  const uint8_t* payload = frame + kRecordHeaderBytes;
+  return is_record_header(frame) && load<uint64_t>(frame) == length &&
+         masked_crc32c(payload, length) == load<uint32_t>(payload + length);
+}
+
+}  // namespace
+
+ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed) {
+  size_t total = 0;
+  for (const RecordPlace& place : places) {
+    if (__builtin_add_overflow(total, place.size, &total)) throw std::bad_alloc();
+  }
+  const Buffer buffer(total);
+  uint8_t* to = buffer.data();
+  ByteStrings records;
+  records.reserve(places.size());
+  std::optional<OpenFile> file;
+  const std::string* open_path = nullptr;
+  const auto read = [&](const RecordPlace& place) {
+    if (place.fetched) return copy_bytes(to, place.fetched, place.size), true;
+    if (place.origin.path != open_path) file.emplace(*(open_path = place.origin.path));
+    return file->read(place.offset, place.size, to);
+  };
+  for (const RecordPlace& place : places) {
+    const auto& [origin, offset, size, fetched] = place;
+    if (size >= kRecordFrameBytes && read(place) && is_sound_record(to, size)) {
+      const View payload{to + kRecordHeaderBytes, size - kRecordFrameBytes};
+      records.push_back({payload, buffer.header(), origin});
+    } else {
+      missed.push_back(records.size());
+      records.push_back({{}, nullptr, origin});
+    }
+    to += size;
+  }
+  return records;
+}
+
+}  // namespace feedline

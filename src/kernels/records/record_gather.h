@@ -1,0 +1,23 @@
+// Reading TFRecords whose places are known.
+#pragma once
+
+#include <vector>
+
+#include "base/byte_strings.h"
+
+namespace feedline {
+
+struct RecordPlace {
+  Origin origin;
+  uint64_t offset;
+  uint64_t size;  // with the frame
+  // The `size` bytes there, if they have been read already.
+  const uint8_t* fetched = nullptr;
+};
+
+// Reads the records, opening a file once for each run of places in it. Where no sound record of the
+// expected size lies, or a file cannot be read, the string is empty and its index is added to
+// `missed`; a RecordReader can then say why.
+ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed);
+
+}  // namespace feedline

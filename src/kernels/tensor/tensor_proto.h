@@ -1,0 +1,73 @@
+// TensorProto: a dtype, a shape, and the values either raw or listed in a field of their type.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace feedline {
+
+// By TensorFlow's DataType.
+constexpr uint32_t kStringType = 7, kBoolType = 10, kVariantType = 21;
+constexpr size_t kMostAxes = 64;  // NumPy's
+
+struct TensorType {
+  uint32_t code = 0;  // of the plain integer, for a quantized type; 0 if it is unknown
+  uint8_t size = 0;   // of one value; 0 for strings and variants
+  uint8_t field = 0;  // that lists the values
+};
+
+TensorType tensor_type(uint64_t code);
+
+// Appends the sizes in a Shape. False if it is malformed.
+bool read_shape(View shape, std::vector<int64_t>& sizes, bool& is_known);
+
+// A checked message. Its sizes lie in a vector that many tensors share.
+struct ParsedTensor {
+  TensorType type;
+  size_t first_axis = 0, rank = 0, count = 0;
+  View message;
+  View content;  // empty if the values are listed
+};
+
+// Returns what is wrong, or nothing. With `may_repeat`, a list's last value stands for the rest.
+std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
+                         std::vector<int64_t>& sizes);
+// The same for a message with values only, whose type and count are known from elsewhere.
+std::string parse_values(View message, TensorType type, size_t count, ParsedTensor& tensor);
+// Each writes `tensor.count` values.
+void read_numbers(const ParsedTensor& tensor, uint8_t* to);
+void read_strings(const ParsedTensor& tensor, View* to);
+
+// A sparse or ragged value, or a batch of them as tf.data leaves it: not yet joined.
+struct ParsedVariant {
+  std::vector<int64_t> shape;
+  std::vector<View> items, tensors;
+};
+
+// Returns what is wrong, or nothing.
+std::string unwrap_variant(View message, ParsedVariant& variant);
+
+// A tensor to write.
+struct TensorView {
+  uint32_t code;
+  const int64_t* shape;
+  size_t rank;
+  View numbers;
+  const View* strings = nullptr;
+  size_t string_count = 0;
+};
+
+// How a leaf's tensors make one message.
+enum class Wrapping {
+  kNone,    // one tensor
+  kSparse,  // indices, values and dense shape
+  kRagged,  // row splits, the outermost first, and values
+};
+
+size_t leaf_size(Wrapping wrapping, const TensorView* tensors, size_t count);
+// Returns the end of what it wrote.
+uint8_t* write_leaf(Wrapping wrapping, const TensorView* tensors, size_t count, uint8_t* to);
+
+}  // namespace feedline
