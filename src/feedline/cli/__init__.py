@@ -37,11 +37,11 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        problem = describe(error)
-        output.warn(problem["message"])
+        failure = describe(error)
+        output.warn(failure.message)
         # Each line that `head` prints is a record.
         if "--json" in arguments and arguments[0] != "head":
-            output.print_json({"error": problem})
+            output.print_json({"error": failure.to_json()})
         return status_of(error)
 
 

@@ -1,33 +1,50 @@
-"""From exceptions to exit statuses, and to words for someone at a shell."""
+"""Turns exceptions into exit statuses, and into messages for someone at a shell."""
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-from feedline.errors import DataLossError, ParseError, StateError
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE
+from feedline.errors import Cure, DataLossError, Explanation, ParseError, StateError, explanation_of
 
 OK, DAMAGED, MISUSED = 0, 1, 2
 
-# As `--json` prints it.
-Problem: TypeAlias = dict[str, Any]
-
-# The library's cures name Python's arguments.
-_REWORDED = {
-    f" {RESTORE_OR_IGNORE}.": "",
-    " Copy the shard again, or pass check_counts=False to read what is there.": "",
-    " To take its bytes as they are, pass encoding='utf-8'.": "",
-    "; pass element_spec": "",
-    "; read it with TFRecordDataset": "",
-    "; give the reader the file's encoding=": "; convert the file to UTF-8",
-    "check storage_options": "check your credentials, or --storage-option",
-    "Pass allow_code=True": "Pass --allow-code",
-    "; open one of": "; name one of",
+# What the command line says in place of each cure that is worded for Python. None says nothing.
+SHELL_CURES: dict[str, str | None] = {
+    Cure.RESTORE_OR_IGNORE: None,
+    Cure.COPY_OR_IGNORE_COUNTS: None,
+    Cure.TAKE_AS_UTF8: None,
+    Cure.READ_AS_TFRECORDS: None,
+    Cure.GIVE_ENCODING: "convert the file to UTF-8",
+    Cure.GIVE_ELEMENT_SPEC: None,
+    Cure.CHECK_STORAGE_OPTIONS: "check your credentials, or --storage-option",
+    Cure.OPEN_ONE_OF: "name one of",
 }
 
 
 class Misuse(Exception):
-    """The command cannot do that. The message says what to do instead."""
+    """The command cannot do what was asked. The message says what to do instead."""
+
+
+class Failure(NamedTuple):
+    """An error as the command line reports it."""
+
+    explanation: Explanation
+    path: str | None
+    offset: int | None
+    record: int | None
+    tensor: str | None
+
+    @property
+    def message(self) -> str:
+        return str(self.explanation)
+
+    @property
+    def message_without_place(self) -> str:
+        return str(self.explanation._replace(place=""))
+
+    def to_json(self) -> dict[str, Any]:
+        place = {"path": self.path, "offset": self.offset, "record": self.record}
+        return {"message": self.message, **place, "tensor": self.tensor}
 
 
 def is_damage(error: Exception) -> bool:
@@ -38,32 +55,31 @@ def status_of(error: Exception) -> int:
     return DAMAGED if is_damage(error) else MISUSED
 
 
-def suggest_skipping(error: Exception) -> None:
-    problem = describe(error)["message"].rstrip(".")
-    error.args = (f"{problem}. Nothing was written; --skip-damaged keeps what is sound.",)
-
-
-def describe(error: Exception, tensor: str | None = None) -> Problem:
-    message = _message_of(error)
-    for old, new in _REWORDED.items():
-        message = message.replace(old, new)
+def describe(error: Exception, tensor: str | None = None) -> Failure:
     place = vars(error) if is_damage(error) else {"path": getattr(error, "filename", None)}
-    return {
-        "message": message,
-        **{key: place.get(key) for key in ("path", "offset", "record")},
-        "tensor": tensor,
-    }
+    path, offset, record = map(place.get, ("path", "offset", "record"))
+    return Failure(_explain(error), path, offset, record, tensor)
 
 
-def _message_of(error: Exception) -> str:
-    if hasattr(error, "format_message"):  # the parser's, whose class differs between its versions
+def nothing_written(damage: Exception) -> DataLossError:
+    """The error with which `convert` stops at `damage`. It suggests --skip-damaged."""
+    failure = describe(damage)
+    cure = "Nothing was written; --skip-damaged keeps what is sound"
+    message = f"{failure.message.rstrip('.')}. {cure}."
+    return DataLossError(message, failure.path, failure.offset, failure.record)
+
+
+def _explain(error: Exception) -> Explanation:
+    if hasattr(error, "format_message"):  # typer's usage error, whose class differs by version
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "feedline"
-        return f"{error.format_message().rstrip('.')}. See `{command} --help`."
+        return Explanation(error.format_message().rstrip("."), (f"See `{command} --help`",), ".")
     if isinstance(error, MemoryError):
-        return "there is not enough memory"
+        return Explanation("there is not enough memory")
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename!r}: {error.strerror}" if error.filename else error.strerror
-    if is_damage(error) or isinstance(error, Misuse | OSError | ImportError | ValueError):
-        return str(error)
-    return f"{type(error).__name__}: {error}"
+        return Explanation(error.strerror, labels=(repr(error.filename),) if error.filename else ())
+    explanation = explanation_of(error)
+    cures = tuple(filter(None, (SHELL_CURES.get(cure, cure) for cure in explanation.cures)))
+    is_expected = is_damage(error) or isinstance(error, Misuse | OSError | ImportError | ValueError)
+    kind = () if is_expected else (type(error).__name__,)
+    return explanation._replace(cures=cures, labels=(*kind, *explanation.labels))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from feedline.errors import Cure, Explanation, make_error
 from feedline.formats.open_file import (
     Bytes,
     FileStatus,
@@ -166,9 +167,9 @@ class Url:
                     with _as_true_cause():
                         return request()
                 except (FileNotFoundError, PermissionError) as error:
-                    hint = "; check storage_options" if type(error) is PermissionError else ""
-                    reason = f"{type(error).__name__}: {error}{hint}"
-                    raise type(error)(f"cannot {doing} {self.text!r}: {reason}") from error
+                    cures = (Cure.CHECK_STORAGE_OPTIONS,) if type(error) is PermissionError else ()
+                    problem = f"cannot {doing} {self.text!r}: {type(error).__name__}: {error}"
+                    raise make_error(type(error), Explanation(problem, cures)) from error
                 except (ImportError, MemoryError):
                     raise
                 except Exception as error:  # each driver has its own kinds

@@ -11,7 +11,7 @@ from feedline.checkpoint.locate import state_file
 from feedline.checkpoint.locate.shard_sets import ANY_SHARD, set_of
 from feedline.checkpoint.versions.listing import seems_a_checkpoint
 from feedline.checkpoint.versions.v2 import INDEX
-from feedline.errors import DataLossError
+from feedline.errors import Cure, DataLossError, Explanation, make_error
 from feedline.formats.paths import (
     NoFilesError,
     find_files,
@@ -115,7 +115,7 @@ class Finder:
             problem = f"{folder!r} has no file {state_file.NAME!r} to name the latest checkpoint"
         candidates = self._checkpoints_in(folder) | saved_model
         if len(candidates) > 1:
-            raise ValueError(f"{problem}; open one of {_listed(candidates)}")
+            raise _ambiguity(problem, candidates)
         if not candidates:
             cause = problem if has_state else f"the folder {folder!r} holds no checkpoint"
             raise NoFilesError(f"No files match: {cause}")
@@ -177,7 +177,7 @@ class Finder:
             return [self._index_for(min(data))]
         shards = sorted(self._storage.glob(pattern, False))
         if len(sets := dict.fromkeys(map(set_of, shards))) > 1:
-            raise ValueError(f"{prefix!r} has shards of several saves; open one of {_listed(sets)}")
+            raise _ambiguity(f"{prefix!r} has shards of several saves", sets)
         return shards
 
     def _index_for(self, path: str) -> str:
@@ -203,6 +203,10 @@ class Finder:
 
     def _seems_a_checkpoint(self, path: str) -> bool:
         return seems_a_checkpoint(path, self._storage)
+
+
+def _ambiguity(problem: str, names: Iterable[str]) -> ValueError:
+    return make_error(ValueError, Explanation(problem, (Cure.OPEN_ONE_OF,), f" {_listed(names)}"))
 
 
 def _listed(paths: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ from feedline.cli.commands.destination import (
     check_name,
     undone_on_failure,
 )
-from feedline.cli.failures import Misuse, suggest_skipping
+from feedline.cli.failures import Misuse, nothing_written
 from feedline.cli.render import output
 from feedline.cli.targets.census import take_census
 from feedline.cli.targets.findings import Findings
@@ -58,8 +58,7 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
     fresh = check_free(paths, _files_of(records, paths), order.force, storage)
 
     if records.absent and not order.skip_damaged:
-        suggest_skipping(error := missing(records.absent[0]))
-        raise error
+        raise nothing_written(missing(records.absent[0]))
     if order.resync:
         records = Resyncing(records.kind, storage, records.parts, absent=records.absent)
 
@@ -102,8 +101,7 @@ class _Reading:
             for scan in self._records.scans(part):
                 errors = errors_of(scan)
                 if errors and not self._skips_damage:
-                    suggest_skipping(errors[0])
-                    raise errors[0]
+                    raise nothing_written(errors[0])
                 self.losses.add(errors)
                 self._cut_files += sum(map(is_loss, errors))
                 self._gaps += sum(isinstance(error, Gap) for error in errors)

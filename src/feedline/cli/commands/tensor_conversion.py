@@ -16,7 +16,7 @@ from feedline.cli.commands.destination import (
     check_name,
     undone_on_failure,
 )
-from feedline.cli.failures import Misuse, suggest_skipping
+from feedline.cli.failures import Misuse, nothing_written
 from feedline.cli.render import output
 from feedline.cli.targets.findings import Findings
 from feedline.cli.targets.subjects import JSONL, TFRECORD, Checkpoint
@@ -51,8 +51,7 @@ def convert_tensors(checkpoint: Checkpoint, order: Order) -> Outcome:
                 tensors = _OneAtATime(reader, names, advance)
                 save(path, tensors, format, storage_options=storage.options)
         except DataLossError as error:
-            suggest_skipping(error)
-            raise
+            raise nothing_written(error) from error
     if format == "v2" and path not in fresh:
         storage.remove(path)
     for name in left_out:
@@ -119,5 +118,5 @@ def _sound_among(names: Sequence[str], reader: Audit, losses: Findings) -> list[
             sound += [] if errors else [name]
             advance(1)
     if losses and not sound:
-        raise DataLossError(f"no tensor can be read: {losses.listed[0]['message']}")
+        raise DataLossError(f"no tensor can be read: {losses.listed[0].message}")
     return sound

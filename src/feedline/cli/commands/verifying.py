@@ -49,7 +49,7 @@ def run(request: Request) -> int:
         _print(verdict)
     if verdict.findings and not output.is_terminal():  # where the list may go unseen
         problems = output.counted(len(verdict.findings), "problems")
-        output.warn(f"{problems}, first: {verdict.findings.listed[0]['message']}")
+        output.warn(f"{problems}, first: {verdict.findings.listed[0].message}")
     return DAMAGED if verdict.findings else OK
 
 
@@ -96,8 +96,8 @@ def _print(verdict: _Verdict) -> None:
     if findings:
         which = "tensor" if verdict.unit == Checkpoint.unit else "record"
         rows = [
-            [problem["path"], problem["offset"], problem[which], _cause(problem["message"])]
-            for problem in findings.listed
+            [failure.path, failure.offset, getattr(failure, which), failure.message_without_place]
+            for failure in findings.listed
         ]
         output.print_table(["file", "offset", which, "problem"], rows)
     for note in (*findings.remarks(), *verdict.notes):
@@ -109,10 +109,3 @@ def _print(verdict: _Verdict) -> None:
         output.say(f"damaged: {len(findings.by_file):,} of {files}{rest}")
     else:
         output.say(f"ok: {amount} in {files}" if amount else f"ok: {files}")
-
-
-def _cause(message: str) -> str:
-    """Without the place, which has columns of its own."""
-    if message.startswith("record "):
-        return message.rpartition(", at byte ")[2].partition(": ")[2] or message
-    return message

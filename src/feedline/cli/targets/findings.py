@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from feedline.cli.failures import Problem, describe
+from feedline.cli.failures import Failure, describe
 from feedline.cli.render import output
 
 # A file may have millions, which would fill the memory and the screen.
@@ -15,7 +15,7 @@ _LISTED_FOR_A_FILE = 100
 
 class Findings:
     def __init__(self, errors: Iterable[Exception] = ()) -> None:
-        self.listed: list[Problem] = []
+        self.listed: list[Failure] = []
         self.by_file: Counter[str | None] = Counter()
         self.add(errors)
 
@@ -34,7 +34,8 @@ class Findings:
         self.by_file.update(other.by_file)
 
     def to_json(self) -> dict[str, Any]:
-        return {"problems": self.listed, "problem_count": len(self)}
+        problems = [failure.to_json() for failure in self.listed]
+        return {"problems": problems, "problem_count": len(self)}
 
     def remarks(self) -> list[str]:
         """On what is not listed."""
@@ -45,5 +46,5 @@ class Findings:
         ]
 
     def warn(self, start: str = "") -> None:
-        for message in (*(problem["message"] for problem in self.listed), *self.remarks()):
+        for message in (*(failure.message for failure in self.listed), *self.remarks()):
             output.warn(start + message)

@@ -4,7 +4,7 @@ from typing import Any
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
-from feedline.errors import add_label
+from feedline.errors import Cure, add_label
 from feedline.formats.example.parse_errors import Problem, error_in_batch, error_in_single
 from feedline.formats.serialized import Records, as_strings
 
@@ -36,12 +36,14 @@ def decode_json(texts: Records) -> tuple[ByteStrings, list[Problem]]:
     problems = []
     for row, offset, feature, reason in failures:
         text = texts[row] if isinstance(texts, tuple) else texts.slice(row, row + 1).to_array()[0]
-        explanation = f"is not an Example's JSON, at byte {offset}: {reason}"
+        # The kernel reports a problem and its cure as one string.
+        reason, has_cure, _ = reason.partition(f"; {Cure.GIVE_ENCODING}")
+        cures: tuple[str, ...] = (Cure.GIVE_ENCODING,) if has_cure else ()
+        problem = f"is not an Example's JSON, at byte {offset}: {reason}"
         if not text.strip():
-            explanation = "is blank; pass skip_blank=True to TextLineDataset"
+            problem, cures = "is blank", ("pass skip_blank=True to TextLineDataset",)
         elif text.strip() in (b"{", b"[") or text.lstrip().startswith(b"["):
-            explanation += ". Each line must hold one whole Example, with no list around them"
-        problems.append(
-            Problem(row, feature, explanation if feature is not None else f"the text {explanation}")
-        )
+            cures += ("Each line must hold one whole Example, with no list around them",)
+        problem = f"the text {problem}" if feature is None else problem
+        problems.append(Problem(row, feature, problem, cures))
     return examples, problems

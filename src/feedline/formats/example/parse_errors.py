@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from feedline._kernels import ByteStrings, Kind
-from feedline.errors import ParseError
+from feedline.errors import Explanation, ParseError, make_error
 from feedline.formats.example.features import KINDS
 from feedline.formats.serialized import Records
 from feedline.spec.dtypes import dtype_name
@@ -29,15 +29,17 @@ class Problem(NamedTuple):
     row: int
     feature: str | None
     text: str  # which follows the feature's name, if there is one
+    cures: tuple[str, ...] = ()
 
     def error_at(self, origin: Origin | None, otherwise: str = "") -> ParseError:
         """`otherwise` starts the message if the record's file is not known."""
         text = self.text if self.feature is None else f"feature {self.feature!r} {self.text}"
         if origin is None:
-            return ParseError(otherwise + text, self.feature)
+            return make_error(ParseError, Explanation(otherwise + text, self.cures), self.feature)
         path, record, is_line = origin
         which = f"line {record + 1}" if is_line else f"record {record}"
-        return ParseError(f"{which} of {path!r}: {text}", self.feature, path, record)
+        explanation = Explanation(f"{which} of {path!r}: {text}", self.cures)
+        return make_error(ParseError, explanation, self.feature, path, record)
 
 
 def explain_kind(found: Kind, wanted: Kind) -> str:

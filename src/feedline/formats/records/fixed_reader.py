@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline._kernels import RecordFault, RecordReader
-from feedline.errors import DataLossError
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions, RecordFile
+from feedline.errors import Cure, DataLossError
+from feedline.formats.records.record_file import ReadOptions, RecordFile
 
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input
@@ -50,7 +50,7 @@ class FixedFile(RecordFile):
     def _explain(self, damage: _Damage) -> DataLossError:
         if self._stream_damage:
             problem = f"{self._stream_damage}. The rest of the file cannot be read"
-            return self._data_loss(damage, problem, RESTORE_OR_IGNORE)
+            return self._data_loss(damage, problem, Cure.RESTORE_OR_IGNORE)
         fault, _, _, rest = damage
         record, header, footer = self._layout
         problem = f"{rest} bytes are left, where a record has {record} and the footer {footer}"

@@ -11,7 +11,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline._kernels import ByteStrings, RecordFault, RecordReader
-from feedline.errors import DataLossError, FeedlineError, StateError, mark_as_loss
+from feedline.errors import (
+    Cure,
+    DataLossError,
+    Explanation,
+    FeedlineError,
+    StateError,
+    make_error,
+    mark_as_loss,
+)
 from feedline.formats.compression import PLAIN, decompressed, sniff_compression
 from feedline.formats.lookalikes import HEAD_BYTES
 from feedline.formats.open_file import FileStream, OpenFile, Stream, read_up_to
@@ -22,7 +30,7 @@ if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input, _Scan
 
 MAX_RECORD_BYTES = 2 << 30
-RESTORE_OR_IGNORE = "Restore the file, or go on without the damaged part by ignore_errors()"
+RESTORE_OR_IGNORE = Cure.RESTORE_OR_IGNORE
 # Small enough to be still in the CPU's cache when its checksums are computed.
 _READ_BYTES = 256 << 10
 _MOST_READ_BYTES = 64 << 20
@@ -55,6 +63,14 @@ class Scan(NamedTuple):
     passed: int
     errors: dict[int, Exception]  # by their index among the records
     keys: ByteStrings | None
+
+
+def damage_error(
+    problem: str, path: str, offset: int | None = None, record: int | None = None
+) -> DataLossError:
+    """The error for damage that restoring the file cures, and that `ignore_errors` passes over."""
+    explanation = Explanation(problem, (Cure.RESTORE_OR_IGNORE,), ".")
+    return make_error(DataLossError, explanation, path, offset, record)
 
 
 def key_prefix(path: str) -> bytes:
@@ -192,6 +208,7 @@ class RecordFile(ABC):
 
     def _data_loss(self, damage: _Damage, problem: str, cure: str) -> DataLossError:
         _, offset, record, _ = damage
-        place = f"byte {offset}" + (" of the uncompressed data" if self.compression else "")
-        message = f"record {record} of {self.path!r}, at {place}: {problem}. {cure}."
-        return DataLossError(message, self.path, offset, record)
+        byte = f"byte {offset}" + (" of the uncompressed data" if self.compression else "")
+        place = f"record {record} of {self.path!r}, at {byte}"
+        explanation = Explanation(problem, (cure,), ".", place)
+        return make_error(DataLossError, explanation, self.path, offset, record)

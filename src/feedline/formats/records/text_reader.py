@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
-from feedline.errors import DataLossError, FeedlineError, ParseError
+from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, ParseError, make_error
 from feedline.formats.compression import sniff_compression
 from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
 from feedline.formats.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
 from feedline.formats.open_file import FileStream, Stream, read_up_to
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions, RecordFile
+from feedline.formats.records.record_file import ReadOptions, RecordFile, damage_error
 
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input
@@ -33,8 +33,11 @@ class Head(NamedTuple):
         return len(codecs.BOM_UTF8) if self.data.startswith(codecs.BOM_UTF8) else 0
 
 
-def line_error(path: str, line: int, problem: str, column: str | None = None) -> ParseError:
-    return ParseError(f"line {line} of {path!r}: {problem}.", column, path, line - 1)
+def line_error(
+    path: str, line: int, problem: str, column: str | None = None, cures: tuple[str, ...] = ()
+) -> ParseError:
+    explanation = Explanation(f"line {line} of {path!r}: {problem}", cures, ".")
+    return make_error(ParseError, explanation, column, path, line - 1)
 
 
 class TextFile(RecordFile):
@@ -56,25 +59,25 @@ class TextFile(RecordFile):
         """Refuses a file that is no text, unless its encoding was given."""
         self._stream = self._open_stream()
         data = read_up_to(self._stream or FileStream(self._opened), size)
-        if self._encoding is None and (problem := self._why_no_text(data[:HEAD_BYTES])):
-            raise line_error(self.path, 1, problem)
+        if self._encoding is None:
+            self._require_text(data[:HEAD_BYTES])
         return Head(data, len(data) < size and not self._stream_damage)
 
-    def _why_no_text(self, head: bytes) -> str | None:
+    def _require_text(self, head: bytes) -> None:
         if is_text(head) and not is_pointer(head):
-            return None
+            return
         if wide := guess_wide_encoding(head):
-            return f"the text seems to be in {wide.upper()}; pass encoding={wide!r}"
+            problem = f"the text seems to be in {wide.upper()}; pass encoding={wide!r}"
+            raise line_error(self.path, 1, problem)
         found = describe_by_signature(head)
+        cures: tuple[str, ...] = (Cure.TAKE_AS_UTF8,)
         if _kernels.starts_with_record(head):
-            found = "a TFRecord file; read it with TFRecordDataset"
+            found, cures = "a TFRecord file", (Cure.READ_AS_TFRECORDS, *cures)
         elif compression := sniff_compression(head):
             cure = "decompress it once" if self.compression else "leave compression_type at None"
-            found = f"{compression.lower()} data; {cure}"
-        return found and (
-            f"this is no text, but looks like {found}. To take its bytes as they are, pass "
-            "encoding='utf-8'"
-        )
+            found, cures = f"{compression.lower()} data", (cure, *cures)
+        if found:
+            raise line_error(self.path, 1, f"this is no text, but looks like {found}", cures=cures)
 
     def _explain(self, damage: _Damage) -> FeedlineError:
         fault, offset, record, length = damage
@@ -87,6 +90,7 @@ class TextFile(RecordFile):
                 f"a quoted field starts there and is never closed. {lost}. Close it or, if quotes "
                 "are plain text in this file, pass use_quote_delim=False",
             )
+        line = f"line {record + 1} of {self.path!r}"
         if fault is RecordFault.OVER_LIMIT and length:
             problem = f"it has {length} bytes, over the limit of {limit}. Raise max_record_bytes"
         elif fault is RecordFault.OVER_LIMIT:
@@ -96,9 +100,8 @@ class TextFile(RecordFile):
             )
         else:
             cause = self._stream_damage or "the file was cut short while it was being read"
-            problem = f"{cause}. {lost}. {RESTORE_OR_IGNORE}"
-        message = f"line {record + 1} of {self.path!r}: {problem}."
-        return DataLossError(message, self.path, offset, record)
+            return damage_error(f"{line}: {cause}. {lost}", self.path, offset, record)
+        return DataLossError(f"{line}: {problem}.", self.path, offset, record)
 
 
 class LineFile(TextFile):

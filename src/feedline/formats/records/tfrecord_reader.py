@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
-from feedline.errors import DataLossError
+from feedline.errors import Cure, DataLossError
 from feedline.formats.compression import GZIP, PLAIN, Inflater, guess_compression
 from feedline.formats.lookalikes import describe_contents
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE, RecordFile
+from feedline.formats.records.record_file import RecordFile
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class TFRecordFile(RecordFile):
             problem = "the file is cut short inside the record's header"
         else:
             problem = f"the file is cut short inside the record, which should have {length} bytes"
-        cure = RESTORE_OR_IGNORE
+        cure: str = Cure.RESTORE_OR_IGNORE
         if fault is RecordFault.OVER_LIMIT:
             cure = "Raise max_record_bytes to read it"
         elif offset == 0 and (lookalike := self._lookalike()):

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from feedline.errors import DataLossError
+from feedline.errors import Cure, DataLossError, Explanation, make_error
 from feedline.formats.proto.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
 from feedline.formats.saved.decoder import Decoder
 from feedline.formats.saved.leaves import stored_code, stored_leaves
@@ -207,7 +207,8 @@ def _read_tensorflows(
         with _reading(os.path.join(path, SPEC)):
             spec = decode_spec(message, None)
     elif spec is None:
-        raise FileNotFoundError(f"the dataset in {path!r} has no {SPEC}; pass element_spec")
+        problem = f"the dataset in {path!r} has no {SPEC}"
+        raise make_error(FileNotFoundError, Explanation(problem, (Cure.GIVE_ELEMENT_SPEC,)))
     shards = _find_shards(run, storage)
     if metadata.length and not shards:
         raise DataLossError(

@@ -15,7 +15,7 @@ from feedline.errors import DataLossError, FeedlineError
 from feedline.formats import snappy
 from feedline.formats.compression import GZIP, PLAIN, SNAPPY, guess_compression
 from feedline.formats.open_file import MemoryFile, OpenFile, as_own_failure
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions
+from feedline.formats.records.record_file import ReadOptions, damage_error
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
 from feedline.spec.dtypes import Indices
@@ -31,9 +31,7 @@ def records_of(elements: Indices, width: int) -> Indices:
 
 
 def miscount(place: str, found: object, saved: int) -> DataLossError:
-    return DataLossError(
-        f"{place!r} has {found} elements, but was saved with {saved}. {RESTORE_OR_IGNORE}.", place
-    )
+    return damage_error(f"{place!r} has {found} elements, but was saved with {saved}", place)
 
 
 def require_compression(folder: SavedFolder, given: str) -> None:
@@ -119,17 +117,12 @@ class ShardFile(TFRecordFile):
 
     def _judge_end(self, reader: RecordReader) -> FeedlineError | None:
         if self._is_missing:
-            return DataLossError(f"{self.path!r} is missing. {RESTORE_OR_IGNORE}.", self.path)
+            return damage_error(f"{self.path!r} is missing", self.path)
         if error := super()._judge_end(reader):
             return error
         if reader.record % self._width:
-            return DataLossError(
-                f"{self.path!r} is cut short inside element {self.elements_passed}. "
-                f"{RESTORE_OR_IGNORE}.",
-                self.path,
-                reader.offset,
-                reader.record,
-            )
+            problem = f"{self.path!r} is cut short inside element {self.elements_passed}"
+            return damage_error(problem, self.path, reader.offset, reader.record)
         folder, found = self._folder, self.elements_passed
         if self._length is not None:
             return None if found == self._length else miscount(self.path, found, self._length)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from feedline._kernels import RecordReader
-from feedline.errors import DataLossError, FeedlineError
+from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, make_error
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.tfds.folder import Folder, Shard
@@ -40,13 +40,9 @@ class Span(NamedTuple):
         """The error if the shard ends after `found` records."""
         if self.declared in (None, found):
             return None
-        return DataLossError(
-            f"{path!r} has {found} records, but dataset_info.json declares {self.declared}. Copy "
-            "the shard again, or pass check_counts=False to read what is there.",
-            path,
-            None,
-            found,
-        )
+        problem = f"{path!r} has {found} records, but dataset_info.json declares {self.declared}"
+        explanation = Explanation(problem, (Cure.COPY_OR_IGNORE_COUNTS,), ".")
+        return make_error(DataLossError, explanation, path, None, found)
 
 
 def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str, Span]]:
