@@ -140,3 +140,9 @@ def mark_as_loss(error: Exception) -> None:
 
 def is_loss(error: Exception) -> bool:
     return _IS_LOSS in vars(error)
+
+
+def builtin_base(kind: type[BaseException]) -> type[BaseException]:
+    """The nearest built-in exception class, whose `__new__` runs no constructor of the user's."""
+    bases = (base for base in kind.__mro__ if base.__module__ == "builtins")
+    return next(base for base in bases if issubclass(base, BaseException))

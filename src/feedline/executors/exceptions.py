@@ -7,6 +7,7 @@ from typing import Any
 
 import tblib
 
+from feedline.errors import builtin_base
 from feedline.formats.pickles import ClassKeepingPickler
 
 
@@ -49,14 +50,14 @@ def _load(data: bytes) -> BaseException:
 
 
 def _by_own_reduce(error: BaseException) -> Any:
-    if type(error).__reduce__ is _builtin_base(type(error)).__reduce__:
+    if type(error).__reduce__ is builtin_base(type(error)).__reduce__:
         raise TypeError("the default calls the constructor, which may take other arguments")
     return pickle.loads, (ClassKeepingPickler().dumps(error),), vars(error)
 
 
 def _by_parts(error: BaseException, keep: Callable[[Any], Any] = lambda part: part) -> Any:
     kind = type(error)
-    reduced: Any = _builtin_base(kind).__reduce__(error)
+    reduced: Any = builtin_base(kind).__reduce__(error)
     _, arguments, *state = reduced
     slots = object.__getstate__(error)
     attributes = {**vars(error), **dict(*state), **(slots[1] if type(slots) is tuple else {})}
@@ -79,12 +80,7 @@ def _by_sound_parts(error: BaseException) -> Any:
 
 
 def _without_constructor(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
-    base = _builtin_base(kind)
+    base = builtin_base(kind)
     error = base.__new__(kind, *arguments)
     base.__init__(error, *arguments)
     return error
-
-
-def _builtin_base(kind: type[BaseException]) -> type[BaseException]:
-    bases = (base for base in kind.__mro__ if base.__module__ == "builtins")
-    return next(base for base in bases if issubclass(base, BaseException))

@@ -12,6 +12,7 @@ import weakref
 from types import GetSetDescriptorType, MemberDescriptorType
 
 from feedline.engine.data.block import Block
+from feedline.errors import builtin_base
 
 _NOTE = "Raised in feedline's operator "
 # In the `__dict__` of a user's exception that only feedline has. Its copies lack it.
@@ -77,14 +78,12 @@ def _may_be_copied(error: Exception) -> bool:
 
 def copy_error(error: Exception) -> Exception:
     """With its traceback and cause. Unlike `copy.copy`, it calls no constructor of the user's."""
-    kinds = type(error).__mro__
-    builtin = next(k for k in kinds if k.__module__ == "builtins" and issubclass(k, Exception))
     try:
-        copy = builtin.__new__(type(error), *error.args)
+        copy: Exception = builtin_base(type(error)).__new__(type(error), *error.args)
     except (TypeError, ValueError):
         vars(error).pop(_MAY_BE_COPIED, None)
         return error  # only its own constructor can make one, as with an extension's types
-    for kind in kinds:
+    for kind in type(error).__mro__:
         for name, field in vars(kind).items():
             if (
                 isinstance(field, MemberDescriptorType | GetSetDescriptorType)
