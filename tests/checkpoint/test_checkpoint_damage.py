@@ -28,7 +28,7 @@ from protobuf_by_hand import field, varint
 
 import feedline as fl
 from feedline import checkpoint as ck
-from feedline.checkpoint.tensors.values import Target
+from feedline.checkpoint.tensors.values import Destination
 from feedline.formats.atomic import AtomicFile
 from feedline.formats.ranges import RangedFile
 from feedline.runtime import background
@@ -258,7 +258,7 @@ def test_ctrl_c_leaves_no_thread_writing_to_out(tmp_path, monkeypatch, kind):
         for row in range(2):
             writer.add("w", (2, 2**20), row, np.ones(2**20, kind))
     reader, has_begun, is_waited_for = ck.open(tmp_path / "c"), Event(), Event()
-    fill, wait_for, running = Target.fill, background.wait_for, []
+    fill, wait_for, running = Destination.fill, background.wait_for, []
 
     def fill_late(*args):
         running.append(True)
@@ -275,7 +275,7 @@ def test_ctrl_c_leaves_no_thread_writing_to_out(tmp_path, monkeypatch, kind):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(RangedFile, "threads", 2)
-    monkeypatch.setattr(Target, "fill", fill_late)
+    monkeypatch.setattr(Destination, "fill", fill_late)
     monkeypatch.setattr(background, "wait_for", interrupt)
     with pytest.raises(KeyboardInterrupt):
         reader.read("w", out=np.zeros((2, 2**20), kind))

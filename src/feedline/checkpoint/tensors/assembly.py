@@ -12,7 +12,7 @@ from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_
 from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.slices import box_of, describe, resolve
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
-from feedline.checkpoint.tensors.values import Target
+from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
 from feedline.formats.ranges import RangedFile
 from feedline.runtime.background import concurrently
@@ -29,11 +29,11 @@ class _Transfer(NamedTuple):
     size: int
     tensor: StoredTensor
     piece: Piece
-    target: Target
+    destination: Destination
 
     def run(self, threads: int = 1) -> None:
         with blaming(self.piece.path, self.tensor.name):
-            self.piece.read(self.tensor, self.target, threads)
+            self.piece.read(self.tensor, self.destination, threads)
 
 
 class Assembly:
@@ -80,8 +80,10 @@ class Assembly:
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))
         for piece in pieces:
-            target = Target(piece.box, dtype, wanted, view, is_lent=out is not None)
-            self._transfers.append(_Transfer(target.count * dtype.itemsize, tensor, piece, target))
+            destination = Destination(piece.box, dtype, wanted, view, is_lent=out is not None)
+            self._transfers.append(
+                _Transfer(destination.count * dtype.itemsize, tensor, piece, destination)
+            )
         return result
 
     def run(self) -> None:
@@ -100,7 +102,9 @@ class Assembly:
                 groups.setdefault(transfer.piece.neighbourhood, []).append(transfer)
         least = 0 if is_remote else _BYTES_WORTH_A_THREAD
         shared = [group for group in groups.values() if group[0].size >= least]
-        concurrently(_run_all, shared, threads, any(group[0].target.is_lent for group in shared))
+        concurrently(
+            _run_all, shared, threads, any(group[0].destination.is_lent for group in shared)
+        )
         for group in groups.values():
             if group[0].size < least:
                 _run_all(group)

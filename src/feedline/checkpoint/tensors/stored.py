@@ -9,7 +9,7 @@ from typing import NamedTuple
 from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, overlap
 from feedline.checkpoint.tensors.dtypes import type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text, box_of
-from feedline.checkpoint.tensors.values import Target
+from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
 from feedline.formats.ranges import RangedFile
 
@@ -46,7 +46,7 @@ class Piece(ABC):
         """Makes sure that the file can hold so many values, before they get memory."""
 
     @abstractmethod
-    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None: ...
+    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None: ...
 
 
 class StoredTensor:

@@ -29,7 +29,7 @@ _LONGEST_VARINT = 10
 _Result = TypeVar("_Result")
 
 
-class Target:
+class Destination:
     """Where the values of the `stored` box go: into `out`, which holds the `wanted` box."""
 
     def __init__(self, stored: Box, dtype: DType, wanted: Box, out: Array, is_lent: bool) -> None:
@@ -67,10 +67,10 @@ def check_raw_size(size: int, count: int, dtype: DType) -> None:
         raise ValueError(f"it has {size} bytes for {count} value(s) of {dtype.itemsize} each")
 
 
-def read_raw(span: Span, target: Target, threads: int, swapped: bool = False) -> None:
+def read_raw(span: Span, destination: Destination, threads: int, swapped: bool = False) -> None:
     """Values as they lie in memory, or with `swapped` bytes."""
-    itemsize = target.dtype.itemsize
-    check_raw_size(span.size, target.count, target.dtype)
+    itemsize = destination.dtype.itemsize
+    check_raw_size(span.size, destination.count, destination.dtype)
 
     def read(place: int, vector: Array) -> int:
         crc = span.source.read_into(span.start + place * itemsize, _bytes_of(vector))
@@ -80,23 +80,26 @@ def read_raw(span: Span, target: Target, threads: int, swapped: bool = False) ->
 
     run_bytes = span.source.chunk_bytes
     if span.size <= run_bytes:
-        return span.check(target.fill(target.stored, partial(read, 0)))
-    if target.in_place(target.stored) is not None:
+        return span.check(destination.fill(destination.stored, partial(read, 0)))
+    if destination.in_place(destination.stored) is not None:
         run_bytes = min(max(run_bytes, span.size // threads + itemsize), _LARGEST_CALL_BYTES)
-    runs, total = runs_of(target.stored, run_bytes // itemsize), 0
+    runs, total = runs_of(destination.stored, run_bytes // itemsize), 0
     crcs = concurrently(
-        lambda run: target.fill(run[1], partial(read, run[0])), runs, threads, target.is_lent
+        lambda run: destination.fill(run[1], partial(read, run[0])),
+        runs,
+        threads,
+        destination.is_lent,
     )
     for (_, run), crc in zip(runs, crcs, strict=True):
         total = _kernels.join_crc32c(total, crc, volume(run) * itemsize)
     return span.check(total)
 
 
-def read_packed(span: Span, target: Target) -> None:
+def read_packed(span: Span, destination: Destination) -> None:
     """Integers, or the bits of small floats, as varints."""
     varints = _Varints(span)
-    for _, run in runs_of(target.stored, _COPIED_BYTES // target.dtype.itemsize):
-        target.fill(run, varints.read)
+    for _, run in runs_of(destination.stored, _COPIED_BYTES // destination.dtype.itemsize):
+        destination.fill(run, varints.read)
     varints.finish()
 
 

@@ -16,7 +16,7 @@ from feedline.checkpoint.tensors.boxes import Shape, is_too_large
 from feedline.checkpoint.tensors.dtypes import code_for, dtype_for, type_name
 from feedline.checkpoint.tensors.slices import as_shape
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
-from feedline.checkpoint.tensors.values import Target, check_raw_size, read_raw
+from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
 from feedline.formats.atomic import AtomicFile
 from feedline.formats.ranges import RangedFile, Span
 from feedline.spec.dtypes import Array
@@ -124,5 +124,5 @@ class _WholePiece(Piece):
     def check_size(self, tensor: StoredTensor) -> None:
         """That was done on opening."""
 
-    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None:
-        read_raw(Span(self.listed_in, self._start, self._size), target, threads)
+    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
+        read_raw(Span(self.listed_in, self._start, self._size), destination, threads)

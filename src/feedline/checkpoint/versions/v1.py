@@ -9,7 +9,7 @@ from feedline.checkpoint.tensors.boxes import Shape, volume
 from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
-from feedline.checkpoint.tensors.values import Target, read_packed, read_raw
+from feedline.checkpoint.tensors.values import Destination, read_packed, read_raw
 from feedline.checkpoint.versions.messages import check_version, decode_name, slice_key
 from feedline.formats.proto.protobuf import by_number, bytes_in, find_final
 from feedline.spec.dtypes import STRING, DType
@@ -68,20 +68,22 @@ class _V1Piece(Piece):
         if not self._table.can_hold(block, count * least):
             raise ValueError(f"it claims {count} values in a block of {block.size} bytes")
 
-    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None:
+    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
         if (span := self._table.find(self._key)) is None:
             raise self._absent()
         head = span.peek(len(self._key) + _HEAD_BYTES)
         path = DATA, SLICE_VALUES, _kernels.listing_field(tensor.code)
-        start = None if target.dtype == STRING else find_final(head, span.size, path)
+        start = None if destination.dtype == STRING else find_final(head, span.size, path)
         if start is None:  # strings, or numbers that are not in one packed run
             values = bytes_in(by_number(bytes_in(by_number(span.read()), DATA)), SLICE_VALUES)
-            vector = _kernels.decode_values(values, tensor.code, target.dtype, target.count)
-            target.put(self.box, vector)
-        elif is_listed_raw(target.dtype):
-            read_raw(span.after(head[:start]), target, threads)
+            vector = _kernels.decode_values(
+                values, tensor.code, destination.dtype, destination.count
+            )
+            destination.put(self.box, vector)
+        elif is_listed_raw(destination.dtype):
+            read_raw(span.after(head[:start]), destination, threads)
         else:
-            read_packed(span.after(head[:start]), target)
+            read_packed(span.after(head[:start]), destination)
 
     def _absent(self) -> ValueError:
         return ValueError(f"it lists the slice {as_text(self.extents)!r}, but has no data for it")

@@ -13,7 +13,7 @@ from feedline.checkpoint.tensors.boxes import Shape, shape_of, volume
 from feedline.checkpoint.tensors.dtypes import dtype_for
 from feedline.checkpoint.tensors.slices import Extents, as_text
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
-from feedline.checkpoint.tensors.values import Target, check_raw_size, read_raw
+from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
 from feedline.checkpoint.versions.messages import (
     HEADER_KEY,
     SLICE_KEY_START,
@@ -140,13 +140,13 @@ class V2Piece(Piece):
                 check_raw_size(self.place.size, count, dtype)
         self.bundle.file_with(self.place, tensor.name)
 
-    def read(self, tensor: StoredTensor, target: Target, threads: int) -> None:
+    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
         file, (_, offset, size, _) = self.bundle.file_with(self.place, tensor.name), self.place
-        if target.dtype == STRING:
-            target.put(self.box, self._strings_in(file.read(offset, size), target.count))
+        if destination.dtype == STRING:
+            destination.put(self.box, self._strings_in(file.read(offset, size), destination.count))
         else:
             span = Span(file, offset, size, self._check)
-            read_raw(span, target, threads, swapped=self.bundle.is_big_endian)
+            read_raw(span, destination, threads, swapped=self.bundle.is_big_endian)
 
     def _strings_in(self, data: memoryview, count: int) -> Array:
         """Their lengths come first, then the checksum of those, then their bytes."""

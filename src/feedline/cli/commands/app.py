@@ -14,8 +14,8 @@ import typer
 
 import feedline
 from feedline.cli.failures import MISUSED, OK, Misuse
+from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
-from feedline.cli.request import Request
 from feedline.formats.example.discovery import SAMPLED_RECORDS
 from feedline.formats.storage import Storage
 
@@ -108,8 +108,8 @@ def inspect(
     """Show the features, with code to paste, or the tensors."""
     from feedline.cli.commands.inspecting import run
 
-    request = Request(paths, _storage(storage_options), split, as_json)
-    return partial(run, request, None if everything else sample)
+    invocation = Invocation(paths, _storage(storage_options), split, as_json)
+    return partial(run, invocation, None if everything else sample)
 
 
 @_app.command()
@@ -132,8 +132,8 @@ def head(
     """Show the first records, elements or tensors."""
     from feedline.cli.commands.heading import run
 
-    request = Request(paths, _storage(storage_options), split, as_json)
-    return partial(run, request, count, images, allow_code)
+    invocation = Invocation(paths, _storage(storage_options), split, as_json)
+    return partial(run, invocation, count, images, allow_code)
 
 
 @_app.command()
@@ -149,7 +149,7 @@ def count(
     """Print the number of records, elements or tensors."""
     from feedline.cli.commands.counting import run
 
-    return partial(run, Request(paths, _storage(storage_options), split, as_json), quick)
+    return partial(run, Invocation(paths, _storage(storage_options), split, as_json), quick)
 
 
 @_app.command()
@@ -162,7 +162,7 @@ def verify(
     """Check every checksum, and list what is damaged or missing."""
     from feedline.cli.commands.verifying import run
 
-    return partial(run, Request(paths, _storage(storage_options), split, as_json))
+    return partial(run, Invocation(paths, _storage(storage_options), split, as_json))
 
 
 @_app.command()
@@ -218,7 +218,7 @@ def convert(
         skip_unsupported,
         force,
     )
-    return partial(run, Request(sources, _storage(storage_options), split, as_json), order)
+    return partial(run, Invocation(sources, _storage(storage_options), split, as_json), order)
 
 
 def _storage(assignments: list[str] | None) -> Storage:

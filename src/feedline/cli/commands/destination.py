@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from feedline.cli.failures import Misuse
-from feedline.cli.targets.findings import Findings
+from feedline.cli.targets.damage_report import DamageReport
 from feedline.formats.remote import Url
 from feedline.formats.storage import Storage, is_url, threads_for
 from feedline.runtime.background import concurrently
@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     format: str
     paths: list[str]
     written: int
-    losses: Findings
+    losses: DamageReport
     loss: str  # in a few words
     left_out: Sequence[str] = ()  # the tensors that the format cannot hold
 

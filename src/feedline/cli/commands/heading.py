@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import feedline
 from feedline.cli.failures import OK, Misuse
+from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
 from feedline.cli.render.contact_sheet import ContactSheet
 from feedline.cli.render.values import (
@@ -19,9 +20,8 @@ from feedline.cli.render.values import (
     summarize,
     to_json,
 )
-from feedline.cli.request import Request
 from feedline.cli.targets.detection import detect
-from feedline.cli.targets.subjects import Checkpoint, IteratorFile, Records, Saved
+from feedline.cli.targets.target import Checkpoint, IteratorFile, Records, Saved
 from feedline.errors import ParseError
 
 
@@ -30,24 +30,26 @@ class _Item(NamedTuple):
     element: Any
 
 
-def run(request: Request, count: int, images: str | None, allow_code: bool) -> int:
-    subject = detect(request)
-    if isinstance(subject, Checkpoint):
+def run(invocation: Invocation, count: int, images: str | None, allow_code: bool) -> int:
+    target = detect(invocation)
+    if isinstance(target, Checkpoint):
         if images is not None:
             raise Misuse("--images is for records and elements, and this is a checkpoint")
-        _print_tensors(subject, count, request.as_json)
+        _print_tensors(target, count, invocation.as_json)
         return OK
-    sheet = None if images is None else ContactSheet(images, request.storage)
-    if isinstance(subject, IteratorFile):
-        items = _elements(_continued(subject, allow_code), "next element")
-    elif isinstance(subject, Saved):
-        saved = feedline.Dataset.load(subject.folder.path, storage_options=request.storage.options)
+    sheet = None if images is None else ContactSheet(images, invocation.storage)
+    if isinstance(target, IteratorFile):
+        items = _elements(_continued(target, allow_code), "next element")
+    elif isinstance(target, Saved):
+        saved = feedline.Dataset.load(
+            target.folder.path, storage_options=invocation.storage.options
+        )
         items = _elements(saved, "element")
     else:
-        items = _records(subject)
+        items = _records(target)
     with contextlib.closing(items):
         for number, (title, element) in zip(range(count), items, strict=False):
-            if request.as_json:
+            if invocation.as_json:
                 output.print_json(to_json(element))
             else:
                 _print_element(title, element, is_first=not number)

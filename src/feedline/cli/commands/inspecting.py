@@ -9,13 +9,13 @@ from typing import Any
 
 from feedline.cli.commands.report import Report, print_report
 from feedline.cli.failures import DAMAGED, OK
+from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
 from feedline.cli.render.values import named_leaves
-from feedline.cli.request import Request
+from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.detection import detect
-from feedline.cli.targets.findings import Findings
-from feedline.cli.targets.schema import Schema
-from feedline.cli.targets.subjects import (
+from feedline.cli.targets.sampled_schema import SampledSchema
+from feedline.cli.targets.target import (
     Checkpoint,
     IteratorFile,
     Part,
@@ -36,37 +36,37 @@ _SMALL_BYTES = {False: 64 << 20, True: 8 << 20}  # by whether they are remote
 _PROBED_FILES = 16
 
 
-def run(request: Request, sampled: int | None) -> int:
-    subject, findings = detect(request), Findings()
-    if isinstance(subject, Checkpoint):
-        facts = _of_checkpoint(subject, findings)
-    elif isinstance(subject, IteratorFile):
-        facts = _of_iterator(subject)
-    elif isinstance(subject, Saved):
-        facts = _of_saved(subject, findings)
+def run(invocation: Invocation, sampled: int | None) -> int:
+    target, damage = detect(invocation), DamageReport()
+    if isinstance(target, Checkpoint):
+        facts = _of_checkpoint(target, damage)
+    elif isinstance(target, IteratorFile):
+        facts = _of_iterator(target)
+    elif isinstance(target, Saved):
+        facts = _of_saved(target, damage)
     else:
-        facts = _of_records(subject, sampled, findings)
-    report = {"kind": subject.kind, **facts}
-    if request.as_json:
-        output.print_json({**report, **findings.to_json()})
+        facts = _of_records(target, sampled, damage)
+    report = {"kind": target.kind, **facts}
+    if invocation.as_json:
+        output.print_json({**report, **damage.to_json()})
     else:
         print_report(report)
-    findings.warn()
-    return DAMAGED if findings else OK
+    damage.warn()
+    return DAMAGED if damage else OK
 
 
-def _of_files(paths: Sequence[str], storage: Storage, findings: Findings) -> Report:
+def _of_files(paths: Sequence[str], storage: Storage, damage: DamageReport) -> Report:
     statuses = concurrently(storage.status, paths, threads_for(paths))
     pairs = list(zip(paths, statuses, strict=True))
-    findings.add(missing(path) for path, status in pairs if not status)
+    damage.add(missing(path) for path, status in pairs if not status)
     sizes = {path: status.version.size for path, status in pairs if status}
     files = [{"path": path, "bytes": sizes[path]} for path in paths if path in sizes]
     return {"files": files, "bytes": sum(sizes[path] for path in paths if path in sizes)}
 
 
-def _of_parts(records: Records, findings: Findings) -> tuple[Report, list[Part]]:
+def _of_parts(records: Records, damage: DamageReport) -> tuple[Report, list[Part]]:
     """Also gives the parts that are there."""
-    facts = _of_files([part.path for part in records.parts], records.storage, findings)
+    facts = _of_files([part.path for part in records.parts], records.storage, damage)
     sizes = {file["path"]: file["bytes"] for file in facts["files"]}
     present = [part for part in records.parts if part.path in sizes]
     found = set()
@@ -77,11 +77,11 @@ def _of_parts(records: Records, findings: Findings) -> tuple[Report, list[Part]]
     return facts, present
 
 
-def _of_records(records: Records, sampled: int | None, findings: Findings) -> Report:
-    facts, present = _of_parts(records, findings)
+def _of_records(records: Records, sampled: int | None, damage: DamageReport) -> Report:
+    facts, present = _of_parts(records, damage)
     is_small = facts["bytes"] <= _SMALL_BYTES[any(is_url(part.path) for part in present)]
-    schema = Schema(records, present, sampled, reads_all=is_small)
-    findings.merge(schema.findings)
+    schema = SampledSchema(records, present, sampled, reads_all=is_small)
+    damage.merge(schema.damage)
     code = None
     if schema.payload == "example":
         code = f"features = {schema.features!r}"
@@ -103,7 +103,7 @@ def _of_records(records: Records, sampled: int | None, findings: Findings) -> Re
     return facts | _of_tfds(records, schema) if isinstance(records, Tfds) else facts
 
 
-def _of_tfds(tfds: Tfds, schema: Schema) -> Report:
+def _of_tfds(tfds: Tfds, schema: SampledSchema) -> Report:
     from feedline.formats.tfds.features import leaves_of, read_features
 
     folder, splits = tfds.folder, []
@@ -124,11 +124,11 @@ def _of_tfds(tfds: Tfds, schema: Schema) -> Report:
     }
 
 
-def _of_saved(saved: Saved, findings: Findings) -> Report:
+def _of_saved(saved: Saved, damage: DamageReport) -> Report:
     folder = saved.folder
-    facts, _ = _of_parts(saved, findings)
-    if not findings and (change := folder.find_changed_shard()):
-        findings.add([DataLossError(change, folder.path)])
+    facts, _ = _of_parts(saved, damage)
+    if not damage and (change := folder.find_changed_shard()):
+        damage.add([DataLossError(change, folder.path)])
     return {
         "path": folder.path,
         **facts,
@@ -149,12 +149,12 @@ def _leaf(name: str, dtype: Any, shape: Sequence[int | None] | None, spec: Any) 
     return facts if spec is None else {**facts, "layout": layout or "dense"}
 
 
-def _of_checkpoint(checkpoint: Checkpoint, findings: Findings) -> Report:
+def _of_checkpoint(checkpoint: Checkpoint, damage: DamageReport) -> Report:
     reader = checkpoint.reader
-    files = _of_files(reader.files(), checkpoint.storage, findings)
+    files = _of_files(reader.files(), checkpoint.storage, damage)
     for name, error in reader.find_short_files():
-        if error.path not in findings.by_file:
-            findings.add([error], name)
+        if error.path not in damage.by_file:
+            damage.add([error], name)
     tensors = [
         {
             "name": name,
@@ -180,7 +180,7 @@ def _of_iterator(file: IteratorFile) -> Report:
     try:
         state, code = file.contents.get("state"), file.contents.get("code")
         return {
-            **_of_files([file.path], file.storage, Findings()),
+            **_of_files([file.path], file.storage, DamageReport()),
             "pipeline": outline_of(file.contents),
             "pickled": list(map(str, code["names"])) if code else [],
             "state": state,

@@ -19,11 +19,11 @@ from feedline.cli.commands.destination import (
 )
 from feedline.cli.failures import Misuse, nothing_written
 from feedline.cli.render import output
-from feedline.cli.targets.census import take_census
-from feedline.cli.targets.findings import Findings
+from feedline.cli.targets.damage_report import DamageReport
+from feedline.cli.targets.record_counts import count_records
 from feedline.cli.targets.resyncing import Gap, Resyncing
 from feedline.cli.targets.shards import find_siblings
-from feedline.cli.targets.subjects import (
+from feedline.cli.targets.target import (
     JSONL,
     NAMES,
     TFRECORD,
@@ -63,7 +63,7 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
         records = Resyncing(records.kind, storage, records.parts, absent=records.absent)
 
     # Each shard takes a run of records, so their number must be known first.
-    total = sum(take_census(records, "Counting", quick=True).counts) if len(paths) > 1 else None
+    total = sum(count_records(records, "Counting", quick=True).counts) if len(paths) > 1 else None
     dealer, reading = _Dealer(total, len(paths)), _Reading(records, order.skip_damaged)
     encode = _as_json if format == JSONL else _as_tfrecords
     writer = ShardWriter(paths.__getitem__, compression, storage)
@@ -93,7 +93,7 @@ class _Reading:
 
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
-        self.losses = Findings(map(missing, records.absent))
+        self.losses = DamageReport(map(missing, records.absent))
         self._cut_files = self._gaps = 0
 
     def __iter__(self) -> Iterator[ByteStrings]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from feedline.cli.render import output
 from feedline.cli.render.values import spell_shape
-from feedline.cli.targets.subjects import CHECKPOINT, ITERATOR, NAMES, TFDS
+from feedline.cli.targets.target import CHECKPOINT, ITERATOR, NAMES, TFDS
 
 Report: TypeAlias = dict[str, Any]
 

@@ -18,8 +18,8 @@ from feedline.cli.commands.destination import (
 )
 from feedline.cli.failures import Misuse, nothing_written
 from feedline.cli.render import output
-from feedline.cli.targets.findings import Findings
-from feedline.cli.targets.subjects import JSONL, TFRECORD, Checkpoint
+from feedline.cli.targets.damage_report import DamageReport
+from feedline.cli.targets.target import JSONL, TFRECORD, Checkpoint
 from feedline.errors import DataLossError
 from feedline.extras import require_extra
 from feedline.spec.dtypes import Array
@@ -40,7 +40,7 @@ def convert_tensors(checkpoint: Checkpoint, order: Order) -> Outcome:
     paths = [path + INDEX, data_path(path, 0, 1)] if format == "v2" else [path]
     fresh = check_free(rivals, reader.files(), order.force, storage)
     left_out = _unsupported(reader, format, order.skip_unsupported)
-    names, losses = sorted(set(reader).difference(left_out)), Findings(reader.losses)
+    names, losses = sorted(set(reader).difference(left_out)), DamageReport(reader.losses)
     if order.skip_damaged:
         names = _sound_among(names, reader, losses)
 
@@ -110,7 +110,7 @@ def _unsupported(reader: Audit, format: str, is_allowed: bool) -> list[str]:
     return names
 
 
-def _sound_among(names: Sequence[str], reader: Audit, losses: Findings) -> list[str]:
+def _sound_among(names: Sequence[str], reader: Audit, losses: DamageReport) -> list[str]:
     sound = []
     with output.progress("Verifying tensors", len(names)) as advance:
         for name in names:

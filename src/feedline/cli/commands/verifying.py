@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from feedline.cli.failures import DAMAGED, OK, is_damage
+from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
-from feedline.cli.request import Request
-from feedline.cli.targets.census import take_census
+from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.detection import detect
-from feedline.cli.targets.findings import Findings
-from feedline.cli.targets.subjects import JSONL, Checkpoint, IteratorFile, Records, Tfds, missing
+from feedline.cli.targets.record_counts import count_records
+from feedline.cli.targets.target import JSONL, Checkpoint, IteratorFile, Records, Tfds, missing
 
 
 @dataclass
@@ -20,46 +20,46 @@ class _Verdict:
     count: int | None = None  # of what is sound
     unit: str | None = None
     notes: list[str] = field(default_factory=list)  # on what cannot be checked
-    findings: Findings = field(default_factory=Findings)
+    damage: DamageReport = field(default_factory=DamageReport)
 
 
-def run(request: Request) -> int:
+def run(invocation: Invocation) -> int:
     verdict = _Verdict()
     try:
-        subject = detect(request, expects_damage=True)
-        verdict.kind = subject.kind
-        if isinstance(subject, Checkpoint):
-            _check_tensors(subject, verdict)
-        elif isinstance(subject, IteratorFile):
-            verdict.files = [subject.path]
-            _ = subject.contents
+        target = detect(invocation, expects_damage=True)
+        verdict.kind = target.kind
+        if isinstance(target, Checkpoint):
+            _check_tensors(target, verdict)
+        elif isinstance(target, IteratorFile):
+            verdict.files = [target.path]
+            _ = target.contents
         else:
-            _check_records(subject, verdict)
+            _check_records(target, verdict)
     except Exception as error:
         if not is_damage(error):
             raise
-        verdict.findings.add([error])
-    if request.as_json:
-        facts = {name: value for name, value in vars(verdict).items() if name != "findings"}
+        verdict.damage.add([error])
+    if invocation.as_json:
+        facts = {name: value for name, value in vars(verdict).items() if name != "damage"}
         facts["files"] = [
-            {"path": path, "ok": path not in verdict.findings.by_file} for path in verdict.files
+            {"path": path, "ok": path not in verdict.damage.by_file} for path in verdict.files
         ]
-        output.print_json({"ok": not verdict.findings, **facts, **verdict.findings.to_json()})
+        output.print_json({"ok": not verdict.damage, **facts, **verdict.damage.to_json()})
     else:
         _print(verdict)
-    if verdict.findings and not output.is_terminal():  # where the list may go unseen
-        problems = output.counted(len(verdict.findings), "problems")
-        output.warn(f"{problems}, first: {verdict.findings.listed[0].message}")
-    return DAMAGED if verdict.findings else OK
+    if verdict.damage and not output.is_terminal():  # where the list may go unseen
+        problems = output.counted(len(verdict.damage), "problems")
+        output.warn(f"{problems}, first: {verdict.damage.listed[0].message}")
+    return DAMAGED if verdict.damage else OK
 
 
 def _check_records(records: Records, verdict: _Verdict) -> None:
-    counts, verdict.findings = take_census(records, "Verifying")
-    verdict.findings.add(map(missing, records.absent))
+    counts, verdict.damage = count_records(records, "Verifying")
+    verdict.damage.add(map(missing, records.absent))
     verdict.files = [*(part.path for part in records.parts), *records.absent]
     verdict.count, verdict.unit = sum(counts), records.unit
     empty = [part.path for part, count in zip(records.parts, counts, strict=True) if not count]
-    if empty := [path for path in empty if path not in verdict.findings.by_file]:
+    if empty := [path for path in empty if path not in verdict.damage.by_file]:
         more = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         verdict.notes.append(f"there is no record in {empty[0]!r}{more}")
     if records.kind == JSONL:
@@ -73,10 +73,10 @@ def _check_records(records: Records, verdict: _Verdict) -> None:
 def _check_tensors(checkpoint: Checkpoint, verdict: _Verdict) -> None:
     reader, sound = checkpoint.remains, 0
     verdict.files = reader.files()
-    verdict.findings.add(reader.losses)
+    verdict.damage.add(reader.losses)
     with output.progress("Verifying tensors", len(reader)) as advance:
         for name in reader:
-            verdict.findings.add(errors := reader.find_damage(name), name)
+            verdict.damage.add(errors := reader.find_damage(name), name)
             sound += not errors
             advance(1)
     verdict.count, verdict.unit = sound, checkpoint.unit
@@ -92,20 +92,20 @@ def _check_tensors(checkpoint: Checkpoint, verdict: _Verdict) -> None:
 
 
 def _print(verdict: _Verdict) -> None:
-    findings = verdict.findings
-    if findings:
+    damage = verdict.damage
+    if damage:
         which = "tensor" if verdict.unit == Checkpoint.unit else "record"
         rows = [
             [failure.path, failure.offset, getattr(failure, which), failure.message_without_place]
-            for failure in findings.listed
+            for failure in damage.listed
         ]
         output.print_table(["file", "offset", which, "problem"], rows)
-    for note in (*findings.remarks(), *verdict.notes):
+    for note in (*damage.remarks(), *verdict.notes):
         output.say(note)
-    files = output.counted(max(len({*verdict.files, *findings.by_file}), 1), "files")
+    files = output.counted(max(len({*verdict.files, *damage.by_file}), 1), "files")
     amount = "" if verdict.count is None else output.counted(verdict.count, str(verdict.unit))
-    if findings:
+    if damage:
         rest = f"; {amount} can be read" if amount else ""
-        output.say(f"damaged: {len(findings.by_file):,} of {files}{rest}")
+        output.say(f"damaged: {len(damage.by_file):,} of {files}{rest}")
     else:
         output.say(f"ok: {amount} in {files}" if amount else f"ok: {files}")

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from feedline.cli.failures import Misuse
+from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
-from feedline.cli.request import Request
 from feedline.cli.targets.opening import open_saved, open_tfds, parts_of
 from feedline.cli.targets.shards import Kin, find_absent, is_named_as_records
 from feedline.cli.targets.sniffing import EMPTY, FOREIGN, JSON, SIGNPOST, UNKNOWN, Sniffed, sniff
-from feedline.cli.targets.subjects import (
+from feedline.cli.targets.target import (
     CHECKPOINT,
     ITERATOR,
     JSONL,
@@ -25,7 +25,7 @@ from feedline.cli.targets.subjects import (
     Checkpoint,
     IteratorFile,
     Records,
-    Subject,
+    Target,
 )
 from feedline.formats.paths import (
     NoFilesError,
@@ -47,39 +47,39 @@ _EVENTS = ".tfevents."
 _READABLE = "TFRecords, Examples in JSON Lines, saved datasets, TFDS folders, checkpoints"
 
 
-def detect(request: Request, expects_damage: bool = False) -> Subject:
+def detect(invocation: Invocation, expects_damage: bool = False) -> Target:
     """With `expects_damage`, it is the caller who reports the shards that are not there."""
-    subject = _Detector(request, expects_damage).detect()
-    if request.split is not None and subject.kind != TFDS:
-        raise Misuse(f"--split is for TFDS folders, and this is {NAMES[subject.kind]}")
-    if isinstance(subject, Records) and subject.absent and not expects_damage:
-        output.warn(_lack_of(subject.absent))
-    return subject
+    target = _Detector(invocation, expects_damage).detect()
+    if invocation.split is not None and target.kind != TFDS:
+        raise Misuse(f"--split is for TFDS folders, and this is {NAMES[target.kind]}")
+    if isinstance(target, Records) and target.absent and not expects_damage:
+        output.warn(_lack_of(target.absent))
+    return target
 
 
 class _Detector:
-    def __init__(self, request: Request, expects_damage: bool) -> None:
-        self._patterns, self._storage, self._split, _ = request
+    def __init__(self, invocation: Invocation, expects_damage: bool) -> None:
+        self._patterns, self._storage, self._split, _ = invocation
         self._expects_damage = expects_damage
         self._files: list[str] = []
         self._folders: list[str] = []
 
-    def detect(self) -> Subject:
+    def detect(self) -> Target:
         try:
             return self._by_listing()
         except (Misuse, OSError):  # a web server has no folders, or gives a page for one
             first, *more = self._patterns
             if more or not is_url(first) or glob.has_magic(first):
                 raise
-            if subject := self._marked_folder(first):
-                return subject
+            if target := self._marked_folder(first):
+                return target
             raise
 
-    def _by_listing(self) -> Subject:
+    def _by_listing(self) -> Target:
         for pattern in self._patterns:
             self._expand(pattern)
-        if subject := self._folder_of_marker():
-            return subject
+        if target := self._folder_of_marker():
+            return target
         if len(self._folders) == 1 and not self._files:
             return self._in_folder(self._folders[0])
         sniffed = self._sniff(self._files)
@@ -124,7 +124,7 @@ class _Detector:
         self._files += found
         return bool(found)
 
-    def _marked_folder(self, folder: str) -> Subject | None:
+    def _marked_folder(self, folder: str) -> Target | None:
         try:
             there = self._storage.are_files([path_in(folder, name) for name in _MARKERS])
         except OSError:  # a store may refuse all but the file that was named
@@ -132,7 +132,7 @@ class _Detector:
         kinds = [kind for kind, is_there in zip(_MARKERS.values(), there, strict=True) if is_there]
         return self._open_folder(kinds[0], folder) if kinds else None
 
-    def _folder_of_marker(self) -> Subject | None:
+    def _folder_of_marker(self) -> Target | None:
         """For a marker that was named, alone or with all else in its folder."""
         folders = {os.path.dirname(path.rstrip("/")) for path in (*self._files, *self._folders)}
         kinds = [_MARKERS[name] for name in map(base_name, self._files) if name in _MARKERS]
@@ -140,14 +140,14 @@ class _Detector:
             return self._open_folder(kinds[0], folders.pop() or ".")
         return None
 
-    def _open_folder(self, kind: str, path: str) -> Subject:
+    def _open_folder(self, kind: str, path: str) -> Target:
         if kind == SAVED:
             return open_saved(path, self._storage)
         return open_tfds(path, self._split, self._storage)
 
-    def _in_folder(self, folder: str) -> Subject:
-        if subject := self._marked_folder(folder):
-            return subject
+    def _in_folder(self, folder: str) -> Target:
+        if target := self._marked_folder(folder):
+            return target
         sniffed = self._contents_of(folder)
         kinds = {each.kind for each in sniffed if _EVENTS not in base_name(each.path)}
         if CHECKPOINT in kinds and TFRECORD in kinds:
@@ -214,7 +214,7 @@ class _Detector:
         paths = parts or [each.path for each in sniffed if each.kind == SIGNPOST and not records]
         return Checkpoint(paths, self._storage) if paths else None
 
-    def _named_files(self, sniffed: list[Sniffed]) -> Subject:
+    def _named_files(self, sniffed: list[Sniffed]) -> Target:
         kinds = {each.kind for each in sniffed}
         if ITERATOR in kinds:
             if len(sniffed) > 1:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from feedline.cli.targets.sniffing import Sniffed
-from feedline.cli.targets.subjects import SAVED, TFDS, TFRECORD, Part, Saved, Tfds
+from feedline.cli.targets.target import SAVED, TFDS, TFRECORD, Part, Saved, Tfds
 from feedline.formats.records.record_file import ReadOptions, RecordFile
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.storage import Storage

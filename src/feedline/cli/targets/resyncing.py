@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from feedline._kernels import ByteStrings
-from feedline.cli.targets.subjects import Part, Records
+from feedline.cli.targets.target import Part, Records
 from feedline.errors import DataLossError, is_loss
 from feedline.formats.records.record_file import Scan
 from feedline.formats.records.resync import find_header

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from feedline.cli.targets.sniffing import UNKNOWN, Sniffed
-from feedline.cli.targets.subjects import ITERATOR, JSONL
+from feedline.cli.targets.target import ITERATOR, JSONL
 from feedline.formats.paths import base_name, split_query, unnumbered
 from feedline.formats.storage import Storage
 

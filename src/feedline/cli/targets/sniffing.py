@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from feedline import _kernels
-from feedline.cli.targets.subjects import CHECKPOINT, ITERATOR, JSONL, TFRECORD
+from feedline.cli.targets.target import CHECKPOINT, ITERATOR, JSONL, TFRECORD
 from feedline.formats.compression import Inflater, sniff_compression
 from feedline.formats.encodings import guess_wide_encoding
 from feedline.formats.lookalikes import HEAD_BYTES, describe_contents, is_text

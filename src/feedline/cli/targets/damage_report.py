@@ -13,7 +13,7 @@ from feedline.cli.render import output
 _LISTED_FOR_A_FILE = 100
 
 
-class Findings:
+class DamageReport:
     def __init__(self, errors: Iterable[Exception] = ()) -> None:
         self.listed: list[Failure] = []
         self.by_file: Counter[str | None] = Counter()
@@ -29,7 +29,7 @@ class Findings:
             if self.by_file[path] <= _LISTED_FOR_A_FILE:
                 self.listed.append(describe(error, tensor))
 
-    def merge(self, other: Findings) -> None:
+    def merge(self, other: DamageReport) -> None:
         self.listed += other.listed
         self.by_file.update(other.by_file)
 

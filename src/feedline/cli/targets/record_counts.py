@@ -6,8 +6,8 @@ import threading
 from typing import NamedTuple
 
 from feedline.cli.render import output
-from feedline.cli.targets.findings import Findings
-from feedline.cli.targets.subjects import Part, Records, Saved, errors_of
+from feedline.cli.targets.damage_report import DamageReport
+from feedline.cli.targets.target import Part, Records, Saved, errors_of
 from feedline.formats.storage import is_url
 from feedline.runtime.background import concurrently, usable_cores
 
@@ -18,25 +18,25 @@ _MOST_THREADS = 32
 _MANY_FILES = 16
 
 
-class Census(NamedTuple):
+class RecordCounts(NamedTuple):
     counts: list[int]  # of each file's sound records
-    findings: Findings
+    damage: DamageReport
 
 
-def take_census(records: Records, label: str, quick: bool = False) -> Census:
+def count_records(records: Records, label: str, quick: bool = False) -> RecordCounts:
     parts, stop = records.parts, threading.Event()
     by_file = len(parts) >= _MANY_FILES
 
-    def read(part: Part) -> tuple[int, Findings]:
-        count, findings = 0, Findings()
+    def read(part: Part) -> tuple[int, DamageReport]:
+        count, damage = 0, DamageReport()
         for scan in records.scans(part, quick):
             if stop.is_set():
                 break
             count += scan.passed - len(scan.errors)
-            findings.add(errors_of(scan))
+            damage.add(errors_of(scan))
             advance(0 if by_file else scan.passed)
         advance(by_file)
-        return count, findings
+        return count, damage
 
     is_remote = any(is_url(part.path) for part in parts)
     threads = _REMOTE_FILES_AT_ONCE if is_remote else min(usable_cores(), _MOST_THREADS)
@@ -46,17 +46,17 @@ def take_census(records: Records, label: str, quick: bool = False) -> Census:
             results = concurrently(read, parts, threads)
         finally:
             stop.set()
-    census = Census([count for count, _ in results], Findings())
-    for _, findings in results:
-        census.findings.merge(findings)
-    if isinstance(records, Saved) and not census.findings:
-        _check_total(records, census)
-    return census
+    counted = RecordCounts([count for count, _ in results], DamageReport())
+    for _, damage in results:
+        counted.damage.merge(damage)
+    if isinstance(records, Saved) and not counted.damage:
+        _check_total(records, counted)
+    return counted
 
 
-def _check_total(saved: Saved, census: Census) -> None:
+def _check_total(saved: Saved, counted: RecordCounts) -> None:
     """TensorFlow's folders say nothing else about their shards."""
     from feedline.formats.saved.shard_file import miscount
 
-    if (found := sum(census.counts)) != saved.folder.length:
-        census.findings.add([miscount(saved.folder.path, found, saved.folder.length)])
+    if (found := sum(counted.counts)) != saved.folder.length:
+        counted.damage.add([miscount(saved.folder.path, found, saved.folder.length)])

@@ -148,7 +148,7 @@ class IteratorFile:
         return contents
 
 
-Subject: TypeAlias = Records | Checkpoint | IteratorFile
+Target: TypeAlias = Records | Checkpoint | IteratorFile
 
 
 def missing(path: str) -> DataLossError:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from feedline.cli.render import output
-from feedline.cli.targets.findings import Findings
-from feedline.cli.targets.subjects import Part, Records, errors_of, sound_records
+from feedline.cli.targets.damage_report import DamageReport
+from feedline.cli.targets.target import Part, Records, errors_of, sound_records
 from feedline.errors import ParseError
 from feedline.formats.example.discovery import Seen, Tally, sample
 from feedline.formats.example.features import Feature, VarLenFeature
@@ -18,7 +18,7 @@ from feedline.formats.records.record_file import Scan
 from feedline.spec.dtypes import dtype_name
 
 
-class Schema:
+class SampledSchema:
     """The figures come from a sample. Files that are quick to read are all parsed besides.
 
     Attributes:
@@ -33,7 +33,7 @@ class Schema:
         self, records: Records, parts: Sequence[Part], most: int | None, reads_all: bool
     ) -> None:
         """If `most` is None, all records are the sample."""
-        self.tally, self.findings = Tally(), Findings()
+        self.tally, self.damage = Tally(), DamageReport()
         self.sampled = self.strangers = 0
         self.total: int | None = None
         self.lengths: set[int] = set()  # of the shortest and the longest record
@@ -44,7 +44,7 @@ class Schema:
         else:
             for scan in sample(parts, partial(records.open, briefly=True), most):
                 self._add(sound_records(scan).to_array().tolist())
-                self.findings.add(() if reads_all else errors_of(scan))
+                self.damage.add(() if reads_all else errors_of(scan))
         self.features, self.lists = self.tally.describe(False), self.tally.describe(True)
         if most is not None and reads_all:
             self._read_all(self._try_parsing)
@@ -69,7 +69,7 @@ class Schema:
                     advance(scan.passed)
 
     def _take(self, scan: Scan, take: Callable[[list[bytes]], None]) -> int:
-        self.findings.add(errors_of(scan))
+        self.damage.add(errors_of(scan))
         take(batch := sound_records(scan).to_array().tolist())
         return len(batch)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from feedline.formats.storage import Storage
 
 
-class Request(NamedTuple):
+class Invocation(NamedTuple):
     patterns: list[str]
     storage: Storage
     split: str | None
