@@ -8,7 +8,7 @@ from zlib_ng import zlib_ng as _zlib_ng
 
 from feedline.formats import snappy
 from feedline.formats.lookalikes import HEAD_BYTES, is_text
-from feedline.formats.open_file import Bytes, FileStream, OpenFile, Stream, read_up_to
+from feedline.formats.open_file import Bytes, ByteStream, FileStream, OpenFile, read_up_to
 from feedline.runtime.background import concurrently, usable_cores
 
 zlib_ng: Any = _zlib_ng  # its type stubs lack `copy`, and mistype `error`
@@ -102,7 +102,7 @@ def _deflate(piece: memoryview) -> bytes:
     return b"".join([deflater.compress(piece), deflater.flush(zlib_ng.Z_SYNC_FLUSH)])
 
 
-def decompressed(file: OpenFile, compression: str) -> Stream | None:
+def decompressed(file: OpenFile, compression: str) -> ByteStream | None:
     """The contents, unless they are the stored bytes themselves."""
     if compression == SNAPPY:
         return snappy.Unpacker(file)
@@ -115,7 +115,7 @@ class Inflater:
     Damage ends the output, after all that can be recovered before it, and is kept in `damage`.
     """
 
-    def __init__(self, file: Stream, compression: str) -> None:
+    def __init__(self, file: ByteStream, compression: str) -> None:
         self.damage: str | None = None
         self.head = b""
         self._file = file

@@ -3,7 +3,7 @@
 import codecs
 from typing import Any
 
-from feedline.formats.open_file import Stream, read_up_to
+from feedline.formats.open_file import ByteStream, read_up_to
 
 UTF8 = "utf-8"
 _INPUT_BYTES = 64 << 10
@@ -49,7 +49,7 @@ def _has_lines_in(encoding: str, head: bytes) -> bool:
 class Transcoder:
     """A stream's text in UTF-8. What does not decode ends it, and is kept in `damage`."""
 
-    def __init__(self, stream: Stream, encoding: str) -> None:
+    def __init__(self, stream: ByteStream, encoding: str) -> None:
         self.damage: str | None = None
         self._stream = stream
         self._encoding = encoding

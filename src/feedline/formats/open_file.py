@@ -27,7 +27,7 @@ class FileStatus(NamedTuple):
     version: FileVersion
 
 
-class Stream(Protocol):
+class ByteStream(Protocol):
     """Bytes in sequence. Damage ends them, after all that can be had before it."""
 
     @property
@@ -92,7 +92,7 @@ def nameless_file() -> int:
         return os.dup(file.fileno())
 
 
-def read_up_to(stream: Stream, size: int) -> bytes:
+def read_up_to(stream: ByteStream, size: int) -> bytes:
     """`size` bytes, or fewer at the end."""
     pieces = []
     while size and (piece := stream.read(size)):

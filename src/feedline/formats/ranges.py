@@ -41,7 +41,7 @@ class Source(ABC):
         return buffer
 
 
-class Memory(Source):
+class MemorySource(Source):
     def __init__(self, data: memoryview) -> None:
         self._data = data
 
@@ -112,7 +112,7 @@ class _RemoteFile(RangedFile):
         return Url(self.path, self._storage.options)  # a kept one would not survive a fork
 
 
-class Span(NamedTuple):
+class CheckedRange(NamedTuple):
     """Bytes that are sound if `check` passes their CRC."""
 
     source: Source
@@ -129,10 +129,10 @@ class Span(NamedTuple):
         """The first bytes, unchecked."""
         return self.source.read(self.start, min(size, self.size))
 
-    def after(self, head: memoryview) -> Span:
+    def after(self, head: memoryview) -> CheckedRange:
         """The rest, whose check also vouches for this `head`."""
         size, head_crc = self.size - len(head), _kernels.crc32c(head)
-        return Span(
+        return CheckedRange(
             self.source,
             self.start + len(head),
             size,

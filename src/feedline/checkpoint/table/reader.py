@@ -11,7 +11,7 @@ from typing import NamedTuple
 from feedline import _kernels
 from feedline.formats import snappy
 from feedline.formats.proto.protobuf import read_varint
-from feedline.formats.ranges import Memory, RangedFile, Span
+from feedline.formats.ranges import CheckedRange, MemorySource, RangedFile
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
@@ -43,7 +43,7 @@ class _Recent(threading.local):
     """Small values share a block, and are mostly read one after another."""
 
     def __init__(self) -> None:
-        self.blocks: dict[tuple[Table, Handle], _Block] = {}
+        self.blocks: dict[tuple[SortedTable, Handle], _Block] = {}
 
 
 _recent = _Recent()
@@ -53,7 +53,7 @@ def is_table(file: RangedFile) -> bool:
     return file.size >= _FOOTER_BYTES and file.read(file.size - len(MAGIC), len(MAGIC)) == MAGIC
 
 
-class Table:
+class SortedTable:
     """Opening reads the footer and the index. It is safe across threads."""
 
     def __init__(self, file: RangedFile) -> None:
@@ -83,7 +83,7 @@ class Table:
             and self.file.read(handle.offset + handle.size, 1)[0] == _SNAPPY
         )
 
-    def find(self, key: bytes) -> Span | None:
+    def find(self, key: bytes) -> CheckedRange | None:
         if (handle := self.block_of(key)) is None:
             return None
         if not (block := _recent.blocks.get((self, handle))):
@@ -97,7 +97,7 @@ class Table:
         if key not in block.places:
             return None
         start, end = block.places[key]
-        return Span(Memory(block.data), start, end - start)
+        return CheckedRange(MemorySource(block.data), start, end - start)
 
     def items(self) -> Iterator[tuple[bytes, memoryview]]:
         last = None
@@ -126,7 +126,7 @@ class Table:
             raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
         return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
 
-    def _find_alone(self, key: bytes, handle: Handle) -> Span | None:
+    def _find_alone(self, key: bytes, handle: Handle) -> CheckedRange | None:
         """The value, still in the file, if it is all that its block has."""
         size = handle.size - (len(_ONE_RESTART) - 1)
         tail = self.file.read(handle.offset + size, len(_ONE_RESTART) + 4)
@@ -142,7 +142,7 @@ class Table:
         def check(crc: int) -> None:
             _check_sum(handle, _kernels.crc32c(_ONE_RESTART, crc), tail)
 
-        return Span(self.file, handle.offset, size, check).after(head[:start])
+        return CheckedRange(self.file, handle.offset, size, check).after(head[:start])
 
 
 def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:

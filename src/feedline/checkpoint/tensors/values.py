@@ -16,7 +16,7 @@ from feedline.checkpoint.tensors.boxes import (
     volume,
     whole,
 )
-from feedline.formats.ranges import Span
+from feedline.formats.ranges import CheckedRange
 from feedline.formats.serialized import as_record
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Array, DType
@@ -67,7 +67,9 @@ def check_raw_size(size: int, count: int, dtype: DType) -> None:
         raise ValueError(f"it has {size} bytes for {count} value(s) of {dtype.itemsize} each")
 
 
-def read_raw(span: Span, destination: Destination, threads: int, swapped: bool = False) -> None:
+def read_raw(
+    span: CheckedRange, destination: Destination, threads: int, swapped: bool = False
+) -> None:
     """Values as they lie in memory, or with `swapped` bytes."""
     itemsize = destination.dtype.itemsize
     check_raw_size(span.size, destination.count, destination.dtype)
@@ -95,7 +97,7 @@ def read_raw(span: Span, destination: Destination, threads: int, swapped: bool =
     return span.check(total)
 
 
-def read_packed(span: Span, destination: Destination) -> None:
+def read_packed(span: CheckedRange, destination: Destination) -> None:
     """Integers, or the bits of small floats, as varints."""
     varints = _Varints(span)
     for _, run in runs_of(destination.stored, _COPIED_BYTES // destination.dtype.itemsize):
@@ -104,7 +106,7 @@ def read_packed(span: Span, destination: Destination) -> None:
 
 
 class _Varints:
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: CheckedRange) -> None:
         self._span = span
         size = min(span.size, span.source.chunk_bytes) + _LONGEST_VARINT
         self._buffer = np.empty(size, np.uint8).data

@@ -1,7 +1,7 @@
 """Tells a file's format by its contents, and lists its tensors."""
 
 from feedline.checkpoint.errors import blaming
-from feedline.checkpoint.table.reader import Table, is_table
+from feedline.checkpoint.table.reader import SortedTable, is_table
 from feedline.checkpoint.tensors.stored import Listing
 from feedline.checkpoint.versions.messages import HEADER_KEY, SLICE_KEY_START
 from feedline.checkpoint.versions.safetensors import is_safetensors, list_safetensors
@@ -24,7 +24,7 @@ def list_file(path: str, storage: Storage) -> tuple[Listing, Bundle | None]:
             if is_safetensors(head):
                 return list_safetensors(file), None
             raise _no_checkpoint(path, head)
-        table = Table(file)
+        table = SortedTable(file)
         header = _header_of(table)
         if shards_in(header) is None:
             return list_v1(table, header), None
@@ -45,7 +45,7 @@ def shards_of_index(path: str, storage: Storage) -> int | None:
     if not (file := RangedFile.find(path, storage)):
         return None
     try:
-        return shards_in(_header_of(Table(file))) if is_table(file) else None
+        return shards_in(_header_of(SortedTable(file))) if is_table(file) else None
     except ValueError:
         return None
 
@@ -63,7 +63,7 @@ def _starts_as_v1(head: memoryview) -> bool:
     return not shared and value_size > 0 and (is_slice if key else value.startswith(b"\n"))
 
 
-def _header_of(table: Table) -> memoryview:
+def _header_of(table: SortedTable) -> memoryview:
     if (header := table.find(HEADER_KEY)) is None:
         raise ValueError("it is a table, but has no list of tensors")
     return header.read()

@@ -18,7 +18,7 @@ from feedline.checkpoint.tensors.slices import as_shape
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
 from feedline.formats.atomic import AtomicFile
-from feedline.formats.ranges import RangedFile, Span
+from feedline.formats.ranges import CheckedRange, RangedFile
 from feedline.spec.dtypes import Array
 
 SUFFIX = ".safetensors"
@@ -125,4 +125,4 @@ class _WholePiece(Piece):
         """That was done on opening."""
 
     def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
-        read_raw(Span(self.listed_in, self._start, self._size), destination, threads)
+        read_raw(CheckedRange(self.listed_in, self._start, self._size), destination, threads)

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from feedline import _kernels
 from feedline.checkpoint.errors import damage
-from feedline.checkpoint.table.reader import Table
+from feedline.checkpoint.table.reader import SortedTable
 from feedline.checkpoint.tensors.boxes import Shape, volume
 from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text
@@ -26,7 +26,7 @@ def is_listed_raw(dtype: DType) -> bool:
     return dtype.kind in "fc" and dtype.itemsize >= 4
 
 
-def list_v1(table: Table, header: memoryview) -> Listing:
+def list_v1(table: SortedTable, header: memoryview) -> Listing:
     path, meta = table.file.path, by_number(bytes_in(by_number(header), META))
     check_version(bytes_in(meta, META_VERSION), path)
     tensors = []
@@ -42,7 +42,7 @@ def list_v1(table: Table, header: memoryview) -> Listing:
 
 
 class _V1Piece(Piece):
-    def __init__(self, table: Table, name: str, extents: Extents, shape: Shape) -> None:
+    def __init__(self, table: SortedTable, name: str, extents: Extents, shape: Shape) -> None:
         super().__init__(table.file, extents, shape)
         self._table, self._key = table, slice_key(name, extents)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.checkpoint.errors import blaming, damage
-from feedline.checkpoint.table.reader import Table
+from feedline.checkpoint.table.reader import SortedTable
 from feedline.checkpoint.tensors.boxes import Shape, shape_of, volume
 from feedline.checkpoint.tensors.dtypes import dtype_for
 from feedline.checkpoint.tensors.slices import Extents, as_text
@@ -24,7 +24,7 @@ from feedline.checkpoint.versions.messages import (
 from feedline.errors import DataLossError
 from feedline.formats.paths import split_query
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
-from feedline.formats.ranges import RangedFile, Span
+from feedline.formats.ranges import CheckedRange, RangedFile
 from feedline.formats.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
@@ -84,7 +84,7 @@ class Bundle:
             self._found[place.shard] = file
         return file
 
-    def list(self, table: Table) -> Listing:
+    def list(self, table: SortedTable) -> Listing:
         entries, tensors = dict(table.items()), []
         for key, message in entries.items():
             if key != HEADER_KEY and not key.startswith(SLICE_KEY_START):
@@ -145,7 +145,7 @@ class V2Piece(Piece):
         if destination.dtype == STRING:
             destination.put(self.box, self._strings_in(file.read(offset, size), destination.count))
         else:
-            span = Span(file, offset, size, self._check)
+            span = CheckedRange(file, offset, size, self._check)
             read_raw(span, destination, threads, swapped=self.bundle.is_big_endian)
 
     def _strings_in(self, data: memoryview, count: int) -> Array:

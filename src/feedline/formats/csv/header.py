@@ -44,7 +44,7 @@ class Verdict(enum.Enum):
     AXIS = enum.auto()  # years, dates or a count, which may well name the columns
 
 
-class Judge:
+class HeaderClassifier:
     def __init__(self, options: CsvOptions, delimiter: str, expected: Expected) -> None:
         self._dialect = options.dialect(delimiter)
         self._expected = expected

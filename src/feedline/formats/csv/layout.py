@@ -15,7 +15,7 @@ from feedline import _kernels
 from feedline._kernels import RecordReader
 from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, show
-from feedline.formats.csv.header import Cell, Expected, Judge, Verdict
+from feedline.formats.csv.header import Cell, Expected, HeaderClassifier, Verdict
 from feedline.formats.open_file import MemoryFile
 from feedline.formats.records.text_reader import Head, line_error
 
@@ -122,7 +122,7 @@ class _Table:
         self.delimiter = delimiter
         self._options = options
         self._expected = expected
-        self._judge = Judge(options, delimiter, expected)
+        self._classifier = HeaderClassifier(options, delimiter, expected)
         self._may_have_title = options.skip_rows is None and options.header is not False
         self._filled = [sum(map(bool, map(bytes.strip, row.cells))) for row in rows]
         self.first = self._count_title_rows() if self._may_have_title else 0
@@ -156,18 +156,18 @@ class _Table:
 
     def share_of_values(self) -> float:
         cells = [cell for row in self.rows[self.first :] for cell in row.cells]
-        return sum(self._judge.kind(cell) is Cell.VALUE for cell in cells) / max(len(cells), 1)
+        return sum(self._classifier.kind(cell) is Cell.VALUE for cell in cells) / max(len(cells), 1)
 
     def holds_only_numbers(self) -> bool:
         """Below the first row."""
         cells = [cell for row in self.rows[self.first + 1 :] for cell in row.cells]
-        return bool(cells) and all(map(self._judge.is_number, cells))
+        return bool(cells) and all(map(self._classifier.is_number, cells))
 
     def _count_title_rows(self) -> int:
         """Rows are a title only above a header, so that no damaged row of data is passed over."""
         rows, filled, found = self.rows, self._filled, 0
         for at in range(1, min(len(rows), _MOST_TITLE_ROWS)):
-            if filled[at - 1] > 1 and self._judge.kind(rows[at - 1].cells[0]) is Cell.VALUE:
+            if filled[at - 1] > 1 and self._classifier.kind(rows[at - 1].cells[0]) is Cell.VALUE:
                 break
             width = len(rows[at].cells)
             is_usual = Counter(len(row.cells) for row in rows[at:]).most_common(1)[0][0] == width
@@ -219,11 +219,11 @@ class _Table:
         first, cells = self.rows[self.first].cells, self.rows[at].cells
         if len(cells) != self.width or cells == first:
             return False
-        if any(self._judge.kind(cell) is not Cell.WORDS for cell in cells):
+        if any(self._classifier.kind(cell) is not Cell.WORDS for cell in cells):
             return False
         if self.width == 1:
             return at == self.first + 1 and self._verdict(at) is Verdict.HEADER
-        is_whole = all(self._judge.kind(cell) is Cell.WORDS for cell in first[1:])
+        is_whole = all(self._classifier.kind(cell) is Cell.WORDS for cell in first[1:])
         if is_whole and not _is_prose(first, cells):
             return False
         verdict = self._verdict(at)
@@ -242,7 +242,9 @@ class _Table:
         )
 
     def _verdict(self, at: int) -> Verdict:
-        return self._judge.verdict(self.rows[at].cells, [row.cells for row in self.rows[at + 1 :]])
+        return self._classifier.verdict(
+            self.rows[at].cells, [row.cells for row in self.rows[at + 1 :]]
+        )
 
     def _show(self, at: int) -> str:
         return show(self.delimiter.encode().join(self.rows[at].cells))

@@ -22,7 +22,7 @@ from feedline.errors import (
 )
 from feedline.formats.compression import PLAIN, decompressed, sniff_compression
 from feedline.formats.lookalikes import HEAD_BYTES
-from feedline.formats.open_file import FileStream, OpenFile, Stream, read_up_to
+from feedline.formats.open_file import ByteStream, FileStream, OpenFile, read_up_to
 from feedline.formats.storage import Storage
 from feedline.spec.dtypes import Indices
 
@@ -100,7 +100,7 @@ class RecordFile(ABC):
         self.compression = options.compression
         if self.compression is None:
             self.compression = PLAIN if place.get("plain") else self._detect_compression()
-        self._stream: Stream | None = None
+        self._stream: ByteStream | None = None
         self._reader: RecordReader | None = None
         offset, record = place.get("offset", 0), place.get("record", 0)
         try:
@@ -134,7 +134,7 @@ class RecordFile(ABC):
     def _detect_compression(self) -> str:
         return sniff_compression(self._stored_head)
 
-    def _open_stream(self) -> Stream | None:
+    def _open_stream(self) -> ByteStream | None:
         return decompressed(self._opened, self.compression or PLAIN)
 
     def place(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _DISCARD_SECONDS = 5.0
 
 
 @dataclass
-class Shard:
+class OutputShard:
     file: AtomicFile
     compressor: Compressor
     size: int = 0  # as stored
@@ -31,7 +31,7 @@ class ShardWriter:
     """A thread compresses and writes one lot while the caller makes the next."""
 
     def __init__(self, path_of: Callable[[int], str], compression: str, storage: Storage) -> None:
-        self.shards: dict[int, Shard] = {}  # only whole after `commit`
+        self.shards: dict[int, OutputShard] = {}  # only whole after `commit`
         self._path_of = path_of
         self._compression = compression
         self._storage = storage
@@ -39,11 +39,11 @@ class ShardWriter:
         self._waiting_bytes = 0
         self._writing: Future[None] | None = None
 
-    def start(self, number: int) -> Shard:
+    def start(self, number: int) -> OutputShard:
         """Makes a shard that may stay empty. Call it before any `write`."""
         path = self._path_of(number)
         self._storage.make_folder(os.path.dirname(path) or ".")
-        shard = Shard(create_atomic(path, self._storage), Compressor(self._compression))
+        shard = OutputShard(create_atomic(path, self._storage), Compressor(self._compression))
         self.shards[number] = shard
         shard.file.rest()
         return shard

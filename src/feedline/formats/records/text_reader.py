@@ -12,7 +12,7 @@ from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, Par
 from feedline.formats.compression import sniff_compression
 from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
 from feedline.formats.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
-from feedline.formats.open_file import FileStream, Stream, read_up_to
+from feedline.formats.open_file import ByteStream, FileStream, read_up_to
 from feedline.formats.records.record_file import ReadOptions, RecordFile, damage_error
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class TextFile(RecordFile):
         self._encoding = encoding
         super().__init__(path, options, place)
 
-    def _open_stream(self) -> Stream | None:
+    def _open_stream(self) -> ByteStream | None:
         stream = super()._open_stream()
         if self._encoding in (None, UTF8):
             return stream

@@ -22,7 +22,7 @@ _MOST_SHARDS = 1 << 20
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
-class Shard(NamedTuple):
+class DeclaredShard(NamedTuple):
     path: str
     declared: int | None  # how many records it should have
 
@@ -61,7 +61,7 @@ class Folder:
         with self.blaming(name):
             yield contents
 
-    def shards(self, split_name: str) -> list[Shard]:
+    def shards(self, split_name: str) -> list[DeclaredShard]:
         if split_name not in self._splits:
             raise ValueError(f"{self.path!r} has no split {split_name!r}, only {self.split_names}")
         split = self._splits[split_name]
@@ -82,7 +82,7 @@ class Folder:
                 "NUM_SHARDS": count,
             }.items():
                 name = name.replace(f"{{{variable}}}", value)
-            shards.append(Shard(self._path_of(name), length))
+            shards.append(DeclaredShard(self._path_of(name), length))
         return shards
 
     def _path_of(self, name: str) -> str:

@@ -14,7 +14,7 @@ from feedline._kernels import RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, make_error
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.tfds.folder import Folder, Shard
+from feedline.formats.tfds.folder import DeclaredShard, Folder
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str
             )
         shards = folder.shards(found[1])
         if found.lastindex == 1:
-            cuts: list[tuple[Shard, int, int | None]] = [(shard, 0, None) for shard in shards]
+            cuts: list[tuple[DeclaredShard, int, int | None]] = [
+                (shard, 0, None) for shard in shards
+            ]
         else:
             lengths = [_count(shard, folder) for shard in shards]
             cuts = _cut(shards, lengths, *_bounds(found, lengths))
@@ -94,8 +96,8 @@ def _bounds(found: re.Match[str], lengths: list[int]) -> tuple[int, int]:
 
 
 def _cut(
-    shards: list[Shard], lengths: list[int], start: int, stop: int
-) -> list[tuple[Shard, int, int | None]]:
+    shards: list[DeclaredShard], lengths: list[int], start: int, stop: int
+) -> list[tuple[DeclaredShard, int, int | None]]:
     cuts, first = [], 0
     for shard, length in zip(shards, lengths, strict=True):
         low, high = max(start - first, 0), min(stop - first, length)
@@ -105,7 +107,7 @@ def _cut(
     return cuts
 
 
-def _count(shard: Shard, folder: Folder) -> int:
+def _count(shard: DeclaredShard, folder: Folder) -> int:
     """The oldest folders declare no lengths."""
     if shard.declared is not None:
         return shard.declared
