@@ -1,6 +1,6 @@
 """Telling a fault of the machine from a fault of one element.
 
-No framework is imported: their errors are known by the names of their classes, or, where they
+No framework is imported. Frameworks' errors are known by their classes' names, or, where they
 raise a plain `RuntimeError`, by their messages.
 """
 
@@ -41,5 +41,5 @@ def _is_fault_itself(error: BaseException) -> bool:
     message = error.args[0] if error.args and isinstance(error.args[0], str) else ""
     if kind is OSError or isinstance(error, RuntimeError) or kind.__module__ == "cv2":
         return bool(_PHRASES.search(message))
-    # Other errors often quote a record, which may say anything. This is JAX's ValueError.
+    # Other errors often quote a record, which may say anything, so only JAX's prefix counts.
     return kind is ValueError and message.startswith("RESOURCE_EXHAUSTED: ")

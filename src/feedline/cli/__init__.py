@@ -47,7 +47,7 @@ def _run(arguments: list[str]) -> int:
 
 @contextlib.contextmanager
 def _signals_as_exits() -> Iterator[None]:
-    """So that a `kill` removes unfinished files, as Ctrl-C does."""
+    """Turns SIGTERM and SIGHUP into exits, so that `kill` removes unfinished files too."""
     numbers = []
     if threading.current_thread() is threading.main_thread():
         wanted = (signal.SIGTERM, signal.SIGHUP)

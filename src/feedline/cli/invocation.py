@@ -1,4 +1,4 @@
-"""What every command is given."""
+"""The arguments that every command takes."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Exceptions that reach another process with their types, attributes, causes and tracebacks."""
+"""Pickles exceptions for another process, with their types, attributes, causes and tracebacks."""
 
 import contextlib
 import pickle
@@ -12,7 +12,7 @@ from feedline.formats.pickles import ClassKeepingPickler
 
 
 def reduce_error(error: BaseException) -> Any:
-    """What `__reduce__` would return, if it worked for every exception."""
+    """Returns what `__reduce__` would, but works for every exception."""
     frames = error.__traceback__ and tblib.Traceback(error.__traceback__).as_dict()
     links = {
         name: link
@@ -30,7 +30,7 @@ def _restore(data: bytes, frames: Any, links: dict[str, Any]) -> BaseException:
 
 
 def _dump(error: BaseException) -> bytes:
-    """By the first recipe that works."""
+    """Pickles the error by the first recipe whose result loads, or else as a RuntimeError."""
     for recipe in (_by_own_reduce, _by_parts, _by_sound_parts):
         with contextlib.suppress(Exception):
             data = ClassKeepingPickler().dumps(recipe(error))

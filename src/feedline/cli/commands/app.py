@@ -1,7 +1,7 @@
 """The commands' arguments and help.
 
-Each returns its work instead of doing it, so that the parser's own handling of errors and of Ctrl-C
-never comes into play. Each imports only what it needs.
+Each command returns its work instead of doing it, so that typer's handling of errors and of Ctrl-C
+never comes into play. A command imports only what it needs.
 """
 
 import enum
@@ -19,7 +19,7 @@ from feedline.cli.render import output
 from feedline.formats.example.discovery import SAMPLED_RECORDS
 from feedline.formats.storage import Storage
 
-# It returns the exit status.
+# A command's work, which returns the exit status.
 Work: TypeAlias = Callable[[], int]
 
 _PATH_HELP = "A file, a folder, a glob, NAME@SHARDS, a checkpoint's prefix, or a URL."

@@ -42,7 +42,7 @@ def run(invocation: Invocation, quick: bool) -> int:
     if invocation.as_json:
         report = {"kind": target.kind, "count": total, "unit": target.unit}
         output.print_json({**report, **details, **damage.to_json()})
-    elif not damage:  # or a script would take it for the whole
+    elif not damage:  # a script would take a partial count for the whole
         if len(splits) > 1 and output.is_terminal():
             output.print_table(["split", "records"], list(splits.items()))
         output.say(str(total))

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     paths: list[str]
     written: int
     losses: DamageReport
-    loss: str  # in a few words
+    loss: str  # the losses in a few words
     left_out: Sequence[str] = ()  # the tensors that the format cannot hold
 
 
@@ -46,7 +46,7 @@ def check_name(path: str, storage: Storage) -> None:
 def check_free(
     targets: Sequence[str], sources: Iterable[str], force: bool, storage: Storage
 ) -> list[str]:
-    """Refuses targets that must stay. Returns those where there is nothing yet."""
+    """Raises if a path in `targets` may not be overwritten. Returns the paths that are free."""
 
     def is_taken(path: str) -> bool:
         return storage.status(path) is not None or os.path.islink(path)
@@ -86,7 +86,7 @@ def undone_on_failure(path: str, fresh: Sequence[str], storage: Storage) -> Iter
 
 
 def _identities(path: str, storage: Storage) -> Iterator[Hashable]:
-    """Equal for any two names of a file. One inside an archive also has the archive's."""
+    """Yields keys that all names of a file share. A file in an archive has the archive's too."""
     if is_url(path) and "::" in path:
         yield from _identities(path.partition("::")[2], storage)
         return

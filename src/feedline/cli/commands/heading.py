@@ -61,7 +61,7 @@ def run(invocation: Invocation, count: int, images: str | None, allow_code: bool
 
 
 def _records(records: Records) -> Generator[_Item]:
-    """An Example is a dict, and any other record its bytes."""
+    """Yields each Example as a dict, and any other record as its bytes."""
     for part in records.parts:
         number = 0
         for scan in records.scans(part, briefly=True):

@@ -65,7 +65,7 @@ def _of_files(paths: Sequence[str], storage: Storage, damage: DamageReport) -> R
 
 
 def _of_parts(records: Records, damage: DamageReport) -> tuple[Report, list[Part]]:
-    """Also gives the parts that are there."""
+    """Returns the facts about the target's files, and the parts whose files exist."""
     facts = _of_files([part.path for part in records.parts], records.storage, damage)
     sizes = {file["path"]: file["bytes"] for file in facts["files"]}
     present = [part for part in records.parts if part.path in sizes]

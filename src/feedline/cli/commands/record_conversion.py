@@ -89,7 +89,7 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
 
 
 class _Reading:
-    """The sound records, in batches."""
+    """Iterates over the sound records in batches, and keeps count of what was lost."""
 
     def __init__(self, records: Records, skips_damage: bool) -> None:
         self._records, self._skips_damage = records, skips_damage
@@ -118,7 +118,7 @@ class _Reading:
 
 
 class _Dealer:
-    """Cuts a stream of records into even runs. The last takes all that is left."""
+    """Cuts a stream of records into an even run for each shard. The last takes all that is left."""
 
     def __init__(self, total: int | None, shards: int) -> None:
         size, larger = divmod(total or 0, shards)
@@ -192,7 +192,7 @@ def _choose_shards(order: Order) -> ShardSet | None:
 
 
 def _files_of(records: Records, targets: list[str]) -> Iterator[str]:
-    """The source's files, and others that belong with them. They are looked for only on demand."""
+    """Lazily yields the source's files, and the other files that belong with them."""
     paths = [part.path for part in records.parts]
     yield from paths
     if isinstance(records, Tfds):

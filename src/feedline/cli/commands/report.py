@@ -1,4 +1,4 @@
-"""The facts that `inspect` has found, for a reader."""
+"""Prints the facts that `inspect` has found as text and tables."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _print_section(title: str, header: list[str], rows: Sequence[Sequence[object
 
 
 def _share(part: int, whole: int) -> str:
-    """Rounding never makes it all or none."""
+    """Spells a percentage, which is never rounded to 0% or 100%."""
     if part == whole:
         return "100%"
     return f"{min(max(100 * part / whole, 0.1), 99.9):.1f}% ({part:,})"

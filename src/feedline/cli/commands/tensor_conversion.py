@@ -35,7 +35,7 @@ def convert_tensors(checkpoint: Checkpoint, order: Order) -> Outcome:
     reader = checkpoint.remains if order.skip_damaged else checkpoint.reader
     path = order.path.removesuffix(INDEX) if format == "v2" else order.path
     check_name(path, storage)
-    # Each format replaces or hides the others.
+    # A checkpoint in one format replaces or hides one of the same name in another.
     rivals = [path, path + INDEX, *data_files(path, storage)]
     paths = [path + INDEX, data_path(path, 0, 1)] if format == "v2" else [path]
     fresh = check_free(rivals, reader.files(), order.force, storage)

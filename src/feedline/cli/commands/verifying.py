@@ -15,9 +15,9 @@ from feedline.cli.targets.target import JSONL, Checkpoint, IteratorFile, Records
 
 @dataclass
 class _Verdict:
-    kind: str | None = None  # None if the damage hides it
+    kind: str | None = None  # None if damage hides the kind
     files: list[str] = field(default_factory=list)
-    count: int | None = None  # of what is sound
+    count: int | None = None  # of the sound records, elements or tensors
     unit: str | None = None
     notes: list[str] = field(default_factory=list)  # on what cannot be checked
     damage: DamageReport = field(default_factory=DamageReport)

@@ -59,7 +59,7 @@ class ContactSheet:
                 self._tiles.append((self._thumbnail(pixels), [title, size, labels]))
 
     def save(self) -> None:
-        """If an image could not be decoded, it raises that after it has written the sheet."""
+        """Writes the sheet, and then raises the error of any image that could not be decoded."""
         if not self._tiles:
             raise Misuse(f"there is no image in what was shown, so {self._path!r} was not written")
         encoded = io.BytesIO()
@@ -99,7 +99,7 @@ class ContactSheet:
 
 
 def _images_in(leaf: Any) -> list[Any]:
-    """Encoded files, or arrays of height x width x channels."""
+    """Finds the images in a leaf: encoded files, or arrays of height x width x channels."""
     while isinstance(leaf, RaggedTensor):
         leaf = leaf.values
     if isinstance(leaf, bytes):
@@ -117,7 +117,7 @@ def _images_in(leaf: Any) -> list[Any]:
 
 
 def _as_pixels(image: bytes | Array) -> Array:
-    """In uint8. Other types are stretched from their darkest value to their brightest."""
+    """Converts an image to uint8. Other types are stretched from darkest value to brightest."""
     pixels = decode_image(image) if isinstance(image, bytes) else image
     if pixels.dtype == np.uint8:
         return pixels
@@ -127,7 +127,7 @@ def _as_pixels(image: bytes | Array) -> Array:
 
 
 def _labels_among(leaves: Sequence[tuple[str, Any]]) -> str:
-    """The single values, with those first that are named like a label."""
+    """Picks the leaves that hold a single value, with those named like a label first."""
     singles = [
         (name, leaf.flat[0] if isinstance(leaf, np.ndarray) else leaf)
         for name, leaf in leaves

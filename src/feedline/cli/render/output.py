@@ -1,4 +1,4 @@
-"""All that is printed. No control character in the data gets past it."""
+"""Prints all of the command line's output, and escapes control characters in the data."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from feedline.sinks.progress import progress_bar
 
 
 def escape(text: str) -> str:
-    """With what is not printable spelled as in Python: controls, bidi marks and stray bytes."""
+    """Spells unprintable characters as Python does: controls, bidi marks and stray bytes."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def counted(count: int, things: str) -> str:
-    """As in "1 file" and "1,024 files"."""
+    """Spells a count with its noun, as in "1 file" and "1,024 files"."""
     return f"{count:,} {things.removesuffix('s') if count == 1 else things}"
 
 
@@ -45,14 +45,14 @@ def say(line: str = "") -> None:
 
 
 def warn(message: str) -> None:
-    flush()  # so that it comes after what it is about
+    flush()  # so that the warning comes after the output that it is about
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
             print(f"feedline: {escape(message)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:
-    """On one line, in ASCII."""
+    """Prints the value as one line of ASCII JSON."""
     _write(json.dumps(value, allow_nan=False) + "\n")
 
 
@@ -66,7 +66,7 @@ def print_facts(facts: Mapping[str, object]) -> None:
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[object]], is_header_obvious: bool = False
 ) -> None:
-    """Drawn on a terminal. Anywhere else, tabs separate the cells."""
+    """Draws a table on a terminal, and prints tab-separated cells anywhere else."""
     cells = [[escape("-" if cell is None else str(cell)) for cell in row] for row in rows]
     if not is_terminal():
         for row in cells if is_header_obvious else (header, *cells):
@@ -86,7 +86,7 @@ def print_table(
 
 @contextlib.contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function that any thread can call with how much it has done."""
+    """Shows a progress bar, and gives a function by which any thread can advance it."""
     lock, is_open = threading.Lock(), True
 
     def advance(count: int) -> None:
@@ -151,6 +151,6 @@ def _naming_errors() -> Iterator[None]:
 
 
 def _abandon(stream: TextIO) -> None:
-    """Or Python would try its buffer again at exit, and complain."""
+    """Points a failed stream at /dev/null, or Python would flush it at exit, and complain."""
     with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

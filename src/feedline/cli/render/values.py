@@ -23,7 +23,7 @@ _WIDTH = 100
 
 
 def named_leaves(element: Any, steps: tuple[str, ...] = ()) -> list[tuple[str, Any]]:
-    """A name is the keys, fields and positions on the way to the leaf, joined by `/`."""
+    """Lists the leaves, each named by the keys, fields and positions above it, joined by `/`."""
     if isinstance(element, dict):
         items = list(element.items())
     elif isinstance(element, tuple):
@@ -40,7 +40,7 @@ def spell_shape(shape: Any) -> str:
 
 
 def summarize(leaf: Any) -> tuple[str, str]:
-    """Its dtype and shape, and its first values."""
+    """Returns two texts for a leaf: its dtype and shape, and its first values."""
     if isinstance(leaf, RaggedTensor):
         return f"{dtype_name(leaf.dtype)}{spell_shape(_shape_of(leaf))}", _first_rows(leaf)
     if isinstance(leaf, SparseTensor):
@@ -58,12 +58,12 @@ def summarize(leaf: Any) -> tuple[str, str]:
 
 
 def first_values(array: Array, size: int) -> str:
-    """In row-major order. `array` may be only the start of `size` values."""
+    """Spells the first of `size` values in row-major order. `array` may hold only their start."""
     return _listed([_spell(value) for value in array.flat[:SHOWN_VALUES]], size)
 
 
 def to_json(value: Any) -> Any:
-    """What JSON lacks is an object with one key, which says what it is."""
+    """Converts a value to JSON. A type that JSON lacks becomes an object whose one key names it."""
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, bytes):

@@ -9,11 +9,13 @@ from typing import Any
 from feedline.cli.failures import Failure, describe
 from feedline.cli.render import output
 
-# A file may have millions, which would fill the memory and the screen.
+# A file may have millions of errors, which would fill the memory and the screen.
 _LISTED_FOR_A_FILE = 100
 
 
 class DamageReport:
+    """Counts the errors of each file, and lists the first of them."""
+
     def __init__(self, errors: Iterable[Exception] = ()) -> None:
         self.listed: list[Failure] = []
         self.by_file: Counter[str | None] = Counter()
@@ -38,7 +40,7 @@ class DamageReport:
         return {"problems": problems, "problem_count": len(self)}
 
     def remarks(self) -> list[str]:
-        """On what is not listed."""
+        """Returns a sentence for each file that has more errors than are listed."""
         return [
             f"{path!r} has {output.counted(count - _LISTED_FOR_A_FILE, 'more problems')}."
             for path, count in self.by_file.items()

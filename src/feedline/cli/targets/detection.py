@@ -1,4 +1,4 @@
-"""From the paths on a command line to the one thing that they name."""
+"""Works out which one target the paths on a command line name."""
 
 from __future__ import annotations
 
@@ -42,13 +42,16 @@ from feedline.runtime.background import concurrently
 
 # The files by which a folder is known.
 _MARKERS = {METADATA: SAVED, SPEC: SAVED, INFO: TFDS}
-# TensorBoard's, which are TFRecords too, and lie beside checkpoints.
+# TensorBoard's event files are TFRecords too, and lie beside checkpoints.
 _EVENTS = ".tfevents."
 _READABLE = "TFRecords, Examples in JSON Lines, saved datasets, TFDS folders, checkpoints"
 
 
 def detect(invocation: Invocation, expects_damage: bool = False) -> Target:
-    """With `expects_damage`, it is the caller who reports the shards that are not there."""
+    """Returns the target that the paths name.
+
+    It warns of missing shards, unless `expects_damage` says that the caller reports them.
+    """
     target = _Detector(invocation, expects_damage).detect()
     if invocation.split is not None and target.kind != TFDS:
         raise Misuse(f"--split is for TFDS folders, and this is {NAMES[target.kind]}")
@@ -106,7 +109,7 @@ class _Detector:
                 raise
 
     def _expand_loosely(self, pattern: str) -> bool:
-        """As what is left of a set of shards, as a glob of folders, or as a prefix."""
+        """Tries the pattern as an incomplete set of shards, a glob of folders or a checkpoint."""
         from feedline.checkpoint.locate.locating import Location
 
         found: list[str] = []
@@ -133,7 +136,7 @@ class _Detector:
         return self._open_folder(kinds[0], folder) if kinds else None
 
     def _folder_of_marker(self) -> Target | None:
-        """For a marker that was named, alone or with all else in its folder."""
+        """Opens the folder of a marker file that was named, alone or with its neighbours."""
         folders = {os.path.dirname(path.rstrip("/")) for path in (*self._files, *self._folders)}
         kinds = [_MARKERS[name] for name in map(base_name, self._files) if name in _MARKERS]
         if kinds and len(folders) == 1:
@@ -183,7 +186,7 @@ class _Detector:
         return self._sniff([p for p in paths if os.path.isfile(p) or not os.path.exists(p)])
 
     def _records_in(self, folder: str, sniffed: list[Sniffed], quietly: bool) -> list[Sniffed]:
-        """The files of records, and those that by their names should be."""
+        """Returns the files that hold records, and the files whose names say that they should."""
         kinds = {each.kind for each in sniffed}
         kind = JSONL if JSONL in kinds and TFRECORD not in kinds else TFRECORD
         names = Kin([each.path for each in sniffed if each.kind == kind])

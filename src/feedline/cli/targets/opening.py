@@ -1,4 +1,4 @@
-"""The files of records in each kind of thing, once its kind is known."""
+"""Lists a target's files of records, once the target's kind is known."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from feedline.formats.tfds.splits import SpanFile, find_spans
 
 
 def parts_of(kind: str, files: Sequence[Sniffed]) -> list[Part]:
-    """A file that was not seen to be of that kind is read as one, and so shows its damage."""
+    """Returns parts that read every file as `kind`, so an unrecognised one shows its damage."""
 
     def open_file(file: Sniffed, options: ReadOptions) -> RecordFile:
         if kind == TFRECORD:

@@ -1,4 +1,4 @@
-"""Reading all files of records to their ends, on all cores."""
+"""Counts the records and the damage in a target's files, on all cores."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from feedline.runtime.background import concurrently, usable_cores
 # Each remote file holds two ranges in memory.
 _REMOTE_FILES_AT_ONCE = 8
 _MOST_THREADS = 32
-# With so many, the files that are done show how far it is. The records' total is unknown.
+# From this many files on, the progress bar counts files, since the records' total is unknown.
 _MANY_FILES = 16
 
 
@@ -55,7 +55,7 @@ def count_records(records: Records, label: str, quick: bool = False) -> RecordCo
 
 
 def _check_total(saved: Saved, counted: RecordCounts) -> None:
-    """TensorFlow's folders say nothing else about their shards."""
+    """Compares the count with the saved total. TensorFlow's folders have none for each shard."""
     from feedline.formats.saved.shard_file import miscount
 
     if (found := sum(counted.counts)) != saved.folder.length:

@@ -1,4 +1,4 @@
-"""TFRecord files that are read on after a bad length."""
+"""Reads on in a TFRecord file after a damaged length."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from feedline.formats.records.tfrecord_reader import TFRecordFile
 
 
 class Gap(DataLossError):
-    """Bytes that held any number of records, with more records after them."""
+    """The error for unreadable bytes that held any number of records, with more after them."""
 
 
 class Resyncing(Records):
-    """After a gap, the records' numbers count it as one."""
+    """TFRecord files that are read on after a gap. Record numbers count a gap as one record."""
 
     def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[Scan]:
         while True:

@@ -19,13 +19,15 @@ from feedline.spec.dtypes import dtype_name
 
 
 class SampledSchema:
-    """The figures come from a sample. Files that are quick to read are all parsed besides.
+    """The features of some files' records, with figures from a sample.
+
+    With `reads_all`, the other records are parsed too, and descriptions are loosened to fit.
 
     Attributes:
         sampled: How many records the figures are from.
         total: The number of sound records, if all were read.
-        features, lists: They parse every record that was read, but for the `strangers`.
-        strangers: How many of the sampled are no Examples.
+        features, lists: Descriptions that parse every record read, but for the `strangers`.
+        strangers: How many of the sampled records are no Examples.
         notes: How records outside the sample differ.
     """
 

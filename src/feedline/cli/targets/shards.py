@@ -16,7 +16,7 @@ _SHARD = re.compile(r"(.*[-_.])([0-9]{1,6})([-_]of[-_]([0-9]{1,6})(?:\.[^/]*)?)"
 
 
 class Kin:
-    """The files that are named like some sound ones."""
+    """Recognises the files that are named like some sound files, given by `paths`."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._names = {unnumbered(base_name(path)) for path in paths}
@@ -38,17 +38,17 @@ def is_named_as_records(file: Sniffed) -> bool:
 
 
 def find_siblings(paths: Sequence[str]) -> list[str]:
-    """The further names that their sets may have."""
+    """Returns the other names that the shard sets of `paths` may have."""
     return [name for _, names in _unnamed(paths) for name in names.values()]
 
 
 def find_absent(paths: Sequence[str], storage: Storage) -> list[str]:
-    """Those that are not there at all. One that just was not named does not count."""
+    """Returns the shards of these sets that do not exist, as opposed to not being in `paths`."""
     absent = []
     for count, names in _unnamed(paths):
         there = storage.are_files(list(names.values()))
         lacking = [number for number, is_there in zip(names, there, strict=True) if not is_there]
-        # Most count from 0, and some from 1.
+        # Most sets count from 0, and some from 1.
         unused = count if count in lacking else 0
         absent += [names[number] for number in lacking if number != unused]
     return absent

@@ -1,4 +1,4 @@
-"""What one file is, by its contents."""
+"""Tells a file's kind from its contents."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from feedline.formats.sealed import is_sealed
 from feedline.formats.storage import Storage
 
 # The kinds that no command takes as they are.
-SIGNPOST = "signpost"  # it leads to a checkpoint
-JSON = "json"  # with no sign of an Example
-FOREIGN = "foreign"  # of a format that has a name
-UNKNOWN = "unknown"  # which is what damage at the start leaves
+SIGNPOST = "signpost"  # holds no tensors, but leads to a checkpoint
+JSON = "json"  # JSON with no sign of an Example
+FOREIGN = "foreign"  # a known format that feedline does not read
+UNKNOWN = "unknown"  # unrecognised, as a file with a damaged start is
 EMPTY = "empty"
 
 _HEAD_BYTES = 4 << 10
@@ -68,7 +68,7 @@ def _part_of_checkpoint(path: str, head: bytes, storage: Storage) -> str | None:
 
     if is_data_file(path) or seems_a_checkpoint(path, storage):
         return CHECKPOINT
-    # Only its name tells what a broken one was.
+    # A broken index or safetensors file is known only by its name.
     if path.endswith(INDEX) and data_files(path.removesuffix(INDEX), storage):
         return CHECKPOINT
     if path.endswith(".safetensors") and not (head and is_text(head)):

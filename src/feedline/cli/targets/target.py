@@ -1,4 +1,4 @@
-"""The kinds of things that the commands work on."""
+"""The targets that the commands work on: files of records, checkpoints and iterator files."""
 
 from __future__ import annotations
 
@@ -48,10 +48,12 @@ class Part(NamedTuple):
 
 @dataclass
 class Records:
-    """Files that are read one after another.
+    """A target whose files of records are read one after another.
+
+    A subclass adds what describes its folder, and may set `unit` or wrap `scans`.
 
     Attributes:
-        absent: Shards that the others' names promise, which are not there.
+        absent: The shards that are missing, going by the other shards' names.
     """
 
     kind: str
@@ -62,12 +64,12 @@ class Records:
     unit = "records"
 
     def open(self, part: Part, briefly: bool = False) -> RecordFile:
-        # A length has a checksum of its own, and no flag raises a limit.
+        # Records may have any size: a length has its own checksum, and no flag raises a limit.
         options = ReadOptions(self.storage, max_record_bytes=sys.maxsize)
         return part.open(options.for_a_look(_LOOK_BYTES) if briefly else options)
 
     def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[Scan]:
-        """All of a file. Damage is among the `errors`, and so is a file that is missing.
+        """Reads a file to its end. Damage, or a missing file, is among a scan's `errors`.
 
         If `quick`, the records are passed over: their data is neither checked nor given.
         """
@@ -95,7 +97,7 @@ class Tfds(Records):
 
 @dataclass
 class Saved(Records):
-    """Its scans count elements, each of which has several records."""
+    """A saved dataset. Its scans count elements, each of which has several records."""
 
     folder: SavedFolder
 
@@ -126,7 +128,7 @@ class Checkpoint:
 
 @dataclass
 class IteratorFile:
-    """It may also be a variant, which has no position."""
+    """A file from `Iterator.save`, or a variant, which has no position."""
 
     path: str
     storage: Storage
@@ -135,7 +137,7 @@ class IteratorFile:
 
     @cached_property
     def contents(self) -> dict[str, Any]:
-        """Its JSON, with the checksums checked. Nothing in it is built, unpickled or run."""
+        """The file's JSON, with its checksums checked. Nothing is built, unpickled or run."""
         from feedline.engine.execute.states import verified
         from feedline.formats.sealed import unseal
 

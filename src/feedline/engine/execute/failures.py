@@ -15,7 +15,7 @@ from feedline.engine.data.block import Block
 from feedline.errors import builtin_base
 
 _NOTE = "Raised in feedline's operator "
-# In the `__dict__` of a user's exception that only feedline has. Its copies lack it.
+# A key in the `__dict__` of a user's exception to which only feedline refers. Copies lack the key.
 _MAY_BE_COPIED = "_feedline_may_copy"
 
 
@@ -35,7 +35,10 @@ _UNSHARED = _references_in_a_handler()
 
 
 def note_users_error(error: Exception, label: str, references: int) -> None:
-    """Names the operator on it. `references` is from `references_to`, in its handler."""
+    """Adds a note that names the operator, and records whether the error may be copied.
+
+    `references` is what `references_to` gave in the handler that caught the error.
+    """
     others = references - _UNSHARED
     if weakref.getweakrefcount(error) or (others > 0 and others > _locals_that_are(error)):
         vars(error).pop(_MAY_BE_COPIED, None)
@@ -47,7 +50,7 @@ def note_users_error(error: Exception, label: str, references: int) -> None:
 
 
 def for_consumer(block: Block) -> Block:
-    """The block as objects, with failures that no cursor or cache holds."""
+    """Returns the block as Python objects, with failures that no cursor or cache holds."""
     failures = block.failures and {
         at: copy_error(error) if _may_be_copied(error) else error
         for at, error in block.failures.items()
@@ -56,7 +59,7 @@ def for_consumer(block: Block) -> Block:
 
 
 def _locals_that_are(error: Exception) -> int:
-    """In the calls that it ended, as after `error = ValueError(); raise error`."""
+    """Counts the locals in its traceback that hold `error`, as after `e = KeyError(); raise e`."""
     frames = {frame for frame, _ in traceback.walk_tb(error.__traceback__)}
     return sum(
         frame.f_locals.get(name) is error
@@ -77,7 +80,7 @@ def _may_be_copied(error: Exception) -> bool:
 
 
 def copy_error(error: Exception) -> Exception:
-    """With its traceback and cause. Unlike `copy.copy`, it calls no constructor of the user's."""
+    """Copies an error with its traceback and cause, without calling a constructor of the user's."""
     try:
         copy: Exception = builtin_base(type(error)).__new__(type(error), *error.args)
     except (TypeError, ValueError):
