@@ -24,11 +24,11 @@ from feedline.runtime.background import concurrently
 
 
 class Audit(TensorSliceReader):
-    """A reader that opens as much as it can.
+    """A reader that opens as much of a damaged checkpoint as it can.
 
     Attributes:
         losses: An error for each file that is missing, or cannot be listed.
-        format: As `save` names it. None if no file could be listed, or they differ.
+        format: The format as `save` names it. None if no file could be listed, or they differ.
     """
 
     def __init__(self, paths: Sequence[str], storage_options: Mapping[str, Any]) -> None:
@@ -61,16 +61,16 @@ class Audit(TensorSliceReader):
             ) from None
 
     def files(self) -> list[str]:
-        """Those that list the tensors, and then those that should hold their data."""
+        """Returns the files that list the tensors, and then the files that should hold the data."""
         data = {piece.path for tensor in self._tensors.values() for piece in tensor.pieces}
         return [*self._indexes, *sorted(data.difference(self._indexes))]
 
     def is_readable(self, name: str) -> bool:
-        """Whether it holds numbers or strings."""
+        """Whether the tensor holds numbers or strings."""
         return dtype_for(self._tensor(name).code) is not None
 
     def fits(self, name: str, format: str) -> bool:
-        """Whether `save` can write its type in that format."""
+        """Whether `save` can write the tensor's type in that format."""
         if not self.is_readable(name):
             return False
         if format == "safetensors":
@@ -81,7 +81,7 @@ class Audit(TensorSliceReader):
         return format != "v1" or bool(_kernels.listing_field(self._tensor(name).code))
 
     def find_short_files(self) -> list[tuple[str, DataLossError]]:
-        """A tensor and its error for each file that is missing or too small. It reads none."""
+        """Returns a tensor's name and an error for each missing or short file, reading none."""
         found: dict[str, tuple[str, DataLossError]] = {}
         pieces = [(piece, tensor) for tensor in self._tensors.values() for piece in tensor.pieces]
         # The last piece first, so that the error has the size that the file should have.
@@ -96,7 +96,7 @@ class Audit(TensorSliceReader):
         return list(found.values())
 
     def find_damage(self, name: str) -> list[DataLossError]:
-        """Checks each piece without keeping it. Of an unreadable type, only that it is there."""
+        """Checks each piece of a tensor, and keeps none. Unreadable types get only a size check."""
         tensor, errors = self._tensor(name), []
         for piece in tensor.pieces:
             try:

@@ -41,12 +41,13 @@ class TensorSliceReaderCache:
         """
         try:
             location = Location.of(pattern, self._options)
-            # A parent's lock may be held for good. An archive's name is among the options.
+            # The pid is in the key since a lock that was held at a fork is never released.
+            # The options are, since they hold an archive's name.
             key = os.getpid(), location.patterns, repr(location.storage.options)
             with (entry := self._entries.setdefault(key, _Entry())).lock:
                 reader, entry.reader = entry.reader, None
                 paths = location.find()
-                # Taken first, so that a change during the opening shows the next time.
+                # The versions come first, so that a change during the opening shows next time.
                 versions = dict(zip(paths, location.storage.versions(paths), strict=True))
                 if reader is None or versions != entry.versions:
                     reader = TensorSliceReader(pattern, storage_options=self._options)

@@ -1,4 +1,4 @@
-"""What can be wrong with a checkpoint, and saying where."""
+"""The errors of checkpoints, and helpers that name the file and the tensor in them."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ class VersionError(FeedlineError, ValueError):
 
 
 class UnknownTensorError(KeyError):
-    """Finds the nearest names only when it is shown, since that is slow among thousands."""
+    """No tensor has that name. The nearest names are slow to find, so only `str` looks for them."""
 
     def __init__(self, name: object, names: Collection[str] = (), where: str = "") -> None:
         super().__init__(name)

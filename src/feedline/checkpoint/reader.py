@@ -55,7 +55,7 @@ class TensorSliceReader(Mapping[str, Array]):
 
     @property
     def num_files(self) -> int:
-        """How many files hold its data. V2's indexes do not count."""
+        """How many files hold the tensors' data. V2's indexes do not count."""
         return self._num_files
 
     def has_tensor(self, name: str) -> bool:
@@ -72,7 +72,7 @@ class TensorSliceReader(Mapping[str, Array]):
         return _OPAQUE if dtype is None else dtype
 
     def stored_type(self, name: str) -> str:
-        """TensorFlow's name for its type, such as `"float32"`, `"qint8"` or `"variant"`."""
+        """TensorFlow's name for a tensor's type, such as `"float32"`, `"qint8"` or `"variant"`."""
         return type_name(self._tensor(name).code)
 
     def slices(self, name: str) -> list[TensorSlice]:
@@ -115,7 +115,7 @@ class TensorSliceReader(Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._tensors)
 
-    # A mapping's would read every tensor.
+    # Mapping's comparison would read every tensor.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
@@ -182,7 +182,7 @@ def load(
     with a logged warning.
     """
     reader = open(path, storage_options=storage_options)
-    # Not in `read`, whose caller may drop each result, so that malloc has warm memory for the next.
+    # `read` uses no huge pages: its caller may drop each result, whose warm memory malloc reuses.
     with Assembly(reader._where, HugePages().empty) as assembly:
         arrays = {name: assembly.request(reader._tensor(name)) for name in readable_names(reader)}
         assembly.run()
@@ -190,7 +190,7 @@ def load(
 
 
 def readable_names(reader: TensorSliceReader) -> list[str]:
-    """Warns of the others."""
+    """Returns the names of the tensors of numbers or strings, and warns of the others."""
     opaque = {name for name in reader if reader.dtype(name) is _OPAQUE}
     if opaque:
         listed = ", ".join(f"{name!r} ({reader.stored_type(name)})" for name in sorted(opaque))

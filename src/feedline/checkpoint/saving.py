@@ -75,7 +75,7 @@ def _save_safetensors(path: str, arrays: Mapping[str, Array], storage: Storage) 
 
 
 def _named_arrays(tensors: Any) -> Iterator[tuple[str, Array]]:
-    """One at a time, so that a reader or a device gives up no more than that."""
+    """Yields one array at a time, so that only one is fetched from a reader or a device."""
     seen = set()
     for steps, leaf in _leaves(tensors, ()):
         name = "/".join(steps)

@@ -1,4 +1,4 @@
-"""From whatever a user has to the files that list a checkpoint's tensors."""
+"""Finds the files that list a checkpoint's tensors, from any path that a user may give."""
 
 import glob
 import itertools
@@ -34,12 +34,12 @@ _LOG = logging.getLogger("feedline")
 
 
 def is_data_file(path: str) -> bool:
-    """Whether it is named like one of V2's, whose contents could be anything."""
+    """Whether the path is named like a V2 data file, whose contents could be anything."""
     return bool(_DATA.fullmatch(split_query(path)[0]))
 
 
 def is_signpost(path: str) -> bool:
-    """Whether it is named like a file that holds no tensors, but leads to a checkpoint."""
+    """Whether the path is named like a file that holds no tensors, but leads to a checkpoint."""
     name = os.path.basename(path)
     return name in (*_SAVED_MODELS, state_file.NAME) or name.endswith(_GRAPH)
 
@@ -125,7 +125,10 @@ class Finder:
         return list(map(self._index_for, paths))
 
     def _named_in(self, folder: str, named: str) -> list[str]:
-        """The folder may have been moved or copied, so only its own files count."""
+        """Finds the checkpoint that a state file names, but only among the folder's own files.
+
+        The folder may have been moved or copied since the state file was written.
+        """
         steps = [step for step in re.split(r"[/\\]", named) if step not in ("", ".")]
         for start in range(len(steps)):
             if ".." not in steps[start:] and "\0" not in named:
@@ -139,8 +142,9 @@ class Finder:
         return []
 
     def _checkpoints_in(self, folder: str) -> dict[str, list[str]]:
-        """The files of each, by a name that opens it. A broken one counts, or an old one would
-        open in its place.
+        """Returns the files of each checkpoint in the folder, by a name that opens it.
+
+        A broken checkpoint counts too, or an older one would open in its place.
         """
         paths = sorted(self._storage.glob(os.path.join(glob.escape(folder), "*"), False))
         if self._is_file(nameless := os.path.join(folder, INDEX)):  # saved to "folder/"
@@ -167,7 +171,7 @@ class Finder:
         return self._in_shards(prefix)
 
     def _in_shards(self, prefix: str) -> list[str]:
-        """Given a prefix with no index and no file of its own, or V1's glob of its shards."""
+        """Finds the shards of a prefix that has no index and no file, or of V1's glob of shards."""
         if split_query(prefix)[1]:
             return []
         pattern = glob.escape(prefix) + ANY_SHARD
@@ -181,7 +185,7 @@ class Finder:
         return shards
 
     def _index_for(self, path: str) -> str:
-        """That of a V2 data file. Any other file stands for itself."""
+        """Returns the index of a V2 data file. Any other path is returned as it is."""
         name, query = split_query(path)
         if not (data := _DATA.fullmatch(name)):
             return path

@@ -13,7 +13,7 @@ from feedline.formats.storage import Storage, anchored, is_url
 
 
 class Location(NamedTuple):
-    """Patterns that mean the same after a `chdir`, and to which a suffix can be added."""
+    """A checkpoint's patterns, in a form that survives a `chdir` and can take a suffix."""
 
     patterns: tuple[str, ...]
     storage: Storage
@@ -32,11 +32,11 @@ class Location(NamedTuple):
         return ", ".join(map(repr, self.patterns))
 
     def find(self) -> list[str]:
-        """V1 files, V2 indexes and safetensors files."""
+        """Returns the V1 files, V2 indexes and safetensors files that the patterns name."""
         finder = Finder(self.storage)
         return list(dict.fromkeys(path for each in self.patterns for path in finder.find(each)))
 
 
 def is_chained(path: str) -> bool:
-    """Whether it is a URL such as `zip://name::all.zip`, whose end is not the file's name."""
+    """Whether a path is a URL such as `zip://name::all.zip`, whose end is not the file's name."""
     return is_url(path) and "::" in path.partition("://")[2]

@@ -18,7 +18,7 @@ def set_of(path: str) -> str:
 
 
 def other_shards(paths: Sequence[str], storage: Storage) -> tuple[list[str], list[str]]:
-    """The further files that these ones' names promise: those there, and those missing."""
+    """Returns the other shards that the paths' names imply: the existing, and the missing."""
     sets = {
         (*found.groups(), query)
         for path, query in map(split_query, paths)

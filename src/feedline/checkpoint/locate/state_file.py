@@ -1,4 +1,4 @@
-"""The text file `checkpoint`, in which a training folder names its latest one."""
+"""The text file `checkpoint`, in which a training folder names its latest checkpoint."""
 
 import codecs
 import os
@@ -16,7 +16,7 @@ _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 
 
 def latest_in(data: bytes) -> list[str]:
-    """The readings of the path that it names, the proper one first; none if it names nothing."""
+    """Returns the ways to read the path in a state file, the proper one first; none if no path."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     quoted = [match[1][1:-1] for match in _LATEST.finditer(data) if match[1]]

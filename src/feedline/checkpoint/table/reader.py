@@ -17,7 +17,7 @@ MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
 TRAILER_BYTES = 5
 PLAIN, _SNAPPY = 0, 1
-# TensorFlow ends a block with the entry that takes it past this.
+# TensorFlow ends a block with the entry that takes it past this size.
 BLOCK_BYTES = 256 << 10
 
 _FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
@@ -36,11 +36,11 @@ class Handle(NamedTuple):
 
 class _Block(NamedTuple):
     data: memoryview
-    places: dict[bytes, tuple[int, int]]  # of the values
+    places: dict[bytes, tuple[int, int]]  # each key's value starts and ends there in `data`
 
 
 class _Recent(threading.local):
-    """Small values share a block, and are mostly read one after another."""
+    """Each thread's latest blocks. Small values share a block, and are mostly read in turn."""
 
     def __init__(self) -> None:
         self.blocks: dict[tuple[SortedTable, Handle], _Block] = {}
@@ -54,7 +54,7 @@ def is_table(file: RangedFile) -> bool:
 
 
 class SortedTable:
-    """Opening reads the footer and the index. It is safe across threads."""
+    """A table file, which threads can share. Opening reads its footer and its index."""
 
     def __init__(self, file: RangedFile) -> None:
         self.file = file
@@ -127,7 +127,7 @@ class SortedTable:
         return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
 
     def _find_alone(self, key: bytes, handle: Handle) -> CheckedRange | None:
-        """The value, still in the file, if it is all that its block has."""
+        """Returns the value's range in the file, unread, if its block holds nothing else."""
         size = handle.size - (len(_ONE_RESTART) - 1)
         tail = self.file.read(handle.offset + size, len(_ONE_RESTART) + 4)
         head = self.file.read(handle.offset, min(size, len(key) + _HEAD_BYTES))
@@ -151,7 +151,7 @@ def _check_sum(handle: Handle, crc: int, ending: memoryview) -> None:
 
 
 def _restart_bytes(block: memoryview) -> int:
-    """How much of a block's end is its list of restarts, which only a search by halves needs."""
+    """Returns the size of the list of restarts that ends a block. Only a binary search needs it."""
     size = 4 * (int.from_bytes(block[-4:], "little") + 1)
     if size > len(block):
         raise ValueError("a block has more restarts than bytes")

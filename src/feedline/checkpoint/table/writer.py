@@ -15,14 +15,14 @@ _RESTART_INTERVAL = 16
 
 
 class TableWriter:
-    """Blocks come in any order, since every reader finds them by the index, which is sorted."""
+    """Writes a table's blocks in any order, since readers find them by the sorted index."""
 
     def __init__(self, file: AtomicFile) -> None:
         self._output = SummedOutput(file)
         self._index: list[tuple[bytes, bytes]] = []
 
     def add(self, key: bytes, size: int, chunks: Iterable[Bytes]) -> None:
-        """A block with one value, of `size` bytes."""
+        """Writes a block that holds one value, of `size` bytes."""
         head, start = _entry_head(b"", key, size), self._output.size
         handle = self._write_block(chain([head], chunks), [0])
         if handle != _handle(start, len(head) + size + len(_restarts([0]))):
@@ -30,7 +30,7 @@ class TableWriter:
         self._index.append((key, handle))
 
     def add_sorted(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
-        """Small values, in shared blocks. No other key may lie among theirs."""
+        """Writes small values into shared blocks. No other key may sort between their keys."""
         block = _Entries(_RESTART_INTERVAL)
         for key, value in entries:
             if len(block.data) >= BLOCK_BYTES:

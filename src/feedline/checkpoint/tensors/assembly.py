@@ -37,19 +37,19 @@ class _Transfer(NamedTuple):
 
 
 class Assembly:
-    """Each `request` gives an array, which `run` fills."""
+    """Reads slices of tensors. Each `request` returns an empty array, which `run` fills."""
 
     def __init__(self, where: str, empty: Callable[[Shape, DType], Array] = np.empty) -> None:
         self._where = where
         self._empty = empty
         self._transfers: list[_Transfer] = []
-        self._listings: dict[RangedFile, str] = {}  # each with one of its tensors
+        self._listings: dict[RangedFile, str] = {}  # each file, and a tensor to name in errors
 
     def __enter__(self) -> "Assembly":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """What was read belongs to the listings only if those still stand."""
+        """Raises if a file that lists the tensors has changed, since the reads relied on it."""
         if error is None or isinstance(error, DataLossError | OSError):
             for file, name in self._listings.items():
                 if file.has_changed():

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
-Box: TypeAlias = tuple[range, ...]  # a scalar's is (), so compare with None
+Box: TypeAlias = tuple[range, ...]  # a scalar's box is (), so test with `is None`
 
 # The same limit as in src/kernels/checkpoint_index.cpp, which says why.
 _MOST_VALUES = 2**58
@@ -42,13 +42,13 @@ def overlap(first: Box, second: Box) -> Box | None:
 
 
 def index_of(part: Box, within: Box) -> tuple[Any, ...]:
-    """Selects `part` from an array of `within`, as a view even of a scalar."""
+    """Returns the index of `part` in an array that holds `within`. It always gives a view."""
     axes = zip(part, within, strict=True)
     return (*(slice(a.start - b.start, a.stop - b.start) for a, b in axes), ...)
 
 
 def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
-    """Cuts it in row-major order into boxes of up to `most` values, each with its first's place."""
+    """Cuts a box in row-major order into boxes of up to `most` values, each with its offset."""
     if volume(box) <= most:
         return [(0, box)]
     axis = next(axis for axis in range(len(box)) if volume(box[axis + 1 :]) <= most)
@@ -104,7 +104,7 @@ class Tiling:
         self._hull = box
 
     def touching(self, box: Box) -> list[int]:
-        """The numbers of those that overlap it."""
+        """Returns the numbers of the boxes that overlap `box`."""
         if self._hull is None or overlap(box, self._hull) is None:
             return []
         touches = np.ones(self._count, bool)

@@ -10,7 +10,7 @@ from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array, DType, dtype_name
 
 _QUANTIZED = {11: "qint8", 12: "quint8", 13: "qint32", 15: "qint16", 16: "quint16"}
-# Each takes a byte, and has this name in ml_dtypes.
+# The one-byte types that ml_dtypes provides, with their names there.
 _NARROW = {
     24: "float8_e5m2",
     25: "float8_e4m3fn",
@@ -31,7 +31,7 @@ _QUANTIZED_AS = "quantized"
 
 @functools.lru_cache(maxsize=64)
 def dtype_for(code: int) -> DType | None:
-    """None for what is neither numbers nor strings."""
+    """Returns the dtype of a DataType, or None if that is neither numbers nor strings."""
     if code in _NARROW:
         return _machine_learning_dtype(_NARROW[code])
     try:

@@ -42,11 +42,11 @@ class TensorSlice:
 
     @classmethod
     def parse(cls, slice: Any, shape: Iterable[int] | None = None) -> TensorSlice:
-        """From text such as `"0,2:-"`, or a NumPy index such as `np.s_[0:2, :]`.
+        """Makes a slice from text such as `"0,2:-"`, or a NumPy index such as `np.s_[0:2, :]`.
 
         Args:
             slice: In text, `:` parts the axes, and each is `start,length` or `-` for all of it.
-            shape: The tensor's, to check the bounds. An index needs it if it leaves out axes, or
+            shape: The tensor's shape, to check bounds. An index needs it if it leaves out axes, or
                 has a bound such as `2:` or `-1`.
         """
         if shape is not None:
@@ -67,7 +67,7 @@ class TensorSlice:
         return tuple(slice(pair[0], sum(pair)) if pair else slice(None) for pair in self.extents)
 
     def shape(self, full_shape: Iterable[int] | None = None) -> Shape:
-        """Its shape, in a tensor of `full_shape`. Only a slice with a whole axis needs that."""
+        """The slice's shape. Only a slice with a whole axis needs the tensor's `full_shape`."""
         if full_shape is not None:
             return resolve(self, as_shape(full_shape))[1]
         if None in self.extents:
@@ -122,7 +122,10 @@ def box_of(extents: Extents, shape: Shape) -> Box:
 
 
 def resolve(spelling: Any, shape: Shape) -> tuple[Extents, Shape]:
-    """Any spelling, checked, and its array's shape, in which an integer drops its axis."""
+    """Checks a slice in any spelling, and returns its extents and the shape of its array.
+
+    An integer index drops its axis from that shape.
+    """
     if spelling is None:
         return (None,) * len(shape), shape
     extents = _extents_of(spelling, shape)

@@ -15,7 +15,11 @@ from feedline.formats.ranges import RangedFile
 
 
 class Piece(ABC):
-    """One stored slice. Its methods raise ValueError for damage."""
+    """One stored slice of a tensor. Its methods raise ValueError for damage.
+
+    Each format's subclass writes `offset`, `check_size` and `read`, and gets `extents` and `box`.
+    It overrides `path` if the values are not in the file that lists them.
+    """
 
     def __init__(self, listed_in: RangedFile, extents: Extents, shape: Shape) -> None:
         self.listed_in = listed_in
@@ -24,29 +28,30 @@ class Piece(ABC):
 
     @property
     def path(self) -> str:
-        """The file with its bytes."""
+        """The file that holds the piece's bytes."""
         return self.listed_in.path
 
     @property
     @abstractmethod
     def offset(self) -> int | None:
-        """Where its bytes, or the block that has them, start in that file."""
+        """Where the piece's bytes, or the block that has them, start in that file."""
 
     @property
     def neighbourhood(self) -> Hashable:
-        """Equal for pieces that are cheaper to read one after another."""
+        """A key that is equal for pieces that are cheaper to read one after another."""
         return self
 
     def is_divisible(self, tensor: StoredTensor) -> bool:
-        """Whether several threads can read it."""
+        """Whether several threads can share the reading of this piece."""
         return True
 
     @abstractmethod
     def check_size(self, tensor: StoredTensor) -> None:
-        """Makes sure that the file can hold so many values, before they get memory."""
+        """Raises unless the file can hold the piece's values. It runs before they get memory."""
 
     @abstractmethod
-    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None: ...
+    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
+        """Reads the piece's values into `destination`, on up to `threads` threads."""
 
 
 class StoredTensor:

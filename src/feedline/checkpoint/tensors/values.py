@@ -1,4 +1,4 @@
-"""A piece's values, from a file into their places in a result, and from an array into bytes."""
+"""Moves a piece's values from a file into a result, and from an array into bytes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -33,12 +33,12 @@ class Destination:
     """Where the values of the `stored` box go: into `out`, which holds the `wanted` box."""
 
     def __init__(self, stored: Box, dtype: DType, wanted: Box, out: Array, is_lent: bool) -> None:
-        self.is_lent = is_lent  # by the caller, so no thread may write to it after the call
+        self.is_lent = is_lent  # `out` is the caller's: no thread may write to it after the call
         self.stored, self.dtype, self.count = stored, dtype, volume(stored)
         self._wanted, self._out = wanted, out
 
     def in_place(self, run: Box) -> Array | None:
-        """The vector into which that part of the piece can be read as it is."""
+        """Returns a flat view of `out` into which `run` can be read directly, if there is one."""
         if run == self._wanted:
             view = self._out
         elif overlap(run, self._wanted) == run:
@@ -48,7 +48,7 @@ class Destination:
         return view.reshape(-1) if view.flags.c_contiguous and view.dtype == self.dtype else None
 
     def fill(self, run: Box, read: Callable[[Array], _Result]) -> _Result:
-        """`read` fills a vector with all values of that part of the piece."""
+        """Has `read` fill a vector with the values of `run`, and puts the wanted ones in `out`."""
         if (vector := self.in_place(run)) is not None:
             return read(vector)
         vector = np.empty(volume(run), self.dtype)
@@ -70,7 +70,7 @@ def check_raw_size(size: int, count: int, dtype: DType) -> None:
 def read_raw(
     span: CheckedRange, destination: Destination, threads: int, swapped: bool = False
 ) -> None:
-    """Values as they lie in memory, or with `swapped` bytes."""
+    """Reads values that are stored as they lie in memory, or with `swapped` bytes."""
     itemsize = destination.dtype.itemsize
     check_raw_size(span.size, destination.count, destination.dtype)
 
@@ -98,7 +98,7 @@ def read_raw(
 
 
 def read_packed(span: CheckedRange, destination: Destination) -> None:
-    """Integers, or the bits of small floats, as varints."""
+    """Reads integers, or the bits of small floats, that are stored as varints."""
     varints = _Varints(span)
     for _, run in runs_of(destination.stored, _COPIED_BYTES // destination.dtype.itemsize):
         destination.fill(run, varints.read)
@@ -161,7 +161,7 @@ def raw_bytes_of(array: Array) -> Iterable[memoryview]:
 
 
 def strings_of(array: Array) -> tuple[list[bytes], Array]:
-    """Its strings, with `str` as UTF-8, and their lengths."""
+    """Returns an array's strings, with `str` as UTF-8, and their lengths."""
     strings = array.ravel().tolist()
     if set(map(type, strings)) != {bytes}:
         for item in strings:

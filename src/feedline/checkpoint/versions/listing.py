@@ -15,7 +15,7 @@ from feedline.formats.storage import Storage
 
 
 def list_file(path: str, storage: Storage) -> tuple[Listing, Bundle | None]:
-    """Its listing, and its bundle if it is a V2 index."""
+    """Returns a file's listing, and its bundle if the file is a V2 index."""
     if not (file := RangedFile.find(path, storage)):
         raise FileNotFoundError(2, "No such file", path)
     with blaming(path):
@@ -33,7 +33,7 @@ def list_file(path: str, storage: Storage) -> tuple[Listing, Bundle | None]:
 
 
 def seems_a_checkpoint(path: str, storage: Storage) -> bool:
-    """Whether it is a table or safetensors, even one that is cut short."""
+    """Whether a file is a table or safetensors, even one that is cut short."""
     if not (file := RangedFile.find(path, storage)):
         return False
     head = file.read(0, min(file.size, lookalikes.HEAD_BYTES))
@@ -41,7 +41,7 @@ def seems_a_checkpoint(path: str, storage: Storage) -> bool:
 
 
 def shards_of_index(path: str, storage: Storage) -> int | None:
-    """How many data files it names. None if no readable V2 index is there."""
+    """Returns how many data files a V2 index names, or None if no readable one is at `path`."""
     if not (file := RangedFile.find(path, storage)):
         return None
     try:
@@ -51,7 +51,7 @@ def shards_of_index(path: str, storage: Storage) -> int | None:
 
 
 def _starts_as_v1(head: memoryview) -> bool:
-    """With an entry whose value is the list of tensors, or a slice."""
+    """Whether the first entry's value is V1's list of tensors, or a slice."""
     try:
         shared, at = read_varint(head)
         key_size, at = read_varint(head, at)

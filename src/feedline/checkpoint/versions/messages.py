@@ -31,7 +31,7 @@ def encode_slice(extents: Extents) -> bytes:
 
 
 def slice_key(name: str, extents: Extents) -> bytes:
-    """In TensorFlow's ordered code, so that keys sort as their parts do."""
+    """Returns a slice's key in TensorFlow's ordered code, in which keys sort as their parts do."""
     parts = encode_name(name).split(b"\0")
     escaped = b"\0\xff".join(part.replace(b"\xff", b"\xff\0") for part in parts)
     rank = bytes([1, len(extents)]) if extents else b"\0"

@@ -1,7 +1,7 @@
 """The safetensors format.
 
-Its library writes it. That reads only mapped local files or whole buffers, so here the header
-becomes pieces like any other.
+The safetensors library does the writing. It reads only mapped local files or whole buffers, so
+feedline parses the header itself, into pieces like those of the other formats.
 """
 
 import json
@@ -26,7 +26,7 @@ SUFFIX = ".safetensors"
 _SIZE_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # the format's own limit
 _METADATA = "__metadata__"
-# As TensorFlow's DataTypes.
+# The format's dtypes, with their codes as TensorFlow's DataTypes.
 _CODES = {
     "F16": 19,
     "F32": 1,
@@ -85,7 +85,7 @@ def write_safetensors(file: AtomicFile, arrays: Mapping[str, Array]) -> None:
         raise ImportError(
             "writing safetensors needs that library: pip install safetensors"
         ) from error
-    # It takes an array's memory as it lies, whatever the strides.
+    # The library takes an array's memory as it lies, whatever the strides.
     plain = {
         name: np.asarray(array, array.dtype.newbyteorder("="), order="C")
         for name, array in arrays.items()
@@ -122,7 +122,7 @@ class _WholePiece(Piece):
         return self._start
 
     def check_size(self, tensor: StoredTensor) -> None:
-        """That was done on opening."""
+        """Does nothing, since the sizes were checked on opening."""
 
     def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
         read_raw(CheckedRange(self.listed_in, self._start, self._size), destination, threads)

@@ -44,12 +44,12 @@ def data_path(prefix: str, shard: int, shards: int) -> str:
 
 
 def shards_in(header: memoryview) -> int | None:
-    """None if this is V1's header, whose first field is no number."""
+    """Returns a header's number of shards, or None for V1's, whose first field is no number."""
     return None if bytes(header[:1]) == b"\n" else number_in(by_number(header), SHARDS)
 
 
 def sum_lengths(lengths: Array, is_big_endian: bool = False) -> int:
-    """The CRC of strings' lengths. Each takes four bytes in it, or eight if it needs them."""
+    """Returns the CRC of strings' lengths, each as four bytes, or as eight if it needs them."""
     order = ">" if is_big_endian else "<"
     if lengths.max(initial=0) < 2**32:
         return _kernels.crc32c(lengths.astype(f"{order}u4").view(np.uint8).data)
@@ -149,7 +149,7 @@ class V2Piece(Piece):
             read_raw(span, destination, threads, swapped=self.bundle.is_big_endian)
 
     def _strings_in(self, data: memoryview, count: int) -> Array:
-        """Their lengths come first, then the checksum of those, then their bytes."""
+        """Decodes strings, stored as their lengths, a checksum of those, and their bytes."""
         lengths = np.zeros(count, np.int64)
         start, found = _kernels.unpack_integers(data, lengths)
         if found < count or len(data) - start < 4:

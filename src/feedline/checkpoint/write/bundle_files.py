@@ -59,7 +59,7 @@ class Index:
 def install_bundle(
     prefix: str, index: Index, shards: Sequence[Callable[[str], None]], storage: Storage
 ) -> None:
-    """Each of `shards` makes its data file appear at the path that it is given.
+    """Puts a V2 checkpoint in place. Each of `shards` makes its data file appear at a given path.
 
     One rename cannot replace an index and its data. But a data file's name has the number of
     shards in it. So if the old index uses the new names, the new checkpoint first appears with one
@@ -93,7 +93,7 @@ def install_bundle(
 
 
 def remove_bundle(prefix: str, storage: Storage) -> None:
-    """If there is one, even a broken one. Readers would take it before a file of that name."""
+    """Removes any V2 checkpoint at `prefix`, even a broken one: it would hide a file there."""
     with locked(os.path.dirname(prefix)):
         data = data_files(prefix, storage)
         if data or shards_of_index(prefix + INDEX, storage) is not None:

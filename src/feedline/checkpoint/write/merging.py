@@ -83,7 +83,7 @@ def _open(path: str, storage: Storage) -> tuple[Listing, Bundle]:
 
 
 def _is_same(first: str, second: str, storage: Storage) -> bool:
-    """Whatever their spelling. In doubt they are, so that nothing is lost."""
+    """Whether two paths name one file. In doubt the answer is yes, so that nothing is lost."""
     if not is_url(first) and not is_url(second):
         return os.path.exists(first) and os.path.samefile(first, second)
     if os.path.basename(first) != os.path.basename(second):

@@ -90,7 +90,7 @@ def _describe(tensor: WrittenTensor) -> bytes:
 
 
 def _listed(data: Array, field: int) -> tuple[int, Iterable[Bytes]]:
-    """The size of a TensorProto with only these values, and its bytes, which are not yet made."""
+    """Returns the size of a TensorProto with only these values, and its bytes, made lazily."""
     if not data.size:
         return 0, []
     if data.dtype == STRING:

@@ -28,6 +28,12 @@ class WrittenTensor:
 
 
 class SliceWriter(FileWriter):
+    """The base of the V1 and V2 writers, which checks and records each slice.
+
+    A subclass writes `_create`, `_prepare` and `_complete`, and gets `add` and `finish`. `_tensors`
+    holds what has been written.
+    """
+
     _ENDED = "finished"
 
     def __init__(self, path: str, storage: Storage) -> None:
@@ -80,11 +86,12 @@ class SliceWriter(FileWriter):
         self._end()
 
     @abstractmethod
-    def _create(self, path: str) -> AtomicFile: ...
+    def _create(self, path: str) -> AtomicFile:
+        """Creates the file into which the slices are written."""
 
     @abstractmethod
     def _prepare(self, tensor: WrittenTensor, extents: Extents, data: Array) -> Callable[[], None]:
-        """Refuses the slice, or returns what writes it."""
+        """Raises if the format cannot hold the slice. Else returns the function that writes it."""
 
     def _leave(self) -> None:
         self.finish()
