@@ -14,7 +14,7 @@ from feedline.formats.storage import Storage, anchored, check_regular, is_url
 
 
 class AtomicFile:
-    """Written under a hidden name beside `path`, and renamed to it by `commit`.
+    """A file that is written under a hidden name beside `path`, and renamed by `commit`.
 
     It buffers nothing, so a forked child has nothing to flush into it. The end of a `with` block
     discards it, unless it was committed.
@@ -51,15 +51,15 @@ class AtomicFile:
                 done += file.write(view[done:])
 
     def fill(self, write: Callable[[str], None]) -> None:
-        """Has a library write the whole file, given its name for now."""
+        """Has `write`, such as a library's function, write the whole file at its hidden path."""
         self.rest()
         mode = stat.S_IMODE(os.stat(self._aside).st_mode)
         write(self._aside)
-        with contextlib.suppress(OSError):  # it may have put a private file of its own there
+        with contextlib.suppress(OSError):  # `write` may have put a private file in its place
             os.chmod(self._aside, mode)
 
     def rest(self) -> None:
-        """Gives up the descriptor until the next write."""
+        """Closes the file's descriptor until the next write."""
         with self._naming_errors():
             self._file.close()
 
@@ -72,7 +72,7 @@ class AtomicFile:
             self._is_synced = True
 
     def commit(self, beside: str | None = None) -> None:
-        """`beside` is another path in the same folder, to appear at instead."""
+        """Renames the file to its path, or to `beside`, another path in the same folder."""
         self.sync()
         os.replace(self._aside, beside or self._path)
         sync_folder(os.path.dirname(self._path))
@@ -106,7 +106,7 @@ class AtomicFile:
 
 
 class _Upload(AtomicFile):
-    """Written to a temporary file, which `commit` uploads."""
+    """An atomic file for a URL: a temporary file, which `commit` uploads."""
 
     def __init__(self, path: str, storage: Storage) -> None:
         import tempfile  # slow to import
@@ -125,13 +125,13 @@ class _Upload(AtomicFile):
 
 
 def create_atomic(path: str, storage: Storage, through_link: bool = True) -> AtomicFile:
-    """Without `through_link`, a symbolic link at `path` is replaced, and not its target."""
+    """Starts an atomic file. Without `through_link`, it replaces a link, not the link's target."""
     return _Upload(path, storage) if is_url(path) else AtomicFile(path, through_link)
 
 
 @contextlib.contextmanager
 def prepared(path: str, pieces: Iterable[Bytes], storage: Storage) -> Iterator[AtomicFile]:
-    """A whole file that is ready to commit. It is discarded unless the block does that."""
+    """Writes a whole file, which is discarded unless the block commits it."""
     with create_atomic(path, storage) as file:
         for piece in pieces:
             file.write(piece)
@@ -145,7 +145,7 @@ def write_atomic(path: str, pieces: Iterable[Bytes], storage: Storage) -> None:
 
 
 def copy_atomic(source: str, target: str, storage: Storage) -> None:
-    """By a hard link or within a store, where that can be done. It replaces a symbolic link."""
+    """Copies a file, by a hard link or within a store if it can. A link at `target` is replaced."""
     if is_url(source) and is_url(target):
         if Url(target, storage.options).copy_within_store(Url(source, storage.options)):
             return
@@ -185,7 +185,7 @@ def sync_folder(path: str) -> None:
 
 @contextlib.contextmanager
 def locked(folder: str, wait: bool = True) -> Iterator[bool]:
-    """Gives whether it has the lock. URLs, and some network file systems, have none."""
+    """Locks a folder, and gives whether that worked. URLs and some network disks have no locks."""
     descriptor, is_locked, pid = None, False, os.getpid()
     try:
         with contextlib.suppress(OSError):
@@ -196,5 +196,5 @@ def locked(folder: str, wait: bool = True) -> Iterator[bool]:
     finally:
         if descriptor is not None:
             if is_locked and pid == os.getpid():
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would keep it
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would hold it
             os.close(descriptor)

@@ -33,7 +33,10 @@ _TABLES = (
 
 
 class ClaimLog:
-    """Each method is one transaction. With no `path` it lives in memory, and `label` names it."""
+    """A queue's database, in which each method is one transaction.
+
+    With no `path` the database lives in memory. `label` names it in errors.
+    """
 
     def __init__(self, path: str | None, label: str | None = None) -> None:
         self._path = path
@@ -55,7 +58,7 @@ class ClaimLog:
             return self._settings(database)
 
     def claim(self, identity: str, worker: str, number: int) -> int | None:
-        """The ticket of this worker's claim of this number, or None if none was left for it."""
+        """Returns the ticket for a worker's claim of this number, or None if no ticket was left."""
         with self._transaction() as database:
             self._require_identity(database, identity)
             if _one(database, "SELECT count(*) FROM released WHERE worker = ?", worker):
@@ -78,7 +81,7 @@ class ClaimLog:
     def release(self, identity: str, worker: str, kept: int) -> list[int] | None:
         """Retires a worker, and hands back the tickets of all but its first claims.
 
-        Returns those, or None if it has made no claim.
+        Returns those tickets, or None if the worker has made no claim.
         """
         with self._transaction() as database:
             self._require_identity(database, identity)
@@ -95,7 +98,7 @@ class ClaimLog:
             return [ticket for (ticket,) in rows] if count else None
 
     def workers(self, identity: str) -> list[str]:
-        """Those that have made a claim, and have not been released."""
+        """Returns the workers that have made a claim, and have not been released."""
         with self._transaction() as database:
             self._require_identity(database, identity)
             active = "SELECT worker FROM claims EXCEPT SELECT worker FROM released ORDER BY 1"
@@ -124,7 +127,7 @@ class ClaimLog:
 
     @contextlib.contextmanager
     def _transaction(self, may_create: bool = False) -> Iterator[sqlite3.Connection]:
-        """A file's connection lasts no longer, since one must not be carried across a fork."""
+        """Runs one transaction. A file gets a new connection, since none may cross a fork."""
         try:
             with self._lock, contextlib.ExitStack() as stack:
                 database = self._memory or stack.enter_context(self._open(may_create))

@@ -46,7 +46,7 @@ def guess_compression(head: bytes) -> str:
 
 
 def sniff_compression(head: bytes) -> str:
-    """`guess_compression` for a file that may start with any bytes, a ZLIB header's among them."""
+    """Like `guess_compression`, for a file whose plain data may start like a ZLIB header."""
     guess = guess_compression(head)
     if guess == GZIP:
         return GZIP if head[2:3] in (b"", b"\x08") and head[3:4] < b"\x20" else PLAIN
@@ -59,7 +59,7 @@ def sniff_compression(head: bytes) -> str:
 
 
 class Compressor:
-    """Makes one stream of pieces that are each compressed alone.
+    """Makes one stream out of pieces that are each compressed alone.
 
     So it holds no memory between calls, and a long call runs on all cores.
 
@@ -97,13 +97,13 @@ class Compressor:
 
 
 def _deflate(piece: memoryview) -> bytes:
-    """Whole blocks, none of them the last."""
+    """Compresses a piece into whole deflate blocks, none of which is marked as the last."""
     deflater = zlib_ng.compressobj(wbits=-15)
     return b"".join([deflater.compress(piece), deflater.flush(zlib_ng.Z_SYNC_FLUSH)])
 
 
 def decompressed(file: OpenFile, compression: str) -> ByteStream | None:
-    """The contents, unless they are the stored bytes themselves."""
+    """Returns a stream of the file's decompressed contents, or None if it is not compressed."""
     if compression == SNAPPY:
         return snappy.Unpacker(file)
     return Inflater(FileStream(file), compression) if compression else None
@@ -152,7 +152,7 @@ class Inflater:
 
 
 def _salvage(member: Any, data: Bytes) -> bytes:
-    """The output of the longest prefix that inflates: a failing call returns none of its own."""
+    """Inflates the longest prefix that is sound, since a call that fails returns no output."""
     output, good, bad = b"", -1, len(data)
     while bad - good > 1:
         middle = (good + bad) // 2

@@ -47,7 +47,7 @@ def _has_lines_in(encoding: str, head: bytes) -> bool:
 
 
 class Transcoder:
-    """A stream's text in UTF-8. What does not decode ends it, and is kept in `damage`."""
+    """Converts a stream's text to UTF-8. Bytes that do not decode end it, and set `damage`."""
 
     def __init__(self, stream: ByteStream, encoding: str) -> None:
         self.damage: str | None = None

@@ -1,4 +1,4 @@
-"""The life of a public writer, whose file appears whole at its end, or not at all."""
+"""The base of the public writers."""
 
 import contextlib
 import os
@@ -13,6 +13,13 @@ from feedline.formats.atomic import AtomicFile
 
 
 class FileWriter(ABC):
+    """A writer whose file appears whole at its end, or not at all.
+
+    A subclass writes `_leave` and `_complete`, and a public method that calls `_end`. It writes to
+    the file inside `with self._lock, self._writing()`. It gets the `with` protocol, a warning if it
+    is never ended, and the refusal of writes after a failure or a fork.
+    """
+
     _ENDED = "closed"
     _file: AtomicFile | None = None
 
@@ -49,7 +56,7 @@ class FileWriter(ABC):
 
     @abstractmethod
     def _leave(self) -> None:
-        """Calls the public method that ends it, which a user's subclass may have extended."""
+        """Calls the public method that ends the writer, which a user's subclass may extend."""
 
     @abstractmethod
     def _complete(self, file: AtomicFile) -> None:
@@ -75,7 +82,7 @@ class FileWriter(ABC):
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[AtomicFile]:
-        """After any failure inside, the file is gone and the writer refuses more."""
+        """Gives the file. If the block fails, the file is discarded and the writer refuses more."""
         file = self._check_open()
         try:
             yield file

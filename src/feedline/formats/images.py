@@ -14,9 +14,9 @@ from feedline.formats.serialized import as_record
 from feedline.spec.arguments import integer
 from feedline.spec.dtypes import Array
 
-# Not all of Pillow's: some of its readers run other programs.
+# Not all of Pillow's formats: some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
-# Those whose start is unlikely to be that of anything else.
+# The formats whose start is unlikely to be that of anything else.
 _SIGNATURE = re.compile(
     rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})"
     rb"|(?P<WebP>RIFF.{4}WEBP)|(?P<TIFF>II\*\0|MM\0\*)",
@@ -40,7 +40,7 @@ def require_pillow() -> Any:
 
 
 def image_format(data: bytes) -> str | None:
-    """The kind of image file that starts so, such as "PNG". It needs no Pillow."""
+    """Returns the format that the data starts like, such as "PNG". It needs no Pillow."""
     found = _SIGNATURE.match(data)
     return found and found.lastgroup
 
@@ -73,13 +73,13 @@ def decode_image(data: Any, channels: int | None = None) -> Array:
         return _widen(np.array(image), channels or 1)
     mode = _MODES[channels or _OWN_CHANNELS.get(image.mode, 3)]
     if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # Pillow warns if it is dropped in the same step
+        image = image.convert("RGBA")  # Pillow warns if one step also drops the transparency
     pixels = np.array(image if image.mode == mode else image.convert(mode))
     return pixels.reshape(image.height, image.width, len(mode))
 
 
 def _widen(gray: Array, channels: int) -> Array:
-    """Pillow would clip such pixels to 8 bits."""
+    """Adds channels to a gray image of over 8 bits, which Pillow would clip to 8."""
     gray = gray.astype(gray.dtype.newbyteorder("="), copy=False)
     planes = [gray] * (1 if channels < 3 else 3)
     if channels % 2 == 0:

@@ -45,7 +45,7 @@ def describe_by_signature(head: bytes) -> str | None:
 
 
 def is_pointer(head: bytes) -> bool:
-    """Whether it is a text that stands for data which was never fetched."""
+    """Whether the file is a Git LFS or git-annex pointer to data that was never fetched."""
     return head.startswith(tuple(_POINTERS))
 
 

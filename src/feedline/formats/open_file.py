@@ -14,12 +14,12 @@ _OWN = "_is_feedlines_own"
 
 
 class FileVersion(NamedTuple):
-    """Differs after a file has changed."""
+    """The facts about a file that differ after it has changed."""
 
     size: int
     identity: int  # the inode, or a hash of what a server says about the contents
     modified: int = 0
-    changed: int = 0  # which, unlike the time before, no program can set back
+    changed: int = 0  # the ctime, which no program can set back, unlike `modified`
 
 
 class FileStatus(NamedTuple):
@@ -28,7 +28,7 @@ class FileStatus(NamedTuple):
 
 
 class ByteStream(Protocol):
-    """Bytes in sequence. Damage ends them, after all that can be had before it."""
+    """Bytes that are read in sequence. Damage ends them after the last that can be recovered."""
 
     @property
     def damage(self) -> str | None: ...
@@ -38,6 +38,11 @@ class ByteStream(Protocol):
 
 
 class OpenFile(ABC):
+    """A file that is read at any offset.
+
+    A subclass sets `size`, and writes `read_at` and `close`. Every reader of records then takes it.
+    """
+
     size: int
     descriptor: int | None = None  # with one, kernels can read without the GIL
 
@@ -62,7 +67,7 @@ class MemoryFile(OpenFile):
 
 
 class FileStream:
-    """A file from its start."""
+    """Reads an open file in sequence, from its start."""
 
     damage = None
 
@@ -83,7 +88,7 @@ def hidden_beside(path: str) -> str:
 
 
 def nameless_file() -> int:
-    """It vanishes with the last process that has it open, however that ends."""
+    """Returns the descriptor of a new file that vanishes with the last process that has it open."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("feedline")
     import tempfile  # slow to import
@@ -103,7 +108,10 @@ def read_up_to(stream: ByteStream, size: int) -> bytes:
 
 @contextlib.contextmanager
 def as_own_failure() -> Iterator[None]:
-    """Marks an I/O failure, so that it is no element even after passing a user's function."""
+    """Marks I/O failures as feedline's own, which never fill a position.
+
+    The mark holds even if the error passes through a user's function.
+    """
     try:
         yield
     except (OSError, ImportError) as error:

@@ -35,12 +35,12 @@ def as_path(value: Any) -> str:
 
 
 def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
-    """The files that a pattern, or a list of them, names. Each must name some."""
+    """Returns the files that a pattern, or a list of them, names. Every pattern must match."""
     return tuple(path for pattern in each_pattern(patterns) for path in _expand(pattern, storage))
 
 
 def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
-    """The files and folders that the patterns name, sorted. Only one of them must name some."""
+    """Returns the files and folders that the patterns name, sorted. One match is enough."""
     paths: list[str] = []
     misses = []
     for pattern in each_pattern(patterns):
@@ -60,7 +60,7 @@ def base_name(path: str) -> str:
 
 
 def unnumbered(path: str) -> str:
-    """The same for files whose names differ only in their numbers."""
+    """Replaces each number with 0, so that names which differ only in numbers become equal."""
     return re.sub("[0-9]+", "0", path)
 
 
@@ -69,18 +69,18 @@ def full_name(path: str) -> str:
 
 
 def split_query(path: str) -> tuple[str, str]:
-    """A web address and its `?query`, so that a suffix can go between them."""
+    """Splits a web address from its `?query`, so that a suffix can go between them."""
     found = _QUERY.fullmatch(path)
     return (found[1], found[2]) if found else (path, "")
 
 
 def _unsigned(path: str) -> str:
-    """Without the query of a signed URL, which changes each time that it is signed."""
+    """Drops the query of a signed URL, which changes each time that the URL is signed."""
     return path.partition("?")[0] if _SIGNED.match(path) else path
 
 
 def path_in(folder: str, name: str) -> str:
-    """In a chained URL such as `zip://folder::all.zip`, the folder comes first."""
+    """Joins a folder and a name, even in a chained URL such as `zip://folder::all.zip`."""
     if (inner := re.match(r"(.*?://.*?)(::(?![^/]*\]).+)", folder, re.DOTALL)) is not None:
         return posixpath.join(inner[1], name) + inner[2]
     return posixpath.join(folder, name)
@@ -95,7 +95,7 @@ class ShardSet(NamedTuple):
 
     @staticmethod
     def parse(pattern: str) -> "ShardSet | None":
-        """From a pattern such as `train@8.gz`."""
+        """Returns the set that a pattern such as `train@8.gz` names, or None for any other."""
         found = _SHARDS.fullmatch(pattern)
         return found and ShardSet(found["prefix"], int(found["count"]), found["suffix"] or "")
 
@@ -138,7 +138,7 @@ def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
 
 
 def status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
-    """Some servers refuse a pattern, where others say that there is no such file."""
+    """Like `Storage.status`, but gives None if a server refuses a pattern, as some do."""
     try:
         return storage.status(url)
     except OSError:
@@ -159,7 +159,7 @@ def _expand_shards(shards: ShardSet, pattern: str, storage: Storage) -> list[str
 
 
 def _readings_of(pattern: str) -> list[str]:
-    """The pattern with its brackets as parts of names, then with ever more of them as classes."""
+    """Returns the globs to try: first with literal brackets, then with ever more as classes."""
     parts = pattern.split("/")
     readings = (
         "/".join([part.replace("[", "[[]") for part in parts[:literal]] + parts[literal:])

@@ -31,7 +31,9 @@ class ClassKeepingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def fill_unless_live(kind: type, filling: tuple[Callable[..., Any], Any]) -> None:
-    """cloudpickle finds a class of this process again, but would overwrite its attributes.
+    """Sets an unpickled class's attributes, unless this process has the class already.
+
+    cloudpickle finds such a class again, but would overwrite its attributes.
 
     Stored pickles name this function.
     """

@@ -21,7 +21,7 @@ from feedline.formats.remote import Url
 from feedline.formats.storage import Storage, is_url
 from feedline.runtime.background import usable_cores
 
-# Beyond this, copies are bound by memory, and requests take much of it.
+# With more threads, copies are bound by memory's speed, and requests hold too much memory.
 _MOST_THREADS = 16
 # Archives and sessions have one position for all of their readers.
 _ONE_REQUEST_AT_A_TIME = threading.Lock()
@@ -29,6 +29,8 @@ os.register_at_fork(after_in_child=_ONE_REQUEST_AT_A_TIME._at_fork_reinit)  # ty
 
 
 class Source(ABC):
+    """Bytes that can be read at any offset. A subclass writes `read_into`, and gets `read`."""
+
     chunk_bytes = 1 << 20  # a good size for a read into a buffer that is then copied
 
     @abstractmethod
@@ -54,7 +56,10 @@ class MemorySource(Source):
 
 
 class RangedFile(Source):
-    """A file on a disk, as it was when this was made."""
+    """A file on a disk, with the version that it had when it was found.
+
+    The subclass for URLs overrides `read_into` and `threads`.
+    """
 
     is_remote = False
 
@@ -75,7 +80,7 @@ class RangedFile(Source):
 
     def has_changed(self) -> bool:
         status = self._storage.status(self.path)
-        # A new link or mode moves the last of the four, and changes no byte.
+        # The ctime is left out: a new link or mode moves it, and changes no byte.
         return not status or status.version[:3] != self.version[:3]
 
     def read_into(self, offset: int, buffer: memoryview, crc: int = 0) -> int:
@@ -109,11 +114,11 @@ class _RemoteFile(RangedFile):
         return _kernels.crc32c(buffer, crc)
 
     def _url(self) -> Url:
-        return Url(self.path, self._storage.options)  # a kept one would not survive a fork
+        return Url(self.path, self._storage.options)  # a kept Url would not survive a fork
 
 
 class CheckedRange(NamedTuple):
-    """Bytes that are sound if `check` passes their CRC."""
+    """A range of a source's bytes. `check` is given their CRC, and raises if it is wrong."""
 
     source: Source
     start: int
@@ -130,7 +135,7 @@ class CheckedRange(NamedTuple):
         return self.source.read(self.start, min(size, self.size))
 
     def after(self, head: memoryview) -> CheckedRange:
-        """The rest, whose check also vouches for this `head`."""
+        """Returns the rest after the first bytes, `head`. Its check covers `head` too."""
         size, head_crc = self.size - len(head), _kernels.crc32c(head)
         return CheckedRange(
             self.source,

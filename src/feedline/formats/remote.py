@@ -25,7 +25,7 @@ RANGE_BYTES = 8 << 20
 CONCURRENT_REQUESTS = 32
 # The pause after each failed attempt but the last.
 _RETRY_SECONDS = (0.05, 0.2, 0.5, 1.5)
-# Another attempt would fail in the same way.
+# The errors with which another attempt would fail too.
 _LASTING = (
     FileNotFoundError,
     PermissionError,
@@ -53,12 +53,12 @@ class Url:
 
     @property
     def is_store(self) -> bool:
-        """Whether it is an object store or a web server, which takes requests from many threads."""
+        """Whether the URL is of an object store or a web server, which many threads can use."""
         return bool(self._system.async_impl)
 
     @property
     def plain_name(self) -> str:
-        """The same for each spelling. For a file of this machine, it is the path."""
+        """A name that all spellings of the URL share. For a local file, it is the path."""
         is_local = getattr(self._system, "local_file", False)
         return str(self._path if is_local else self.unchained()[0])
 
@@ -105,7 +105,7 @@ class Url:
         ]
 
     def fetch(self, offset: int, size: int) -> bytes:
-        """Exactly these bytes."""
+        """Returns exactly `size` bytes from `offset`."""
 
         def request() -> bytes:
             data: bytes = self._system.cat_file(self._path, start=offset, end=offset + size)
@@ -118,7 +118,7 @@ class Url:
         return self._attempt(f"read byte {offset} of", request) if size else b""
 
     def upload(self, local_path: str) -> None:
-        """The file appears whole, or not at all."""
+        """Copies a local file to this URL, where it appears whole, or not at all."""
         system, path = self._system, self._path
         if self.is_store:  # where an upload is atomic
             self._attempt("write", lambda: system.put_file(local_path, path))
@@ -135,7 +135,7 @@ class Url:
             raise
 
     def copy_within_store(self, source: Url) -> bool:
-        """False, with nothing done, unless both are in one object store."""
+        """Copies `source` here if both are in one object store. Returns whether it did."""
         if can_copy := self.is_store and self._system == source._system:
             self._attempt("write", lambda: self._system.cp_file(source._path, self._path))
         return bool(can_copy)
@@ -145,7 +145,7 @@ class Url:
             self._attempt("make", lambda: self._system.makedirs(self._path, exist_ok=True))
 
     def remove(self) -> None:
-        """A file, or a folder with all in it."""
+        """Removes a file, or a folder with all in it."""
         system = self._system
         system.invalidate_cache()
         # Not by `rm`, which takes brackets for a pattern.
@@ -208,7 +208,7 @@ def _as_true_cause() -> Iterator[None]:
 
 
 class RemoteFile(OpenFile):
-    """Holds one range. While it is read in sequence, the next one is fetched meanwhile."""
+    """A file behind a URL. It holds one range, and fetches the next ahead if read in sequence."""
 
     def __init__(self, url: Url, range_bytes: int | None) -> None:
         status = url.status()

@@ -26,7 +26,7 @@ def checksum_of(data: Any) -> int:
 
 
 def seal(contents: dict[str, Any], blobs: Sequence[Bytes]) -> Iterator[Bytes]:
-    """The pieces of the file. No blob is copied."""
+    """Yields the pieces of a file with these contents and blobs. No blob is copied."""
     header = {**contents, "blobs": list(map(len, blobs))}
     text = json.dumps(header, separators=(",", ":")).encode()
     checksum = 0
@@ -42,7 +42,7 @@ def is_sealed(head: bytes) -> bool:
 
 
 def unseal(data: Bytes) -> tuple[dict[str, Any], list[memoryview]]:
-    """The contents and the blobs. A ValueError's message follows the file's name."""
+    """Returns a file's contents and blobs. A ValueError's text is worded to follow its name."""
     view = memoryview(data)
     if not view or not _MAGIC.startswith(view[: len(_MAGIC)]):
         raise ValueError("is not from feedline's Iterator.save or to_variant")

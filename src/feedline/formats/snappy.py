@@ -6,7 +6,7 @@ from feedline.formats.open_file import Bytes, FileStream, OpenFile, read_up_to
 
 # TensorFlow loads no larger block, though it writes them.
 BLOCK_BYTES = 256 << 10
-# A tag of 3 bytes gives 64 at most.
+# A Snappy tag of 3 bytes unpacks to 64 bytes at most.
 LARGEST_RATIO = 22
 
 
@@ -18,7 +18,7 @@ def pack(piece: memoryview) -> bytes:
 
 
 def unpack(block: Bytes) -> memoryview:
-    """One block of raw Snappy. Raises ValueError if it is broken."""
+    """Decompresses one block of raw Snappy. Raises ValueError if the block is broken."""
     import cramjam
 
     with contextlib.suppress(cramjam.DecompressionError):
@@ -32,7 +32,7 @@ def starts_with_block(head: bytes, file_size: int) -> bool:
 
 
 class Unpacker:
-    """Damage ends the output after the last whole block, and is kept in `damage`."""
+    """Reads a SNAPPY file. Damage ends the output after the last whole block, and sets `damage`."""
 
     def __init__(self, file: OpenFile) -> None:
         self.damage: str | None = None

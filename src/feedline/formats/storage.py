@@ -23,7 +23,7 @@ def is_url(path: str) -> bool:
 
 
 def anchored(path: str) -> str:
-    """The same after a `chdir`. Unlike `abspath`, it keeps a final slash, and `..` after a link."""
+    """Makes a path absolute. Unlike `abspath`, it keeps a final slash, and `..` after a link."""
     return path if is_url(path) or os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
@@ -53,7 +53,7 @@ class Storage:
         self.options = dict(options or {})
 
     def open(self, path: str, range_bytes: int | None = None) -> OpenFile:
-        """`range_bytes` is how much of a remote file one request fetches."""
+        """Opens a file. `range_bytes` is how much of a remote file one request fetches."""
         if is_url(path):
             return remote.RemoteFile(remote.Url(path, self.options), range_bytes)
         return _LocalFile(path)
@@ -69,7 +69,7 @@ class Storage:
             return data
 
     def status(self, path: str) -> FileStatus | None:
-        """None if there is nothing at `path`."""
+        """Returns the status of a file or folder, or None if there is nothing at `path`."""
         if is_url(path):
             return remote.Url(path, self.options).status()
         try:
@@ -112,7 +112,7 @@ class Storage:
             raise NotADirectoryError(f"{path!r} is a file, where a folder is needed") from None
 
     def remove(self, path: str) -> None:
-        """A file, or a folder with all in it, if it is there."""
+        """Removes a file, or a folder with all in it, if it exists."""
         import shutil  # slow to import
 
         with contextlib.suppress(FileNotFoundError):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Spelling(enum.IntFlag):
-    """As in src/kernels/csv_cells.h."""
+    """The ways in which a cell can be written. They must match src/kernels/csv_cells.h."""
 
     EMPTY = 1
     INTEGER = 2
@@ -29,7 +29,7 @@ class Spelling(enum.IntFlag):
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user has said. None leaves a thing to be detected."""
+    """The user's options. None leaves an option to be detected."""
 
     header: bool | None
     delimiter: str | None
@@ -79,6 +79,6 @@ class CsvOptions:
 
 
 def show(cell: bytes) -> str:
-    """A cell for a message."""
+    """Spells a cell for an error message."""
     text = cell.decode(errors="replace")
     return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -45,6 +45,8 @@ class Verdict(enum.Enum):
 
 
 class HeaderClassifier:
+    """Decides whether a row is a header, by comparing its cells with the rows below."""
+
     def __init__(self, options: CsvOptions, delimiter: str, expected: Expected) -> None:
         self._dialect = options.dialect(delimiter)
         self._expected = expected
@@ -98,7 +100,7 @@ class HeaderClassifier:
         return seen
 
     def _is_axis(self, cells: list[bytes], below: list[list[bytes]]) -> bool:
-        """As in `country,2019,2020`, `town,1/22/20`, or pandas' `,0,1`."""
+        """Whether a row labels an axis, as `country,2019,2020`, `town,1/22/20` or `,0,1` do."""
         start = [self.kind(cell) for cell in cells].index(Cell.VALUE)
         ticks = [cell.strip() for cell in cells[start:] if cell.strip()]
         under = [
@@ -119,6 +121,6 @@ class HeaderClassifier:
 
 
 def _is_id_among(cell: bytes, column: list[bytes]) -> bool:
-    """As C536379 is, above 536380."""
+    """Whether a cell is an id like those in its column, as C536379 is above 536380."""
     found = re.fullmatch(rb"[A-Z]{0,2}(\d{5,})[A-Z]{0,2}", cell)
     return bool(found and column and all(len(other) == len(found[1]) for other in column))

@@ -23,7 +23,7 @@ from feedline.spec.arguments import integer
 from feedline.spec.dtypes import STRING, DType
 
 _SAMPLED_FILES = 8
-_SAMPLED_BYTES = 4 << 20  # of them all
+_SAMPLED_BYTES = 4 << 20  # over all the sampled files
 _INTEGERS = Spelling.INTEGER | Spelling.LONG_INTEGER
 
 
@@ -36,7 +36,7 @@ def infer_schema(
     select_cols: Any,
     exclude_cols: Any,
 ) -> Schema:
-    """It reads no file if `column_names` and `dtypes` say everything."""
+    """Infers the columns' names and types. It reads no file if the arguments give them all."""
     if column_names is None:
         names, by_header = _find_names(paths, options.for_a_look(), csv)
     else:
@@ -99,7 +99,7 @@ def _survey(
     first_commas: dict[int, tuple[CsvFile, ByteStrings, int]] = {}
     for path in sampled:
         with contextlib.closing(CsvFile(path, options.for_a_look(share), {}, csv, schema)) as file:
-            # Short of the share, so that one request is enough.
+            # Less than the file's share is scanned, so that one request is enough.
             records = file.scan(sys.maxsize, None, share * 3 // 4).records
             if csv.encoding is None:
                 _check_utf8(file, records)

@@ -45,7 +45,7 @@ class _Row(NamedTuple):
 
 
 def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) -> Layout:
-    """Raises ParseError where the rows allow two readings."""
+    """Finds a file's layout from its head. Raises ParseError if the rows allow two readings."""
     start = _pass_lines(head, options.skip_rows or 0)
     table = _choose_table(path, head, start, options, expected)
     if not table.rows:
@@ -159,12 +159,12 @@ class _Table:
         return sum(self._classifier.kind(cell) is Cell.VALUE for cell in cells) / max(len(cells), 1)
 
     def holds_only_numbers(self) -> bool:
-        """Below the first row."""
+        """Whether every cell below the first row is a number."""
         cells = [cell for row in self.rows[self.first + 1 :] for cell in row.cells]
         return bool(cells) and all(map(self._classifier.is_number, cells))
 
     def _count_title_rows(self) -> int:
-        """Rows are a title only above a header, so that no damaged row of data is passed over."""
+        """Counts the title's rows. Only rows above a header count, so damaged data never does."""
         rows, filled, found = self.rows, self._filled, 0
         for at in range(1, min(len(rows), _MOST_TITLE_ROWS)):
             if filled[at - 1] > 1 and self._classifier.kind(rows[at - 1].cells[0]) is Cell.VALUE:
@@ -181,11 +181,11 @@ class _Table:
         rows, above, has_gap = self.rows, self.rows[:at], self._has_gap(at, -1)
         as_wide = [row for row in range(at) if len(above[row].cells) == width]
         if rivals := [above[row].cells for row in as_wide if self._filled[row] >= min(2, width)]:
-            # Such rows could belong to the table, so it takes all the evidence there can be.
+            # Rows this wide could belong to the table, so only the strongest evidence will do.
             is_title = at == 1 if width == 1 else all(_is_prose(r, rows[at].cells) for r in rivals)
             return is_title and self._starts_a_block(at) and self._verdict(at) is Verdict.HEADER
         if width == 2 and not has_gap and at - 1 in as_wide and not above[-1].cells[0].strip():
-            return False  # it is a header that leaves the index column nameless
+            return False  # the row above is a header whose index column has no name
         verdict, expected = self._verdict(at), self._expected
         # tf.data's header=True passes one row of any width, but fails at a blank line.
         wants_one = expected.needs_names or bool(
@@ -215,7 +215,10 @@ class _Table:
         return may_hold_lists or bool(cells and _IDENTIFIER.fullmatch(cells[0]))
 
     def _is_a_better_header(self, at: int) -> bool:
-        """A row of words could be a bad one, so it counts only below an unlikely header."""
+        """Whether row `at` is a likelier header than the first.
+
+        A row of words could be bad data, so it counts only below an unlikely header.
+        """
         first, cells = self.rows[self.first].cells, self.rows[at].cells
         if len(cells) != self.width or cells == first:
             return False
@@ -251,13 +254,13 @@ class _Table:
 
 
 def _is_prose(cells: list[bytes], header: list[bytes]) -> bool:
-    """As `Made:,today` is, or `Sales, 2024` above a header with no such spaces."""
+    """Whether a row is prose: `Made:,today`, or `Sales, 2024` above a header with no spaces."""
     is_spaced = all(cell[:1] == b" " for cell in cells[1:]) and header[-1][:1] != b" "
     return is_spaced or cells[0].endswith(b":")
 
 
 def _open_lines(head: Head, start: tuple[int, int], delimiter: int, quoted: bool) -> RecordReader:
-    """With a delimiter, it passes over blank lines."""
+    """Returns a reader of the head's lines. Given a delimiter, it passes over blank lines."""
     file = MemoryFile(head.data)
     source = file, file.size, b"", file.size, sys.maxsize, True
     reader = RecordReader.of_lines(source, delimiter >= 0, True, delimiter, quoted)

@@ -27,10 +27,10 @@ _MOST_HEAD_BYTES = 16 << 20
 
 
 class CsvRows(TextFile):
-    """A CSV file's records, unparsed.
+    """A CSV file's records, unparsed. `CsvFile` adds the parsing, and gets the layout from here.
 
     Attributes:
-        layout: What its start showed, if it was opened there and not refused.
+        layout: What the file's start showed, if it was opened there and not refused.
     """
 
     layout: Layout | None = None
@@ -53,7 +53,7 @@ class CsvRows(TextFile):
         return self._csv.dialect(self._csv.delimiter or self.form.get("delimiter", ","))
 
     def header_names(self, layout: Layout) -> tuple[str, ...]:
-        """A name of its own for each field."""
+        """Returns a unique name for each field of the header."""
         if layout.header == []:
             raise self.quote_error(layout.lines, CsvFault.STRAY_QUOTE)
         cells = layout.header or [b""] * layout.width

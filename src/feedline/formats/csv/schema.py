@@ -39,9 +39,9 @@ class Schema:
     columns: tuple[Column, ...]
     width: int
     allows_more_fields: bool = False
-    # Of every field. With them an element is a dict, and without them a tuple.
+    # The name of every field. With names an element is a dict, and without them a tuple.
     names: tuple[str, ...] | None = None
-    # Whether they came from a header, so that other files' headers say where each column is.
+    # Whether the names came from a header, so that other files' headers say where each column is.
     is_named_by_header: bool = False
 
     @property
@@ -57,7 +57,7 @@ class Schema:
         return Expected(None if self.allows_more_fields else self.width, numeric, is_typed=True)
 
     def nest(self, leaves: Sequence[Any]) -> Any:
-        """The element of one leaf for each column."""
+        """Builds an element from one leaf for each column."""
         if (names := self.names) is None:
             return tuple(leaves)
         return {
@@ -65,7 +65,7 @@ class Schema:
         }
 
     def digest(self) -> int:
-        """Differs if other columns are read."""
+        """Returns a checksum of the selected fields and the names."""
         fields = [column.field for column in self.columns]
         return _kernels.crc32c(json.dumps([fields, self.names]).encode()) >> 1
 

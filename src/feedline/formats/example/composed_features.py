@@ -20,7 +20,7 @@ from feedline.spec.values import (
     trusted_sparse,
 )
 
-# One key's values in a batch, and where each Example's start.
+# One key's values in a batch, and the offset at which each Example's values start.
 Part: TypeAlias = tuple[Array, Indices]
 
 _INT64 = np.dtype(np.int64)
@@ -90,7 +90,7 @@ class SparseRecipe:
         return trusted_sparse(indices, values, np.array([len(counts), *self._feature._shape]))
 
     def rows_of(self, batch: SparseTensor) -> list[Any]:
-        """Unlike the general routine, it takes indices outside the shape."""
+        """Splits a batch into rows. Unlike the general routine, it takes indices out of bounds."""
         splits = np.searchsorted(batch.indices[:, 0], np.arange(batch.shape[0] + 1)).tolist()
         indices, shape = np.ascontiguousarray(batch.indices[:, 1:]), batch.dense_shape[1:]
         return [
@@ -112,7 +112,7 @@ def recipe_for(name: str, feature: Feature) -> Recipe | None:
 
 
 def compose(recipe: Recipe, parts: list[Part]) -> tuple[Any, dict[int, str]]:
-    """The batch, in which each Example that does not fit is empty, and what is wrong with those."""
+    """Returns the batch, and the problem of each Example that does not fit and is left empty."""
     problems: dict[int, str] = {}
     while True:
         try:

@@ -108,13 +108,13 @@ class Seen:
     other_dtypes: set[DType] = field(default_factory=set)
 
     def shape(self) -> list[int] | None:
-        """None if the count varies, or is 0."""
+        """The feature's fixed shape, or None if its count of values varies, or is 0."""
         count = next(iter(self.counts)) if len(self.counts) == 1 else 0
         return None if not count else [count] * (count > 1)
 
 
 class Tally:
-    """What some Examples hold."""
+    """Counts what some Examples hold under each key. A subclass only feeds records to `add`."""
 
     def __init__(self) -> None:
         self.records = 0
@@ -122,7 +122,7 @@ class Tally:
         self.lists: dict[str, Seen] = {}
 
     def add(self, record: bytes, row: int = 0) -> Problem | None:
-        """Returns why no description fits this record together with the earlier ones."""
+        """Counts a record. Returns a problem if no description fits it and the earlier ones."""
         if (decoded := _decode(record)) is None:
             return Problem(row, None, _NO_EXAMPLE)
         self.records += 1
@@ -145,7 +145,7 @@ class Tally:
         return problem
 
     def describe(self, lists: bool) -> dict[str, Feature]:
-        """The features, or the feature lists, that have one dtype. It prints as code."""
+        """Describes the features, or feature lists, of one dtype each. It prints as code."""
         described = _PrintedAsCode()
         for name, seen in sorted((self.lists if lists else self.features).items()):
             shape, is_everywhere = seen.shape(), seen.records == self.records
@@ -176,7 +176,7 @@ class Survey(Tally):
 def sample(
     files: Sequence[_File], open_file: Callable[[_File], RecordFile], most: int
 ) -> Iterator[Scan]:
-    """The starts of some of the files. What one does not use of its share is left to the next."""
+    """Scans the starts of some of the files. A file's unused share is left to the next."""
     room, is_empty = _SAMPLED_BYTES, True
     # If the spaced files are all empty, any other will do.
     for some in (spread(files, _SAMPLED_FILES), files):

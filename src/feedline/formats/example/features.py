@@ -29,7 +29,10 @@ KINDS: dict[DType, _kernels.Kind] = {
 
 
 class _Feature:
-    """Immutable, and equal to any description that parses the same way.
+    """The base of the descriptions: immutable, and equal if they parse the same way.
+
+    A subclass sets `dtype`, `_identity` and its arguments through `vars(self)`, and gets equality,
+    a hash and a repr.
 
     Programs often build these inside a mapped function, so they are kept cheap to make and to hash.
     """

@@ -26,14 +26,14 @@ from feedline.spec.dtypes import Array, Indices
 _ROUNDED_TWICE, _ROUNDED_ONCE = b"7.038531e-26", b"7.0385307e-26"
 _LINE = b'{"features":{"feature":{%b}}}\n'
 _ROWS_WORTH_COLUMNS = 8
-# The arrays of more fall out of the CPU's cache.
+# The arrays of more rows fall out of the CPU's cache.
 _ROWS_AT_ONCE = 128
 
 _dtype_of = operator.attrgetter("dtype")
 
 
 class JsonLinesFile(LineFile):
-    """Its records are serialized Examples. A bad line is an error in its place."""
+    """A JSON Lines file, read as serialized Examples. A bad line is an error in its place."""
 
     def __init__(self, path: str, options: ReadOptions, encoding: str | None = None) -> None:
         super().__init__(path, options, {}, encoding, skip_blank=True)
@@ -52,13 +52,13 @@ class NoExample(ValueError):
 
 
 def encode_json_lines(records: Sequence[bytes]) -> bytes:
-    """Raises NoExample."""
+    """Encodes each serialized Example as a line of JSON. Raises NoExample for another record."""
     starts = range(0, len(records), _ROWS_AT_ONCE)
     return b"".join([_encode(records[start : start + _ROWS_AT_ONCE], start) for start in starts])
 
 
 def _encode(records: Sequence[bytes], first: int) -> bytes:
-    """Those that list the same names are encoded together, by the column."""
+    """Encodes records as lines. Those with the same feature names go together, by the column."""
     groups: dict[tuple[bytes, ...], dict[int, Iterable[Array | None]]] = {}
     for row, decoded in enumerate(map(_kernels.decode_whole_example, records)):
         if decoded is None or decoded[1]:
@@ -88,7 +88,7 @@ def spell_non_finite(number: float) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _key(name: bytes) -> bytes:
-    """Empty if no Example has such a name."""
+    """Returns a feature's name as a JSON key, or nothing if no Example can have that name."""
     with contextlib.suppress(UnicodeDecodeError):
         if not is_entry(name):
             return json.dumps(name.decode()).encode() + b":"
@@ -99,7 +99,7 @@ def _column(features: Sequence[Any]) -> tuple[bytes, list[bytes]]:
     """A template for the Feature, and what each row puts into it."""
     try:
         is_scalar = set(map(len, features)) == {1} and len(set(map(_dtype_of, features))) == 1
-    except TypeError:  # one has no kind
+    except TypeError:  # a feature has no kind
         is_scalar = False
     if not is_scalar:
         return b"%b", list(map(_feature, features))

@@ -26,13 +26,15 @@ def origin_of(records: Records, row: int) -> Origin | None:
 
 
 class Problem(NamedTuple):
+    """What is wrong with one record of a batch, before its file is looked up."""
+
     row: int
     feature: str | None
     text: str  # which follows the feature's name, if there is one
     cures: tuple[str, ...] = ()
 
     def error_at(self, origin: Origin | None, otherwise: str = "") -> ParseError:
-        """`otherwise` starts the message if the record's file is not known."""
+        """Makes the error. `otherwise` starts its message if the record's file is not known."""
         text = self.text if self.feature is None else f"feature {self.feature!r} {self.text}"
         if origin is None:
             return make_error(ParseError, Explanation(otherwise + text, self.cures), self.feature)

@@ -1,7 +1,7 @@
 """The ways in which a feature can say how another one's values form rows.
 
-Each works on a whole batch: `numbers[splits[i]:splits[i + 1]]` is what Example i holds under the
-partition's key, and `counts[i]` is how many items that must cover.
+A partition works on a whole batch: `numbers[splits[i]:splits[i + 1]]` is what Example i holds
+under the partition's key, and `counts[i]` is how many items those numbers must cover.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from feedline.spec.arguments import integer
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.values import splits_of
 
-# One id could otherwise claim any amount of memory.
+# Without a limit, one row id could claim any amount of memory.
 _LARGEST_ROW_ID = 1 << 24
 
 
@@ -26,6 +26,11 @@ class RowFaults(Exception):
 
 
 class Partition:
+    """The immutable base of the partitions.
+
+    A subclass sets one attribute through `vars(self)`, and gets equality, a hash and a repr.
+    """
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
@@ -60,6 +65,12 @@ class UniformRowLength(Partition):
 
 
 class StoredPartition(Partition):
+    """A partition whose numbers are stored in the feature `key`.
+
+    A subclass writes `_lengths`, and may override `_largest` and `_is_well_formed`. It gets
+    `row_lengths`, which checks that the rows cover the items. `owners` holds each number's Example.
+    """
+
     key: str
 
     def __init__(self, key: str) -> None:
@@ -82,7 +93,7 @@ class StoredPartition(Partition):
             if problems:
                 raise RowFaults(problems)
 
-        # First, so that no sum can overflow.
+        # The bounds are checked first, so that no sum can overflow.
         is_outside = (numbers < 0) | (numbers > self._largest(counts)[owners])
         require(~_any_by(owners, is_outside, len(counts)))
         require(self._is_well_formed(numbers, splits, owners, counts))

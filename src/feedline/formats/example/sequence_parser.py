@@ -97,8 +97,8 @@ def parse_single_sequence_example(
 
 class _Steps(NamedTuple):
     values: Array
-    step_splits: Indices  # of the values
-    row_splits: Indices  # of the steps
+    step_splits: Indices  # where each step starts among the values
+    row_splits: Indices  # where each record starts among the steps
 
     def problem_at(self, step: int, name: str, text: str) -> Problem:
         row = int(np.searchsorted(self.row_splits, step, side="right")) - 1

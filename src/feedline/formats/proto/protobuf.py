@@ -24,7 +24,7 @@ def varint(number: int) -> bytes:
 
 
 def number_field(field: int, number: int) -> bytes:
-    """Nothing for 0, which is the default."""
+    """Encodes a varint field, or nothing for 0, which is the default."""
     return varint(field << 3 | _VARINT) + varint(number) if number else b""
 
 
@@ -42,7 +42,7 @@ def fixed32_field(field: int, number: int) -> bytes:
 
 
 def read_varint(data: memoryview, at: int = 0) -> tuple[int, int]:
-    """The number, unsigned, and the offset after it. Raises ValueError if there is none."""
+    """Returns an unsigned varint and the offset after it. Raises ValueError if there is none."""
     if at < len(data) and data[at] < 0x80:
         return data[at], at + 1
     number = 0

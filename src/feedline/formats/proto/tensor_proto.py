@@ -14,7 +14,7 @@ from feedline.spec.dtypes import STRING, Array, DType, as_dtype, dtype_name
 from feedline.spec.specs import Shape
 
 _DTYPE, _SHAPE, _CONTENT, _STRINGS = 1, 2, 4, 8
-# By TensorFlow's DataType. A name's first entry is the one that is written.
+# The dtypes by TensorFlow's DataType. A dtype with several codes is written with its first.
 _NAMES = {
     1: "float32",
     2: "float64",

@@ -29,7 +29,7 @@ class FixedFile(RecordFile):
     def _inspect(self) -> tuple[int, int]:
         record, header, footer = self._layout
         body = self._opened.size - header - footer
-        # Before any record, since a wrong length would make all of them wrong.
+        # The size is checked first, since a wrong length would make every record wrong.
         if not self.compression and (body < 0 or body % record):
             found = f"leave {body % record} over after {body // record} records of {record}"
             raise DataLossError(

@@ -41,7 +41,7 @@ _SMALLEST_RANGE_BYTES = 64 << 10
 class ReadOptions:
     storage: Storage
     compression: str | None = None  # None detects it
-    buffer_size: int = 0  # the user's, if it is positive
+    buffer_size: int = 0  # the user's argument; 0 or less takes the default
     max_record_bytes: int = MAX_RECORD_BYTES
     keyed: bool = False
 
@@ -54,11 +54,13 @@ class ReadOptions:
         return max(self.buffer_size, _SMALLEST_RANGE_BYTES) if self.buffer_size > 0 else None
 
     def for_a_look(self, nbytes: int = 1) -> ReadOptions:
-        """For reading only about `nbytes` of each file."""
+        """Returns options for reading only about `nbytes` of each file."""
         return replace(self, buffer_size=nbytes, keyed=False)
 
 
 class Scan(NamedTuple):
+    """What one `RecordFile.scan` gave: the records that it kept, and how many it passed."""
+
     records: ByteStrings
     passed: int
     errors: dict[int, Exception]  # by their index among the records
@@ -78,7 +80,11 @@ def key_prefix(path: str) -> bytes:
 
 
 class RecordFile(ABC):
-    """Damage takes the place of a record, for skipping as for reading.
+    """An open file of records. Damage takes the place of a record, for skipping as for reading.
+
+    A subclass writes `_make_reader` and `_explain`, and `_inspect` if the file's start matters. It
+    gets compression, URLs, keys, `scan`, and resuming from a `place`. `__init__` calls these hooks,
+    so a subclass sets its own attributes first.
 
     Attributes:
         form: What the file's start showed about how to read it, as JSON. A `place` holds it, so
@@ -93,7 +99,7 @@ class RecordFile(ABC):
         place = place or {}
         self.path = path
         self.ended = False
-        self.early_end: FeedlineError | None = None  # the error that cost the file's rest
+        self.early_end: FeedlineError | None = None  # the error that lost the rest of the file
         self.form: dict[str, Any] = dict(place.get("form", {}))
         self._options = options
         self._file = self._opened = self._open_file()
@@ -119,16 +125,21 @@ class RecordFile(ABC):
         self._reader, self.early_end = None, self._explain((RecordFault.CUT_HEADER, 0, 0, 0))
 
     @abstractmethod
-    def _make_reader(self, source: _Input) -> RecordReader: ...
+    def _make_reader(self, source: _Input) -> RecordReader:
+        """Returns the kernel that frames this format's records in `source`."""
 
     @abstractmethod
-    def _explain(self, damage: _Damage) -> FeedlineError: ...
+    def _explain(self, damage: _Damage) -> FeedlineError:
+        """Returns the error for damage that the kernel has reported."""
 
     def _open_file(self) -> OpenFile:
         return self._options.storage.open(self.path, self._options.range_bytes)
 
     def _inspect(self) -> tuple[int, int]:
-        """Sets `form`, and returns the first record's offset and number, or refuses the file."""
+        """Sets `form`, and returns the first record's offset and number.
+
+        It refuses the file by raising a FeedlineError. A resume skips this hook.
+        """
         return 0, 0
 
     def _detect_compression(self) -> str:
@@ -138,7 +149,7 @@ class RecordFile(ABC):
         return decompressed(self._opened, self.compression or PLAIN)
 
     def place(self) -> dict[str, Any]:
-        """Where it stands, as JSON, after a `scan` that did not end it."""
+        """Returns the position as JSON. Call it after a `scan` that did not end the file."""
         assert self._reader
         place: dict[str, Any] = {"offset": self._reader.offset, "record": self._reader.record}
         if not self.compression and self._opened.descriptor is None:
@@ -180,9 +191,11 @@ class RecordFile(ABC):
     def _pass(
         self, reader: RecordReader, count: int, positions: Indices | None, max_bytes: int
     ) -> _Scan:
+        """Runs the kernel for one `scan`. A subclass may limit or regroup the records."""
         return reader.scan(count, positions, max_bytes)
 
     def _judge_end(self, reader: RecordReader) -> FeedlineError | None:
+        """Returns the error, if any, for a file whose records end where `reader` stands."""
         return self._explain(reader.fatal_damage) if reader.fatal_damage else None
 
     @cached_property

@@ -20,7 +20,10 @@ _FRAME_BYTES = 16
 
 
 class RecordTable:
-    """Has the positions of a sequential read: damage that costs a file's rest takes one."""
+    """Reads records by the positions that a sequential read gives them.
+
+    Damage that loses the rest of a file takes one position.
+    """
 
     def __init__(
         self, paths: tuple[str, ...], options: ReadOptions, check_stop: Callable[[], None]
@@ -54,7 +57,7 @@ class RecordTable:
         return self._versions == self._options.storage.versions(self._paths)
 
     def read(self, indices: Indices) -> tuple[ByteStrings, dict[int, Exception]]:
-        """The records, and the errors among them by place."""
+        """Returns the records at `indices`, and the errors by their places in `indices`."""
         order = np.argsort(indices)  # so that each file is opened once, and read forwards
         rising = indices[order]
         files = np.searchsorted(self.firsts, rising, side="right") - 1

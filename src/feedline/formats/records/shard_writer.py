@@ -16,7 +16,7 @@ _SHARD_BYTES = 1 << 20
 _MOST_BYTES = 16 << 20
 # A disk commits this many syncs in about the time of one.
 _SYNCS_AT_ONCE = 16
-# The garbage collector may close a writer from the very thread that is to be waited for.
+# `close` waits no longer: the garbage collector may call it on the very thread that it waits for.
 _DISCARD_SECONDS = 5.0
 
 
@@ -28,10 +28,10 @@ class OutputShard:
 
 
 class ShardWriter:
-    """A thread compresses and writes one lot while the caller makes the next."""
+    """Writes numbered shards. A thread compresses and stores data while the caller makes more."""
 
     def __init__(self, path_of: Callable[[int], str], compression: str, storage: Storage) -> None:
-        self.shards: dict[int, OutputShard] = {}  # only whole after `commit`
+        self.shards: dict[int, OutputShard] = {}  # complete only after `commit`
         self._path_of = path_of
         self._compression = compression
         self._storage = storage
@@ -49,7 +49,7 @@ class ShardWriter:
         return shard
 
     def write(self, number: int, data: Bytes) -> None:
-        """`data` must not change afterwards."""
+        """Queues `data` for a shard. It is not copied, so it must not change afterwards."""
         self._waiting.setdefault(number, []).append(data)
         self._waiting_bytes += len(data)
         if self._waiting_bytes >= min(_SHARD_BYTES * (1 + len(self._waiting)), _MOST_BYTES):
@@ -57,7 +57,7 @@ class ShardWriter:
             self._writing = in_background(lambda: self._store(lot, last=False))
 
     def commit(self) -> None:
-        """No file appears until all are on the disk."""
+        """Puts the shards at their paths. No file appears until all are on the disk."""
         lot = self._take_lot()
         self._store({number: [] for number in self.shards} | lot, last=True)
         files = [shard.file for shard in self.shards.values()]

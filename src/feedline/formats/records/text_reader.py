@@ -41,7 +41,11 @@ def line_error(
 
 
 class TextFile(RecordFile):
-    """What lines and CSV share. Offsets count the text's bytes in UTF-8."""
+    """The base of files of lines and of CSV. Offsets count the text's bytes in UTF-8.
+
+    A subclass writes `_make_reader`, and an `_inspect` that calls `_read_head`. It gets encodings,
+    and errors that name the line.
+    """
 
     def __init__(
         self, path: str, options: ReadOptions, place: Mapping[str, Any], encoding: str | None
@@ -56,7 +60,7 @@ class TextFile(RecordFile):
         return Transcoder(stream or FileStream(self._opened), str(self._encoding))
 
     def _read_head(self, size: int = _TEXT_HEAD_BYTES) -> Head:
-        """Refuses a file that is no text, unless its encoding was given."""
+        """Reads the text's start. It refuses a file that is no text, unless given an encoding."""
         self._stream = self._open_stream()
         data = read_up_to(self._stream or FileStream(self._opened), size)
         if self._encoding is None:
@@ -105,6 +109,8 @@ class TextFile(RecordFile):
 
 
 class LineFile(TextFile):
+    """A text file with a record on each line. A subclass may convert the lines in `scan`."""
+
     def __init__(
         self,
         path: str,
@@ -118,7 +124,7 @@ class LineFile(TextFile):
 
     def _inspect(self) -> tuple[int, int]:
         head = self._read_head()
-        # Elsewhere a lone CR is part of its line.
+        # A lone CR ends a line only in a file with no LF.
         if b"\n" not in head.data and head.data.count(b"\r") >= 2:
             self.form["cr"] = True
         return head.start, 0

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 
 class TFRecordFile(RecordFile):
+    """An open TFRecord file.
+
+    A subclass may override `_pass` to limit or group the records, and `_judge_end` to check their
+    number.
+    """
+
     def find_ends(self, count: int) -> Indices:
         """Passes up to `count` records, and returns the offset after each."""
         assert self._reader

@@ -77,7 +77,7 @@ class TFRecordWriter(FileWriter):
         file.commit()
 
     def _write_uncopied(self, record: bytes) -> None:
-        """Only for `bytes`, which no other thread can change after its checksum is taken."""
+        """Writes a record in place. It must be `bytes`, which cannot change after its checksum."""
         length = len(record).to_bytes(8, "little")
         header, footer = length + _checksum(length), _checksum(record)
         with self._lock, self._writing() as file:

@@ -1,4 +1,4 @@
-"""From the records of many elements to their leaves."""
+"""Decodes the records of a saved dataset's elements into their leaves."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _INT64 = np.dtype(np.int64)
 
 
 class Decoder:
-    """Threads can share it."""
+    """Decodes many elements at once. Threads can share a decoder."""
 
     def __init__(self, specs: Sequence[ArraySpec], text: Collection[int]) -> None:
         self._specs = specs
@@ -58,7 +58,7 @@ class Decoder:
         parts: list[Any],
         problems: dict[tuple[int, int], str],
     ) -> list[Any]:
-        """A leaf's sparse or ragged values. It brings `problems` up to date."""
+        """Builds a leaf's sparse or ragged values from their parts, and updates `problems`."""
         spec, values = self._specs[leaf], []
         if len(parts) == 1:
             return list(parts[0])
@@ -85,7 +85,7 @@ def _make_value(spec: ArraySpec, parts: Sequence[Any]) -> Any:
 
 
 def _join_batch(spec: Any, shape: list[int], tensors: ByteStrings, problem: str) -> Any:
-    """tf.data's `batch` stacks the serialized rows, and leaves joining them to whoever reads."""
+    """Joins the serialized rows that tf.data's `batch` stacked, and left for the reader to join."""
     is_sparse = isinstance(spec, SparseTensorSpec)
     sizes = shape[:-1] if is_sparse else shape
     if not sizes or (not is_sparse and len(sizes) > spec.ragged_rank):

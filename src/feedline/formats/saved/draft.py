@@ -34,7 +34,7 @@ _ASIDE = re.compile(rf"\.({METADATA}|{SPEC})\.[0-9a-f]+\.tmp")
 
 
 class Draft:
-    """Call `close` in the end, whether or not it was committed.
+    """A save that is not committed yet. Call `close` in the end, even after a commit.
 
     On a disk, a draft holds a lock on its run, which tells others that it is not abandoned, and
     commits under a lock on the folder.
@@ -70,7 +70,10 @@ class Draft:
         may_commit: Callable[[], bool],
         cache: dict[str, Any] | None = None,
     ) -> None:
-        """`may_commit` looks at what is there now, while no other draft can commit."""
+        """Makes this run the folder's dataset, if `may_commit` agrees.
+
+        `may_commit` is called while no other draft can commit.
+        """
         self._writer.commit()
         message = encode_spec(spec)
         shards = sorted(self._writer.shards.items(), key=lambda item: shard_file(item[0]))
@@ -97,14 +100,17 @@ class Draft:
 
     def close(self) -> None:
         if self._pid != os.getpid():
-            return  # it belongs to the parent of a fork
+            return  # the draft belongs to the parent of a fork
         with self._held, contextlib.suppress(OSError):
             self._writer.close()
             if self._is_unnamed(self._run):
                 self._storage.remove(self._run_path)
 
     def _switch(self, metadata: bytes, message: bytes, earlier: str | None) -> None:
-        """No rename can move both files, so a spec is never there beside another's metadata."""
+        """Replaces the metadata and the spec, so that no spec ever lies beside another's metadata.
+
+        That takes several steps, since no rename can move both files.
+        """
         storage, spec_path = self._storage, os.path.join(self._path, SPEC)
         with (
             prepared(os.path.join(self._path, METADATA), [metadata], storage) as new_metadata,
@@ -129,7 +135,7 @@ class Draft:
                     write_atomic(spec_path, [old_message], storage)
 
     def _is_unnamed(self, run: str) -> bool:
-        """Whether it is sure that the metadata does not name this run."""
+        """Whether the folder's metadata certainly does not name `run`."""
         current = current_run(self._path, self._storage)
         if current is None:  # damaged metadata may be mended, and then needs its run
             return run == self._run or not self._storage.status(os.path.join(self._path, METADATA))

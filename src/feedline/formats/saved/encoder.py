@@ -1,4 +1,4 @@
-"""From one leaf of many elements to what the kernel makes records of."""
+"""Encodes one leaf of many elements as the columns from which the kernel makes records."""
 
 from __future__ import annotations
 
@@ -31,17 +31,17 @@ _STORABLE = "Only numbers, strings, and dense, sparse and ragged arrays of them 
 
 
 def is_untyped(value: Any) -> bool:
-    """Whether it may have been an empty list, which is float64 only for want of an item."""
+    """Whether a value may have been an empty list, which is float64 only for want of an item."""
     while isinstance(value, SparseTensor | RaggedTensor):
         value = value.values
     return isinstance(value, np.ndarray) and not value.size and value.dtype == np.float64
 
 
 class LeafEncoder:
-    """Its methods raise TypeError or ValueError for what cannot be stored.
+    """Encodes one leaf. Its methods raise TypeError or ValueError for what cannot be stored.
 
     Attributes:
-        spec: It covers every row so far.
+        spec: A spec that covers every row so far.
         is_text: Whether the strings are `str`; None until one has come.
     """
 
@@ -57,7 +57,7 @@ class LeafEncoder:
             raise TypeError(f"{self._place} has the dtype {spec.dtype}. {_STORABLE}") from None
 
     def encode(self, rows: Any) -> tuple[Wrapping, list[TensorColumn]]:
-        """`rows` is an array, a `ByteStrings` or a list."""
+        """Encodes the leaf's `rows`, which are an array, a `ByteStrings` or a list."""
         if isinstance(self.spec, TensorSpec) or is_ragged_row(self.spec):
             columns = [self._column(rows, self.spec.dtype)]
             shape = columns[0].shape

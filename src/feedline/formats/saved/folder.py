@@ -43,7 +43,7 @@ class StoredShard(NamedTuple):
 
 @dataclass(frozen=True)
 class SavedFolder:
-    """One run of a folder. A later save there makes another."""
+    """A saved dataset: one run in a folder. A later save there makes another run."""
 
     path: str
     storage: Storage
@@ -68,7 +68,7 @@ class SavedFolder:
         return tuple(os.path.join(self.path, self.run, file) for file in shard.files)
 
     def tally(self, path: str, length: int) -> int | None:
-        """Notes that a file has been read to its end. Once all have, it gives their total."""
+        """Notes the length of a file that was read whole. After the last, returns the total."""
         lengths = self._lengths
         lengths[path] = length
         if len(lengths) < len(self.shards) or len(lengths) < sum(len(s.files) for s in self.shards):
@@ -97,7 +97,7 @@ class SavedFolder:
         return None
 
     def read_as(self, spec: Any) -> SavedFolder:
-        """Raises TypeError or ValueError if the saved elements cannot fit `spec`."""
+        """Returns the folder with `spec`, or raises TypeError or ValueError if it cannot fit."""
 
         def as_stored(_: nest.Path, given: Any, saved: Any) -> Any:
             if is_ragged_row(given) == is_ragged_row(saved):
@@ -110,11 +110,11 @@ class SavedFolder:
 
 
 def read_folder(path: str, storage: Storage, spec: Any = None) -> SavedFolder:
-    """`spec` is needed only if the folder has none.
+    """Reads the files that describe a saved dataset. `spec` is needed if the folder has none.
 
     Raises:
         FileNotFoundError: No dataset is saved there.
-        DataLossError: What describes it is damaged.
+        DataLossError: One of those files is damaged.
     """
     while True:
         if (metadata := read_if_there(os.path.join(path, METADATA), storage)) is None:

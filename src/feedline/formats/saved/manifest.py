@@ -48,7 +48,7 @@ class Metadata(NamedTuple):
 
     @staticmethod
     def decode(data: bytes) -> Metadata:
-        """Raises ValueError unless it is that of a finished save."""
+        """Parses the metadata. Raises ValueError unless it describes a finished save."""
         fields = by_number(memoryview(data))
         run, version = str(bytes_in(fields, _RUN), "utf-8"), number_in(fields, _VERSION)
         if run in ("", ".", "..") or "/" in run or "\0" in run or "::" in run:
@@ -63,7 +63,7 @@ class Metadata(NamedTuple):
 
 
 def shard_file(number: int) -> str:
-    """Its path inside the run's folder."""
+    """Returns a shard's path inside the run's folder."""
     return f"{number:08}.shard/00000000.snapshot"
 
 

@@ -48,7 +48,7 @@ def require_compression(folder: SavedFolder, given: str) -> None:
 
 
 class ShardFile(TFRecordFile):
-    """Its scans count elements, and give all the records of each."""
+    """One file of a saved dataset. Its scans count elements, and give all the records of each."""
 
     def __init__(
         self,

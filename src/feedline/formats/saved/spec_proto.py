@@ -54,7 +54,7 @@ def encode_spec(spec: Any) -> bytes:
 
 
 def nest_types(spec: Any, path: nest.Path = ()) -> dict[str, str]:
-    """What the message lacks: where the class of each nest is defined, unless it is a plain one."""
+    """Returns where each nest's class is defined, unless it is plain. The message lacks that."""
     if not nest.is_nest(spec) or spec is None:
         return {}
     found = {} if type(spec) in (dict, tuple) else {nest.describe_path(path): place_of(type(spec))}
@@ -64,10 +64,10 @@ def nest_types(spec: Any, path: nest.Path = ()) -> dict[str, str]:
 
 
 def decode_spec(message: bytes, types: Mapping[str, str] | None) -> Any:
-    """Without `types`, dicts are sorted, since TensorFlow writes their keys in any order.
+    """Decodes a spec. Without `types`, dicts are sorted: TensorFlow writes keys in any order.
 
     Raises:
-        ValueError, TypeError: It is no spec of arrays, and sparse and ragged values.
+        ValueError, TypeError: The message is no spec of dense, sparse and ragged values.
     """
 
     def decode(value: memoryview, path: nest.Path) -> Any:

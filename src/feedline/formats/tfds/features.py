@@ -20,7 +20,7 @@ FLAT_VALUES = "/ragged_flat_values"
 ROW_LENGTHS = "/ragged_row_lengths_"
 
 Shape: TypeAlias = tuple[int | None, ...]
-# What a sample of the Examples shows, by key, and how many it has.
+# A function that samples the Examples, and returns what it saw of each key, and how many it read.
 Sampler: TypeAlias = Callable[[], tuple[dict[str, Seen], int]]
 
 _DEEPEST = 100

@@ -28,6 +28,8 @@ class DeclaredShard(NamedTuple):
 
 
 class Folder:
+    """The folder of one version of a TFDS dataset."""
+
     def __init__(self, directory: str, storage: Storage) -> None:
         self.storage = storage
         self.path = _find_version(directory.rstrip("/") or directory, storage)
@@ -50,7 +52,7 @@ class Folder:
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[Any]:
-        """A JSON file's contents. If the block finds them misshapen, the error names the file."""
+        """Gives a JSON file's contents. If the block fails on them, the error names the file."""
         path = self._path_of(name)
         text = self.storage.read(path, _LARGEST_METADATA)
         try:

@@ -1,4 +1,4 @@
-"""From the values that an Example stores for a feature to the feature's own."""
+"""Decodes the values that an Example stores for a TFDS feature."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def as_encoded(leaf: Leaf) -> Leaf:
 
 
 class LeafDecoder:
-    """Its methods raise ValueError, with words that follow the feature's name."""
+    """Decodes one feature. Its methods raise ValueError, worded to follow the feature's name."""
 
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
@@ -42,7 +42,7 @@ class LeafDecoder:
         self._key = f"{leaf.key}/value" if self._has_own_shapes else leaf.key
         self._is_nested = len(leaf.lengths) > 1
         is_plain = leaf.codec is Codec.NONE and not leaf.is_optional and not self._is_nested
-        # Whether a whole column of it is only parsed and cast.
+        # Whether a whole column of the feature needs only parsing and a cast.
         self.is_fixed = is_plain and None not in (*leaf.lengths, *leaf.shape)
 
     def features(self) -> dict[str, Feature]:
@@ -110,7 +110,7 @@ class LeafDecoder:
         return np.stack(items) if len({item.shape for item in items}) == 1 else object_array(items)
 
     def _nest(self, items: Array, stored: Stored) -> Any:
-        """Inner sequences of a fixed length are axes of an array, and any other is ragged."""
+        """Nests the items: inner sequences of a fixed length become axes, and others are ragged."""
         lengths = self.leaf.lengths
         value: Array | RaggedTensor = items
         for at in reversed(range(1, len(lengths))):

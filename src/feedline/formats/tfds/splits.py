@@ -108,7 +108,7 @@ def _cut(
 
 
 def _count(shard: DeclaredShard, folder: Folder) -> int:
-    """The oldest folders declare no lengths."""
+    """Returns a shard's length. It counts the records if none is declared, as in old folders."""
     if shard.declared is not None:
         return shard.declared
     count = 0
