@@ -199,7 +199,10 @@ def test_workers_and_files_end_with_the_iterator(ending):
 
 
 STUCK = """
-    import json, os, numpy as np, feedline as fl
+    import json, os, signal, numpy as np, feedline as fl
+
+    # A background job inherits SIGINT as ignored, and Python then installs no handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def work(n):
         if n:
