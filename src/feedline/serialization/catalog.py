@@ -10,8 +10,6 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.spec.nest_types import place_of
-
 
 def _table(by_module: dict[str, str]) -> dict[str, str]:
     """An entry is `name` or `tag=name`."""
@@ -120,19 +118,23 @@ FUNCTIONS = _table(
     }
 )
 
-_CLASS_TAGS = {place: tag for tag, place in CLASSES.items()}
-_FUNCTION_TAGS = {place: tag for tag, place in FUNCTIONS.items()}
+
+@functools.cache
+def _tags_by_identity(name: str, are_classes: bool) -> dict[int, str]:
+    """The tags of the entries with this `__name__`. Only their modules are imported."""
+    table = CLASSES if are_classes else FUNCTIONS
+    tags = [tag for tag, place in table.items() if place.endswith((f":{name}", f".{name}"))]
+    return {id(find(table, tag)): tag for tag in tags}
 
 
 def class_tag(value: Any) -> str | None:
-    return _CLASS_TAGS.get(place_of(type(value)))
+    return _tags_by_identity(type(value).__name__, True).get(id(type(value)))
 
 
 def function_tag(value: Any) -> str | None:
     if not (inspect.isfunction(value) or isinstance(value, type)):
         return None
-    tag = _FUNCTION_TAGS.get(place_of(value))
-    return tag if tag and find(FUNCTIONS, tag) is value else None  # a wrapper may copy the name
+    return _tags_by_identity(value.__name__, False).get(id(value))
 
 
 def find(table: Mapping[str, str], tag: str) -> Any:
