@@ -130,3 +130,7 @@ __all__ = [
     "spec",
     "testing",
 ]
+
+_moved.publish(__name__, __all__)
+_moved.publish(spec.__name__, spec.__all__)
+_moved.publish(testing.__name__, testing.__all__)

@@ -1,17 +1,21 @@
-"""The old names of modules and classes that have moved, for pickles that still hold them.
+"""Keeps users' pickles loadable when code moves between modules.
 
-A pickle names each class and function by its module. Importing an old module's name gives a
-stand-in that hands out the attributes of the new one.
+A pickle names each class and function by its module. `publish` makes new pickles name the public
+module, which never changes. For older pickles, and for private classes inside public objects,
+importing a module's old name gives a stand-in that hands out the attributes of the new module.
 """
 
 import importlib
+import inspect
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-# From the old module to the new one, both without the leading "feedline.".
+# From the old module to the new one, both without the leading "feedline.". An entry is needed even
+# if no public object holds the module's classes: cloudpickle stores a function with each module
+# whose name it happens to spell, so one that uses `fl` and `.iterator` imports `feedline.iterator`.
 MODULES = {
     "checkpoint.assembly": "checkpoint.tensors.assembly",
     "checkpoint.boxes": "checkpoint.tensors.boxes",
@@ -72,6 +76,8 @@ MODULES = {
 RENAMED = {
     ("distributed.board", "Board"): "SharedEpoch",
 }
+# The modules that `publish` has been called for.
+_published: set[str] = set()
 
 
 class _MovedModules:
@@ -98,3 +104,37 @@ class _MovedModules:
 def find_moved_modules() -> None:
     """Makes the old names importable. Real modules are still found first."""
     sys.meta_path.append(_MovedModules())
+
+
+def publish(module: str, names: Iterable[str]) -> None:
+    """Gives the classes and functions of these names in `module` that module as their `__module__`.
+
+    The public methods and nested classes of a class get it too, and are named after that class even
+    if they are inherited: `Sources.range` becomes `Dataset.range`. What has several public names
+    keeps the first that it is published under.
+    """
+    _published.add(module)
+    values: list[Any] = [vars(sys.modules[module]).get(name) for name in names]
+    # Bases first, so that `Dataset.batch` is not named after a subclass of `Dataset`.
+    for value in sorted(values, key=lambda value: len(getattr(value, "__mro__", ()))):
+        if not _is_unpublished(value):
+            continue
+        _rename(value, module, value.__name__)
+        for base in getattr(value, "__mro__", ()):
+            for name in vars(base):
+                if not name.startswith("_") and _is_unpublished(getattr(value, name)):
+                    _rename(getattr(value, name), module, f"{value.__name__}.{name}")
+
+
+def _is_unpublished(value: Any) -> bool:
+    """Whether `value` is a class or function of feedline's that still names a private module."""
+    if not isinstance(value, type | FunctionType):
+        return False
+    return value.__module__.startswith("feedline.") and value.__module__ not in _published
+
+
+def _rename(value: Any, module: str, qualified_name: str) -> None:
+    if isinstance(value, type) and inspect.get_annotations(value):
+        # `typing.get_type_hints` would look for the names in them in the new module.
+        value.__annotations__ = inspect.get_annotations(value, eval_str=True)
+    value.__module__, value.__qualname__ = module, qualified_name

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from feedline._moved import publish
 from feedline.dataset import Dataset
 from feedline.extras import require_extra
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from feedline.trainers.transformers import Trainer
 
 __all__ = ["Loader", "Trainer", "prepare"]
+
+publish(__name__, ["Loader"])
 
 
 def prepare(accelerator: Any, dataset: Dataset) -> Loader:
@@ -35,4 +38,6 @@ def __getattr__(name: str) -> Any:
     require_extra("transformers", "huggingface")  # which `prepare` does without
     from feedline.trainers.transformers import Trainer
 
+    globals()[name] = Trainer
+    publish(__name__, [name])
     return Trainer
