@@ -16,8 +16,8 @@ constexpr int kSmallestPooledLog = 15;
 constexpr int kLargestPooledLog = 26;
 constexpr int kStepsLog = 3;  // eight sizes to a doubling, so under an eighth is wasted
 constexpr int kClasses = (kLargestPooledLog - kSmallestPooledLog) << kStepsLog;
-// Idle buffers may fill the gap to the most that was ever in use, so the next epoch finds its
-// shuffle buffer ready, but may raise that peak only a little.
+// Limits on idle buffers. They may fill the gap between the memory in use and its peak, so that the
+// next epoch finds its shuffle buffer ready, but may raise that peak only a little.
 constexpr size_t kMaxIdleBytes = size_t{256} << 20;
 constexpr size_t kBytesOverPeak = size_t{16} << 20;
 constexpr size_t kCacheLine = 64;
@@ -54,10 +54,11 @@ Header* allocate(size_t capacity) {
 
 void deallocate(Header* header) { std::free(reinterpret_cast<uint8_t*>(header) - header->padding); }
 
-// Idle buffers, in a stack for each size. Each holds the link to the next in its own data.
+// The pool of idle buffers, with a stack for each size. A buffer holds the link to the next in its
+// own data.
 class Pool {
  public:
-  // Never destroyed: arrays may outlive the library's static objects.
+  // The one pool. It is never destroyed, since arrays may outlive the library's static objects.
   static Pool& instance() {
     static Pool* const pool = [] {
       const auto unlock = [] { instance().mutex_.unlock(); };
@@ -92,7 +93,8 @@ class Pool {
   }
 
  private:
-  // Evicting in rotation keeps sizes that are no longer used from holding the pool.
+  // Frees idle buffers of each size in rotation, so that sizes no longer in use cannot fill the
+  // pool.
   void evict_down_to(size_t limit) {
     while (idle_bytes_ > limit) {
       next_evicted_ = (next_evicted_ + 1) % kClasses;

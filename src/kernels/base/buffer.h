@@ -20,7 +20,7 @@ class Buffer {
   };
 
   Buffer() = default;
-  // At least `size` uninitialised bytes. Throws std::bad_alloc.
+  // Allocates at least `size` uninitialised bytes. Throws std::bad_alloc.
   explicit Buffer(size_t size);
   Buffer(const Buffer& other) : Buffer(share(other.header_)) {}
   Buffer(Buffer&& other) noexcept : header_(other.release()) {}
@@ -68,7 +68,7 @@ class Buffer {
   Header* header_ = nullptr;
 };
 
-// The product, for an allocation. Throws std::bad_alloc if it overflows.
+// Returns a * b, as the size of an allocation. Throws std::bad_alloc if it overflows.
 inline size_t checked_product(size_t a, size_t b) {
   size_t product;
   if (__builtin_mul_overflow(a, b, &product)) throw std::bad_alloc();

@@ -66,7 +66,8 @@ FEEDLINE_CRC FEEDLINE_INLINE uint32_t step1(uint32_t crc, uint8_t byte) {
 }
 #elif defined(__aarch64__)
 #define FEEDLINE_CRC FEEDLINE_ARM_CRC
-// Assembly, because some compilers hide the intrinsics unless the whole file targets CRC.
+// These steps are in assembly, because some compilers hide the intrinsics unless the whole file
+// targets CRC.
 FEEDLINE_CRC FEEDLINE_INLINE uint64_t step8(uint64_t crc, uint64_t word) {
   asm("crc32cx %w0, %w0, %x1" : "+r"(crc) : "r"(word));
   return crc;
@@ -81,7 +82,8 @@ FEEDLINE_CRC FEEDLINE_INLINE uint32_t step1(uint32_t crc, uint32_t byte) {
 constexpr size_t kStripe = 128;
 constexpr ZeroAppender<kStripe> kAppendStripe;
 
-// The instruction takes three cycles and can start on each, so three stripes run side by side.
+// Extends a CRC over three stripes side by side, since the CRC instruction takes three cycles and
+// one can start in each cycle.
 FEEDLINE_CRC uint32_t extend_striped(uint32_t crc, const uint8_t* data, size_t size) {
   for (; size >= 3 * kStripe; data += 3 * kStripe, size -= 3 * kStripe) {
     uint64_t first = crc, second = 0, third = 0;

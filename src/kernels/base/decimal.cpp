@@ -15,7 +15,7 @@
 namespace feedline {
 namespace {
 
-// So that a program's own locale cannot change what a point means.
+// The C locale, which is used so that a program's own cannot change what a point means.
 locale_t c_locale() {
   static const locale_t locale = newlocale(LC_ALL_MASK, "C", nullptr);
   return locale;
@@ -35,7 +35,7 @@ Real parse_slowly(View text) {
   return strtod_l(copy.c_str(), nullptr, c_locale());
 }
 
-// Without the zeros at either end.
+// The digits of a number's text, without the zeros at either end.
 std::string significant_digits(std::string_view text) {
   std::string digits;
   for (const char letter : text.substr(0, text.find_first_of("eE"))) {

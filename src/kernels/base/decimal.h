@@ -1,4 +1,4 @@
-// Numbers written as text.
+// Parsing numbers that are written as text.
 #pragma once
 
 #include "base/bytes.h"
@@ -70,13 +70,13 @@ FEEDLINE_INLINE bool read_decimal(const uint8_t*& at, const uint8_t* end, uint8_
   return true;
 }
 
-// The same for a text that must be nothing but the number.
+// Like read_decimal, for a text that must be nothing but the number.
 FEEDLINE_INLINE bool parse_decimal(View text, uint8_t point, Decimal& number) {
   const uint8_t* at = text.data;
   return read_decimal(at, text.end(), point, number) && at == text.end();
 }
 
-// The number without its sign. False unless it is whole and fits.
+// Sets `magnitude` to the number without its sign. False unless it is whole and fits 64 bits.
 bool to_magnitude(const Decimal& number, uint64_t& magnitude);
 
 // Whether a signed integer of `bits` bits holds this magnitude.

@@ -13,7 +13,7 @@ FEEDLINE_INLINE uint64_t random_at(uint64_t key, uint64_t position) {
   return bits ^ bits >> 31;
 }
 
-// Scales instead of dividing, which is as uniform and several times as fast.
+// A random number below `bound`. Scaling is as uniform as dividing, and several times as fast.
 FEEDLINE_INLINE uint64_t random_below(uint64_t key, uint64_t position, uint64_t bound) {
   return static_cast<unsigned __int128>(random_at(key, position)) * bound >> 64;
 }

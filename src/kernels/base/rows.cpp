@@ -21,7 +21,8 @@ void with_row_size(size_t row_bytes, Copy&& copy) {
   if (row_bytes) copy(row_bytes);
 }
 
-// Into the first level, a gather of random rows takes half as long again.
+// Prefetches a row into the second-level cache. With the first level, a gather of random rows takes
+// half as long again.
 FEEDLINE_INLINE void prefetch_row(const uint8_t* row, size_t size) {
   size = std::min(size, kPrefetchBytes);
   prefetch<kSecondLevel>(row, size);

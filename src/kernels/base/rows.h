@@ -1,4 +1,4 @@
-// Copies: of equal-sized rows by index, and of long ranges.
+// Copying equal-sized rows by index, and copying long ranges of bytes.
 #pragma once
 
 #include "base/bytes.h"
@@ -22,7 +22,8 @@ void write_sparse_indices(const int64_t* splits, size_t rows, int64_t* to);
 void gather_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits,
                   const int64_t* indices, size_t count, uint8_t* to);
 
-// Writes `count` such lists, each filled up to `width` rows with copies of the row `filler`.
+// Writes the first `count` lists of `table`, cut by `splits` as for gather_lists. Each is filled up
+// to `width` rows with copies of the row `filler`.
 void pad_lists(const uint8_t* table, size_t row_bytes, const int64_t* splits, size_t count,
                size_t width, const uint8_t* filler, uint8_t* to);
 

@@ -5,7 +5,7 @@
 
 namespace feedline {
 
-// Checks how the bytes are grouped, not which characters they stand for.
+// Whether `text` is UTF-8. Checks how the bytes are grouped, not which characters they stand for.
 inline bool is_utf8(std::string_view text) {
   int awaited = 0;
   for (const uint8_t byte : text) {

@@ -42,7 +42,7 @@ FEEDLINE_INLINE uint64_t join_first(uint64_t word) {
   return join_septets(word & (clear_tops ^ (clear_tops - 1)));
 }
 
-// Decodes a window that has_long, with no branch on a value's sign.
+// Decodes a window for which has_long() is true, with no branch on a value's sign.
 FEEDLINE_INLINE bool decode_long(const uint8_t*& at, const uint8_t* end, uint64_t ends,
                                  int64_t*& values) {
   const size_t left = end - at;
@@ -81,7 +81,7 @@ FEEDLINE_INLINE uint64_t find_ends(const uint8_t* window) {
   return ends;
 }
 
-// Plain C++ that the compiler vectorises for whichever target it is inlined into.
+// Counts varints in plain C++, which the compiler vectorises for the target it is inlined into.
 FEEDLINE_INLINE size_t count_plain(View packed) {
   size_t count = 0, at = 0;
   for (; at + kWindow <= packed.size; at += kWindow) {
@@ -131,7 +131,7 @@ FEEDLINE_AVX512 size_t count_avx512(View packed) {
   return packed.size - continued;
 }
 
-// Each 64-bit lane starts with a varint; returns their values.
+// Returns the value of the varint that each 64-bit lane starts with.
 FEEDLINE_AVX512 FEEDLINE_INLINE __m512i decode_lanes(__m512i words) {
   const __m512i tops = _mm512_set1_epi8(-128);
   const __m512i clear_tops = ~words & tops;

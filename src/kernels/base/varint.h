@@ -41,7 +41,7 @@ FEEDLINE_INLINE bool read_short_varint(const uint8_t* end, size_t size, uint64_t
 
 FEEDLINE_INLINE size_t varint_size(uint64_t value) { return (70 - __builtin_clzll(value | 1)) / 7; }
 
-// Returns the end of what it wrote.
+// Writes one varint, and returns the end of what it wrote.
 FEEDLINE_INLINE uint8_t* write_varint(uint8_t* to, uint64_t value) {
   for (; value >= 0x80; value >>= 7) *to++ = static_cast<uint8_t>(value | 0x80);
   *to++ = static_cast<uint8_t>(value);

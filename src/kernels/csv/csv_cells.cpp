@@ -3,7 +3,7 @@
 namespace feedline {
 namespace {
 
-// Whether it is digits with one `point`, and perhaps `separator` before it, as in 1.234,5.
+// Whether `cell` is digits with one `point`, and perhaps `separator` before it, as in 1.234,5.
 bool is_written_with(View cell, uint8_t point, uint8_t separator) {
   std::string plain;
   for (size_t i = 0; i < cell.size; ++i) {

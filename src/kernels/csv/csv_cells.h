@@ -25,7 +25,8 @@ enum class CsvFault {
   kOutOfRange,
 };
 
-// Room for cells that are not in their record as they are. It is allocated when first used.
+// Memory for cells that had to be unescaped, and so cannot point into their record. It is allocated
+// when first used.
 class CellArena {
  public:
   explicit CellArena(size_t capacity) : capacity_(capacity) {}
@@ -39,11 +40,12 @@ class CellArena {
   Buffer buffer_;
 };
 
-// A word at a time, since a loop over a cell's bytes ends in a mispredicted branch.
+// Finds the first byte that is `one` or `other`. It reads a word at a time, since a loop over a
+// cell's bytes ends in a mispredicted branch.
 FEEDLINE_INLINE const uint8_t* find_either(const uint8_t* at, const uint8_t* end, uint8_t one,
                                            uint8_t other) {
   constexpr uint64_t kOnes = 0x0101010101010101;
-  // Only its lowest bit is sure to mark a zero byte.
+  // Of the bits that `zeros` sets, only the lowest is sure to mark a zero byte.
   const auto zeros = [](uint64_t word) { return (word - kOnes) & ~word & (kOnes << 7); };
   for (; end - at >= 8; at += 8) {
     const uint64_t word = load<uint64_t>(at);
@@ -93,7 +95,7 @@ FEEDLINE_INLINE View trimmed(View cell) {
   return cell;
 }
 
-// Bits, so that a column's can be joined.
+// What a cell's text looks like. Each is one bit, so that a column's spellings can be joined.
 enum Spelling : unsigned {
   kEmpty = 1,
   kInteger = 2,
@@ -106,7 +108,7 @@ enum Spelling : unsigned {
   kText = 256,
 };
 
-// For a number that is written as an integer.
+// The spelling of a number that is written as an integer.
 FEEDLINE_INLINE Spelling spelling_of_integer(const Decimal& number) {
   if (number.has_leading_zero || number.has_plus || number.exponent ||
       !fits_signed(number.mantissa, number.is_negative, 64)) {

@@ -33,13 +33,13 @@ struct CsvFailure {
   size_t field;  // for kFieldCount, how many there are
 };
 
-// A failed row holds zeros and empty strings.
+// One field's values for a batch. A failed row holds zeros and empty strings.
 struct CsvColumn {
   Buffer numbers;
   ByteStrings strings;
 };
 
-// Immutable, so threads can share one.
+// Parses batches of CSV records. A parser is immutable, so threads can share one.
 class CsvParser {
  public:
   // A record must have `fewest` to `most` fields, and each request a field of its own among those.

@@ -7,13 +7,14 @@
 
 namespace feedline {
 
-// Values as decode_values() writes them, measured so that they can be written in one pass.
+// Serializes one Feature, from values laid out as decode_values() writes them. The constructor
+// measures the values, so that they can be written in one pass.
 class FeatureEncoder {
  public:
   FeatureEncoder(Kind kind, const void* values, size_t count);
 
   size_t size() const { return kind_ == Kind::kNone ? 0 : wire::delimited_size(list_size_); }
-  // Returns the end of what it wrote.
+  // Writes the Feature, and returns the end of what it wrote.
   uint8_t* write(uint8_t* to) const;
 
  private:
@@ -28,7 +29,7 @@ struct ExampleEntry {
   FeatureEncoder feature;
 };
 
-// One entry, as a field of Features.
+// These measure and write one entry, as a field of a Features message.
 size_t entry_size(const ExampleEntry& entry);
 uint8_t* write_entry(const ExampleEntry& entry, uint8_t* to);
 

@@ -7,7 +7,7 @@
 namespace feedline {
 namespace {
 
-// A Feature is said to lie here once its value is in its column.
+// A key's `feature` points at this byte once its value has been written to its column.
 const uint8_t kDecoded = 0;
 
 std::vector<std::string> distinct_keys(const std::vector<FeatureRequest>& requests) {
@@ -40,7 +40,8 @@ FEEDLINE_INLINE bool decode_single_float(View feature, uint8_t* to) {
   return true;
 }
 
-// May read up to three bytes before the Feature: find_entry leaves at least that many.
+// Decodes a Feature of one integer. May read up to three bytes before the Feature; find_entry
+// leaves at least that many.
 FEEDLINE_INLINE bool decode_single_int(View feature, uint64_t* to) {
   const size_t size = feature.size - 4;
   if (size - 1 >= kMaxVarintBytes ||
@@ -91,8 +92,8 @@ ExampleParser::ExampleParser(std::vector<FeatureRequest> requests)
   }
 }
 
-// Notes where the next entry's Feature lies, and moves past it. Sets `number` to its key's if it is
-// spelled in the usual way: a key, then a Feature, together under 128 bytes.
+// Notes where the next entry's Feature lies, and moves past the entry. If the entry has the usual
+// form (a key, then a Feature, together under 128 bytes), sets `number` to the key's number.
 FEEDLINE_INLINE bool ExampleParser::find_entry(const uint8_t*& at, const uint8_t* end,
                                                ParsedBatch& batch, size_t& number) const {
   if (FEEDLINE_LIKELY(end - at >= 8)) {
@@ -124,14 +125,15 @@ bool ExampleParser::find_entries(View entries, ParsedBatch& batch) const {
 }
 
 #if defined(__x86_64__)
-// The same, but expects the keys in the last record's order, and decodes single numbers on the way.
+// Like find_entries, but expects the keys in the last record's order, and decodes single numbers on
+// the way.
 FEEDLINE_AVX2 bool ExampleParser::decode_entries(View entries, size_t row, ptrdiff_t ahead,
                                                  ParsedBatch& batch) const {
   const uint8_t *at = entries.data, *end = entries.end();
   KeyState* const keys = batch.keys.data();
   KeyState* previous = keys + keys_.size();
   while (at < end) {
-    // One line at a time, since a burst of prefetches stalls.
+    // Prefetches one cache line for each entry, since a burst of prefetches stalls.
     __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(at) + ahead));
     KeyState* expected = previous->successor;
     if (FEEDLINE_LIKELY(static_cast<size_t>(end - at) >= NumberPattern::kBytes &&
@@ -148,7 +150,7 @@ FEEDLINE_AVX2 bool ExampleParser::decode_entries(View entries, size_t row, ptrdi
 }
 #endif
 
-// Notes where each key's last Feature lies. One with no kind hides no earlier one.
+// Notes where each key's last Feature lies. A Feature with no kind does not hide an earlier one.
 bool ExampleParser::find_features(View record, [[maybe_unused]] size_t row, View upcoming,
                                   ParsedBatch& batch) const {
   for (KeyState& key : batch.keys) key.feature = {};
@@ -166,7 +168,7 @@ bool ExampleParser::find_features(View record, [[maybe_unused]] size_t row, View
   });
 }
 
-// An entry's fields may come in any order, and its value in several pieces.
+// Reads an entry of any form: its fields may come in any order, and its value in several pieces.
 bool ExampleParser::find_irregular_entry(View entry, ParsedBatch& batch) const {
   View key, feature;
   size_t pieces = 0;
@@ -264,7 +266,8 @@ void ExampleParser::clear_row(size_t row, ParsedBatch& batch) const {
   }
 }
 
-// Lists are counted first and decoded second, so each value is written once, in its final place.
+// Decodes one request's lists. They were counted first, so each value is written once, in its final
+// place.
 void ExampleParser::decode_lists(size_t index, ParsedBatch& batch) const {
   const FeatureRequest& request = requests_[index];
   ParsedColumn& column = batch.columns[index];

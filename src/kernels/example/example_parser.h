@@ -53,7 +53,8 @@ struct KeyState {
   KeyState* successor;  // the key with a pattern that came next the last time
 };
 
-// A failed row holds zeros or nothing. The same parser can use a batch again, and its memory.
+// The result of parsing a batch, in which a failed row holds zeros or nothing. The same parser can
+// use it again, which saves allocating its memory.
 struct ParsedBatch {
   size_t rows = 0;
   std::vector<ParsedColumn> columns;
@@ -63,7 +64,7 @@ struct ParsedBatch {
   bool uses_patterns = false;
 };
 
-// Immutable, so threads can share one.
+// Parses batches of Examples. A parser is immutable, so threads can share one.
 class ExampleParser {
  public:
   explicit ExampleParser(std::vector<FeatureRequest> requests);
@@ -72,7 +73,8 @@ class ExampleParser {
   void parse(const View* records, size_t rows, ParsedBatch& batch) const;
 
  private:
-  // The requests by how they are decoded. Most features are single numbers.
+  // A request and the number of its key. Routes are grouped by how they are decoded, since most
+  // features are single numbers.
   struct Route {
     uint32_t request, key;
   };

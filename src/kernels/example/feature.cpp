@@ -21,7 +21,8 @@ bool append_list(Kind kind, View list, std::vector<uint8_t>& joined) {
   });
 }
 
-// Protobuf's rules: a list of the same kind appends, and one of another kind replaces.
+// Joins a Feature's lists by protobuf's rules: one of the same kind appends, and one of another
+// kind replaces.
 bool join_lists(View feature, Scratch& scratch, FeatureValues& values) {
   std::vector<uint8_t>& joined = scratch.emplace_front();
   values.kind = Kind::kNone;
@@ -36,7 +37,8 @@ bool join_lists(View feature, Scratch& scratch, FeatureValues& values) {
   return sound;
 }
 
-// The usual spelling: one list and, for numbers, at most one packed run in it.
+// Finds the values of a Feature in the usual form: one list and, for numbers, at most one packed
+// run in it.
 bool find_plain_list(View feature, FeatureValues& values) {
   View list;
   values.kind = feature.size ? kind_of_tag(feature.data[0]) : Kind::kNone;

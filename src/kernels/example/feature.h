@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-// Numbered as the fields of a Feature are.
+// The type of a Feature's values. Each has the number of its field in a Feature.
 enum class Kind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
 
 constexpr uint8_t kFirstField = wire::tag(1, wire::kDelimited);

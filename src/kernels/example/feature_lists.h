@@ -51,7 +51,8 @@ struct ParsedList {
   std::vector<int64_t> row_splits;   // where each record's steps start
 };
 
-// Stops at the first failure, whose `found_count` is the step. A step with no kind is empty.
+// Parses the requested feature lists. Stops at the first failure, whose `found_count` is the number
+// of the step. A step with no kind is empty.
 std::optional<ParseFailure> parse_feature_lists(const std::vector<View>& records,
                                                 const std::vector<ListRequest>& requests,
                                                 Scratch& scratch, std::vector<ParsedList>& lists);

@@ -15,7 +15,7 @@ constexpr int kDeepest = 100;
 constexpr size_t kLargestChunk = 256 << 10;
 constexpr uint8_t kNoDigit = 0xff;
 
-// Of both the standard and the URL-safe alphabet.
+// The value of each base64 digit, in both the standard and the URL-safe alphabet.
 constexpr std::array<uint8_t, 256> kBase64Digits = [] {
   std::array<uint8_t, 256> digits{};
   for (uint8_t& digit : digits) digit = kNoDigit;
@@ -98,7 +98,7 @@ void JsonExampleDecoder::read_bytes(JsonTokens& json) {
   strings_.push_back({nullptr, bytes_.size() - before});
 }
 
-// A lone value is a list of one, and lists in a list are flattened.
+// Reads a feature's values. A lone value is a list of one, and lists in a list are flattened.
 void JsonExampleDecoder::read_values(JsonTokens& json, Kind kind, int depth) {
   if (!json.take('[')) {
     if (kind == Kind::kInt64) return read_integer(json);

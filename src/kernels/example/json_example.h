@@ -9,7 +9,7 @@
 
 namespace feedline {
 
-// Keeps its memory between texts. For one thread at a time.
+// Converts one JSON text at a time, and reuses its memory. Only one thread may use it at a time.
 class JsonExampleDecoder {
  public:
   // Appends the Example, with this origin. Throws JsonError, and then appends nothing.

@@ -14,7 +14,7 @@ struct JsonError {
   std::string problem;
 };
 
-// Every method throws JsonError if the text does not go on as it expects.
+// A position in a JSON text. Every method throws JsonError if the text does not go on as expected.
 class JsonTokens {
  public:
   explicit JsonTokens(View text) : start_(text.data), at_(text.data), end_(text.end()) {}

@@ -20,7 +20,7 @@ KeyTable::KeyTable(std::vector<std::string> keys) : keys_(std::move(keys)) {
   }
 }
 
-// Returns the number of collisions.
+// Puts each key in its bucket, and returns the number of collisions.
 size_t KeyTable::place_keys() {
   std::fill(buckets_.begin(), buckets_.end(), keys_.size());
   size_t collisions = 0;

@@ -31,7 +31,7 @@ class KeyTable {
   }
 
  private:
-  // Equal digests mean equal keys, up to 16 bytes.
+  // A summary of a key. For keys of up to 16 bytes, equal digests mean equal keys.
   struct Digest {
     uint64_t head, tail;
     size_t size;

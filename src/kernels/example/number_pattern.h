@@ -13,8 +13,8 @@
 
 namespace feedline {
 
-// Such an entry is `0a E 0a K key 12 F list L 0a S value`. E, F, L and S grow with the value's
-// size, and the rest is fixed.
+// Matches one key's entry, which is `0a E 0a K key 12 F list L 0a S value`. The lengths E, F, L and
+// S grow with the value's size, and the rest is fixed.
 class NumberPattern {
  public:
   // How many bytes must be readable where a match is tried.

@@ -15,7 +15,8 @@ using wire::number_in;
 using wire::tag;
 
 constexpr uint64_t kShapeTag = tag(2, kDelimited);
-// So that NumPy can make an array of the shape, of any dtype, even an empty one.
+// The most values in a shape, so that NumPy can make an array of it in any dtype, even an empty
+// one.
 constexpr uint64_t kMostValues = uint64_t{1} << 58;
 
 bool read_slice(View slice, std::vector<Extent>& extents) {

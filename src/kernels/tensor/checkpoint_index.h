@@ -22,7 +22,7 @@ struct IndexEntry {
   uint32_t checksum = 0;                     // in V2
 };
 
-// Each returns what is wrong, or null.
+// These parse an entry of each version. They return what is wrong with it, or null.
 const char* parse_v1_entry(View message, IndexEntry& entry);
 const char* parse_v2_entry(View message, IndexEntry& entry);
 

@@ -8,7 +8,7 @@
 namespace feedline {
 namespace {
 
-// Calls visit(zero of the type).
+// Calls `visit` with a zero of the C++ type that `type` describes.
 template <typename Visit>
 auto with_type(IntegerType type, Visit&& visit) {
   if (type.size == 1) return type.is_signed ? visit(int8_t{}) : visit(uint8_t{});
@@ -17,7 +17,8 @@ auto with_type(IntegerType type, Visit&& visit) {
   return visit(uint64_t{});
 }
 
-// Comparisons of the type's own width, which the compiler vectorises.
+// The size of a value's varint, from comparisons of the type's own width, which the compiler
+// vectorises.
 template <typename Integer>
 FEEDLINE_INLINE uint8_t size_of(Integer value) {
   if constexpr (sizeof(Integer) == 8) return varint_size(value);
@@ -28,14 +29,15 @@ FEEDLINE_INLINE uint8_t size_of(Integer value) {
   return size;
 }
 
-// join_septets, undone.
+// Spreads `value` over bytes, seven bits to each. It is the inverse of join_septets.
 FEEDLINE_INLINE uint64_t spread_septets(uint64_t value) {
   value = (value & 0x000000000fffffffull) | ((value & 0x00fffffff0000000ull) << 4);
   value = (value & 0x00003fff00003fffull) | ((value & 0x0fffc0000fffc000ull) << 2);
   return (value & 0x007f007f007f007full) | ((value & 0x3f803f803f803f80ull) << 1);
 }
 
-// Each writes the longest form and ends it where the value does, so no branch depends on that.
+// The packers below write a varint's longest form and end it where the value does, so no branch
+// depends on the value's size.
 
 template <typename Integer>
 uint8_t* pack_wide(const uint8_t* from, size_t count, uint8_t* to) {
@@ -50,7 +52,8 @@ uint8_t* pack_wide(const uint8_t* from, size_t count, uint8_t* to) {
   return to;
 }
 
-// Of 16 bits or fewer, only the first four bytes vary, and vectors work out many of those at once.
+// Packs integers of 16 bits or fewer. Only the first four bytes of their varints vary, and vector
+// instructions work out many of those at once.
 template <typename Integer>
 uint8_t* pack_narrow(const uint8_t* from, size_t count, uint8_t* to) {
   constexpr size_t kRun = 512;
@@ -74,7 +77,7 @@ uint8_t* pack_narrow(const uint8_t* from, size_t count, uint8_t* to) {
   return to;
 }
 
-// False if a value does not fit.
+// Stores int64 values as the type Integer. False if a value does not fit.
 template <typename Integer>
 bool narrow(const int64_t* values, size_t count, uint8_t* to) {
   int64_t lost = 0;

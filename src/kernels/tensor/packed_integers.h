@@ -10,11 +10,11 @@ struct IntegerType {
   bool is_signed;
 };
 
-// Packing may overwrite so many bytes past its end.
+// How many bytes pack_integers may overwrite past the end of its output.
 constexpr size_t kPackingSlack = 16;
 
 size_t packed_size(IntegerType type, View integers);
-// Returns the end of what it wrote.
+// Writes the integers as varints, and returns the end of what it wrote.
 uint8_t* pack_integers(IntegerType type, View integers, uint8_t* to);
 
 struct Unpacked {
@@ -22,7 +22,7 @@ struct Unpacked {
   bool is_sound = true;  // false if a varint is too long, or its value does not fit the type
 };
 
-// Stops after `most` values, or before a varint that is cut off.
+// Decodes varints into `to`. Stops after `most` values, or before a varint that is cut off.
 Unpacked unpack_integers(IntegerType type, View packed, uint8_t* to, size_t most);
 
 }  // namespace feedline

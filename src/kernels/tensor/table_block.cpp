@@ -5,7 +5,8 @@
 namespace feedline {
 namespace {
 
-// Entries of four bytes could each repeat a key of half the block. TensorFlow's ratio is under 16.
+// A limit on how far a block's keys may expand, since entries of four bytes could each repeat a key
+// of half the block. In TensorFlow's files the ratio is under 16.
 constexpr uint64_t kMostKeyBytesPerByte = 256;
 
 }  // namespace

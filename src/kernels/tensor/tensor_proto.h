@@ -8,7 +8,7 @@
 
 namespace feedline {
 
-// By TensorFlow's DataType.
+// These codes are values of TensorFlow's DataType.
 constexpr uint32_t kStringType = 7, kBoolType = 10, kVariantType = 21;
 constexpr size_t kMostAxes = 64;  // NumPy's
 
@@ -23,7 +23,7 @@ TensorType tensor_type(uint64_t code);
 // Appends the sizes in a Shape. False if it is malformed.
 bool read_shape(View shape, std::vector<int64_t>& sizes, bool& is_known);
 
-// A checked message. Its sizes lie in a vector that many tensors share.
+// A TensorProto that has been checked. Its sizes lie in a vector that many tensors share.
 struct ParsedTensor {
   TensorType type;
   size_t first_axis = 0, rank = 0, count = 0;
@@ -31,12 +31,13 @@ struct ParsedTensor {
   View content;  // empty if the values are listed
 };
 
-// Returns what is wrong, or nothing. With `may_repeat`, a list's last value stands for the rest.
+// Checks a TensorProto, and returns what is wrong with it, or an empty string. With `may_repeat`, a
+// list's last value stands for the rest.
 std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
                          std::vector<int64_t>& sizes);
-// The same for a message with values only, whose type and count are known from elsewhere.
+// Like parse_tensor, for a message of values only, whose type and count are known from elsewhere.
 std::string parse_values(View message, TensorType type, size_t count, ParsedTensor& tensor);
-// Each writes `tensor.count` values.
+// These write the tensor's `tensor.count` values to `to`.
 void read_numbers(const ParsedTensor& tensor, uint8_t* to);
 void read_strings(const ParsedTensor& tensor, View* to);
 
@@ -46,7 +47,7 @@ struct ParsedVariant {
   std::vector<View> items, tensors;
 };
 
-// Returns what is wrong, or nothing.
+// Finds the tensors in a variant's message. Returns what is wrong with it, or an empty string.
 std::string unwrap_variant(View message, ParsedVariant& variant);
 
 // A tensor to write.
@@ -67,7 +68,7 @@ enum class Wrapping {
 };
 
 size_t leaf_size(Wrapping wrapping, const TensorView* tensors, size_t count);
-// Returns the end of what it wrote.
+// Writes a leaf's tensors as one message, and returns the end of what it wrote.
 uint8_t* write_leaf(Wrapping wrapping, const TensorView* tensors, size_t count, uint8_t* to);
 
 }  // namespace feedline

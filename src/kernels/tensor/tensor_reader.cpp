@@ -10,9 +10,10 @@ using wire::Field;
 using wire::number_in;
 using wire::tag;
 
-// What a few listed values may claim to stand for.
+// The most bytes that repeating a list's last value may fill.
 constexpr uint64_t kMostRepeatedBytes = uint64_t{2} << 30;
-// With this, no product of an array's size, its rows and its value's size overflows.
+// The most values in a tensor. No product of an array's size, its rows and its value's size then
+// overflows.
 constexpr uint64_t kMostValues = uint64_t{1} << 40;
 
 bool lists_raw_values(TensorType type) {
@@ -27,7 +28,8 @@ bool for_each_listed(const ParsedTensor& tensor, Visit&& visit) {
   });
 }
 
-// All the lengths come first, and then all the bytes. Returns where those start, or null.
+// Returns where the bytes of `count` strings start, or null. All their lengths come first, and then
+// all their bytes.
 const uint8_t* find_string_bytes(View content, size_t count) {
   const uint8_t* at = content.data;
   uint64_t total = 0, length;

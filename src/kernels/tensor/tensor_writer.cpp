@@ -35,7 +35,7 @@ size_t message_size(const TensorView& tensor, size_t content) {
 
 size_t tensor_size(const TensorView& tensor) { return message_size(tensor, content_size(tensor)); }
 
-// All of the message but for the bytes of its content.
+// Writes a TensorProto up to the bytes of its content.
 uint8_t* write_start(const TensorView& tensor, size_t content, uint8_t* to) {
   *to++ = tag(1, wire::kVarint);
   *to++ = tensor.code;
@@ -57,8 +57,8 @@ uint8_t* write_tensor(const TensorView& tensor, uint8_t* to) {
   return to;
 }
 
-// A sparse value is three items of one tensor each, and a ragged value one item of all its tensors.
-// The items are laid out as strings are.
+// Writes a sparse or ragged value as a variant. A sparse value is three items of one tensor each,
+// and a ragged value is one item of all its tensors. The items are laid out as strings are.
 class Variant {
  public:
   Variant(Wrapping wrapping, const TensorView* tensors, size_t count) : tensors_(tensors) {
