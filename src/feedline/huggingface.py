@@ -1,4 +1,4 @@
-"""Exact resume inside Accelerate and transformers' Trainer. It needs the extra `huggingface`."""
+"""Exact resume inside Accelerate and transformers' Trainer, with the extra `huggingface`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,8 @@ publish(__name__, ["Loader"])
 def prepare(accelerator: Any, dataset: Dataset) -> Loader:
     """A loader of a batched dataset, in place of `accelerator.prepare(DataLoader(...))`.
 
-    `accelerator.save_state` and `load_state` then save and load its position, so call it before
-    `load_state`, and for the same datasets in each run.
+    `accelerator.save_state` and `load_state` then save and load the loader's position. So call
+    `prepare` before `load_state`, and for the same datasets in each run.
 
     Raises:
         ValueError: There are several ranks, and the dataset is not split between them.

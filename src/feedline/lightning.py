@@ -1,4 +1,4 @@
-"""Exact resume inside Lightning. It needs the extra `lightning`."""
+"""Exact resume inside Lightning. This module needs the extra `lightning`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -31,10 +31,10 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
     Args:
         train: A finite dataset is read once in each epoch; an endless one goes on where it was.
-        val: Like `test` and `predict`, it may also be a list or a dict of several.
+        val: The validation data. Like `test` and `predict`, it may be a list or a dict of several.
 
     Raises:
-        ValueError: When it is read on several ranks, a dataset is not split between them.
+        ValueError: A dataset is read on several ranks, but is not split between them.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         return {"feedline": self._training_loader().position()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Lightning calls it, in `fit(ckpt_path=...)`."""
+        """Restores the training position. Lightning calls this in `fit(ckpt_path=...)`."""
         if "feedline" not in state_dict or not self._is_fitting():
             return
         position = state_dict["feedline"]
@@ -128,7 +128,8 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         return source if isinstance(source, Dataset) else source(*self._place())
 
     def _place(self) -> Place:
-        # With tensor parallelism, these are not the process's own rank and the number of processes.
+        # With tensor parallelism, the sampler's rank and replicas differ from the process's own
+        # rank and the number of processes.
         given = (self.trainer and self.trainer.distributed_sampler_kwargs) or {}
         return Place(given.get("rank", 0), given.get("num_replicas", 1))
 

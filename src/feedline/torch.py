@@ -31,19 +31,22 @@ from feedline.stats import NOTHING_READ, Stats, stats_of
 __all__ = ["TorchDataset"]
 
 _VERSION = 1
-# Workers of a few earlier passes may still be starting when the next begins.
+# How many passes the shared record keeps, since the workers of a few earlier passes may still be
+# starting when the next begins.
 _PASSES_KEPT = 4
 
 _Data: TypeAlias = dict[str, Any]
 
-# So that a new `to_torch()` for each epoch goes on from the epochs that workers have taken.
+# The latest shared record for each seed. A program that calls `to_torch()` again for each epoch
+# then goes on after the epochs that workers have read.
 _boards: weakref.WeakKeyDictionary[Seed, SharedEpoch] = weakref.WeakKeyDictionary()
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
-    """Each pass is the next epoch. A DataLoader's workers take its elements in turn.
+    """A dataset as an `IterableDataset` of tensors. Each pass over it is the next epoch.
 
-    So with any `num_workers` they come in the same order, and each worker skips the others'.
+    A DataLoader's workers take the elements in turn, and each skips those of the others. So the
+    order is the same with any `num_workers`.
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -75,7 +78,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """Names the next pass's epoch, also for persistent workers.
 
         If a state of that epoch has just been loaded, the pass still resumes from it. Naming
-        another epoch warns, unless it is the next and the state's own has nothing left.
+        another epoch warns, unless it is the next one and the state's epoch has nothing left.
         """
         epoch = integer(epoch, "epoch", 0)
         with self._board.edit(_consumer()) as record:
@@ -92,7 +95,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 pass began or resumed; see `Iterator.state_dict`.
 
         Raises:
-            StateError: A plain DataLoader's workers are reading it, which only they could tell.
+            StateError: A plain DataLoader's workers are reading, and only they know the position.
         """
         consumed = None if consumed is None else integer(consumed, "consumed", 0)
         if get_worker_info() and self._reading:
@@ -117,7 +120,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return dict(state)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass resume there; or start the next epoch, if that one had seen its end.
+        """Makes the next pass resume from `state`, or start the next epoch if it was at its end.
 
         Raises:
             StateError: The pipeline or its files have changed, or the state is damaged.
@@ -130,7 +133,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved, is_loaded=True)
 
     def stats(self) -> Stats:
-        """`Iterator.stats` for the latest pass in this process. Those in workers are not seen."""
+        """`Iterator.stats` for the latest pass in this process. Passes in workers are not seen."""
         return stats_of(self._reading.stream) if self._reading else NOTHING_READ
 
     def __iter__(self) -> _Pass:
@@ -147,7 +150,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return True
 
     def __getstate__(self) -> dict[str, Any]:
-        warn_if_trainer_is_reading()  # a spawned worker could not tell
+        warn_if_trainer_is_reading()  # here, since a spawned worker cannot see the trainer
         return {**vars(self), "_reading": None}
 
     def __repr__(self) -> str:
@@ -176,7 +179,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                     record["unfinished"]
                     and not (state or has_finished)
                     and self._plan.is_per_rank()
-                    and not is_trainer_reading()  # which leaves a pass on all ranks alike
+                    and not is_trainer_reading()  # a trainer leaves a pass on all ranks at once
                 ):
                     warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
                 start = _start_in(record)
@@ -234,7 +237,10 @@ class _Reading:
 
 
 class _Pass:
-    """It begins at the first `next()`, since loaders make iterators that they never read."""
+    """The iterator of one pass over a `TorchDataset`.
+
+    The pass begins at the first `next()`, since loaders make iterators that they never read.
+    """
 
     def __init__(self, dataset: TorchDataset) -> None:
         self._dataset = dataset
@@ -243,7 +249,7 @@ class _Pass:
 
     def begin(self) -> tuple[_Reading, Iterator]:
         reading = self._dataset._begin()
-        self._begun = reading, Iterator(reading.stream)  # whose death ends the threads
+        self._begun = reading, Iterator(reading.stream)  # dropping it ends the threads
         return self._begun
 
     def __iter__(self) -> Self:
@@ -284,7 +290,11 @@ def _discards(epoch: int, saved: _Data, plan: Plan) -> bool:
 
 
 def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
-    """The pass that another worker of this loader has opened. Seeded loaders can look alike."""
+    """Adds `worker` to the pass that another worker of its loader opened, and returns that pass.
+
+    Returns None if there is none. Seeded loaders can look alike, so a pass that already has this
+    worker belongs to an earlier loader.
+    """
     for each in reversed(passes):
         if each["loader"] == loader:
             if worker in each["workers"]:
@@ -317,7 +327,7 @@ def _is_split_by_queue(plan: Plan) -> bool:
 
 
 def _checked(state: Any, plan: Plan) -> _Data:
-    """A plain copy of a state that this process can resume from."""
+    """Checks that this process can resume from `state`, and returns a plain copy of it."""
     keys = {"version", "epoch", "ended", "share", "iterator"}
     if not isinstance(state, Mapping) or not keys <= state.keys():
         raise StateError(

@@ -10,7 +10,7 @@ from feedline.extras import require_extra
 
 
 def as_device(device: Any) -> Any:
-    """A JAX device or sharding as it is, or the full name of torch's device."""
+    """Checks a user's device. Returns a JAX device or sharding as it is, and torch's by name."""
     if (jax := sys.modules.get("jax")) and isinstance(device, jax.Device | jax.sharding.Sharding):
         return device
     if type(device) not in (str, int) and type(device).__module__ != "torch":
@@ -35,7 +35,7 @@ def default_device() -> str:
 
 @functools.lru_cache(maxsize=64)
 def adapter_kind(device: Any) -> type[Adapter]:
-    """`device` is what `as_device` returned."""
+    """The adapter class for `device`, which is a result of `as_device`."""
     if not isinstance(device, str):
         from feedline.devices.jax import JaxAdapter
 
@@ -49,5 +49,8 @@ def adapter_kind(device: Any) -> type[Adapter]:
 
 @functools.lru_cache(maxsize=64)
 def adapter_for(device: Any) -> Adapter:
-    """Making one may start its device. `device` is what `Adapter.current` returned."""
+    """The shared adapter for `device`, which is a result of `Adapter.current`.
+
+    Making an adapter may start its device.
+    """
     return adapter_kind(device)(device)

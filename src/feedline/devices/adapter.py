@@ -1,4 +1,4 @@
-"""What the frameworks' adapters share."""
+"""The base classes that a framework subclasses to receive elements on its devices."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 
 
 class RaggedParts(NamedTuple):
-    """A `RaggedTensor` of a framework's arrays. As a namedtuple, its tools can look inside."""
+    """A `RaggedTensor` of a framework's arrays, as a namedtuple that the framework can traverse."""
 
     values: Any
     row_splits: Any
@@ -32,7 +32,10 @@ class SparseParts(NamedTuple):
 
 
 class RowsHeld(NamedTuple):
-    """Of the `parts` that `hosts` hosts split an array's `axis` into, this host holds `part`."""
+    """This host's share of an array that is split between hosts.
+
+    The array's `axis` is cut into `parts` for `hosts` hosts, and this host holds number `part`.
+    """
 
     axis: int
     part: int
@@ -46,7 +49,13 @@ class RowsHeld(NamedTuple):
 
 
 class Transfer(ABC):
-    """Turns elements into a framework's. Raises TypeError or ValueError for one that cannot be."""
+    """Converts elements to a framework's arrays.
+
+    A subclass writes `send_array`, which gets each NumPy array or scalar with its path in the
+    element. It inherits the walk over nests and over the parts of ragged and sparse values. It may
+    override `send_sparse`, `send_other` for all other leaves, and `allocate`. These methods raise
+    TypeError or ValueError for an element that cannot be converted.
+    """
 
     def send(self, element: Any) -> Any:
         return nest.map_leaves(self.send_leaf, element)
@@ -71,14 +80,18 @@ class Transfer(ABC):
         return self.send_array(path, to_array(leaf)) if is_foreign_array(leaf) else leaf
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
-        """An array that `send` then need not copy on the host."""
+        """An array for the caller to fill, which `send` need not copy on the host, or None."""
         return None
 
 
 class Adapter(ABC):
-    """One device."""
+    """The base of the classes that put elements on one device, and run functions there.
 
-    # Whether elements are first copied into buffers of its own, which is worth several threads.
+    A subclass writes `transfer`, and gets its device as `self.device`. The other members have
+    defaults, which suit a device that orders its own work. ops/device.py reads them all.
+    """
+
+    # Whether a transfer first copies elements into staging buffers, which is worth several threads.
     stages = False
     # Whether any thread may drive the device.
     is_thread_safe = True
@@ -88,28 +101,29 @@ class Adapter(ABC):
 
     @staticmethod
     def current(device: Any) -> Any:
-        """The very device that `device` means in this thread, at this moment."""
+        """The exact device that a name such as "cuda" means in this thread, at this moment."""
         return device
 
     @abstractmethod
     def transfer(self, ranks: int) -> AbstractContextManager[Transfer]:
-        """When it exits, any thread may use what was sent.
+        """A context that gives a `Transfer`. After it exits, any thread may use what was sent.
 
         `ranks` is the world size of the `sharded_batch` that made the elements, or 0 if none did.
         """
 
     def computing(self) -> AbstractContextManager[object]:
-        """Around a user's function. When it exits, any thread may use the results."""
+        """A context around a user's function. After it exits, any thread may use the results."""
         return contextlib.nullcontext()
 
     def finish_result(self, result: Any) -> Any:
-        """A function's result, with its strings as `send` leaves them."""
+        """A function's result, with its strings in the form that `Transfer.send` gives them."""
         return result
 
     def column_of(self, elements: list[Any]) -> Column:
+        """The column that holds elements which are on the device."""
         return Objects(elements)
 
     @staticmethod
     def rows_held(device: Any) -> RowsHeld | None:
-        """None unless the device spans several hosts."""
+        """This host's share of each array, or None unless `device` spans several hosts."""
         return None

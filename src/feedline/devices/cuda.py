@@ -1,9 +1,9 @@
 """Copies to a CUDA device, through pinned memory and on side streams.
 
-Two rules keep the streams in order. The thread that queued work on a side stream waits for it
-before it publishes the result, so no consumer can see a tensor too early, and staging memory is
-free again. And a consumer's stream is recorded on each tensor that it takes, so the allocator does
-not give that memory to a side stream while the consumer's kernels still read it.
+Two rules keep the streams in order. A thread that queues work on a side stream waits for that work
+before it publishes the result, so no consumer sees a tensor too early, and the staging memory is
+free again. And a consumer's stream is recorded on each tensor that the consumer takes, so the
+allocator does not give that memory to a side stream while the consumer's kernels still read it.
 """
 
 from __future__ import annotations
@@ -25,7 +25,10 @@ from feedline.spec.dtypes import Array, DType
 
 
 class CudaAdapter(TorchAdapter):
-    """It keeps its two streams for good, since torch caches device memory for each stream."""
+    """The adapter for a CUDA device, with one side stream for copies and one for functions.
+
+    The two streams are never replaced, since torch caches device memory for each stream.
+    """
 
     stages = True
 
@@ -48,8 +51,9 @@ class CudaAdapter(TorchAdapter):
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
         if not hasattr(self._thread, "has_begun"):
-            # The function may use tensors, such as weights, whose kernels are still queued. Only
-            # once, since waiting for each batch would end the overlap with training.
+            # The function may use tensors, such as weights, whose kernels are still queued. A
+            # thread waits for them only once: a wait in each batch would end the overlap with
+            # training.
             self._compute_stream.wait_stream(torch.cuda.default_stream(self.device))
             self._thread.has_begun = True
         with self._on(self._compute_stream):
@@ -60,18 +64,22 @@ class CudaAdapter(TorchAdapter):
 
     @contextlib.contextmanager
     def _on(self, stream: Any) -> Iterator[None]:
-        # The device first: leaving `stream` alone would make a context on this thread's device 0.
+        # The device is entered first. Without it, leaving the stream's block would make a CUDA
+        # context on this thread's device 0.
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
             try:
                 yield
             finally:
-                done = torch.cuda.Event(blocking=True)  # which sleeps, where the default spins
+                done = torch.cuda.Event(blocking=True)  # so that the wait sleeps, and does not spin
                 done.record(stream)
                 done.synchronize()
 
 
 class _Staging(ToTensors):
-    """Its buffers come from torch's cache of pinned memory, and go back there when it dies."""
+    """A transfer that copies each array through a buffer of pinned memory.
+
+    The buffers come from torch's cache, and go back there when the transfer is dropped.
+    """
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
@@ -104,7 +112,7 @@ class _Staging(ToTensors):
 
 
 class _OnDevice(Objects):
-    """Hands its tensors over to the current stream of the thread that asks for them."""
+    """A column of CUDA tensors. Reading it records the reader's current stream on each tensor."""
 
     __slots__ = ()
 
@@ -121,7 +129,7 @@ def _record_use(_: nest.Path, leaf: Any) -> None:
 
 
 def _dense_parts(tensor: Any) -> tuple[Any, ...]:
-    """Only dense tensors can record a stream."""
+    """The dense tensors that hold `tensor`'s data, since only those can record a stream."""
     if tensor.is_sparse:
         return tensor._indices(), tensor._values()
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):

@@ -1,4 +1,4 @@
-"""Elements as JAX's arrays."""
+"""Converting elements to JAX's arrays."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 
 
 class JaxAdapter(Adapter):
-    """JAX orders its own copies and kernels."""
+    """The adapter for a JAX device or sharding. JAX orders its own copies and kernels."""
 
     def __init__(self, device: Any) -> None:
         super().__init__(device)
@@ -29,7 +29,7 @@ class JaxAdapter(Adapter):
 
     @staticmethod
     def rows_held(device: Any) -> RowsHeld | None:
-        """The rows are the first axis that the sharding names a mesh axis for."""
+        """This host's share of the first axis that the sharding names a mesh axis for."""
         if not isinstance(device, jax.sharding.NamedSharding) or device.is_fully_addressable:
             return None
         axis, names = next(((at, each) for at, each in enumerate(device.spec) if each), (0, None))
@@ -90,7 +90,10 @@ class _ToArrays(Transfer):
         return whole
 
     def _whole_shape(self, array: Any) -> tuple[int, ...] | None:
-        """A rank has whole rows. Left to guess, JAX would take them for parts of wider ones."""
+        """The shape of the global array that `array` is a part of, or None to let JAX infer it.
+
+        A rank holds whole rows. Left to guess, JAX would take them for parts of wider rows.
+        """
         if not (self._ranks and self._rows and self._rows.axis < array.ndim):
             return None
         shape = list(array.shape)
@@ -102,7 +105,7 @@ class _ToArrays(Transfer):
 
 
 def _narrowed(path: nest.Path, array: Array) -> Array:
-    """In the dtype that JAX keeps, which has 32 bits unless its x64 mode is on."""
+    """`array` in the dtype that JAX keeps, which has 32 bits unless JAX's x64 mode is on."""
     dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
     if dtype.kind in "iu" and dtype.itemsize < array.itemsize and array.size:
         bounds = np.iinfo(dtype)

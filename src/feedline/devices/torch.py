@@ -1,4 +1,4 @@
-"""Elements as PyTorch's tensors."""
+"""Converting elements to PyTorch's tensors."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ONLY_NAMED = {"int1", "int2", "int4", "uint1", "uint2", "uint4"}
 
 
 def device_name(device: Any) -> str:
-    """It does not start CUDA, so a plain "cuda" stays as it is."""
+    """torch's name for a device. CUDA is not started, so a plain "cuda" gets no index."""
     if isinstance(device, str) and (found := _TENSORFLOWS.fullmatch(device)):
         device = "cpu" if found[1].lower() == "cpu" else f"cuda:{found[2]}"
     try:
@@ -36,13 +36,13 @@ def device_name(device: Any) -> str:
 
 @functools.cache
 def torch_dtype(dtype: DType) -> Any:
-    """None if torch has no such dtype."""
+    """torch's dtype for a NumPy dtype, or None if torch has none that it can use."""
     found = getattr(torch, dtype.name, None)
     return found if isinstance(found, torch.dtype) and dtype.name not in _ONLY_NAMED else None
 
 
 def as_tensor(array: Array) -> Any:
-    """Over the same memory, unless torch cannot read it as it lies."""
+    """A tensor over the array's own memory, or over a copy if torch cannot use that memory."""
     flags = array.flags
     has_usable_strides = flags.c_contiguous or all(
         stride >= 0 and not stride % array.itemsize for stride in array.strides
@@ -56,7 +56,12 @@ def as_tensor(array: Array) -> Any:
 
 
 class ToTensors(Transfer):
-    """Copies nothing on the host. With no `device`, a tensor stays where it is."""
+    """Converts elements to tensors, without a copy on the host if torch can use their memory.
+
+    The tensors are moved to `device`, or stay where they are if that is None. A subclass may
+    override `send_numbers`, which gets each numeric array, and `send_tensor`, which gets each
+    tensor.
+    """
 
     def __init__(self, device: Any = None) -> None:
         self.device = device
@@ -77,7 +82,7 @@ class ToTensors(Transfer):
     def send_sparse(self, path: nest.Path, sparse: SparseTensor) -> Any:
         if torch_dtype(sparse.dtype) is None:
             return super().send_sparse(path, sparse)
-        # Checked here, since torch would crash on it later, or check it by waiting for the device.
+        # torch would crash on a bad index later, and its own check would wait for the device.
         if ((sparse.indices < 0) | (sparse.indices >= sparse.dense_shape)).any():
             raise ValueError(f"{nest.describe_path(path)} has an index outside {sparse.shape}")
         indices, values = self.send_numbers(sparse.indices), self.send_numbers(sparse.values)
@@ -92,6 +97,11 @@ class ToTensors(Transfer):
 
 
 class TorchAdapter(Adapter):
+    """The adapter for a torch device that needs no streams, and the base of those for the others.
+
+    A subclass gets `self.device` as a `torch.device`, and may override any member of `Adapter`.
+    """
+
     def __init__(self, name: str) -> None:
         super().__init__(torch.device(name))
 
@@ -106,6 +116,9 @@ class TorchAdapter(Adapter):
 
 
 class MpsAdapter(TorchAdapter):
-    """torch's Metal backend has one command buffer, and two threads that fill it can crash."""
+    """The adapter for Apple's GPUs, which only one thread may drive.
+
+    torch's Metal backend has one command buffer, and two threads that fill it can crash.
+    """
 
     is_thread_safe = False

@@ -22,7 +22,7 @@ from feedline.spec.arguments import checking, flag, integer
 class FileQueue:
     """Hands each file of each epoch to exactly one worker, across processes.
 
-    The first to open a path makes the queue there; all others must give the same arguments.
+    The first process to open a path makes the queue there; all others must give the same arguments.
 
     Args:
         path: An SQLite file, on a disk with working locks. Or `"ray://<name>"`, for a named actor
@@ -30,7 +30,7 @@ class FileQueue:
         file_pattern: A path, URL or glob, or a list of them. Each must match.
         num_epochs: How many times each file is handed out; for ever with None.
         shuffle: Whether each epoch has its files in a random order.
-        seed: For that order. None draws one, which the queue keeps.
+        seed: The seed of that order. None draws one, which the queue keeps.
         storage_options: For fsspec, if the files are URLs.
 
     Raises:
@@ -71,9 +71,9 @@ class FileQueue:
         """The paths, as `bytes`, that this worker claims, each only when it is needed.
 
         Args:
-            worker: Its name. Its claims are logged, and come again for any iterator of that name,
-                so a restart from a state sees each record once. With None, each iterator is a new
-                worker, whose name its states keep.
+            worker: The worker's name. Its claims are logged, and come again for any iterator of
+                that name, so a restart from a state sees each record once. With None, each iterator
+                is a new worker, and the iterator's states keep that worker's name.
         """
         with checking("FileQueue.dataset"):
             name = FreshSeed(None) if worker is None else _as_name(worker)
@@ -82,11 +82,11 @@ class FileQueue:
     def release(self, worker: str | int, state: Mapping[str, Any] | None = None) -> list[str]:
         """Retires a worker that will not return. Returns the paths that go back into the queue.
 
-        Records may then repeat, but none is lost. A worker that has been told that none is left
-        stays ended, so once all have, a worker of a new name must take these.
+        Records may then repeat, but none is lost. A worker that has found the queue empty stays
+        ended. So if all workers have ended, one of a new name must take the returned files.
 
         Args:
-            state: Its iterator's last state. The files that it had finished with stay done.
+            state: The last state of the worker's iterator. The files finished by then stay done.
 
         Raises:
             StateError: The state is damaged, or another queue's or worker's.

@@ -17,10 +17,11 @@ from feedline.formats.open_file import nameless_file
 
 
 class SharedEpoch:
-    """JSON data in a file with no name, which forked and spawned processes inherit.
+    """A JSON record of how the next pass starts, shared by a process and its DataLoader workers.
 
-    Ranks that inherit it must not share a record, so each consumer's process has its own, which
-    starts as a copy of the maker's.
+    The record is kept in a nameless file, which forked and spawned processes inherit. Ranks inherit
+    the file too, but must not share a record. So each consuming process has its own, which starts
+    as a copy of the record of the process that made the file.
     """
 
     def __init__(self, record: dict[str, Any]) -> None:
@@ -29,7 +30,7 @@ class SharedEpoch:
 
     @contextlib.contextmanager
     def edit(self, consumer: int) -> Iterator[dict[str, Any]]:
-        """The record of the process with this id, under a lock."""
+        """Locks the file, yields the record of the process `consumer`, and writes it back."""
         fcntl.lockf(self._file, fcntl.LOCK_EX)
         try:
             text = os.pread(self._file, os.fstat(self._file).st_size, 0).decode()
@@ -44,7 +45,7 @@ class SharedEpoch:
     def __reduce__(self) -> tuple[Any, ...]:
         with self.edit(os.getpid()) as record:
             if multiprocessing.context.get_spawning_popen() is None:
-                return SharedEpoch, (record,)  # any other copy goes its own way
+                return SharedEpoch, (record,)  # only a spawned process shares the file
         return _inherit, (multiprocessing.reduction.DupFd(self._file), os.getpid())
 
     def _adopt(self, file: int, maker: int) -> None:

@@ -12,9 +12,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class checking:
-    """Puts `label` before the message of an argument error that is raised inside.
+    """A context that puts `label` before the message of a TypeError or ValueError raised in it.
 
-    A class, since `contextmanager` would be a good part of the cost of a dataset for each element.
+    It is a class for speed: an `interleave` builds a dataset for each element, and `contextmanager`
+    would be a good part of that cost.
     """
 
     def __init__(self, label: str) -> None:

@@ -1,4 +1,4 @@
-"""Lists as arrays."""
+"""Converting lists and other libraries' tensors to NumPy arrays."""
 
 import numbers
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _NO_OPAQUE_OBJECTS = (numbers.Number, np.generic, np.ndarray, list, tuple, dict,
 
 
 def object_array(items: Sequence[Any]) -> Array:
-    """A vector of exactly these objects, whatever they are."""
+    """A vector that holds the `items` themselves, even those that are lists or arrays."""
     return np.fromiter(items, dtype=object, count=len(items))
 
 

@@ -1,4 +1,4 @@
-"""A nest of values as flat names and a JSON description."""
+"""Taking a nest of values apart into named leaves and a JSON description, and rebuilding it."""
 
 import collections
 from collections.abc import Callable, Mapping

@@ -61,7 +61,10 @@ def require_shape(path: nest.Path, wanted: Shape, found: Shape, exact: bool = Fa
 
 
 def common_spec(first: Any, second: Any, path: nest.Path = ()) -> Any:
-    """The most exact spec that both fit. Raises TypeError if they differ in more than shapes."""
+    """The most exact spec that the values of both `first` and `second` fit.
+
+    Raises TypeError if the two differ in more than their shapes.
+    """
 
     def merge(path: nest.Path, one: Any, other: Any) -> Any:
         if one == other:

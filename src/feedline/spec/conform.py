@@ -19,9 +19,11 @@ _NOT_DENSE = (SparseTensor, RaggedTensor, DatasetValue)
 def conform(spec: Any, value: Any, lenient: bool = False) -> Any:
     """`value`, with Python's numbers and lists converted to the spec's dtypes.
 
+    `lenient` follows tf.data's rules for generators: arrays are converted too, and a namedtuple
+    passes for a tuple.
+
     Raises:
-        TypeError: The nesting, a kind or an array's dtype is wrong. If `lenient`, as tf.data is
-            with generators, arrays are converted too, and a namedtuple passes for a tuple.
+        TypeError: The nesting, a kind or an array's dtype is wrong.
         ValueError: A shape is wrong.
     """
 

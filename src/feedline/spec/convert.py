@@ -23,8 +23,9 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 
 
 def spec_of(value: Any) -> Any:
-    """The most exact spec of a value, or of a nest of them. Python's numbers and lists count as
-    NumPy's.
+    """The most exact spec of a value, or of a nest of values.
+
+    Python's numbers and lists count as NumPy's.
     """
     return describe_values(value, attrgetter("element_spec"))
 
@@ -52,7 +53,7 @@ def from_dtypes_and_shapes(dtypes: Any, shapes: Any) -> Any:
 
 
 def describe_values(value: Any, spec_of_elements: Callable[[Any], Any]) -> Any:
-    """`spec_of`, given the way to find a dataset's element spec."""
+    """Like `spec_of`, but calls `spec_of_elements` for the element spec of each dataset in it."""
 
     def describe(_: nest.Path, leaf: Any) -> Any:
         if isinstance(leaf, DatasetValue):

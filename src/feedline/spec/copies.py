@@ -1,4 +1,4 @@
-"""Copies of elements, for data that is given out more than once or that a function keeps."""
+"""Copying elements that are given out more than once, or that a user's function may keep."""
 
 import copy
 from typing import Any
@@ -13,7 +13,7 @@ _MUTABLE = (np.ndarray, np.void, SparseTensor, RaggedTensor, list, set, bytearra
 
 
 def copy_element(element: Any) -> Any:
-    """The element with nothing that can be changed in place shared, but for foreign objects."""
+    """A copy of `element` that shares no mutable data with it, apart from unknown objects."""
     if type(element) is np.ndarray and element.dtype != object:
         return element.copy()
     if type(element) is bytes:
@@ -30,9 +30,11 @@ def copy_element(element: Any) -> Any:
 
 
 def unshared(leaf: Any, is_referenced: bool) -> Any:
-    """A function's result of no type of NumPy's, or a copy if that is a buffer which it can change.
+    """A leaf that a user's function returned, copied if the function could still change it.
 
-    A tensor on a device is left alone, since a copy would have to go on the function's stream.
+    The kernel that adopts results calls this for the leaves that are not NumPy's. `is_referenced`
+    says whether something else holds the leaf. A tensor on a device is left alone, since its copy
+    would have to go on the function's stream.
     """
     if type(leaf) is bytearray:
         return leaf.copy() if is_referenced else leaf

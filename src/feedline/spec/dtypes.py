@@ -1,4 +1,4 @@
-"""Dtypes by any of their names."""
+"""Finding the NumPy dtype for a name, or for another library's dtype."""
 
 import contextlib
 import functools

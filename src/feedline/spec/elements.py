@@ -1,4 +1,4 @@
-"""Checking a list of elements against one spec, which it can also find."""
+"""Checking a list of elements against one spec, which is given or inferred from them."""
 
 import functools
 from typing import Any
@@ -17,9 +17,10 @@ _PYTHON_VALUES = (list, int, float, complex, str, bytes)
 
 
 def conform_all(elements: list[Any], spec: Any) -> tuple[list[Any], Any]:
-    """The elements, made to fit `spec`, and that spec. Errors name the element.
+    """Returns the elements, made to fit `spec`, and the spec. Errors name the element.
 
-    Without a spec, it takes the most exact one that they can share; None if they hold datasets.
+    If `spec` is None, the most exact spec that all the elements fit is inferred. Elements that hold
+    datasets are then returned as they are, with None for the spec.
     """
     if spec is None:
         if not elements:
@@ -47,7 +48,10 @@ def _infer(elements: list[Any]) -> Any:
 
 
 def _shared_spec(leaves: list[tuple[Any, Any]]) -> Any:
-    """An array decides the dtype. Among Python's values alone, the widest does."""
+    """The spec that fits all these pairs of a leaf and its own spec.
+
+    The first array decides the dtype. If all the leaves are Python's values, the widest does.
+    """
     shape = functools.reduce(common_shape, [spec.shape for _, spec in leaves])
     for leaf, spec in leaves:
         if isinstance(leaf, np.generic) or not isinstance(leaf, _PYTHON_VALUES):

@@ -12,7 +12,13 @@ from feedline.spec.values import sparse_vector, trusted_ragged, trusted_sparse
 
 
 class ListStyle(Protocol):
-    def single(self, values: Array) -> Any: ...
+    """How a parsed feature's lists are presented: as sparse, ragged or dense values.
+
+    A style writes `single` and `batch`. Both get the lists' values, end to end in one array.
+    """
+
+    def single(self, values: Array) -> Any:
+        """The value of one element, whose list is `values`."""
 
     def batch(self, values: Array, splits: Indices) -> Any:
         """The batch whose row i is `values[splits[i]:splits[i + 1]]`."""
@@ -43,7 +49,7 @@ class RaggedStyle:
 
 @dataclass(frozen=True)
 class DenseStyle:
-    """Lists that can be batched only if they are equally long."""
+    """Presents lists as plain arrays, so they can be batched only if they are equally long."""
 
     name: str
 

@@ -51,11 +51,11 @@ def rebuild(nest: Any, items: list[Any]) -> Any:
 def map_leaves(function: Callable[..., Any], nest: Any, *others: Any, path: Path = ()) -> Any:
     """Replaces each leaf by `function(path, leaf, *what the others have there)`.
 
-    Unlike `flatten`, it says where nests differ, and takes dicts of any type, or namedtuples with
-    the same fields, to be alike.
+    Unlike `flatten`, this says where the nests differ. Dicts of different types match each other,
+    and so do namedtuples with the same fields.
 
     Raises:
-        TypeError: Another nest does not have this one's nesting.
+        TypeError: One of `others` is not nested like `nest`.
     """
     if not is_nest(nest):
         return function(path, nest, *others)
@@ -102,7 +102,7 @@ def describe_path(path: Path) -> str:
 
 
 def layout(value: Any) -> Any:
-    """A value that is equal for nests whose first levels are alike."""
+    """A summary of a nest's first level, which is equal for nests whose first levels match."""
     if not is_nest(value):
         return "leaf"
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The classes of nests, named in stored data and found again without importing anything."""
+"""Naming a nest's class in stored data, and finding the class again without importing anything."""
 
 import collections
 import functools
@@ -15,7 +15,10 @@ def dict_type(place: str | None) -> type[dict[Any, Any]]:
 
 
 def namedtuple_type(name: str, fields: tuple[str, ...], place: str | None) -> Any:
-    """The class at `place` if the program has it by now, or else one of that name and fields."""
+    """The namedtuple class at `place` if it is already imported, or else a stand-in for it.
+
+    The stand-in has the same name and fields.
+    """
     module, _, qualified = (place or "").partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):

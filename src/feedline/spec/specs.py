@@ -17,11 +17,15 @@ Shape: TypeAlias = tuple[int | None, ...] | None
 
 
 class NeedsData(Exception):
-    """A spec cannot be known without running a user's function. It never reaches a user."""
+    """Raised where a spec cannot be known without running a user's function. Users never see it."""
 
 
 class DatasetValue(ABC):
-    """A dataset, as far as this layer knows one: it can be a leaf of an element."""
+    """The base of `Dataset`, by which this layer recognises a dataset inside an element.
+
+    A subclass writes `element_spec`, which may run a user's functions to find the spec, and
+    `_derived_spec`, which may not.
+    """
 
     @property
     @abstractmethod
@@ -29,7 +33,7 @@ class DatasetValue(ABC):
 
     @abstractmethod
     def _derived_spec(self) -> Any:
-        """`element_spec`, or raises `NeedsData`."""
+        """The element spec, if it is known without reading data. Else raises `NeedsData`."""
 
 
 def as_shape(value: Any) -> Shape:
@@ -47,7 +51,11 @@ def as_shape(value: Any) -> Shape:
 
 @dataclass(frozen=True, init=False, repr=False)
 class ArraySpec:
-    """What the specs of dense, sparse and ragged values share."""
+    """The base of the specs of dense, sparse and ragged values.
+
+    A subclass gets `shape`, `dtype`, `with_shape` and a `repr`. One that adds fields sets them in
+    its `__init__`, and extends `_arguments` to show them in the `repr`.
+    """
 
     shape: Shape
     dtype: DType
@@ -162,7 +170,7 @@ def without_sizes(spec: Any, keep_rank: bool = True) -> Any:
 
 
 def batched(spec: Any, size: int | None) -> Any:
-    """The spec of a stack of such leaves."""
+    """The spec of a batch of `size` leaves that each fit `spec`."""
     if isinstance(spec, DatasetSpec):
         return TensorSpec((size,), object)
     shape = None if spec.shape is None else (size, *spec.shape)
@@ -172,7 +180,7 @@ def batched(spec: Any, size: int | None) -> Any:
 
 
 def unbatched(path: nest.Path, spec: Any) -> Any:
-    """The spec of such a leaf's rows."""
+    """The spec of each row of a leaf that fits `spec`. `path` names the leaf in errors."""
     if isinstance(spec, DatasetSpec) or spec.shape == ():
         raise ValueError(f"{nest.describe_path(path)} has no rows: it is a {spec}")
     spec = as_dense(spec)

@@ -15,7 +15,10 @@ _PAD = "Use padded_batch or ragged_batch, or make them alike with map() first"
 
 
 def stack(elements: list[Any], path: Path = ()) -> Any:
-    """One element whose leaves have a new first axis. Raises ValueError if they do not match."""
+    """Stacks elements into one whose leaves have a new first axis.
+
+    Raises ValueError if the elements do not match.
+    """
     first = elements[0]
     if type(first) is dict and (stacked := _kernels.stack_dict_values(elements)) is not None:
         return {
@@ -46,7 +49,7 @@ def stack(elements: list[Any], path: Path = ()) -> Any:
 
 
 def stack_ragged(rows: list[Any], splits_dtype: Any, path: Path = ()) -> RaggedTensor:
-    """The rows are arrays, or ragged themselves."""
+    """Stacks `rows`, which are arrays or RaggedTensors, into a RaggedTensor."""
     return RaggedTensor(_join_any_rows(rows, path), splits_of(list(map(len, rows)), splits_dtype))
 
 
@@ -67,7 +70,10 @@ def _kind_of(value: Any) -> str:
 
 
 def _content_of(array: Array) -> str:
-    """NumPy promotes within these groups; across them it would turn numbers into text."""
+    """The group of dtypes that the array belongs to, such as numbers or strings.
+
+    NumPy promotes dtypes within a group. Across groups it would turn numbers into text.
+    """
     kind = array.dtype.kind
     return "numbers" if kind in "biufc" else "strings" if kind in "OSUT" else str(array.dtype)
 

@@ -27,7 +27,10 @@ def as_outer_shape(value: Any) -> Shape:
 
 
 def outer_shape(largest: tuple[Any, ...], wanted: Shape, path: Path) -> tuple[Any, ...]:
-    """`wanted`, with its unknown dimensions from `largest`, which must fit into it."""
+    """The shape to pad to: `wanted`, with its unknown dimensions taken from `largest`.
+
+    Raises ValueError if `largest` does not fit into `wanted`.
+    """
     if wanted is None:
         return largest
     if len(wanted) != len(largest):
@@ -47,7 +50,7 @@ def outer_shape(largest: tuple[Any, ...], wanted: Shape, path: Path) -> tuple[An
 
 
 def padding_of(value: Any, like: Array, path: Path) -> Array:
-    """The scalar that pads arrays like this one, given the user's `value` or None."""
+    """The scalar that pads arrays such as `like`: the user's `value`, or for None the default."""
     if value is None:
         return np.array(empty_value(like), like.dtype)
     if isinstance(value, str) and like.dtype == STRING and like.size and empty_value(like) == b"":
@@ -59,7 +62,7 @@ def padding_of(value: Any, like: Array, path: Path) -> Array:
 
 
 def pad_arrays(arrays: list[Array], wanted: Shape, value: Any, path: Path) -> Array:
-    """The arrays, of one axis or more, in the corners of equal ones, stacked."""
+    """Pads arrays of one axis or more to one shape, at the end of each axis, and stacks them."""
     shapes = _shapes_of(arrays, path)
     if (shapes[:, 1:] == shapes[0, 1:]).all():
         return pad_lists(join_rows(arrays, path), splits_of(shapes[:, 0]), wanted, value, path)
@@ -85,7 +88,7 @@ def pad_lists(values: Array, splits: Indices, wanted: Shape, value: Any, path: P
 
 
 def to_ragged(arrays: list[Array], ragged_rank: int, splits_dtype: DType, path: Path) -> Any:
-    """The RaggedTensor of the arrays, in which their first `ragged_rank` axes are ragged."""
+    """Stacks the arrays into a RaggedTensor, in which their first `ragged_rank` axes are ragged."""
     shapes = _shapes_of(arrays, path)
     if ragged_rank > 1:
         arrays = [

@@ -15,7 +15,7 @@ from feedline.spec.dtypes import Array, Indices
 class SparseTensor:
     """A tensor of shape `dense_shape` that holds `values[i]` at `indices[i]`, and nothing else."""
 
-    # In the constructor's order: the kernel that copies results relies on it.
+    # The slots are in the constructor's order, on which the kernel that copies results relies.
     __slots__ = ("indices", "values", "dense_shape")  # noqa: RUF023
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
@@ -44,7 +44,7 @@ class SparseTensor:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it takes, strings included."""
+        """About how many bytes of memory the tensor takes, strings included."""
         return self.indices.nbytes + estimate_bytes(self.values)
 
     def to_dense(self, default_value: Any = None) -> Array:
@@ -67,7 +67,7 @@ class RaggedTensor:
     `values` is an array, or another RaggedTensor.
     """
 
-    # In the constructor's order: the kernel that copies results relies on it.
+    # The slots are in the constructor's order, on which the kernel that copies results relies.
     __slots__ = ("values", "row_splits")  # noqa: RUF023
 
     def __init__(self, values: Any, row_splits: Any) -> None:
@@ -94,7 +94,7 @@ class RaggedTensor:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it takes, strings included."""
+        """About how many bytes of memory the tensor takes, strings included."""
         return self.row_splits.nbytes + estimate_bytes(self.values)
 
     def __len__(self) -> int:
@@ -143,7 +143,7 @@ def sparse_vector(values: Array) -> SparseTensor:
 
 
 def splits_of(lengths: Array | list[int], dtype: Any = np.int64) -> Array:
-    """Where rows of these lengths start, and where the last ends."""
+    """The row splits for rows of these lengths: where each starts, and where the last ends."""
     splits = np.zeros(len(lengths) + 1, dtype)
     np.cumsum(lengths, dtype=dtype, out=splits[1:])
     return splits

@@ -20,7 +20,10 @@ _NOTHING = object()
 
 @dataclass
 class Raised:
-    """A failed element. Messages may hold addresses and paths, so only the type is compared."""
+    """Stands for a failed element.
+
+    Only the error's type is compared, since its message may hold addresses and paths.
+    """
 
     error: Exception
 
@@ -66,7 +69,10 @@ def _differences(a: Any, b: Any, place: str) -> Iterator[str]:
 
 
 def outcomes(iterator: Any) -> Iterator[Any]:
-    """Each element, or `Raised` in its place. Two errors at one position are no elements."""
+    """Yields each element, or a `Raised` for each that failed.
+
+    An error that comes twice at one position is raised, since the iterator is not moving on.
+    """
     last_failed_at = None
     while True:
         try:

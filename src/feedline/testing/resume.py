@@ -1,4 +1,4 @@
-"""Checks that a pipeline resumes exactly, or says that it cannot."""
+"""Checking that a pipeline resumes exactly, or that it refuses to give a state."""
 
 import contextlib
 import itertools
@@ -45,7 +45,7 @@ def check_resume(
             out, and a pipeline that cannot be pickled is only logged.
 
     Raises:
-        AssertionError: It names the case and the first difference.
+        AssertionError: A run differs. The message names the case and the first difference.
     """
     with checking("check_resume"):
         function(make_dataset, "make_dataset")
@@ -98,10 +98,10 @@ def _check_files(runs: "_Runs", make_other: Callable[[], Dataset] | None) -> Non
             except StateError as error:
                 if make_other:
                     raise
-                # Its states work, and most pipelines need no more.
+                # The pipeline's states work, and most pipelines need no iterator file.
                 logging.getLogger("feedline").warning("check_resume checked only states: %s", error)
                 return
-            spec = spec_if_any(iterator.dataset._plan) or ()  # one that cannot be found fits any
+            spec = spec_if_any(iterator.dataset._plan) or ()  # an unknown spec fits any other
         with _case("a restore into an empty iterator"), Iterator.from_structure(spec) as empty:
             runs.restore_file(empty, path, position)
         if make_other:

@@ -1,1 +1,1 @@
-"""What feedline's adapters for Lightning, Accelerate and the Hugging Face Trainer are made of."""
+"""The parts of feedline's adapters for Lightning, Accelerate and the Hugging Face Trainer."""

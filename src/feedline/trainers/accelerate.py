@@ -19,16 +19,17 @@ _END: Any = object()
 
 
 class Loader:
-    """What `prepare` returns. Each `for` over it is the next epoch, in tensors on the device.
+    """The loader that `prepare` returns. Each `for` over it is the next epoch, on the device.
 
-    It reads one batch ahead, so that Accelerate knows an epoch's last batch, and steps the
-    optimizer there even if the accumulation is not full.
+    Batches are tensors. The loader reads one batch ahead, so that Accelerate knows an epoch's last
+    batch, and steps the optimizer there even if the accumulation is not full.
     """
 
+    # A subclass for evaluation sets this, and each pass then warns of records that were dropped.
     _is_evaluation = False
 
     def __init__(self, accelerator: Any, dataset: Dataset, _what: str = "the dataset") -> None:
-        self.end_of_dataloader = False  # like `remainder`, for Accelerate to read
+        self.end_of_dataloader = False  # Accelerate reads this, and `remainder`
         self._accelerator = accelerator
         self._reader = Reader(dataset, place_of(accelerator), _what)
         self._used = 0
@@ -57,7 +58,7 @@ class Loader:
         return dict(self._loaded or self._reader.state(self._used, at_next_epoch=False))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass resume there."""
+        """Makes the next pass resume from `state`."""
         self._reader.load(state)
         self._used, self._has_begun, self._loaded = 0, False, state
 
@@ -84,7 +85,7 @@ class Loader:
                     following = self._next()
                 except Exception:
                     self._used = taken
-                    yield batch  # an error comes after all that stands before it
+                    yield batch  # the batch before the error comes first
                     raise
                 self._used, self.end_of_dataloader = taken, following is _END
                 yield batch
@@ -102,14 +103,14 @@ class Loader:
 
     @property
     def dataset(self) -> NoReturn:
-        """There is none, so `skip_first_batches` fails, which would skip batches a second time."""
+        """Raises AttributeError, so that `skip_first_batches` cannot skip batches a second time."""
         raise AttributeError(
             "feedline's loader is no DataLoader, and has no dataset. It needs no "
             "skip_first_batches either: load_state puts it at the next batch"
         )
 
     def _warn_of_pass_left(self) -> None:
-        """For the start of the next epoch, after a pass that was left by `break` or a peek."""
+        """Warns, as the next epoch starts, if leaving the last pass early looks like a mistake."""
         if self._reader.is_endless or self.end_of_dataloader:
             return
         is_peek = self._used <= 1
@@ -139,7 +140,10 @@ class Loader:
 
 
 def place_of(accelerator: Any) -> Place:
-    """Processes that share a batch, for tensor or context parallelism, are next to each other."""
+    """The part of the data that this process trains on.
+
+    Processes that share a batch, for tensor or context parallelism, have neighbouring indices.
+    """
     mesh = accelerator._prepare_device_mesh()
     sharing = 1
     for name in ("tp", "cp"):

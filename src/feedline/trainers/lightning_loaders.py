@@ -11,7 +11,7 @@ from feedline.trainers.reader import Reader
 
 
 class EvaluationLoader:
-    """A dataset's batches for evaluation. Each pass reads epoch 0, so that they can be compared."""
+    """A dataset's batches for evaluation. Each pass reads epoch 0, so that results compare."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -79,8 +79,8 @@ class TrainingLoader:
         self._before = progress.in_all
         return progress
 
-    # Lightning warns of a loader that lacks these two. It would not load their state at the end of
-    # an epoch, so the position is in the DataModule's.
+    # Lightning warns of a loader that lacks these two methods. But it does not load a loader's
+    # state at the end of an epoch, so the position is kept in the DataModule's state instead.
 
     def state_dict(self) -> dict[str, Any]:
         return {}

@@ -1,8 +1,8 @@
-"""Lightning's counters: what they say at a checkpoint, and setting them for an exact resume.
+"""Reading Lightning's counters at a checkpoint, and setting them for an exact resume.
 
-Lightning decides from them which epoch and batch come next. Left as they were saved, they repeat an
-epoch that `limit_train_batches` has cut, skip one after a last batch of an unknown length, and drop
-the rest of one that `max_steps` or `max_time` has interrupted.
+Lightning decides from the counters which epoch and batch come next. Left as they were saved, they
+repeat an epoch that `limit_train_batches` has cut, skip the epoch after the last batch of a dataset
+of unknown length, and drop the rest of an epoch that `max_steps` or `max_time` has interrupted.
 """
 
 from typing import Any, NamedTuple
@@ -12,11 +12,11 @@ _STAGES = (*_BEGUN, "processed", "completed")
 
 
 class Progress(NamedTuple):
-    """Where training goes on.
+    """The point at which training resumes, in batches.
 
     Attributes:
-        in_epoch: How many batches of its epoch lie before that.
-        in_all: How many batches of the whole run do.
+        in_epoch: How many batches of the epoch lie before that point.
+        in_all: How many batches of the whole run lie before it.
     """
 
     in_epoch: int
@@ -59,7 +59,8 @@ def set_counters(loop: dict[str, Any], epoch: int, progress: Progress) -> None:
     epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
     saved = batches["current"]
     is_where_saved = progress.in_epoch == saved["ready"] == saved["processed"]
-    # Lightning adds the step of a batch whose end it was saved in, but only if it resumes there.
+    # If the checkpoint was saved while a batch was ending, Lightning counts that batch's step only
+    # when it resumes at the same place.
     if saved["completed"] < saved["processed"] and not progress.in_epoch:
         loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
     for counters in (epochs["total"], epochs["current"]):

@@ -11,7 +11,7 @@ from feedline.readers.queue import QueuedFiles
 
 
 class Place(NamedTuple):
-    """Which of how many different parts of the data a process trains on."""
+    """The part of the data that a process trains on: number `rank` of `world_size` parts."""
 
     rank: int
     world_size: int

@@ -1,4 +1,4 @@
-"""A dataset's batches for a trainer, epoch after epoch, and the state of those that it has used."""
+"""The reader that all the trainers' loaders share, and its state."""
 
 import warnings
 from collections.abc import Generator, Mapping
@@ -28,9 +28,11 @@ _KEYS = {"version", "epoch", "ended", "iterators"}
 
 
 class Reader:
-    """A finite dataset is read once in each epoch; an endless one goes on from epoch to epoch.
+    """Gives a trainer a dataset's batches as tensors, epoch after epoch, with their position.
 
-    An argument `used` says how many of the batches `taken` the trainer has trained on.
+    A finite dataset is read once in each epoch; an endless one goes on from epoch to epoch. A
+    trainer may read ahead, so several methods take `used`: how many of the batches counted in
+    `taken` it has trained on.
     """
 
     epoch: int
@@ -64,7 +66,7 @@ class Reader:
         return self._stream.has_ended_at(used)
 
     def length(self) -> int:
-        """Raises TypeError if it is unknown or endless, which is how trainers expect to be told."""
+        """The number of batches. If that is unknown or endless, TypeError, as trainers expect."""
         return len(self._dataset)
 
     def start(self, epoch: int, used: int) -> None:
@@ -83,7 +85,7 @@ class Reader:
             self._iterator.load_state_dict(self._iterator.state_dict(used))
 
     def state(self, used: int, at_next_epoch: bool) -> dict[str, Any]:
-        """The state of all the ranks, which must all ask for it.
+        """The state of all the ranks. Every rank must call this.
 
         A pipeline that cannot be saved only warns, so that the model's checkpoint is not lost.
         """
@@ -116,7 +118,10 @@ class Reader:
         self._stream, self._iterator, self.epoch = stream, iterator, state["epoch"]
 
     def warn_if_records_are_dropped(self) -> None:
-        """For an evaluation, which should count each record. With no length, only its end tells."""
+        """Warns if `sharded_batch` drops the last records, which an evaluation should count.
+
+        For a dataset of unknown length, that shows only once its end has been read.
+        """
         if (split := _last_split(self.plan)) and not split.pads and self._remainder(split):
             warnings.warn(
                 f"sharded_batch leaves the last records of {self._what} out of this evaluation, "
@@ -129,7 +134,7 @@ class Reader:
         return self._remainder(split) if (split := _last_split(self.plan)) and split.pads else 0
 
     def peek(self) -> Generator[Any, None, None]:
-        """The current epoch from its start, for a look that must take nothing from training."""
+        """Yields the current epoch from its start, without moving the training position."""
         yield from map(self._send, self._dataset.iterator(self.epoch))
 
     def _remainder(self, split: ShardedBatch) -> int:
@@ -142,7 +147,7 @@ class Reader:
         self.epoch = epoch
 
     def _of_all(self, own: Any) -> list[Any]:
-        """One state for each process, or a single one that suits them all."""
+        """Gathers the processes' states: one for each, or a single one that suits them all."""
         if self._place.world_size == 1 or not has_position_of_its_own(self.plan):
             return [own]
         states = [None] * torch.distributed.get_world_size()
@@ -172,7 +177,7 @@ def warn_of_missing_position(what: str) -> None:
 
 
 def _is_endless(plan: Plan) -> bool:
-    """Also for a `filter` or the like on an endless input, whose own length is unknown."""
+    """Whether the plan never ends, as is assumed of a `filter` or the like on an endless input."""
     if (count := cardinality_of(plan)) != UNKNOWN_CARDINALITY or plan.op in ("take", "take_while"):
         return count == INFINITE_CARDINALITY
     return (all if plan.op == "zip" else any)(map(_is_endless, plan.inputs()))

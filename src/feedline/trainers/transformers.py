@@ -20,7 +20,7 @@ from feedline.trainers.transformers_loaders import EvaluationLoader, Filler, Tra
 _STATE_FILE = "feedline_state.json"
 _IGNORED_LABEL = -100
 
-# Earlier ones carry an epoch's last gradients into the next, where no checkpoint holds them.
+# Earlier versions carry an epoch's last gradients into the next, and no checkpoint holds them.
 require_version("transformers>=5.27.1", "feedline.huggingface.Trainer needs it")
 
 
@@ -79,7 +79,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             loss, *others = prediction_step(*args, **kwargs)
             return None if loss is None else dataloader.for_each_row(loss), *others
 
-        self.gather_function = dataloader.gather  # the loop puts its own back when it ends
+        self.gather_function = dataloader.gather  # the loop restores the default at its end
         # Each rank's loss is weighted by its rows here, so it must be the mean of its own tokens.
         own_mean = _replaced(self.args, "average_tokens_across_devices", False)
         with own_mean, _replaced(self, "prediction_step", step):
@@ -98,7 +98,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if self._feedline_loader is not None:
             state = self._feedline_loader.state(self.state.epoch or 0)
             if self.args.should_save:
-                # It is written first, so that a checkpoint that is otherwise whole has it.
+                # The position is written first, so that an otherwise whole checkpoint has it.
                 name = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
                 folder = os.path.join(self._get_output_dir(trial=trial), name)
                 os.makedirs(folder, exist_ok=True)
@@ -137,7 +137,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 @contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Generator[None, None, None]:
-    """Sets an attribute for a while. So a method is wrapped even if a subclass overrides it."""
+    """Sets an attribute on the instance `owner` for the length of a `with` block.
+
+    A method that is replaced this way is wrapped even if a subclass overrides it.
+    """
     before = vars(owner).get(name)
     setattr(owner, name, value)
     try:

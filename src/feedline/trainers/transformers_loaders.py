@@ -13,7 +13,7 @@ from feedline.trainers.reader import Reader
 
 
 class Filler(dict[str, Any]):
-    """One row that counts for nothing, for a step in which all of this rank's rows are masked."""
+    """A batch of one row that counts for nothing, used when all of a rank's rows are masked."""
 
 
 class TrainingLoader:
@@ -120,7 +120,10 @@ class EvaluationLoader(Loader):
 
 
 class _BatchLoss(NamedTuple):
-    """The Trainer repeats a loss by its own batch size, which says nothing of a dataset's."""
+    """A batch's loss, whose `repeat` uses the batch's real number of rows.
+
+    The Trainer repeats a loss by its own batch size, which is unrelated to the dataset's.
+    """
 
     loss: Any
     rows: int
