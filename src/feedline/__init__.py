@@ -48,7 +48,7 @@ from feedline.formats.images import decode_image
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
 from feedline.ops.group.reducer import Reducer
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats

@@ -75,8 +75,8 @@ class Adopter:
         adopt_other: Callable[[Any, bool], Any],
         /,
     ) -> None: ...
-    def adopt_last(self, results: list[Any], /) -> None:
-        """Makes the last item an element that nobody else can change.
+    def adopt_last(self, results: list[Any], /) -> int:
+        """Makes the last item an element that nobody else can change, and returns its bytes.
 
         Python numbers and lists become NumPy's. What is read-only, or referred to from anywhere
         but `results`, is copied.
@@ -99,6 +99,12 @@ def stack_dict_values(dicts: list[Any], /) -> list[_Array | None] | None:
 
 def estimate_bytes(element: object, /) -> int:
     """About how much memory an element, or a list of them, takes."""
+
+def unpinned(items: list[Any], /) -> list[Any]:
+    """The items, with a copy for each array in them that is a small view of a large one."""
+
+def is_plain_data(value: Any, /) -> bool:
+    """Whether it holds only numbers, strings and arrays of those, in dicts, tuples and lists."""
 
 def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
     """Whether `mapping` is a dict of these very objects: key, value, key, value, and so on."""

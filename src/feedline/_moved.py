@@ -75,6 +75,7 @@ MODULES = {
 # From an old module and a name in it to that name today.
 RENAMED = {
     ("distributed.board", "Board"): "SharedEpoch",
+    ("formats.table", "Table"): "SortedTable",
 }
 # The modules that `publish` has been called for.
 _published: set[str] = set()

@@ -24,7 +24,7 @@ from feedline.formats.example.json_example import decode_json_example
 from feedline.formats.paths import Path
 from feedline.ops.scheduling import OnDemand
 from feedline.readers.queue import own_address
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import nest
 from feedline.spec.arguments import flag, function, integer
 

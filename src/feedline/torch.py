@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import weakref
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Self, TypeAlias
 
 from torch.utils.data import IterableDataset, get_worker_info
@@ -19,8 +18,10 @@ from feedline.devices.torch import ToTensors
 from feedline.distributed.shared_epoch import SharedEpoch
 from feedline.engine.execute.epochs import warn_of_discarded_state, warn_of_unfinished_pass
 from feedline.engine.execute.iteration import Iteration
-from feedline.engine.execute.states import Fingerprint, decode_state, encode_state, require_version
-from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, before_one_to_one, cardinality_of
+from feedline.engine.execute.states import decode_state, encode_state, require_version
+from feedline.engine.plan.fingerprint import Fingerprint
+from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan
+from feedline.engine.plan.tree import cardinality_of, has_own_start, is_per_rank, seeds_of, walk
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import StateError
 from feedline.ops.ranks.shard import Turns
@@ -50,7 +51,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """
 
     def __init__(self, dataset: Dataset) -> None:
-        seeds = plan_of(dataset, "dataset").seeds()
+        seeds = seeds_of(plan_of(dataset, "dataset"))
         epochs = [seed.next_epoch for seed in seeds]
         for board in {_boards[seed] for seed in seeds if seed in _boards}:
             with board.edit(_consumer()) as record:
@@ -178,7 +179,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 if (
                     record["unfinished"]
                     and not (state or has_finished)
-                    and self._plan.is_per_rank()
+                    and is_per_rank(self._plan)
                     and not is_trainer_reading()  # a trainer leaves a pass on all ranks at once
                 ):
                     warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
@@ -220,7 +221,7 @@ class _Reading:
                 saved = encode_state(outline, draws, {"input": position})
         if share:
             index = share["worker"] % share["stride"]
-            plan = before_one_to_one(plan, partial(Turns, count=share["stride"], index=index))
+            plan = Turns(plan, share["stride"], index)
         stream = Iteration(plan, epoch)
         if saved:
             stream.load(saved, plan)
@@ -282,7 +283,7 @@ def _discards(epoch: int, saved: _Data, plan: Plan) -> bool:
         return bool(epoch != saved["epoch"])
     if saved["ended"]:
         return False
-    if any(node.has_own_start() for node in plan.walk()):
+    if has_own_start(plan):
         return True  # looking would take from a queue or a generator
     with Iterator(Iteration(plan, saved["epoch"])) as rest:
         rest.load_state_dict(saved["iterator"])
@@ -309,14 +310,14 @@ def _seeds_of(state: _Data) -> list[int]:
 
 
 def _adopt_seeds(plan: Plan, values: list[int] | None, last_epoch: int) -> None:
-    for at, seed in enumerate(plan.seeds()):
+    for at, seed in enumerate(seeds_of(plan)):
         seed.continue_after(SeedAndEpoch(values[at] if values else seed.draw(0).seed, last_epoch))
 
 
 def _is_split_by_queue(plan: Plan) -> bool:
     """Whether each worker claims files under a name of its own, and so has no others' to skip."""
-    queues = [node for node in plan.walk() if isinstance(node, QueuedFiles) and not node.is_named]
-    sources = [node for node in plan.walk() if not node.inputs()]
+    queues = [node for node in walk(plan) if isinstance(node, QueuedFiles) and not node.is_named]
+    sources = [node for node in walk(plan) if not node.inputs()]
     finite = [node for node in sources if cardinality_of(node) != INFINITE_CARDINALITY]
     if queues and len(finite) > len(queues):
         raise ValueError(

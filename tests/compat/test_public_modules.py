@@ -24,7 +24,6 @@ MODULES = {
     "feedline.lightning": "lightning",
     "feedline.huggingface": "transformers",
 }
-NOT_YET_PUBLISHED = {"feedline.checkpoint"}
 
 
 def is_own_code(value):
@@ -61,9 +60,7 @@ def names_in(data):
     return found
 
 
-def test_pickles_name_only_public_places(module, request):
-    if module.__name__ in NOT_YET_PUBLISHED:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="it does not call publish()"))
+def test_pickles_name_only_public_places(module):
     for place, name in names_in(pickle.dumps(code_in(module))):
         assert place in MODULES, name
         assert name.partition(".")[0] in importlib.import_module(place).__all__
@@ -80,8 +77,8 @@ def test_signatures_and_help_still_work(module):
         assert value.__name__ in pydoc.render_doc(value)
         if inspect.isfunction(value):
             assert f"def {value.__name__}(" in inspect.getsource(value)
-        # A base of Dataset, like the frameworks' classes, has a hint that only type checkers see.
-        elif not (issubclass(value, fl.Dataset) or MODULES[module.__name__]):
+        # The frameworks' classes have hints that only type checkers see.
+        elif not MODULES[module.__name__]:
             typing.get_type_hints(value)
         if not (inspect.isclass(value) and issubclass(value, Exception)):
             inspect.signature(value)

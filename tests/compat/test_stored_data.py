@@ -1,9 +1,7 @@
 """Iterator files, states, saved datasets, queues and caches open, as each release wrote them."""
 
-import importlib
 import json
 import os
-import pkgutil
 import tarfile
 from pathlib import Path
 
@@ -13,7 +11,6 @@ from saved_samples import COMPRESSIONS, expected
 from stored_pipelines import HAS_TORCH, cached, plain, store
 
 import feedline as fl
-from feedline.engine.plan.node import Plan
 from feedline.formats.sealed import unseal
 from feedline.serialization import catalog
 
@@ -62,31 +59,16 @@ def test_queues(cases):
     assert plain(queue.dataset("c")) == cases["iterators"]["claims"]["outputs"]
 
 
-def test_the_archives_hold_every_class_of_the_catalog(tmp_path, monkeypatch):
+def test_the_archives_hold_a_sample_of_every_stored_class(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tags = set()
     for archive in ARCHIVES:
         extract(archive)
         for path in tmp_path.glob("*.iterator"):
             tags |= {tag for tag, _ in unseal(path.read_bytes())[0]["objects"]}
-    assert tags == catalog.CLASSES.keys()
+    assert tags == catalog.classes().keys()
 
 
-def test_the_catalog_has_every_operator():
-    extras = {"cuda", "huggingface", "jax", "lightning", "ray", "torch", "trainers"}
-    for module in pkgutil.walk_packages(fl.__path__, "feedline."):
-        if extras.isdisjoint(module.name.split(".")):
-            importlib.import_module(module.name)
-
-    def kinds_of(base):
-        return {base}.union(*map(kinds_of, base.__subclasses__()))
-
-    listed = {catalog.find(catalog.CLASSES, tag) for tag in catalog.CLASSES}
-    final = {kind for kind in kinds_of(Plan) if not kind.__subclasses__()}
-    unlisted = {kind.__name__ for kind in final - listed if kind.__module__.startswith("feedline")}
-    # These exist only while a pipeline runs, or cannot outlive their process.
-    passing = {"Child", "_Failure", "_Padded", "_Sequences", "_Specs", "_Stacked"}
-    passing |= {"Turns", "_LocalBatch", "_RemoteChild", "_Share"}
-    assert unlisted == passing | {"Borrowed", "Unset"}
-    for tag in catalog.FUNCTIONS:
-        assert catalog.function_tag(catalog.find(catalog.FUNCTIONS, tag)) == tag
+def test_each_function_of_the_catalog_is_found_by_its_tag():
+    for tag, function in catalog.functions().items():
+        assert catalog.function_tag(function) == tag

@@ -109,7 +109,6 @@ def test_a_kernels_cure_becomes_a_field():
     assert describe(info.value).message.endswith("is not UTF-8; convert the file to UTF-8")
 
 
-@pytest.mark.xfail(strict=True, reason="readers/saved.py does not use damage_error yet")
 def test_head_gives_no_python_cure_for_an_element_that_does_not_fit_its_spec():
     fl.Dataset.range(3).save("saved")
     [shard] = Path("saved").rglob("*.snapshot")

@@ -162,7 +162,7 @@ def test_a_batch_is_gathered_straight_into_pinned_memory(mock_cuda, monkeypatch,
     batches = list(BATCHES[source]().prefetch_to_device("cuda"))
     assert len(mock_cuda.pinned) == len(batches) > 2
     assert not {each.data_ptr() for each in mock_cuda.pinned} & {b["x"].data_ptr() for b in batches}
-    assert mock_cuda.threads == {"feedline-prefetch_to_device"}
+    assert mock_cuda.threads == {"feedline"}
 
 
 def test_each_element_is_handed_over_in_the_thread_that_takes_it(mock_cuda, monkeypatch):

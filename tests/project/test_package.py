@@ -14,7 +14,6 @@ from common import run_python
 import feedline as fl
 
 PACKAGE = Path(fl.__file__).parent
-STILL_UNDOCUMENTED = {fl: ["INFINITE_CARDINALITY", "UNKNOWN_CARDINALITY"]}
 
 
 def undocumented(module):
@@ -56,7 +55,7 @@ def test_the_package_is_typed():
 
 @pytest.mark.parametrize("module", [fl, fl.checkpoint, fl.spec, fl.testing])
 def test_public_names_are_documented(module):
-    assert undocumented(module) == STILL_UNDOCUMENTED.get(module, [])
+    assert undocumented(module) == []
 
 
 def test_the_docstring_check_fails_for_each_kind_of_name(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from common import run_python, start_python, through_json, values, write
 
 import feedline as fl
-from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.cursors.sizing import block_sizes_from
 
 
 def lines(folder, files, each):
@@ -109,8 +109,8 @@ def test_releasing_at_any_state_loses_nothing(tmp_path, pipeline, is_named):
         assert seen | set(values(numbers_of(queue))) == set(range(1, 19))
 
 
-def test_releasing_keeps_the_files_that_were_finished(queue, monkeypatch):
-    monkeypatch.setattr(BlockSizer, "record", lambda *_: None)  # a larger block has an older mark
+@block_sizes_from(lambda: 1)  # a larger block has an older mark
+def test_releasing_keeps_the_files_that_were_finished(queue):
     iterator = iter(numbers_of(queue, "a"))
     values(iterator, 7)
     state = iterator.state_dict()

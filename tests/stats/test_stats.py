@@ -11,6 +11,7 @@ from common import PATIENCE, frame, outcomes, run_python, write
 
 import feedline as fl
 from feedline.engine.cursors import meters
+from feedline.engine.plan.traits import Work
 from feedline.stats import advice
 from feedline.stats.blame import Load
 
@@ -245,20 +246,23 @@ def test_it_prints_as_a_table():
 @pytest.mark.parametrize(
     ("load", "cure"),
     [
-        (Load("map", "thread", 4, 4.0, 1.0, 1.0), "holds the GIL"),
-        (Load("map", "thread", 4, 4.0, 3.9, 1.0), "num_parallel_calls=fl.AUTOTUNE"),
-        (Load("map", "thread", 8, 8.0, 7.5, 1.0), "7.5 of 8 cores"),
-        (Load("TFRecordDataset", None, 0, 1.0, 0.05, 1.0), "waits for the storage"),
-        (Load("TFRecordDataset", None, 0, 1.0, 0.95, 1.0), "compressed"),
-        (Load("TFRecordDataset", None, 0, 4.0, 3.5, 1.0, 9, True), "several files at once. If"),
-        (Load("prefetch", None, 0, 0.01, 0.001, 0.01, 4), "starting its thread"),
-        (Load("prefetch", None, 0, 1.0, 1.0, 1.0, 100_000), "after batch"),
-        (Load("map", "thread", 2, 2.0, 0.4, 1.0), "often waits. Give it more than 2 threads"),
-        (Load("flat_map", "thread", 0, 1.0, 1.0, 1.0, 100_000), "unbatch"),
-        (Load("flat_map", "thread", 0, 1.0, 0.1, 1.0, 100_000), "num_parallel_calls"),
-        (Load("interleave", "thread", 0, 1.0, 0.1, 1.0, 100_000, True), "cycle_length"),
+        (Load(Work.FUNCTION, "thread", 4, 4.0, 1.0, 1.0), "holds the GIL"),
+        (Load(Work.FUNCTION, "thread", 4, 4.0, 3.9, 1.0), "num_parallel_calls=fl.AUTOTUNE"),
+        (Load(Work.FUNCTION, "thread", 8, 8.0, 7.5, 1.0), "7.5 of 8 cores"),
+        (Load(Work.READING, None, 0, 1.0, 0.05, 1.0), "waits for the storage"),
+        (Load(Work.READING, None, 0, 1.0, 0.95, 1.0), "compressed"),
+        (Load(Work.READING, None, 0, 4.0, 3.5, 1.0, 9, True), "several files at once. If"),
+        (Load(Work.HANDING_OVER, None, 0, 0.01, 0.001, 0.01, 4), "starting its thread"),
+        (Load(Work.HANDING_OVER, None, 0, 1.0, 1.0, 1.0, 100_000), "after batch"),
+        (
+            Load(Work.FUNCTION, "thread", 2, 2.0, 0.4, 1.0),
+            "often waits. Give it more than 2 threads",
+        ),
+        (Load(Work.CHILDREN, "thread", 0, 1.0, 1.0, 1.0, 100_000), "unbatch"),
+        (Load(Work.CHILDREN, "thread", 0, 1.0, 0.1, 1.0, 100_000), "num_parallel_calls"),
+        (Load(Work.CHILDREN, "thread", 0, 1.0, 0.1, 1.0, 100_000, True), "cycle_length"),
     ],
-    ids=lambda value: value if isinstance(value, str) else value.op,
+    ids=lambda value: value if isinstance(value, str) else value.work.name,
 )
 def test_the_advice_follows_how_the_time_was_spent(load, cure, monkeypatch):
     monkeypatch.setattr(advice, "usable_cores", lambda: 8)

@@ -7,13 +7,12 @@ name the steps, so add new ones and never change these.
 
 import contextlib
 import random
-from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.engine.cursors import sizing as pace
+from feedline.engine.cursors import sizing
 
 # Steps can multiply the elements, so each is cut off after this many.
 MOST_ELEMENTS = 40
@@ -229,10 +228,13 @@ def apply_steps(lib, dataset, steps, most_elements=MOST_ELEMENTS):
 
 @contextlib.contextmanager
 def random_block_sizes(seed):
-    rng = random.Random(seed)
+    """Gives every read a random size, and fails if the engine never asks for one."""
+    rng, sizes = random.Random(seed), []
 
-    def choose_size(self, *_):
-        self.size = rng.choice([1, 2, 3, 7, 50])
+    def choose():
+        sizes.append(rng.choice([1, 2, 3, 7, 50]))
+        return sizes[-1]
 
-    with mock.patch.object(pace.BlockSizer, "record", choose_size):
+    with sizing.block_sizes_from(choose):
         yield
+    assert sizes

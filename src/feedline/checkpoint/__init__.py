@@ -1,5 +1,6 @@
 """TensorFlow's checkpoints, V1 and V2, read and written in any slices."""
 
+from feedline._moved import publish
 from feedline.checkpoint.cache import TensorSliceReaderCache
 from feedline.checkpoint.errors import MissingSliceError, VersionError
 from feedline.checkpoint.reader import TensorSliceReader, load, open
@@ -22,3 +23,5 @@ __all__ = [
     "open",
     "save",
 ]
+
+publish(__name__, __all__)

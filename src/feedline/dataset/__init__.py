@@ -24,15 +24,11 @@ from feedline.dataset.mapping import Mapping
 from feedline.dataset.selecting import Selecting
 from feedline.dataset.sources import Sources
 from feedline.dataset.storing import Storing
-from feedline.engine.execute.cursor_tree import options_of
 from feedline.engine.execute.iteration import Iteration
-from feedline.engine.plan.node import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-    cardinality_of,
-    label_of,
-)
+from feedline.engine.lower.explain import explain
+from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, label_of
 from feedline.engine.plan.options import Options
+from feedline.engine.plan.tree import cardinality_of, options_of, walk
 from feedline.ops.elementwise.scan import reduce
 from feedline.ops.scheduling import Prefetch, WithOptions
 from feedline.spec.arguments import checking, function, integer
@@ -133,8 +129,16 @@ class Dataset(Sources, Mapping, Selecting, Batching, Combining, Grouping, Storin
         """The same as `iter(dataset)`: elements are NumPy values already."""
         return self.iterator()
 
+    def explain(self) -> str:
+        """How the pipeline will run, as a tree of lines with its last operator at the top.
+
+        It says what was fused, what runs in parallel, and what each rank repeats before a `shard`
+        or `sharded_batch`. It runs no function, and the wording may change between releases.
+        """
+        return explain(self._plan)
+
     def __repr__(self) -> str:
-        return f"<Dataset: {' -> '.join(node.label for node in self._plan.walk())}>"
+        return f"<Dataset: {' -> '.join(node.label for node in walk(self._plan))}>"
 
 
 DatasetBase._public_class = Dataset

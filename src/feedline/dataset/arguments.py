@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.engine.state.seeds import Seed
 from feedline.executors import THREAD, check_executor
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec.arguments import flag, integer
 from feedline.spec.specs import to_spec
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from feedline.engine.execute.specs import PlanHolder, known_spec
 from feedline.engine.plan.node import Plan
-from feedline.ops.ranks.in_step import require_in_step
+from feedline.engine.plan.ranks import require_in_step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class DatasetBase(PlanHolder):
     """The base of each family of methods. A method builds a node on `_plan`, and calls `wrap`."""
 
-    _public_class: ClassVar[type[Dataset]]  # set once `Dataset` has been put together
+    _public_class: ClassVar[Any]  # set once `Dataset` has been put together
 
     def __init__(self, plan: Plan) -> None:
         if not isinstance(plan, Plan):
@@ -25,7 +25,7 @@ class DatasetBase(PlanHolder):
 
 
 def wrap(plan: Plan) -> Dataset:
-    return DatasetBase._public_class(plan)
+    return DatasetBase._public_class(plan)  # type: ignore[no-any-return]
 
 
 def checked(plan: Plan) -> Dataset:

@@ -21,7 +21,7 @@ from feedline.ops.combine.choose import Choose, sample
 from feedline.ops.combine.interleave import FlatMap, Interleave, Parallelism
 from feedline.ops.combine.zip import Zip
 from feedline.ops.elementwise.map import Declared
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import nest
 from feedline.spec.arguments import checking, flag, function, integer
 

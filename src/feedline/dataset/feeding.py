@@ -11,7 +11,7 @@ from feedline.devices import as_device, default_device
 from feedline.engine.plan.node import label_of
 from feedline.extras import require_extra
 from feedline.ops.device import DeviceMap, ToDevice, ahead_of_consumer
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec.arguments import checking, function
 
 if TYPE_CHECKING:

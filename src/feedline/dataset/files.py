@@ -8,6 +8,7 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_buffer_size, as_cycle_length, as_seed
 from feedline.engine.plan.node import Plan, label_of
+from feedline.engine.plan.tree import walk
 from feedline.formats.compression import check_compression
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.inference import infer_schema
@@ -22,8 +23,10 @@ from feedline.readers.records import with_keys
 from feedline.readers.text import CsvFiles, FixedFiles, LineFiles
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.spec.arguments import checking, flag, integer
+from feedline.tags import stored_function
 
 
+@stored_function("TFRecordDataset")
 class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums of each are verified.
 
@@ -65,6 +68,7 @@ class TFRecordDataset(Dataset):
             super().__init__(model.read_from(_paths(filenames, options), cycle))
 
 
+@stored_function("TextLineDataset")
 class TextLineDataset(Dataset):
     """The lines of text files, as `bytes`, without their LF or CRLF or a byte-order mark.
 
@@ -101,6 +105,7 @@ class TextLineDataset(Dataset):
             super().__init__(model.read_from(_paths(filenames, options), cycle))
 
 
+@stored_function("FixedLengthRecordDataset")
 class FixedLengthRecordDataset(Dataset):
     """The records of files in which all have one length, as `bytes`.
 
@@ -141,6 +146,7 @@ class FixedLengthRecordDataset(Dataset):
             super().__init__(model.read_from(_paths(filenames, options), cycle))
 
 
+@stored_function("CsvDataset")
 class CsvDataset(Dataset):
     """The rows of CSV files: tuples with `record_defaults`, and else dicts by column name.
 
@@ -260,6 +266,6 @@ def _known_files(paths: Plan | tuple[str, ...], storage: Storage) -> Sequence[st
     """The files that can be named without running a dataset of paths."""
     if not isinstance(paths, Plan):
         return paths
-    source = CandidateFiles.behind(paths, storage, None) or paths.walk()[0]
+    source = CandidateFiles.behind(paths, storage, None) or walk(paths)[0]
     names = source.paths if isinstance(source, CandidateFiles) else ()
     return [path for path, is_file in zip(names, storage.are_files(names), strict=True) if is_file]

@@ -76,6 +76,16 @@ class Iterator:
 
     next = __next__  # as on tf.data's NumPy iterator
 
+    def skip(self, count: int) -> int:
+        """Passes `count` elements with as little work as `Dataset.skip`, failed ones included.
+
+        Returns:
+            How many were passed, which is fewer only at the end.
+        """
+        with checking("skip"):
+            count = integer(count, "count", 0)
+        return self._iteration.skip(count)
+
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where the consumer stands, as JSON data whose size does not depend on any buffer's.
 

@@ -23,7 +23,7 @@ from feedline.ops.elementwise.map import Map
 from feedline.ops.elementwise.parse import DecodeJson, ParseExample
 from feedline.ops.elementwise.random_map import random_map
 from feedline.ops.elementwise.scan import Accumulator, Scan
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.sources.numbers import Counter
 from feedline.spec.arguments import checking, flag, function, integer
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from feedline.dataset.arguments import (
@@ -12,12 +11,7 @@ from feedline.dataset.arguments import (
     optional_flag,
 )
 from feedline.dataset.base import DatasetBase, wrap
-from feedline.engine.plan.node import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-    before_one_to_one,
-    label_of,
-)
+from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, label_of
 from feedline.ops.combine.chain import Repeat
 from feedline.ops.ranks.shard import Shard
 from feedline.ops.select.counting import AssertCardinality, Skip, Take
@@ -71,8 +65,7 @@ class Selecting(DatasetBase):
         """
         with checking(label_of("global_shuffle", name)):
             reshuffle = optional_flag(reshuffle_each_iteration, "reshuffle_each_iteration", True)
-            shuffle = partial(GlobalShuffle, seed=as_seed(seed), reshuffle=reshuffle, name=name)
-            return wrap(before_one_to_one(self._plan, shuffle))
+            return wrap(GlobalShuffle(self._plan, as_seed(seed), reshuffle, name=name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """The elements `count` times over; for ever if it is None or -1, unless there are none."""
@@ -100,8 +93,7 @@ class Selecting(DatasetBase):
         """
         with checking(label_of("shard", name)):
             count = integer(num_shards, "num_shards", 1)
-            shard = partial(Shard, count=count, index=integer(index, "index", 0), name=name)
-            return wrap(before_one_to_one(self._plan, shard))
+            return wrap(Shard(self._plan, count, integer(index, "index", 0), name=name))
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         """The elements for which `predicate` returns True. A tuple is unpacked into its arguments.

@@ -13,7 +13,7 @@ from feedline.dataset.base import wrap
 from feedline.formats.paths import NoFilesError, Path, as_path
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.storage import Storage
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
 from feedline.spec.arguments import checking, flag, integer
 
 

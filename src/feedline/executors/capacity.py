@@ -1,7 +1,7 @@
 """How many workers an executor has room for."""
 
 from feedline.executors import RAY
-from feedline.runtime.background import usable_cores
+from feedline.runtime.cores import usable_cores
 
 
 def capacity_of(executor: str) -> int:

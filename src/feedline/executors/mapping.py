@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import reprlib
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,7 +21,7 @@ from feedline.executors.connection import WorkerDied
 from feedline.executors.service import HostedObject, Reply
 from feedline.executors.wire import LARGE_BYTES, Packed, Unsendable, is_plain, unpack
 from feedline.executors.worker_pool import ATTEMPTS, WorkerPool
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
@@ -95,7 +96,7 @@ class _Work(HostedObject):
     def apply(self, block: Block) -> Block:
         # A large result is copied while it is in the cache, and the next is made in its memory.
         finish = self._stowed if self._has_large_results and self.stow else None
-        results: Block = self._plan.apply_with(finish, block, Scope())
+        results: Block = self._plan.apply_with(finish, block, Scope(), sys.maxsize)
         self._has_large_results = results.nbytes() >= _STOWED_BYTES * len(results)
         return results
 

@@ -19,7 +19,7 @@ from feedline.executors import RAY
 from feedline.executors.connection import WorkerConnection, WorkerDied
 from feedline.executors.service import Reply, Request
 from feedline.executors.wire import Packed, Unsendable, pack, unpack
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 
 # How often one piece of work is tried, if its worker dies each time.
 ATTEMPTS = 3

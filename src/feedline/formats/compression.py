@@ -9,7 +9,8 @@ from zlib_ng import zlib_ng as _zlib_ng
 from feedline.formats import snappy
 from feedline.formats.lookalikes import HEAD_BYTES, is_text
 from feedline.formats.open_file import Bytes, ByteStream, FileStream, OpenFile, read_up_to
-from feedline.runtime.background import concurrently, usable_cores
+from feedline.runtime.background import concurrently
+from feedline.runtime.cores import usable_cores
 
 zlib_ng: Any = _zlib_ng  # its type stubs lack `copy`, and mistype `error`
 

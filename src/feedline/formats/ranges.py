@@ -19,7 +19,7 @@ from feedline import _kernels
 from feedline.formats.open_file import FileVersion
 from feedline.formats.remote import Url
 from feedline.formats.storage import Storage, is_url
-from feedline.runtime.background import usable_cores
+from feedline.runtime.cores import usable_cores
 
 # With more threads, copies are bound by memory's speed, and requests hold too much memory.
 _MOST_THREADS = 16

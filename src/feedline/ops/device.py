@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from feedline.devices import adapter_for, adapter_kind
-from feedline.devices.adapter import Adapter, RowsHeld, Transfer
-from feedline.engine.cursors.cursor import Cursor
+from feedline.devices.adapter import RowsHeld, Transfer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.execute.transform import Transform
+from feedline.engine.plan.capabilities import Fuses, TakesPurpose
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
-from feedline.engine.state.marks import Mark
+from feedline.engine.plan.node import Plan, SpecOf, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.ranks import require_shared_order
+from feedline.engine.plan.traits import Trait
 from feedline.faults import is_machine_fault
 from feedline.ops.batch.batch import Batch, Unstacked
+from feedline.ops.batch.unbatch import Rebatch
 from feedline.ops.elementwise.map import Map
-from feedline.ops.ranks.shard import require_shared_order
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.ops.ranks.splits import splits_in
 from feedline.ops.scheduling import OnDemand, Prefetch
-from feedline.runtime.workers import AUTOTUNE, Scope
+from feedline.runtime.cores import AUTOTUNE
+from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
 
@@ -33,10 +35,8 @@ _MOST_STAGING_THREADS = 8
 _STAGING_BYTES = 512 << 20
 
 
-@plan_node
-class ToDevice(Transform):
-    op = "prefetch_to_device"
-
+@node("ToDevice", op="prefetch_to_device")
+class ToDevice(Transform, TakesPurpose, Fuses):
     device: Any  # what `as_device` returned
 
     @staticmethod
@@ -50,24 +50,26 @@ class ToDevice(Transform):
         moved = ToDevice(source, AUTOTUNE if kind.stages else None, device, name=name)
         return ahead_of_consumer(moved, count, name)
 
-    def pin_device(self) -> dict[Any, Any]:
-        return {self.device: adapter_kind(self.device).current(self.device)}
+    def traits(self) -> int:
+        is_thread_safe = adapter_kind(self.device).is_thread_safe
+        return super().traits() | (0 if is_thread_safe else Trait.CONSUMERS_THREAD)
 
-    def needs_consumers_thread(self) -> bool:
-        return not adapter_kind(self.device).is_thread_safe
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        rows = adapter_kind(self.device).rows_held(self.device)
+        return purpose.for_all_ranks() if rows and rows.has_replicas else purpose
 
-    def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        kind = adapter_kind(self.device)
-        if (rows := kind.rows_held(self.device)) and rows.has_replicas:
-            context = context._replace(sharded=True, grain=0)  # replicas need the fixed order
-        can_gather = type(self.source) in (Batch, ShardedBatch) and kind.stages
-        return super().open(context._replace(unstacked=can_gather), mark)
+    def for_purpose(self, purpose: Purpose) -> Plan:
+        return self.rewritten(device=_current(self.device))
 
-    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
-        return partial(self.apply, device=context.devices.get(self.device))
+    def fused(self) -> Plan:
+        batch = self.source
+        is_plain = isinstance(batch, Batch) and batch.only_copies and not isinstance(batch, Rebatch)
+        if is_plain and adapter_kind(self.device).stages:
+            return self.rewritten(source=batch.rewritten(leaves_unstacked=True))
+        return self
 
-    def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
-        adapter, failures = _adapter(device or self.device), dict(block.failures)
+    def apply(self, block: Block, scope: Scope) -> Block:
+        adapter, failures = adapter_for(self.device), dict(block.failures)
         moved: list[Any] = [None] * len(block)
         with adapter.transfer(self._ranks) as transfer:
             for at, element in enumerate(block.elements()):
@@ -91,7 +93,9 @@ class ToDevice(Transform):
 
     @cached_property
     def _ranks(self) -> int:
-        batches = [each for each in splits_in(self.source) if isinstance(each.node, ShardedBatch)]
+        batches = [
+            each for each in splits_in(self.logical.source) if isinstance(each.node, ShardedBatch)
+        ]
         return max((each.world_size for each in batches), default=0)
 
     def _move(self, element: Any, transfer: Transfer) -> Any:
@@ -105,17 +109,18 @@ class ToDevice(Transform):
             raise (error if is_machine_fault(error) else self.label_error(error)) from None
 
 
-@plan_node
-class DeviceMap(Map):
-    op = "map_on_gpu"
-
+@node("DeviceMap", op="map_on_gpu")
+class DeviceMap(Map, TakesPurpose):
     device: Any = field(kw_only=True)
 
-    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
-        return partial(self.apply, device=context.devices.get(self.device))
+    def for_purpose(self, purpose: Purpose) -> Plan:
+        return self.rewritten(device=_current(self.device))
 
-    def apply(self, block: Block, scope: Scope, device: Any = None) -> Block:
-        adapter = _adapter(device or self.device)
+    def feeding_batch(self) -> Plan:
+        return self
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        adapter = adapter_for(self.device)
         with adapter.computing():
             results, failures = call_on_each(
                 self._call, block, scope, self.label, adopt=True, finish=adapter.finish_result
@@ -133,8 +138,9 @@ class DeviceMap(Map):
         return result
 
 
-def _adapter(device: Any) -> Adapter:
-    return adapter_for(adapter_kind(device).current(device))
+def _current(device: Any) -> Any:
+    """What a name such as "cuda" stands for. Lowering asks in the consumer's thread."""
+    return adapter_kind(device).current(device)
 
 
 def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
@@ -155,5 +161,5 @@ def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
 
 
 def ahead_of_consumer(source: Plan, count: int, name: str | None) -> Plan:
-    """Each element is handed over by itself, so to the stream that is current when it is taken."""
+    """A prefetch that hands each element over alone, to the CUDA stream that is then current."""
     return OnDemand(Prefetch(source, count, name=name), name=name)

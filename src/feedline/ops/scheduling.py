@@ -1,47 +1,58 @@
 """Operators that change how elements are made, and not which, such as `prefetch`."""
 
-from feedline.engine.cursors.buffered import Lookahead
+from functools import partial
+
+from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
+from feedline.engine.execute.transform import OneToOne
+from feedline.engine.plan.capabilities import SetsOptions
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import OneToOne, plan_node
+from feedline.engine.plan.node import node
 from feedline.engine.plan.options import Options
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Trait, Work
+from feedline.engine.plan.tree import has
 from feedline.engine.state.marks import Mark
 
 
-@plan_node
+@node("Prefetch", op="prefetch", work=Work.HANDING_OVER)
 class Prefetch(OneToOne):
-    op = "prefetch"
-
     size: int
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        if not self.size or any(node.needs_consumers_thread() for node in self.source.walk()):
+        if not self._runs_ahead():
             return context.open(self.source, mark)
-        return Prefetcher(self.source, context, mark, self.size, context.buffer_bytes)
+        opening = partial(OpenContext.open, plan=self.source, mark=mark)
+        return Prefetcher(opening, context, self.size, context.buffer_bytes)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose._replace(awaited=1)  # its blocks do not end where its consumer's do
+
+    def notes(self) -> list[str]:
+        return ["runs its input on another thread"] * self._runs_ahead()
+
+    def _runs_ahead(self) -> bool:
+        return bool(self.size) and not has(self.source, Trait.CONSUMERS_THREAD)
 
 
-@plan_node
+@node("OnDemand", op="on demand")
 class OnDemand(OneToOne):
     """Asks for one element at a time, so that requests do not grow ahead of the consumer."""
-
-    op = "on demand"
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _SingleReader(context.open(self.source, mark))
 
 
-class _SingleReader(Lookahead):
-    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
-        return super()._fetch(1)
+class _SingleReader(PeekingCursor):
+    def _fill(self, n: int) -> Block | None:
+        return super()._fill(1)
 
 
-@plan_node
-class WithOptions(OneToOne):
+@node("WithOptions", op="with_options")
+class WithOptions(OneToOne, SetsOptions):
     """Only holds the options: an iterator collects them from its whole pipeline."""
-
-    op = "with_options"
 
     options: Options
 

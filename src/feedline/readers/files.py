@@ -13,8 +13,10 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.data.block import Block
 from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.capabilities import Files, ReadsFiles, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Files, Plan, Rows, SpecOf, plan_node
+from feedline.engine.plan.node import CountOf, Plan, Source, SpecOf, node
+from feedline.engine.plan.tree import walk
 from feedline.engine.state.seeds import Seed
 from feedline.formats.paths import NoFilesError, as_path, base_name, find_files
 from feedline.formats.storage import Storage
@@ -29,9 +31,13 @@ _DIGITS = 6
 _UNKNOWN = "?" * _DIGITS
 
 
-@plan_node
-class FileSource(Plan):
-    """Its order is fixed by the files' base names and sizes, so they may move."""
+@node()
+class FileSource(Source, ReadsFiles):
+    """The base of the sources that read a list of files.
+
+    A state knows the files by their base names and sizes, so they may move. Subclasses write
+    `framing` if arguments decide which records a file has.
+    """
 
     paths: tuple[str, ...]
     storage: Storage = field(kw_only=True)
@@ -69,7 +75,7 @@ class FileSource(Plan):
     def files(self) -> Files:
         return dict.fromkeys(self.paths, self.storage)
 
-    def summary(self) -> str:
+    def describe_files(self) -> str:
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
 
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
@@ -80,11 +86,9 @@ class FileSource(Plan):
         return [self.paths[at : at + size] for at in range(0, len(self.paths), size)]
 
 
-@plan_node
+@node("FileNames", op="files")
 class FileNames(FileSource, Indexed):
     """The paths themselves, for reading several files at once."""
-
-    op = "files"
 
     def rows(self, context: OpenContext) -> Rows:
         return Rows(len(self.paths), self._make)
@@ -96,13 +100,13 @@ class FileNames(FileSource, Indexed):
         return Block.of([os.fsencode(self.paths[index]) for index in indices.tolist()])
 
 
-@plan_node
+@node("CandidateFiles")
 class CandidateFiles(FileNames):
     """The paths that a dataset of paths starts from. Not all of them need be files."""
 
     @staticmethod
     def behind(paths: Plan, storage: Storage, name: str | None) -> CandidateFiles | None:
-        source = paths.walk()[0]
+        source = walk(paths)[0]
         if not isinstance(source, Slices) or source.structure is not None:
             return None
         items = source.tables[0].copy_rows(np.arange(source.length)).rows()
@@ -116,9 +120,8 @@ class CandidateFiles(FileNames):
         return super()._fingerprint_sizes(paths) if are_files else _UNKNOWN
 
 
+@node("ListedFiles", op="list_files")
 class ListedFiles(CandidateFiles):
-    op = "list_files"
-
     @staticmethod
     def matching(patterns: Any, storage: Storage, name: str | None = None) -> ListedFiles:
         """The files that a reader would take, in its order. There must be some."""
@@ -130,8 +133,9 @@ class ListedFiles(CandidateFiles):
         return _ShuffledFiles(self, len(self.paths), seed, True, name=self.name)
 
 
+@node("ShuffledFiles", op=ListedFiles.op)
 class _ShuffledFiles(Shuffle):
-    op = ListedFiles.op
+    pass
 
 
 def fingerprint(values: Any) -> str:

@@ -11,8 +11,10 @@ import numpy as np
 from feedline import _kernels
 from feedline.engine.cursors.cursor import Cursor, ReadingCursor
 from feedline.engine.data.block import Block
+from feedline.engine.plan.capabilities import OutsideSource, Probeable, Salted
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Unary, plan_node
+from feedline.engine.plan.node import OPERATORS, Plan, Unary, node
+from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import FreshSeed, derive_key
 from feedline.errors import StateError
@@ -25,18 +27,13 @@ if TYPE_CHECKING:
 
 RAY_PREFIX = "ray://"
 _OWN = "process://"
-# After these alone, a pipeline that has ended has read all of its files.
-_READS_ALL = {
-    *("list_files", "FileQueue", "interleave", "flat_map", "shuffle", "filter", "ignore_errors"),
-    *("batch", "padded_batch", "ragged_batch", "sparse_batch", "unbatch", "rebatch", "pack"),
-}
 
 _own_logs: dict[str, ClaimLog] = {}
 os.register_at_fork(after_in_child=_own_logs.clear)
 
 
 def own_address(name: str | None, file_pattern: Any) -> str:
-    """That of a queue which lives in this process's memory."""
+    """The address of a queue which lives in this process's memory."""
     return f"{_OWN}{name or ''}:{list(map(full_name, each_pattern(file_pattern)))}"
 
 
@@ -64,11 +61,16 @@ def log_at(address: str, may_create: bool = False) -> ClaimLog:
     return _own_logs[address]
 
 
-@plan_node
-class QueuedFiles(Unary):
-    """Its mark is a worker and a count of claims. The queue's log turns those into files again."""
-
-    op = "FileQueue"
+@node(
+    "QueuedFiles",
+    op="FileQueue",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    seed="worker",
+    traits=Trait.LIVE | Trait.READS_SKIPPED,
+)
+class QueuedFiles(Unary, OutsideSource, Salted, Probeable):
+    """A worker's files. Its mark counts claims, which the queue's log turns into files again."""
 
     source: ListedFiles
     address: str
@@ -77,11 +79,12 @@ class QueuedFiles(Unary):
     worker: str | FreshSeed  # a seed names a new worker in each iteration
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        if context.status.probing:
-            return context.open(self.source)  # which claims nothing
         worker = self.worker
         name = worker if isinstance(worker, str) else _drawn_name(context.draws[worker].seed)
         return _ClaimingCursor(self, name, mark)
+
+    def for_probe(self) -> Plan:
+        return self.source  # which claims nothing
 
     def ordering(self) -> dict[str, Any]:
         return {"queue": self.identity, "worker": self.worker if self.is_named else None}
@@ -97,7 +100,7 @@ class QueuedFiles(Unary):
         return f"was saved with another queue than is at {self.address!r} now. Restore that queue"
 
     def salt(self) -> int | None:
-        """An unnamed worker's is drawn, and so is in its `OpenContext`."""
+        """None for an unnamed worker, whose salt is drawn, and so is in its `OpenContext`."""
         name = self.worker
         return _kernels.crc32c(name.encode(errors="replace")) if isinstance(name, str) else None
 
@@ -122,7 +125,6 @@ class QueuedFiles(Unary):
 
 class _ClaimingCursor(ReadingCursor):
     def __init__(self, plan: QueuedFiles, worker: str, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._worker = worker
         self._claims: int = mark.get("claims", 0)
@@ -165,8 +167,20 @@ def claims_done(state: dict[str, Any], identity: str, worker: str) -> int | None
         return int(min(counts))
     # An operator that has ended forgets its input's mark.
     has_ended = any(mark.get("ended") is True for mark in marks)
-    reads_all = all(stage["op"] in _READS_ALL for stage in state["pipeline"])
-    return None if has_ended and reads_all else 0
+    return None if has_ended and _reads_all([stage["op"] for stage in state["pipeline"]]) else 0
+
+
+def _reads_all(ops: list[str]) -> bool:
+    """Whether a pipeline of these operators has read all of its queue's files when it ends."""
+    stages = [[kind.declared for kind in OPERATORS if kind.op == op] for op in ops]
+    drains = {each.drains for stage in stages for each in stage}
+    finite_sources = sum(
+        any(not each.inputs and not each.traits & Trait.ENDLESS for each in stage)
+        for stage in stages
+    )
+    # The queue is the shortest input of a `zip` if all other sources are endless.
+    is_shortest = Drains.SHORTEST_INPUT not in drains or finite_sources == 1
+    return all(stages) and Drains.NOT_ALWAYS not in drains and is_shortest
 
 
 def _drawn_name(seed: int) -> str:

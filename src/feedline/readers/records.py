@@ -12,8 +12,10 @@ import numpy as np
 from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Strings
-from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.capabilities import ExplainsIndex, TakesPurpose
+from feedline.engine.plan.context import Loss, OpenContext
+from feedline.engine.plan.node import Plan, SpecOf, node
+from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.paths import as_path
 from feedline.formats.records.record_file import ReadOptions, RecordFile, Scan
@@ -23,14 +25,19 @@ from feedline.ops.select.counting import Skip, Take
 from feedline.readers.files import CandidateFiles, FileNames, FileSource
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import TensorSpec
+from feedline.tags import stored
 
 _NO_POSITIONS = np.empty(0, np.int64)
 _LARGEST_COUNT = 1 << 62
 
 
-@plan_node
-class RecordFiles(FileSource):
-    """The records of one file after another."""
+@node(work=Work.READING)
+class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
+    """The base of the sources that give the records of one file after another.
+
+    Subclasses write `open_file`; also `to_columns` and `record_spec` if a record is no string. They
+    get compression, URLs, keys, skipping, marks and parallel reads.
+    """
 
     options: ReadOptions
 
@@ -90,6 +97,7 @@ class RecordFiles(FileSource):
         )
 
 
+@stored("FileAt")
 @dataclass(frozen=True)
 class FileAt:
     """The function from a path to its records, for `interleave`."""
@@ -100,8 +108,8 @@ class FileAt:
         return replace(self.model, paths=(as_path(element[0] if len(element) == 1 else element),))
 
 
-@plan_node
-class MixedRecordFiles(Interleave):
+@node("MixedRecordFiles")
+class MixedRecordFiles(Interleave, ExplainsIndex):
     """The records of the files that a plan names, perhaps from several at a time."""
 
     make_child: FileAt
@@ -158,8 +166,8 @@ class _RecordCursor(Cursor):
             file = self._file = self._file or plan.open_file(self._number)
             scan = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
             if file.early_end:
-                self._context.note_loss()
-            may_go_unseen = self._context.sharded or not scan.errors
+                self._context.report(Loss())
+            may_go_unseen = plan.purpose.shard_follows or not scan.errors
             if file.early_end and may_go_unseen and not self._context.status.restoring:
                 plan.warn_of_loss(str(file.early_end))
             if file.ended:

@@ -8,24 +8,17 @@ from typing import Any
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
-from feedline.engine.cursors.buffered import LotReader
+from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, Strings
 from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.capabilities import ExplainsIndex, Files, ReadsFiles, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import (
-    UNKNOWN_CARDINALITY,
-    CountOf,
-    Files,
-    Plan,
-    Rows,
-    SpecOf,
-    plan_node,
-)
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.errors import DataLossError
-from feedline.formats.records.record_file import RESTORE_OR_IGNORE, ReadOptions, Scan
+from feedline.formats.records.record_file import ReadOptions, Scan, damage_error
 from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
@@ -37,13 +30,14 @@ from feedline.spec.dtypes import Indices
 from feedline.spec.lists import RaggedStyle
 from feedline.spec.specs import DatasetSpec, is_ragged_row
 from feedline.spec.values import splits_of
+from feedline.tags import stored_function
 
 _OP = "load"
 # Where tf.data takes the number of cores.
 _CYCLE_LENGTH = 16
 # A shard among others is read so far ahead, since each of its turns is short.
-_LOT_BYTES = 256 << 10
-_LARGEST_LOT = 4096
+_AHEAD_BYTES = 256 << 10
+_MOST_AHEAD = 4096
 
 
 def elements_of(folder: SavedFolder) -> Plan:
@@ -55,11 +49,9 @@ def elements_of(folder: SavedFolder) -> Plan:
     return shards if is_counted else _Counted(shards, folder.length)
 
 
-@plan_node
-class _Saved(Plan):
-    """Its order is fixed by the contents, so the folder may move."""
-
-    op = _OP
+@node(op=_OP)
+class _Saved(ReadsFiles):
+    """The base of the nodes that read a saved dataset. A state knows it by its contents alone."""
 
     folder: SavedFolder
 
@@ -76,7 +68,7 @@ class _Saved(Plan):
         return {os.path.join(self.folder.path, METADATA): self.folder.storage}
 
 
-@plan_node
+@node("SavedShard")
 class SavedShard(_Saved, TFRecordFiles):
     number: int
     tallies: bool  # whether nothing after it checks the total
@@ -93,7 +85,7 @@ class SavedShard(_Saved, TFRecordFiles):
             return cursor
         shard = folder.shards[self.number]
         length = folder.length // len(folder.shards) if shard.length is None else shard.length
-        return LotReader(cursor, min(_LOT_BYTES * length // max(shard.size, 1), _LARGEST_LOT))
+        return PeekingCursor(cursor, min(_AHEAD_BYTES * length // max(shard.size, 1), _MOST_AHEAD))
 
     def open_file(self, number: int, place: Mark = START) -> ShardFile:
         path = self.paths[number]
@@ -118,7 +110,7 @@ class SavedShard(_Saved, TFRecordFiles):
     def rows(self, context: OpenContext) -> Rows:
         records, width = super().rows(context), len(self.folder.leaves)
         length = records.length // width
-        if self._length not in (None, length) and not context.status.probing:
+        if self._length not in (None, length) and not self.purpose.is_probe:
             raise self.label_error(miscount(self.paths[0], length, self._length or 0))
 
         def make(indices: Indices) -> Block:
@@ -129,7 +121,7 @@ class SavedShard(_Saved, TFRecordFiles):
                 column.strings, {at // width: e for at, e in block.failures.items()}
             )
 
-        return Rows(length, make, records.row_bytes * width, records.lot)
+        return Rows(length, make, records.row_bytes * width, records.least_request)
 
     @property
     def _length(self) -> int | None:
@@ -152,9 +144,9 @@ class SavedShard(_Saved, TFRecordFiles):
         leaves = self.folder.leaves
         encoded_path, record, _ = records.origin(row * len(leaves) + leaf) or (b"", 0, False)
         path, place = os.fsdecode(encoded_path), nest.describe_path(leaves[leaf][0])
-        return DataLossError(
+        return damage_error(
             f"element {record // len(leaves)} of {path!r}: {place} is no {leaves[leaf][1]}: "
-            f"{problem}. Check element_spec, if you gave one. {RESTORE_OR_IGNORE}.",
+            f"{problem}. Check element_spec, if you gave one",
             path,
             record=record,
         )
@@ -169,7 +161,7 @@ def _to_column(rows: Any, spec: Any, has_gaps: bool) -> Column:
     return Lists(_kernels.concatenate_rows(rows), splits, RaggedStyle(spec.row_splits_dtype))
 
 
-@plan_node
+@node("SavedShardList")
 class ShardList(_Saved, Indexed):
     """A dataset for each shard."""
 
@@ -189,14 +181,13 @@ class ShardList(_Saved, Indexed):
         return len(self.folder.shards)
 
 
+@stored_function("itself")
 def _itself(plan: Plan) -> Plan:
     return plan
 
 
-@plan_node
-class _MixedShards(Interleave):
-    op = _OP
-
+@node("SavedShardsMixed", op=_OP)
+class _MixedShards(Interleave, ExplainsIndex):
     source: ShardList
 
     def spec(self, of: SpecOf) -> Any:
@@ -209,11 +200,9 @@ class _MixedShards(Interleave):
         return "a saved dataset has no index with several shards. Save it without shard_func"
 
 
-@plan_node
+@node("SavedCount", op=_OP)
 class _Counted(AssertCardinality):
     """TensorFlow records only the total, so a lost shard of its shows only at the end."""
-
-    op = _OP
 
     source: _MixedShards
 

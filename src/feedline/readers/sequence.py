@@ -5,22 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.plan.node import Plan
+from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.traits import Work
 from feedline.ops.elementwise.map import Map
 from feedline.sources.numbers import Range
+from feedline.tags import stored
 
 
+@node("SequenceIndices", op="from_sequence")
 class _Indices(Range):
-    op = "from_sequence"
-
     def ordering(self) -> dict[str, Any]:
         return {"length": self.length}
 
 
+@node("SequenceItems", op=_Indices.op, work=Work.PYTHON_SOURCE)
 class _Items(Map):
-    op = _Indices.op
+    pass
 
 
+@stored("ItemAt")
 @dataclass(frozen=True)
 class _ItemAt:
     sequence: Any

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline._kernels import ByteStrings
 from feedline.engine.data.columns import Dense, Strings
-from feedline.engine.plan.node import plan_node
+from feedline.engine.plan.node import node
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.reader import CsvFile
@@ -18,10 +18,8 @@ from feedline.formats.records.text_reader import LineFile
 from feedline.readers.records import RecordFiles
 
 
-@plan_node
+@node("LineFiles", op="TextLineDataset")
 class LineFiles(RecordFiles):
-    op = "TextLineDataset"
-
     encoding: str | None
     skip_blank: bool
 
@@ -32,10 +30,8 @@ class LineFiles(RecordFiles):
         return {"encoding": self.encoding, "skip_blank": self.skip_blank}
 
 
-@plan_node
+@node("CsvFiles", op="CsvDataset")
 class CsvFiles(RecordFiles):
-    op = "CsvDataset"
-
     csv: CsvOptions
     schema: Schema
 
@@ -68,10 +64,8 @@ class CsvFiles(RecordFiles):
         }
 
 
-@plan_node
+@node("FixedFiles", op="FixedLengthRecordDataset")
 class FixedFiles(RecordFiles):
-    op = "FixedLengthRecordDataset"
-
     layout: FixedLayout
 
     def open_file(self, number: int, place: Mark = START) -> FixedFile:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from feedline.engine.data.block import Block
+from feedline.engine.plan.capabilities import ExplainsIndex, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, Rows, SpecOf, plan_node
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
 from feedline.formats.tfds.splits import Span, SpanFile
@@ -20,12 +21,11 @@ from feedline.readers.tfrecord import TFRecordFiles
 from feedline.sources.numbers import Range
 from feedline.spec.dtypes import Indices
 from feedline.spec.values import splits_of
+from feedline.tags import stored
 
 
-@plan_node
+@node("TfdsShards", op="load_tfds")
 class Shards(TFRecordFiles):
-    op = "load_tfds"
-
     spans: tuple[Span, ...]
 
     def open_file(self, number: int, place: Mark = START) -> SpanFile:
@@ -49,7 +49,7 @@ class Shards(TFRecordFiles):
             if (
                 stop != span.stop
                 and (error := span.miscount(path, count))
-                and not context.status.probing
+                and not self.purpose.is_probe
             ):
                 raise self.label_error(error)
             starts.append(first + span.start)
@@ -69,6 +69,7 @@ class Shards(TFRecordFiles):
         return _ShuffledShards(order, _ShardAt(self), also_checked=self)
 
 
+@stored("TfdsShardAt")
 @dataclass(frozen=True)
 class _ShardAt:
     shards: Shards
@@ -78,12 +79,13 @@ class _ShardAt:
         return replace(whole, paths=(whole.paths[number],), spans=(whole.spans[number],))
 
 
+@node("TfdsShardOrder", op=Shards.op)
 class _ShardOrder(Shuffle):
-    op = Shards.op
+    pass
 
 
-@plan_node
-class _ShuffledShards(Interleave):
+@node("TfdsShuffledShards")
+class _ShuffledShards(Interleave, ExplainsIndex):
     make_child: _ShardAt
 
     def spec(self, of: SpecOf) -> Any:

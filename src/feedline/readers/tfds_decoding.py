@@ -12,23 +12,25 @@ import numpy as np
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column, Dense, Objects, Strings
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.formats.example.parse_errors import Origin, Problem, error_in_record, origin_of
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records
 from feedline.formats.tfds.features import Codec, Group, Leaf, Node, Steps, leaves_of
 from feedline.formats.tfds.leaves import LeafDecoder, Stored, as_encoded
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 from feedline.sources.memory import Slices
 from feedline.spec import nest
 from feedline.spec.dtypes import Array
 from feedline.spec.specs import DatasetSpec, unbatched
+from feedline.tags import stored
 
 
 class _BadFeature(Exception):
     """Its arguments are the feature's name, and what is wrong with it."""
 
 
+@stored("TfdsDecoder")
 class TreeDecoder:
     """`wrap` makes a dataset of a plan; without it, steps are arrays."""
 
@@ -64,6 +66,7 @@ def _is_frame(leaf: Leaf) -> bool:
     return leaf.codec is Codec.IMAGE and len(leaf.lengths) == 1
 
 
+@stored("TfdsStepsDecoder")
 @dataclass(frozen=True)
 class _StepsDecoder:
     key: str
@@ -101,11 +104,9 @@ def _decode(part: LeafDecoder, stored: Stored) -> Any:
         raise _BadFeature(part.leaf.key, str(error)) from None
 
 
-@plan_node
+@node("TfdsEpisode", op="load_tfds")
 class _Episode(Transform):
     """An episode's steps, whose images are decoded when they are read."""
-
-    op = "load_tfds"
 
     decoder: _StepsDecoder
     origin: Origin | None
@@ -137,10 +138,8 @@ class _Episode(Transform):
         return self.decoder.step_spec()
 
 
-@plan_node
+@node("DecodeTfds", op="load_tfds")
 class DecodeTfds(Transform):
-    op = "load_tfds"
-
     decoder: TreeDecoder
 
     def apply(self, block: Block, scope: Scope) -> Block:

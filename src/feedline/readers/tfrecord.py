@@ -7,8 +7,9 @@ import weakref
 
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Objects, Strings
-from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Rows, plan_node
+from feedline.engine.plan.capabilities import RandomAccess, Rows
+from feedline.engine.plan.context import Loss, OpenContext
+from feedline.engine.plan.node import node
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.records.record_table import RecordTable
 from feedline.formats.records.tfrecord_reader import TFRecordFile
@@ -19,10 +20,8 @@ from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
 
-@plan_node
-class TFRecordFiles(RecordFiles):
-    op = "TFRecordDataset"
-
+@node("TFRecordFiles", op="TFRecordDataset")
+class TFRecordFiles(RecordFiles, RandomAccess):
     def open_file(self, number: int, place: Mark = START) -> TFRecordFile:
         return TFRecordFile(self.paths[number], self.options, place)
 
@@ -48,21 +47,23 @@ class TFRecordFiles(RecordFiles):
             columns = (Objects(table.keys(indices)), column) if keyed else column
             return Block.of_columns(columns, len(records), failures)
 
-        lot = 4 * CONCURRENT_REQUESTS if table.is_remote else 1
-        return Rows(table.length, make, table.mean_record_bytes, lot)
+        least_request = 4 * CONCURRENT_REQUESTS if table.is_remote else 1
+        return Rows(table.length, make, table.mean_record_bytes, least_request)
 
     def _table_for(self, context: OpenContext) -> RecordTable:
         """One iteration keeps to one table. The next takes it too, if the files are the same."""
-        table: RecordTable | None = context.status.findings.get(self)
+        table: RecordTable | None = context.status.findings.get(self.logical)
         if table is None:
-            table = _tables.get(self)
+            table = _tables.get(self.logical)
             if not (table and table.is_current()):
-                table = _tables[self] = RecordTable(self.paths, self.options, context.scope.check)
-            context.status.findings[self] = table
-            for path in table.cut_short if context.sharded else ():
+                table = _tables[self.logical] = RecordTable(
+                    self.paths, self.options, context.scope.check
+                )
+            context.status.findings[self.logical] = table
+            for path in table.cut_short if self.purpose.shard_follows else ():
                 self.warn_of_loss(f"the rest of {path!r} cannot be read")
         if table.cut_short:
-            context.note_loss()
+            context.report(Loss())
         return table
 
 

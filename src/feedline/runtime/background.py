@@ -1,24 +1,18 @@
-"""Threads that live for one piece of work on files, and waiting for any thread."""
+"""Work on files outside any iteration, and waiting for a thread without missing Ctrl-C."""
 
 import contextlib
-import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from feedline.runtime.scope import Scope
 
 # Python misses a Ctrl-C that comes just as it begins to wait, until the wait ends.
 _WAKE_SECONDS = 0.5
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def result_of(future: Future[_Result]) -> _Result:
@@ -43,7 +37,7 @@ def next_in(queue: SimpleQueue[_Item]) -> _Item:
 def concurrently(
     work: Callable[[_Item], _Result], items: Sequence[_Item], threads: int, patient: bool = False
 ) -> list[_Result]:
-    """`work` on each item, on up to so many threads.
+    """The results of `work` on each item, computed on up to so many threads.
 
     If `patient`, even Ctrl-C waits for the items that have begun.
     """
@@ -78,14 +72,9 @@ def concurrently(
 
 
 def in_background(work: Callable[[], _Result]) -> Future[_Result]:
-    """On a daemon thread, so that a stalled request cannot hang the interpreter's exit."""
-    future: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="feedline-io", daemon=True).start()
-    return future
+    """Runs `work` on a runtime of its own, whose thread ends with it."""
+    runtime = (scope := Scope()).runtime
+    try:
+        return scope.submit(runtime.queue(1), work)
+    finally:
+        runtime.stop()

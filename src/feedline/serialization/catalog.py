@@ -1,14 +1,18 @@
 """All that a stored pipeline can name without `allow_code`.
 
-The tags, and the parameters of the classes' constructors, are part of the format. Places are text,
-so that they can change, and so that a module is imported only when a pipeline needs it.
+Operators and their helpers declare their own tags: see `feedline.tags`. The tables here give tags
+to the values of the lower layers and to the public functions.
 """
 
 import functools
 import importlib
 import inspect
+import pkgutil
 from collections.abc import Mapping
 from typing import Any
+
+from feedline import tags
+from feedline.tags import stored, stored_function
 
 
 def _table(by_module: dict[str, str]) -> dict[str, str]:
@@ -20,8 +24,7 @@ def _table(by_module: dict[str, str]) -> dict[str, str]:
     }
 
 
-# An instance is stored as its constructor's arguments, each read from `_name` or `name`.
-CLASSES = _table(
+_VALUE_CLASSES = _table(
     {
         "engine.plan.options": "Options",
         "engine.state.seeds": "FreshSeed Seed",
@@ -41,64 +44,14 @@ CLASSES = _table(
         "formats.tfds.features": "TfdsCodec=Codec TfdsGroup=Group TfdsLeaf=Leaf TfdsSteps=Steps",
         "formats.tfds.leaves": "TfdsLeafDecoder=LeafDecoder",
         "formats.tfds.splits": "TfdsSpan=Span",
-        "ops.batch.batch": "Batch",
-        "ops.group.buckets": "Buckets BucketGroup=_Group BucketBatches=_Batches",
-        "ops.combine.chain": "Concatenate Repeat",
-        "ops.combine.choose": """
-            Choose Sample SampleNumbers=_Numbers ByWeights=_ByWeights
-            ByVaryingWeights=_ByVaryingWeights""",
-        "ops.select.counting": "AssertCardinality Skip Take",
-        "ops.device": "DeviceMap ToDevice",
-        "ops.select.filter": "Filter IgnoreErrors TakeWhile",
-        "sinks.folder_cache": "FolderCache",
-        "ops.select.global_shuffle": "GlobalShuffle",
-        "ops.group.group": "Group ReduceWindows",
-        "ops.combine.interleave": "FlatMap Interleave Parallelism",
-        "ops.elementwise.map": "Declared Map",
-        "ops.cache.memory_cache": "Memory MemoryCache",
-        "ops.batch.pack": "Pack",
-        "ops.elementwise.parse": "DecodeJson ParseExample",
-        "ops.elementwise.random_map": """
-            PositionKeys RandomMap WithKeys=_Keyed WithGenerator=_WithGenerator""",
-        "ops.group.reducer": "GroupByReducer Reducer",
-        "ops.elementwise.scan": "Scan",
-        "ops.scheduling": "OnDemand Prefetch WithOptions",
-        "ops.ranks.shard": "Shard",
-        "ops.ranks.sharded_batch": "ShardedBatch",
-        "ops.select.shuffle": "Shuffle",
-        "readers.tfds_decoding": """
-            DecodeTfds TfdsDecoder=TreeDecoder TfdsEpisode=_Episode
-            TfdsStepsDecoder=_StepsDecoder""",
-        "ops.batch.unbatch": "Rebatch Unbatch",
-        "ops.batch.uneven_batch": "PaddedBatch RaggedBatch SparseBatch",
-        "ops.select.unique": "Unique",
-        "ops.group.window": "Window",
-        "ops.combine.zip": "Zip",
-        "readers.files": "CandidateFiles FileNames ListedFiles ShuffledFiles=_ShuffledFiles",
-        "sources.generator": "Generated Starter",
-        "sources.memory": "Elements OneElement Slices SparseSlices Stored",
-        "sources.numbers": "Counter Random Range",
-        "readers.queue": "QueuedFiles",
-        "readers.records": "FileAt MixedRecordFiles",
-        "readers.saved": """
-            SavedShard SavedShardList=ShardList SavedShardsMixed=_MixedShards
-            SavedCount=_Counted""",
-        "readers.sequence": "SequenceIndices=_Indices SequenceItems=_Items ItemAt=_ItemAt",
-        "readers.text": "CsvFiles FixedFiles LineFiles",
-        "readers.tfds": """
-            TfdsShards=Shards TfdsShardAt=_ShardAt TfdsShardOrder=_ShardOrder
-            TfdsShuffledShards=_ShuffledShards""",
-        "readers.tfrecord": "TFRecordFiles",
         "spec.specs": "DatasetSpec RaggedTensorSpec SparseTensorSpec TensorSpec",
     }
 )
 
-# A pipeline may call these with any arguments, so none may write, import or unpickle.
-FUNCTIONS = _table(
+_PUBLIC_FUNCTIONS = _table(
     {
         "batch_io": "as_pair=_as_pair parse_keyed=_parse_keyed read_file=_read_file select=_select",
         "dataset.base": "wrap",
-        "dataset.files": "CsvDataset FixedLengthRecordDataset TFRecordDataset TextLineDataset",
         "dataset.sources": """
             from_tensor_slices=Sources.from_tensor_slices from_tensors=Sources.from_tensors
             list_files=Sources.list_files range=Sources.range""",
@@ -110,44 +63,58 @@ FUNCTIONS = _table(
         "formats.example.json_example": "decode_json_example",
         "formats.example.sequence_parser": "parse_sequence_example parse_single_sequence_example",
         "formats.proto.tensor_proto": "decode_raw parse_tensor serialize_tensor",
-        "ops.group.buckets": """
-            batch_window=Buckets.batch_window bucket_of=Buckets._bucket_of
-            bucket_of_like_leaves=Buckets._bucket_of_like_leaves bucket_size=Buckets._size_of
-            for_one_batch=_for_one_batch""",
-        "readers.saved": "itself=_itself",
     }
 )
 
+# The packages whose modules declare tags. Some of them are otherwise imported only on first use.
+_DECLARING = ("sources", "ops", "readers", "sinks")
+
 
 @functools.cache
-def _tags_by_identity(name: str, are_classes: bool) -> dict[int, str]:
-    """The tags of the entries with this `__name__`. Only their modules are imported."""
-    table = CLASSES if are_classes else FUNCTIONS
-    tags = [tag for tag, place in table.items() if place.endswith((f":{name}", f".{name}"))]
-    return {id(find(table, tag)): tag for tag in tags}
+def _register_all() -> None:
+    for name in _DECLARING:
+        package = importlib.import_module(f"feedline.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+    for register, table in ((stored, _VALUE_CLASSES), (stored_function, _PUBLIC_FUNCTIONS)):
+        for tag, place in table.items():
+            register(tag)(pkgutil.resolve_name(place))
+
+
+def classes() -> Mapping[str, Any]:
+    _register_all()
+    return tags.CLASSES
+
+
+def functions() -> Mapping[str, Any]:
+    _register_all()
+    return tags.FUNCTIONS
 
 
 def class_tag(value: Any) -> str | None:
-    return _tags_by_identity(type(value).__name__, True).get(id(type(value)))
+    """The tag of the value's class."""
+    return _tag_in(classes(), type(value))
 
 
 def function_tag(value: Any) -> str | None:
-    if not (inspect.isfunction(value) or isinstance(value, type)):
-        return None
-    return _tags_by_identity(value.__name__, False).get(id(value))
+    return _tag_in(functions(), value)
 
 
-def find(table: Mapping[str, str], tag: str) -> Any:
+def _tag_in(table: Mapping[str, Any], value: Any) -> str | None:
+    tag = tags.tag_of(value)
+    return tag if tag and table.get(tag) is value else None
+
+
+def find(table: Mapping[str, Any], tag: str) -> Any:
     if tag not in table:
         raise LookupError(f"this feedline has no {tag!r}. Upgrade feedline")
-    module, _, name = table[tag].partition(":")
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    return table[tag]
 
 
 @functools.cache
 def parameters_of(tag: str) -> dict[str, Any]:
-    """Each with its default."""
-    kind = find(CLASSES, tag)
+    """The parameters of a class's constructor, each with its default."""
+    kind = find(classes(), tag)
     if hasattr(kind, "__members__"):  # an enum, which is called with a member's value
         return {"value": inspect.Parameter.empty}
     return {name: each.default for name, each in inspect.signature(kind).parameters.items()}

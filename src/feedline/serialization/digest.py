@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.engine.lower.selections import push_selections_upstream
 from feedline.engine.plan.node import Plan
 from feedline.formats.open_file import Bytes
 from feedline.formats.paths import full_name
@@ -31,7 +32,9 @@ _VALUE_MODULES = {"datetime", "decimal", "fractions", "uuid"}
 
 
 def digest_of(plan: Plan) -> str:
-    """It covers operators, arguments and arrays; of a user's code, only names and settings."""
+    """A digest of operators, arguments and arrays; of a user's code, only names and settings."""
+    # `map` then `shard` has the digest of `shard` then `map`. Existing caches rely on that.
+    plan = push_selections_upstream(plan)
     return _hash(json.dumps(_Digester().pack(plan)).encode())
 
 

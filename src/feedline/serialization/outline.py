@@ -18,9 +18,9 @@ def outline_of(contents: Mapping[str, Any]) -> list[dict[str, Any]]:
     """
     stages = []
     for tag, stored in contents["objects"]:
-        if tag not in catalog.CLASSES:  # a later release's
+        if tag not in catalog.classes():  # a later release's
             stages.append({"op": str(tag), "arguments": {}})
-        elif issubclass(kind := catalog.find(catalog.CLASSES, tag), Plan):
+        elif issubclass(kind := catalog.find(catalog.classes(), tag), Plan):
             defaults, arguments = catalog.parameters_of(tag), {}
             for name, data in stored.items():
                 with contextlib.suppress(LookupError):

@@ -14,6 +14,7 @@ import numpy as np
 from feedline.engine.data.block import Block
 from feedline.engine.execute.specs import PlanHolder
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.tree import walk, why_unsaveable
 from feedline.engine.state.codec import decode, encode
 from feedline.errors import StateError
 from feedline.formats.open_file import Bytes
@@ -53,7 +54,7 @@ class Packer:
         self._label = ""
 
     def pack(self, plan: Plan) -> Any:
-        for node in plan.walk():  # inputs first, so that a long chain needs no deep recursion
+        for node in walk(plan):  # inputs first, so that a long chain needs no deep recursion
             self._label = node.label
             try:
                 data = self._encode(node)
@@ -133,7 +134,7 @@ class Packer:
 
     def _add_code(self, value: Any) -> Any:
         if isinstance(value, Plan):
-            raise StateError(f"cannot save this pipeline: {value.why_unsaveable() or value.label}")
+            raise StateError(f"cannot save this pipeline: {why_unsaveable(value) or value.label}")
         self.code.append((value, self._label))
         return {"code": len(self.code) - 1}
 
@@ -154,12 +155,12 @@ def unpack(root: Any, objects: list[Any], blobs: Sequence[memoryview], code: Seq
         "long": lambda blob: bytes(blobs[blob]),
         "numbers": array_of,
         "number": lambda parts: array_of(parts)[()],
-        "function": functools.partial(catalog.find, catalog.FUNCTIONS),
+        "function": functools.partial(catalog.find, catalog.functions()),
         "dtype": _read_dtype,
         "range": lambda parts: range(*parts),
         "complex": lambda parts: complex(*parts),
         "path": pathlib.Path,
-        "dataset": catalog.find(catalog.FUNCTIONS, "wrap"),
+        "dataset": catalog.find(catalog.functions(), "wrap"),
         "block": Block.of,
         "structure": lambda skeleton: nest.flatten(skeleton)[1],
         "namedtuple": lambda p: tuple.__new__(namedtuple_type(p[0], tuple(p[1]), p[2]), p[3]),
@@ -167,7 +168,7 @@ def unpack(root: Any, objects: list[Any], blobs: Sequence[memoryview], code: Seq
         "partial": lambda parts: functools.partial(parts[0], *parts[1], **parts[2]),
     }
     for tag, arguments in objects:
-        kind = catalog.find(catalog.CLASSES, tag)
+        kind = catalog.find(catalog.classes(), tag)
         if unknown := arguments.keys() - catalog.parameters_of(tag).keys():
             raise LookupError(f"this feedline's {tag} has no {min(unknown)!r}. Upgrade feedline")
         made.append(kind(**{name: decode(data, special) for name, data in arguments.items()}))

@@ -12,8 +12,10 @@ from typing import Any
 
 from feedline.engine.data.block import Block
 from feedline.engine.execute.specs import NoElementError
-from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Files, plan_node
+from feedline.engine.plan.capabilities import Files, FixesSeeds
+from feedline.engine.plan.context import FilesOpened, OpenContext
+from feedline.engine.plan.node import node
+from feedline.engine.plan.tree import files_of, seeds_of
 from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
 from feedline.errors import DataLossError, add_label
 from feedline.formats.compression import PLAIN
@@ -29,14 +31,14 @@ from feedline.runtime.background import concurrently
 from feedline.sinks.saver import Saver
 
 
-@plan_node
-class FolderCache(Cache):
+@node("FolderCache")
+class FolderCache(Cache, FixesSeeds):
     path: str
     storage: Storage
     pipeline: str  # the input's digest
 
     def __post_init__(self) -> None:
-        if any(isinstance(seed, FreshSeed) for seed in self.source.seeds()):
+        if any(isinstance(seed, FreshSeed) for seed in seeds_of(self.source)):
             raise ValueError(
                 "each unnamed worker of a FileQueue gets other files, so they cannot share a "
                 "cache. Give each worker a name, and a path of its own"
@@ -46,18 +48,17 @@ class FolderCache(Cache):
         if not (folder := self.folder()) or not (facts := folder.cache):
             return None
         if reason := self.why_stale(folder):
-            if not context.status.probing:
+            if self.fills:
                 self._warn(f", and a whole pass will replace it: {reason}")
             return None
-        if context.note_files:
-            context.note_files(dict.fromkeys(facts["opened"], Storage()))
+        context.report(FilesOpened(dict.fromkeys(facts["opened"], Storage())))
         return Contents(elements_of(folder), facts["seeds"], folder.identity, self._cure)
 
     def new_filling(self, seeds: list[int]) -> Filling:
-        return _FolderFilling(self, seeds)
+        return _FolderFilling(self.logical, seeds)
 
     def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
-        """Those that the folder was filled with, or no later process could use it."""
+        """The seeds that the folder was filled with. With others, no later process could use it."""
         if not (seeds := self.unseeded()):
             return {}
         if in_function:  # where a state holds no draws, so they must not depend on what is there
@@ -90,7 +91,7 @@ class FolderCache(Cache):
 
     def origin(self) -> dict[str, Any]:
         """What it would be made from now, as far as that is known without reading the input."""
-        stamps = list(_stamps(self.source.all_files()).items())
+        stamps = list(_stamps(files_of(self.logical.source)).items())
         files = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
         return {"pipeline": self.pipeline, "version": self.version, "files": files}
 
@@ -124,30 +125,29 @@ class _FolderFilling(Filling):
         self._saver: Saver | None = None
 
     def watching(self, context: OpenContext) -> OpenContext:
-        known, opened, outer = self._plan.source.all_files(), self._opened, context.note_files
+        known, opened = files_of(self._plan.source), self._opened
 
-        def note(files: Files) -> None:
+        def note(event: FilesOpened) -> None:
             # Credentials stay out of the side file, so a file that needs them cannot be checked.
             new = {
                 path: storage
-                for path, storage in files.items()
+                for path, storage in event.files.items()
                 if path not in known
                 and full_name(path) not in opened
                 and not (is_url(path) and (storage.options or "?" in path))
             }
             for path, stamp in _stamps(new).items():
                 opened.setdefault(path, stamp)
-            if outer:
-                outer(files)
+            context.report(event)
 
-        return context._replace(note_files=note)
+        return context.listening(FilesOpened, note)
 
     def add(self, block: Block) -> None:
         self._started().add(block)
 
     def commit(self) -> None:
         def may_commit() -> bool:
-            """Not over what another process has finished meanwhile, and may be reading."""
+            """False if another process has filled the folder meanwhile, and may be reading it."""
             folder = self._plan.folder()
             return not folder or self._plan.why_stale(folder) is not None
 
@@ -159,7 +159,7 @@ class _FolderFilling(Filling):
             self._close_draft()
 
     def _started(self) -> Saver:
-        """On demand, since many cursors are opened and never read."""
+        """The saver, which is made on first use since many cursors are opened and never read."""
         if self._saver is None:
             plan = self._plan
             saver = Saver(plan.source, plan.label, lambda: Draft(plan.path, PLAIN, plan.storage))

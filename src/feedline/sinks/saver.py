@@ -18,7 +18,7 @@ from feedline.engine.plan.node import Plan
 from feedline.formats.saved.draft import Draft
 from feedline.formats.saved.encoder import LeafEncoder, is_untyped
 from feedline.formats.saved.leaves import stored_leaves
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array, Indices

@@ -12,7 +12,8 @@ from typing import Any
 from feedline import _kernels
 from feedline.engine.data.block import Block
 from feedline.engine.execute.cursor_tree import blocks_of
-from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, cardinality_of
+from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan
+from feedline.engine.plan.tree import cardinality_of
 from feedline.errors import add_label
 from feedline.formats.example.serializer import serialize_example
 from feedline.formats.records.shard_writer import ShardWriter

@@ -8,8 +8,10 @@ from feedline.engine.cursors.cursor import Cursor, ReadingCursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.specs import known_spec
+from feedline.engine.plan.capabilities import OutsideSource, Probeable
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, plan_node
+from feedline.engine.plan.node import NOT_STORED, Plan, Source, node, set_by_lowering
+from feedline.engine.plan.traits import Trait
 from feedline.engine.state.marks import START, Mark
 from feedline.spec.arguments import checking
 from feedline.spec.compare import require_fit
@@ -27,13 +29,12 @@ def withdraw(handle: str) -> None:
     _lenders.pop(handle, None)
 
 
-@plan_node
-class Borrowed(Plan):
+@node(NOT_STORED, op="from_string_handle", traits=Trait.LIVE | Trait.READS_SKIPPED)
+class Borrowed(Source, OutsideSource, Probeable):
     """Takes one element at a time, since others may be drawing from the same iterator."""
 
-    op = "from_string_handle"
-
     handle: str
+    may_draw: bool = set_by_lowering(default=True)
 
     @staticmethod
     def of(handle: Any, spec: Any, name: str | None) -> "Borrowed":
@@ -54,12 +55,15 @@ class Borrowed(Plan):
         return iteration
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        if context.status.probing:
+        if not self.may_draw:
             raise ValueError(
                 f"finding the element spec would take elements from the iterator of {self.label}; "
                 "declare it with output_signature= on the function after it"
             )
         return _BorrowingCursor(self, context)
+
+    def for_probe(self) -> Plan:
+        return self.rewritten(may_draw=False)
 
     def ordering(self) -> dict[str, Any]:
         return {}
@@ -73,7 +77,6 @@ class Borrowed(Plan):
 
 class _BorrowingCursor(ReadingCursor):
     def __init__(self, plan: Borrowed, context: OpenContext) -> None:
-        super().__init__()
         self._plan = plan
         self._context = context
         self._ended = False

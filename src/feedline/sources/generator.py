@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
+from feedline import _kernels
 from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.cursors.sizing import ByteLimit
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import call_on_each
+from feedline.engine.plan.capabilities import FeedsBatch, OutsideSource, TakesPurpose
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.node import Plan, Source, SpecOf, node, set_by_lowering
+from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.state.marks import (
+    ENDED,
     START,
     Deferred,
     Mark,
@@ -27,6 +32,7 @@ from feedline.engine.state.marks import (
 from feedline.errors import StateError
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
+from feedline.tags import stored
 
 _END = object()
 _FIRST_BLOCK, _LONGEST_BLOCK = 16, 1024
@@ -35,6 +41,7 @@ _FIRST_BLOCK, _LONGEST_BLOCK = 16, 1024
 _Outcomes: TypeAlias = deque[tuple[Any, Exception | None]]
 
 
+@stored("Starter")
 class Starter:
     """Calls the user's generator, and learns whether its iterators have states."""
 
@@ -64,25 +71,31 @@ class Starter:
         return self._has_states
 
 
-@plan_node
-class Generated(Plan):
+@node(
+    "Generated",
+    op="from_generator",
+    work=Work.PYTHON_SOURCE,
+    traits=Trait.LIVE | Trait.CALLS_USER | Trait.READS_SKIPPED,
+)
+class Generated(Source, OutsideSource, TakesPurpose, FeedsBatch):
     """Reads one element at a time, since the next may be long in coming.
 
-    Only a `batch` right after it gets more at once: the rest of a batch, which must wait for all.
+    It returns more at once only if a later `batch` must wait for all of them: see `Purpose`.
 
     The generator is called by the thread that reads, since its iterator may work only there.
     """
 
-    op = "from_generator"
-
     starter: Starter
     signature: Any
     replayable: bool
+    feeds_batch: bool = set_by_lowering(default=False)
+
+    def feeding_batch(self) -> Plan:
+        return self.rewritten(feeds_batch=True)
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        kind = _ProbingCursor if context.status.probing else _GeneratorCursor
-        stride = context.batch_size if context.stacked is self else 1
-        cursor = kind(self, context, stride, ended=mark.get("ended", False))
+        kind = _ProbingCursor if self.purpose.is_probe else _GeneratorCursor
+        cursor = kind(self, context, ended=mark.get("ended", False))
         for state in [recall(mark["state"])] if "state" in mark else recall(mark.get("start", [])):
             cursor.load(state)
         return cursor
@@ -122,11 +135,14 @@ class Generated(Plan):
 class _GeneratorCursor(Cursor):
     plan: Generated
     context: OpenContext
-    stride: int  # no block goes past a multiple of this
     ended: bool
     iterator: Any = None
     put_back: _Outcomes = field(default_factory=deque)
     count: int = 0
+    # Set by an item such as an open file, which later functions may need before the next is made.
+    is_in_lockstep: bool = False
+    is_paused: bool = False  # whether the block under way must take no more items
+    limit: ByteLimit = field(default_factory=ByteLimit)
     settled: dict[str, Deferred] = field(default_factory=dict)  # see `starting_state`
     # The user's state may be costly to get, so it is asked for once at each position.
     last_mark: tuple[int, Mark] | None = None
@@ -142,7 +158,11 @@ class _GeneratorCursor(Cursor):
             ) from error
 
     def read(self, n: int) -> Block | None:
-        return self._step(self._next_element, min(n, self.stride - self.count % self.stride))
+        if n == 1 or self.is_in_lockstep or self.plan.purpose.awaited == 1:
+            return self._step(self._next_element, 1)
+        block = self._step(self._next_element, min(n, self.plan.purpose.awaited, self.limit.most))
+        self.limit.record(block)
+        return block
 
     def skip(self, n: int) -> int:
         passed = 0
@@ -153,7 +173,7 @@ class _GeneratorCursor(Cursor):
     def mark(self) -> Mark:
         plan = self.plan
         if self.ended:
-            return {"ended": True}
+            return ENDED
         if self.iterator is None and plan.has_own_start():
             return {"start": Deferred(plan.label, partial(plan.starting_state, self.settled))}
         if not _has_state(self.iterator):
@@ -186,14 +206,16 @@ class _GeneratorCursor(Cursor):
         results, failures = call_on_each(
             get, no_arguments, self.context.scope, self.plan.label, True
         )
+        self.is_paused = False
         if results[-1] is _END:
             results = [result for result in results if result is not _END]
-            self.close()
+            if self.ended:
+                self.close()
         self.count += len(results)
         return Block.of(results, failures) if results else None
 
     def _next_item(self) -> Any:
-        if self.ended:
+        if self.ended or self.is_paused:
             return _END
         if self.iterator is None:
             self._start()
@@ -211,6 +233,8 @@ class _GeneratorCursor(Cursor):
 
     def _next_element(self) -> Any:
         item = self._next_item()
+        if not (self.plan.feeds_batch or item is _END or _kernels.is_plain_data(item)):
+            self.is_in_lockstep = self.is_paused = True
         if item is _END or self.plan.signature is None:
             return item
         return conform(self.plan.signature, item, lenient=True)

@@ -12,8 +12,10 @@ from feedline.engine.data.columns import Column
 from feedline.engine.data.tables import ArrayTable, ListTable, ObjectTable, Selection, Table
 from feedline.engine.execute.calls import adopted
 from feedline.engine.execute.indexed import Indexed
+from feedline.engine.plan.capabilities import Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Rows, SpecOf, plan_node
+from feedline.engine.plan.node import CountOf, SpecOf, node
+from feedline.engine.plan.traits import Work
 from feedline.spec import nest
 from feedline.spec.arrays import to_array
 from feedline.spec.compare import common_spec
@@ -25,10 +27,8 @@ from feedline.spec.specs import DatasetValue, NeedsData, TensorSpec, unbatched
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
-@plan_node
+@node("Slices", op="from_tensor_slices")
 class Slices(Indexed):
-    op = "from_tensor_slices"
-
     tables: tuple[Table, ...]
     structure: nest.Structure | None
     length: int
@@ -76,10 +76,9 @@ class Slices(Indexed):
         return Block(columns, len(indices), self.structure)
 
 
+@node("Elements", op="from_elements")
 class Elements(Slices):
     """Whole elements, each given by the user."""
-
-    op = "from_elements"
 
     @classmethod
     def holding(cls, elements: list[Any], spec: Any, name: str | None) -> Elements:
@@ -91,14 +90,14 @@ class Elements(Slices):
         return cls.holding([adopted(element) for element in fitting], spec, name)
 
 
+@node("OneElement", op="from_tensors")
 class OneElement(Elements):
-    op = "from_tensors"
+    pass
 
 
+@node("SparseSlices", op="from_sparse_tensor_slices")
 class SparseSlices(Elements):
     """Each row of a sparse value, as its indices, values and dense shape."""
-
-    op = "from_sparse_tensor_slices"
 
     @classmethod
     def of_sparse(cls, sparse: Any, name: str | None) -> Elements:
@@ -111,11 +110,9 @@ class SparseSlices(Elements):
         return cls.holding([copy_element(row) for row in rows], spec, name)
 
 
-@plan_node
+@node("Stored", op="window", work=Work.WINDOWS)
 class Stored(Indexed):
     """A window: elements of a pipeline, held so that a user can read them again and again."""
-
-    op = "window"
 
     block: Block
     known_spec: Any

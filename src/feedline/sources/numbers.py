@@ -11,17 +11,17 @@ from feedline import _kernels
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Dense
 from feedline.engine.execute.indexed import ENDLESS, Indexed
+from feedline.engine.plan.capabilities import Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Rows, SpecOf, plan_node
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, SpecOf, node
+from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed, derive_key
 from feedline.spec.dtypes import DType, Indices
 from feedline.spec.specs import TensorSpec
 
 
-@plan_node
+@node("Range", op="range")
 class Range(Indexed):
-    op = "range"
-
     numbers: builtins.range
     dtype: DType
 
@@ -46,11 +46,9 @@ class Range(Indexed):
         return max(0, -((numbers.start - numbers.stop) // numbers.step))  # len() can overflow
 
 
-@plan_node
+@node("Counter", op="counter", traits=Trait.ENDLESS)
 class Counter(Indexed):
     """Wraps around where the dtype does."""
-
-    op = "counter"
 
     start: int
     step: int
@@ -72,9 +70,8 @@ class Counter(Indexed):
         return INFINITE_CARDINALITY
 
 
-@plan_node
+@node("Random", op="random", seed="seed", traits=Trait.ENDLESS)
 class Random(Indexed):
-    op = "random"
     LIMIT: ClassVar[int] = 1 << 32
 
     seed: Seed

@@ -3,16 +3,15 @@
 from typing import Any
 
 from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.plan.capabilities import OutsideSource
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.node import NOT_STORED, Source, SpecOf, node
 from feedline.engine.state.marks import Mark
 from feedline.errors import StateError
 
 
-@plan_node
-class Unset(Plan):
-    op = "from_structure"
-
+@node(NOT_STORED, op="from_structure")
+class Unset(Source, OutsideSource):
     signature: Any
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:

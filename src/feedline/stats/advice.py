@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from feedline.engine.plan.traits import Work
 from feedline.executors import THREAD
-from feedline.runtime.background import usable_cores
-from feedline.stats.blame import GIL_CORES, MAPS, WAITING_CORES, Load
+from feedline.runtime.cores import usable_cores
+from feedline.stats.blame import GIL_CORES, WAITING_CORES, Load
 
 # A consumer that works for this much of the time has something to overlap the pipeline with.
 _BUSY_CONSUMER = 0.2
@@ -15,7 +16,6 @@ _OPENING_SECONDS = 0.0005
 # So few elements pass between threads in less time than it can take to start one.
 _FEW_ELEMENTS = 100
 
-_FILES = {"TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset", "CsvDataset"}
 _ONE_THREAD = "It runs on one thread. A prefetch directly after it gives it a thread of its own."
 _UNBATCH = "use unbatch, or make fewer and larger ones."
 _PYTHON_SOURCE = (
@@ -26,20 +26,14 @@ _PER_ELEMENT = (
     "It calls Python for each element, on one thread. Move costly work to a map before it."
 )
 _COPYING = "It copies the elements. Smaller dtypes help, and so does a prefetch on each side of it."
-_BY_OPERATOR = {
-    "window": f"A dataset for each small element is slow: {_UNBATCH}",
-    "from_generator": _PYTHON_SOURCE,
-    "from_sequence": _PYTHON_SOURCE,
-    "filter": _PER_ELEMENT,
-    "scan": _PER_ELEMENT,
-    "take_while": _PER_ELEMENT,
-    "group_by_window": _PER_ELEMENT,
-    "group_by_reducer": _PER_ELEMENT,
-    "batch": _COPYING,
-    "padded_batch": _COPYING,
-    "shuffle": "It copies each element in and out. Shuffle records before they are decoded.",
-    "prefetch": "Handing small elements between threads is slow. Put prefetch after batch.",
-    "iterator": "Making the Python objects takes the time. Use batch and parse_example.",
+_BY_WORK = {
+    Work.WINDOWS: f"A dataset for each small element is slow: {_UNBATCH}",
+    Work.PYTHON_SOURCE: _PYTHON_SOURCE,
+    Work.SERIAL_FUNCTION: _PER_ELEMENT,
+    Work.COPYING: _COPYING,
+    Work.SHUFFLING: "It copies each element in and out. Shuffle records before they are decoded.",
+    Work.HANDING_OVER: "Handing small elements between threads is slow. Put prefetch after batch.",
+    None: "Making the Python objects takes the time. Use batch and parse_example.",
 }
 
 
@@ -57,18 +51,18 @@ def _advice_for_stage(load: Load) -> str:
             f"It waits for its {load.executor} workers. Give it more, with num_parallel_calls, if "
             "cores are free; or make the function cheaper or its results smaller."
         )
-    if load.op in MAPS:
+    if load.work is Work.FUNCTION:
         return _advice_for_function(load)
-    if load.op in _FILES:
+    if load.work is Work.READING:
         return _advice_for_files(load)
-    if load.op in ("flat_map", "interleave"):
+    if load.work is Work.CHILDREN:
         return _advice_for_children(load)
-    if load.op == "parse_example":
+    if load.work is Work.PARSING:
         more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
         return f"It is busy parsing. Ask only for the features that you use; {more}."
-    if load.op == "prefetch" and load.elements < _FEW_ELEMENTS:
+    if load.work is Work.HANDING_OVER and load.elements < _FEW_ELEMENTS:
         return "So far, starting its thread took the time. Look again after more elements."
-    return _BY_OPERATOR.get(load.op, _ONE_THREAD)
+    return _BY_WORK.get(load.work, _ONE_THREAD)
 
 
 def _advice_for_files(load: Load) -> str:

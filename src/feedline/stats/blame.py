@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from feedline.engine.cursors.meters import Meter
-from feedline.ops.combine.children import Child
+from feedline.engine.plan.traits import Work
 
-MAPS = {"map", "random_map"}
 # A stage that keeps fewer cores than this busy waits for something, such as a disk.
 WAITING_CORES = 0.2
 # Threads that keep fewer than this busy take turns at the GIL.
@@ -21,7 +20,7 @@ _NEARLY_ALWAYS = 0.9
 class Load(NamedTuple):
     """How one stage spent its time."""
 
-    op: str
+    work: Work | None  # None for the iterator itself
     executor: str | None
     workers: int  # of its pool, if it has one
     seconds: float
@@ -36,7 +35,9 @@ class Load(NamedTuple):
         cpu_seconds = seconds - meter.idle_seconds - meter.pool.idle_seconds
         span = max(meter.span_seconds, meter.pool.span_seconds)
         times = seconds, cpu_seconds, span
-        return Load(meter.op, meter.executor, meter.workers, *times, meter.elements, is_interleaved)
+        return Load(
+            meter.work, meter.executor, meter.workers, *times, meter.elements, is_interleaved
+        )
 
     def with_child(self, child: Load) -> Load:
         return self._replace(
@@ -62,7 +63,7 @@ class Stage:
 def blamed_stages(root: Meter, elapsed: float) -> list[Stage]:
     """From the sources to the iterator."""
     stages = list(_stages(root, 0, 1.0, False))
-    maps = [stage for stage in stages if stage.load.op in MAPS]
+    maps = [stage for stage in stages if stage.load.work is Work.FUNCTION]
     hog = max(maps, key=lambda stage: stage.load.cpu_seconds, default=None)
     if hog and _hogs_the_gil(hog.load, elapsed):
         # Whenever another stage lets go of the GIL, it waits milliseconds to get it back.
@@ -86,14 +87,14 @@ def _stages(meter: Meter, depth: int, weight: float, is_interleaved: bool) -> It
     inputs = list(meter.inputs.values())
     ahead = meter.pool.seconds + sum(each.seconds_in_calls() for each in inputs if each.is_detached)
     weight_ahead = weight * meter.waits.seconds / ahead if ahead else 0.0
-    is_parallel = any(each.op == Child.op and each.is_detached for each in inputs)
+    is_parallel = any(each.work is Work.ONE_CHILD and each.is_detached for each in inputs)
     stage = Stage(
         meter, depth, Load.of(meter, is_interleaved or is_parallel), weight * meter.seconds
     )
     stage.blame += weight_ahead * meter.pool.seconds if ahead else weight * meter.waits.seconds
-    is_fork = len(inputs) > 1 and not any(each.op == Child.op for each in inputs)
+    is_fork = len(inputs) > 1 and not any(each.work is Work.ONE_CHILD for each in inputs)
     for each in inputs:
-        is_child = each.op == Child.op
+        is_child = each.work is Work.ONE_CHILD
         inner = depth + (is_fork or is_child)
         felt = weight_ahead if each.is_detached else weight
         *before, last = _stages(each, inner, felt, is_interleaved or (is_child and is_parallel))

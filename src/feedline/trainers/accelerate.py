@@ -11,6 +11,7 @@ from feedline.engine.execute.epochs import (
     warn_of_unfinished_pass,
     warn_user,
 )
+from feedline.engine.plan.tree import is_per_rank
 from feedline.spec.arguments import integer
 from feedline.trainers.ranks import Place
 from feedline.trainers.reader import Reader
@@ -125,7 +126,7 @@ class Loader:
                 f"this starts epoch {self.epoch + 1}, and discards the rest of the loaded epoch, "
                 "which was left after one batch. To look at a batch, read the dataset itself."
             )
-        elif is_peek and self._reader.plan.is_per_rank():
+        elif is_peek and is_per_rank(self._reader.plan):
             warn_of_unfinished_pass("Name the epoch with set_epoch(k)")
 
     def _next(self) -> Any:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.tree import walk
 from feedline.ops.ranks.shard import Shard
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.ops.ranks.splits import splits_in
@@ -46,8 +47,8 @@ def require_split(plan: Plan, place: Place, what: str) -> None:
 
 def has_position_of_its_own(plan: Plan) -> bool:
     """Whether a rank's state may differ from the others'. After `sharded_batch` it does not."""
-    return _has_queue(plan) or any(isinstance(node, Shard) for node in plan.walk())
+    return _has_queue(plan) or any(isinstance(node, Shard) for node in walk(plan))
 
 
 def _has_queue(plan: Plan) -> bool:
-    return any(isinstance(node, QueuedFiles) for node in plan.walk())
+    return any(isinstance(node, QueuedFiles) for node in walk(plan))

@@ -12,13 +12,9 @@ from feedline.dataset.iterator import Iterator
 from feedline.devices.torch import ToTensors
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.states import require_version
-from feedline.engine.plan.node import (
-    INFINITE_CARDINALITY,
-    UNKNOWN_CARDINALITY,
-    OneToOne,
-    Plan,
-    cardinality_of,
-)
+from feedline.engine.execute.transform import OneToOne
+from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Plan
+from feedline.engine.plan.tree import cardinality_of, is_per_rank
 from feedline.errors import StateError
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.trainers.ranks import Place, has_position_of_its_own, require_split
@@ -156,7 +152,7 @@ class Reader:
 
     def _own(self, states: list[Any]) -> Any:
         is_alone = self._place.world_size == 1
-        if len(states) == 1 and (is_alone or self.plan.is_per_rank() or states == [None]):
+        if len(states) == 1 and (is_alone or is_per_rank(self.plan) or states == [None]):
             return states[0]
         processes = 1 if is_alone else torch.distributed.get_world_size()
         if len(states) != processes:

@@ -8,6 +8,7 @@ from accelerate.utils import find_batch_size, recursively_apply
 
 from feedline.dataset import Dataset
 from feedline.engine.execute.epochs import warn_user
+from feedline.engine.plan.tree import is_per_rank
 from feedline.trainers.accelerate import Loader, place_of
 from feedline.trainers.reader import Reader
 
@@ -73,7 +74,7 @@ class EvaluationLoader(Loader):
     ) -> None:
         super().__init__(accelerator, dataset, what)
         place = place_of(accelerator)
-        if place.world_size > 1 and not self._reader.plan.is_per_rank():
+        if place.world_size > 1 and not is_per_rank(self._reader.plan):
             raise ValueError(
                 f"the ranks may get different numbers of batches from {what}, and the Trainer "
                 'would hang. Split it with sharded_batch(global_batch_size, remainder="pad") alone'

@@ -15,6 +15,15 @@ bool is_exclusive(PyObject* array) {
          (is_buffer_owner(base) || (PyArray_Check(base) && is_exclusive(base)));
 }
 
+// Whether an array is a view that keeps much more memory alive than it shows.
+bool pins_much(PyObject* array) {
+  PyObject* base = PyArray_BASE(as_array(array));
+  if (!base || !PyArray_Check(base)) return false;
+  return PyArray_NBYTES(as_array(base)) > 2 * PyArray_NBYTES(as_array(array)) + 256;
+}
+
+size_t estimate_bytes(nb::handle value, int depth);
+
 // Turns a function's result into an element. Reference counts tell which arrays are new.
 class Adopter {
  public:
@@ -23,12 +32,13 @@ class Adopter {
         composites_(std::move(composites)),
         adopt_other_(std::move(adopt_other)) {}
 
-  void adopt_last(nb::list results) const {
+  size_t adopt_last(nb::list results) const {
     const Py_ssize_t last = PyList_GET_SIZE(results.ptr()) - 1;
     if (last < 0) throw nb::index_error("there is no result");
     if (nb::object adopted = adopt(PyList_GET_ITEM(results.ptr(), last), false, 0)) {
       PyList_SetItem(results.ptr(), last, adopted.release().ptr());
     }
+    return estimate_bytes(PyList_GET_ITEM(results.ptr(), last), 1);
   }
 
  private:
@@ -40,7 +50,7 @@ class Adopter {
     if (PyDict_Check(value)) return adopt_dict(value, shared, depth);
     if (PyTuple_Check(value)) return adopt_tuple(value, shared, depth);
     if (PyArray_Check(value)) {
-      if (!shared && is_exclusive(value)) return {};
+      if (!shared && is_exclusive(value) && !pins_much(value)) return {};
       return checked(
           or_sleep_forever([&] { return PyArray_NewCopy(as_array(value), NPY_CORDER); }));
     }
@@ -181,6 +191,55 @@ size_t estimate_bytes(nb::handle value, int depth) {
   return total;
 }
 
+// The replacement for `value` that has copies for its views which pin much; null if it has none.
+nb::object unpinned(nb::handle value, int depth) {
+  PyObject* object = value.ptr();
+  if (PyArray_CheckExact(object)) {
+    if (!pins_much(object)) return {};
+    return checked(or_sleep_forever([&] { return PyArray_NewCopy(as_array(value), NPY_CORDER); }));
+  }
+  if (depth > kMaxNesting) return {};
+  nb::object changed;
+  if (PyDict_CheckExact(object)) {
+    for (auto [key, item] : nb::borrow<nb::dict>(value)) {
+      if (const nb::object copy = unpinned(item, depth + 1)) {
+        if (!changed) changed = checked(PyDict_Copy(object));
+        changed[key] = copy;
+      }
+    }
+  } else if (PyTuple_CheckExact(object) || (PyList_CheckExact(object) && !depth)) {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+      if (nb::object copy = unpinned(PySequence_Fast_GET_ITEM(object, i), depth + 1)) {
+        if (!changed) changed = checked(PySequence_List(object));
+        PyList_SetItem(changed.ptr(), i, copy.release().ptr());
+      }
+    }
+    if (changed && depth) changed = checked(PyList_AsTuple(changed.ptr()));
+  }
+  return changed;
+}
+
+bool is_plain_data(PyObject* value, int depth) {
+  if (PyArray_Check(value)) return !PyDataType_REFCHK(PyArray_DESCR(as_array(value)));
+  if (PyLong_Check(value) || PyFloat_Check(value) || PyBytes_Check(value) ||
+      PyUnicode_Check(value) || value == Py_None || PyArray_IsScalar(value, Generic)) {
+    return true;
+  }
+  if (depth > kMaxNesting) return false;
+  if (PyDict_CheckExact(value)) {
+    PyObject *key, *item;
+    for (Py_ssize_t at = 0; PyDict_Next(value, &at, &key, &item);) {
+      if (!is_plain_data(item, depth + 1)) return false;
+    }
+    return true;
+  }
+  if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value)) return false;
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); ++i) {
+    if (!is_plain_data(PySequence_Fast_GET_ITEM(value, i), depth + 1)) return false;
+  }
+  return true;
+}
+
 // `flat` is key, value, key, value, and so on.
 bool has_items(nb::handle dict, nb::tuple flat) {
   if (!PyDict_CheckExact(dict.ptr()) || 2 * nb::len(dict) != flat.size()) return false;
@@ -199,6 +258,13 @@ void bind_elements(nb::module_& module) {
       .def("adopt_last", &Adopter::adopt_last);
   module.def(
       "estimate_bytes", [](nb::handle value) { return estimate_bytes(value, 0); },
+      nb::arg().none());
+  module.def("unpinned", [](nb::list items) {
+    nb::object changed = unpinned(items, 0);
+    return changed ? changed : nb::object(items);
+  });
+  module.def(
+      "is_plain_data", [](nb::handle value) { return is_plain_data(value.ptr(), 0); },
       nb::arg().none());
   module.def("has_items", has_items);
 }

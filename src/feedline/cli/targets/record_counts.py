@@ -9,7 +9,8 @@ from feedline.cli.render import output
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.target import Part, Records, Saved, errors_of
 from feedline.formats.storage import is_url
-from feedline.runtime.background import concurrently, usable_cores
+from feedline.runtime.background import concurrently
+from feedline.runtime.cores import usable_cores
 
 # Each remote file holds two ranges in memory.
 _REMOTE_FILES_AT_ONCE = 8

@@ -1,39 +1,43 @@
-"""Cursors that hold elements which their consumer has not taken yet."""
+"""The base of the cursors that hold elements which their consumer has not taken yet."""
 
-from feedline.engine.cursors.cursor import Cursor, Picked, pick_from
-from feedline.engine.data.block import Block
-from feedline.engine.state.marks import Mark, advanced
+from abc import abstractmethod
+
+from feedline.engine.cursors.cursor import Cursor, Picked, ReadingCursor, pick_from
+from feedline.engine.data.block import Block, concatenate
+from feedline.engine.state.marks import START, Mark, advanced
 from feedline.spec.dtypes import Indices
 
 
-class Lookahead(Cursor):
-    """Holds one block of `source`. Its mark is the source's, where the consumer stands.
+class BufferedCursor(ReadingCursor):
+    """Makes a block at a time, which may be larger than the request, and gives it out in parts.
 
-    Subclasses that work further ahead override `_fetch` and `_is_ahead`.
+    Subclasses write `_fill` and `_mark_between_blocks`, and get `read`, `peek` and `mark`. Inside a
+    block, the mark is the one before that block plus a count.
     """
 
-    def __init__(self, source: Cursor) -> None:
-        self._source = source
-        self._block: Block | None = None
-        self._used = 0
-        self._before = self._after = source.mark()
+    _block: Block | None = None
+    _used = 0
+    _before = START
 
-    def start(self) -> None:
-        """Begins to work ahead, if this cursor does that."""
+    @abstractmethod
+    def _fill(self, n: int) -> Block | None:
+        """The next block of about `n` elements, which may be empty; None at the end."""
 
-    def is_ready(self) -> bool:
-        """Whether `stock` would not wait for another thread."""
-        return True
+    @abstractmethod
+    def _mark_between_blocks(self) -> Mark:
+        """The position after all that `_fill` has returned."""
 
     def stock(self, n: int) -> int:
-        """How many elements are at hand, after fetching about `n` if none were."""
-        if self._block is None and (fetched := self._fetch(n)):
-            self._before, self._used = self._after, 0
-            self._block, self._after = fetched
-        return len(self._block) - self._used if self._block else 0
+        """How many elements are at hand, after fetching about `n` if there were none."""
+        while not (block := self._block):
+            self._before, self._used = self._mark_between_blocks(), 0
+            self._block = self._fill(n)
+            if self._block is None:
+                return 0
+        return len(block) - self._used
 
     def peek(self, n: int) -> Block | None:
-        """What `read` would return. It must not be changed."""
+        """What `read` would return. The caller must not change it."""
         count = min(n, self.stock(n))
         return self._block and self._block.slice(self._used, self._used + count)
 
@@ -41,6 +45,32 @@ class Lookahead(Cursor):
         if block := self.peek(n):
             self._use(len(block))
         return block
+
+    def mark(self) -> Mark:
+        return advanced(self._before, self._used) if self._block else self._mark_between_blocks()
+
+    def _use(self, count: int) -> None:
+        self._used += count
+        if self._block and self._used == len(self._block):
+            self._block = None
+
+    def _put_back(self, elements: Block) -> None:
+        """Undoes the end of the last `read`, which gave these elements."""
+        later = [self._block.slice(self._used, len(self._block))] if self._block else []
+        self._before = advanced(self._before, self._used - len(elements))
+        self._block, self._used = concatenate([elements, *later]), 0
+
+
+class PeekingCursor(BufferedCursor):
+    """Gives another cursor `peek` and `stock`, and keeps its marks and its cheap skipping.
+
+    It asks for at least `least_request` elements, for a source whose reads cost too much for
+    requests to grow by themselves.
+    """
+
+    def __init__(self, source: Cursor, least_request: int = 1) -> None:
+        self._source = source
+        self._least_request = least_request
 
     def skip(self, n: int) -> int:
         passed = 0
@@ -50,50 +80,42 @@ class Lookahead(Cursor):
                 return passed
             self._use(count)
             passed += count
-        if passed < n:
-            passed += self._source.skip(n - passed)
-            self._after = self._source.mark()
-        return passed
+        return passed + self._source.skip(n - passed) if passed < n else passed
 
     def pick(self, positions: Indices) -> Picked:
         if self._block or self._is_ahead():
             self.stock(0)
             return pick_from(self.read(int(positions[-1]) + 1), positions)
-        block, passed = self._source.pick(positions)
-        self._after = self._source.mark()
-        return block and self._finish(block), passed
-
-    def mark(self) -> Mark:
-        return advanced(self._before, self._used) if self._block else self._after
+        return self._pick_from_source(positions)
 
     def close(self) -> None:
         self._source.close()
 
-    def _use(self, count: int) -> None:
-        self._used += count
-        if self._block and self._used == len(self._block):
-            self._block = None
+    def _fill(self, n: int) -> Block | None:
+        return self._source.read(max(n, self._least_request))
 
-    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
-        """The next block and the mark after it. With `n` of 0, it begins no new work."""
-        block = self._source.read(n)
-        return (block, self._source.mark()) if block else None
+    def _mark_between_blocks(self) -> Mark:
+        return self._source.mark()
 
     def _is_ahead(self) -> bool:
-        """Whether `source` may have moved past the held block."""
         return False
 
-    def _finish(self, block: Block) -> Block:
-        """What a block that was picked straight from `source` still needs."""
-        return block
+    def _pick_from_source(self, positions: Indices) -> Picked:
+        return self._source.pick(positions)
 
 
-class LotReader(Lookahead):
-    """Asks for many at once, where a read costs too much for requests to grow by themselves."""
+class AheadCursor(PeekingCursor):
+    """The base of the cursors whose source runs ahead of their consumer, on other threads.
 
-    def __init__(self, source: Cursor, lot: int) -> None:
-        super().__init__(source)
-        self._lot = lot
+    Subclasses write `_fill` and `_is_ahead`. With each block that `_fill` returns, it sets `_after`
+    to the source's mark after that block. Called with `n` of 0, it begins no new work.
+    """
 
-    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
-        return super()._fetch(max(n, self._lot))
+    _after = START
+
+    @abstractmethod
+    def _is_ahead(self) -> bool:
+        """Whether the source may have moved past the last block that `_fill` returned."""
+
+    def _mark_between_blocks(self) -> Mark:
+        return self._after if self._is_ahead() else self._source.mark()

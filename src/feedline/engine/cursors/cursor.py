@@ -1,24 +1,26 @@
 """Cursors: the positions in a plan's output that an iteration moves."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block, concatenate
-from feedline.engine.state.marks import Mark, advanced
+from feedline.engine.state.marks import Mark
 from feedline.spec.dtypes import Indices
 
 # The wanted elements among those passed, if any, and how many were passed.
 Picked: TypeAlias = tuple[Block | None, int]
 
 
-class Cursor(ABC):
+class Cursor:
     """A position in a plan's output. One thread uses it at a time.
 
-    A failed element fills a position like any other. If a method raises, the cursor is closed and
-    never used again; the iterator opens a new one from its last mark.
+    Subclasses write `read`, `skip`, `mark` and `close`; most start from `UnaryCursor` or
+    `BufferedCursor`. A failed element fills a position like any other. If a method raises, the
+    cursor is closed and never used again; the iterator opens a new one from its last mark.
     """
 
     @abstractmethod
@@ -45,7 +47,7 @@ class Cursor(ABC):
 
     @abstractmethod
     def mark(self) -> Mark:
-        """Where the cursor stands."""
+        """Where the cursor stands, as a value from which its node opens an equal cursor."""
 
     @abstractmethod
     def close(self) -> None:
@@ -53,10 +55,14 @@ class Cursor(ABC):
 
 
 class ReadingCursor(Cursor):
-    """A cursor that cannot know what it passes without reading it."""
+    """The base of the cursors that cannot know what they pass without reading it.
 
-    def __init__(self) -> None:
-        self._skip_sizer = BlockSizer()
+    Subclasses get `skip` and `pick`, which call their `read`.
+    """
+
+    @cached_property
+    def _skip_sizer(self) -> BlockSizer:
+        return BlockSizer()
 
     def skip(self, n: int) -> int:
         passed = 0
@@ -66,41 +72,6 @@ class ReadingCursor(Cursor):
 
     def pick(self, positions: Indices) -> Picked:
         return pick_from(self._skip_sizer.read(self.read, int(positions[-1]) + 1)[0], positions)
-
-
-class LotCursor(ReadingCursor):
-    """A cursor that makes its elements in lots, which may be larger than what was asked for.
-
-    Inside a lot, its mark is the place before the lot and a count.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lot: Block | None = None
-        self._used = 0
-        self._before: Mark = {}
-
-    @abstractmethod
-    def _make_lot(self, n: int) -> Block | None:
-        """About `n` elements, possibly none; None at the end."""
-
-    @abstractmethod
-    def _mark_between_lots(self) -> Mark: ...
-
-    def read(self, n: int) -> Block | None:
-        while not self._lot:
-            self._before, self._used = self._mark_between_lots(), 0
-            self._lot = self._make_lot(n)
-            if self._lot is None:
-                return None
-        lot, start = self._lot, self._used
-        self._used = min(start + n, len(lot))
-        if self._used == len(lot):
-            self._lot = None
-        return lot.slice(start, self._used)
-
-    def mark(self) -> Mark:
-        return advanced(self._before, self._used) if self._lot else self._mark_between_lots()
 
 
 def read_fully(cursor: Cursor, n: int) -> list[Block]:

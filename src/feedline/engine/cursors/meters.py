@@ -21,19 +21,21 @@ _SECONDS_WORTH_TIMING = 200e-6
 
 
 class Meter(Stopwatch):
-    """One stage. It keeps no node that a function made, since that may hold much data.
+    """The times of one stage. It keeps no node that a function made, which may hold much data.
 
     Attributes:
         waits: The time that the stage waited for threads which work ahead for it.
         pool: The time of its pool's tasks.
         workers: The size of that pool.
-        only_timed: None, or the only inputs that have meters. The others count as this stage.
+        only_timed: None, or the only inputs that have meters. The time of the others, which are
+            opened too often to be worth timing, counts as this stage's.
     """
 
     def __init__(self, plan: Plan | None, fixed: set[Plan]) -> None:
         self.op = plan.op if plan else "iterator"
         self.name = plan.name if plan else None
-        self.executor = plan.where_it_runs() if plan else None
+        self.work = plan.declared.work if plan else None  # None for the iterator itself
+        self.executor: str | None = getattr(plan, "executor", None)
         self.inputs: dict[Hashable, Meter] = {}
         self.waits = Stopwatch()
         self.pool = Stopwatch()
@@ -46,7 +48,7 @@ class Meter(Stopwatch):
 
     def input_for(self, plan: Plan) -> Meter:
         """Nodes that are made while iterating share a meter with the earlier ones of their kind."""
-        key = plan if plan in self._fixed else (plan.op, plan.name)
+        key = plan.logical if plan.logical in self._fixed else (plan.op, plan.name)
         meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
         meter._openings += 1
         if meter._openings == _OPENINGS_JUDGED and not meter.is_detached:
@@ -91,7 +93,7 @@ def iterator_meter(plan: Plan) -> Meter:
 def meter_for_input(plan: Plan) -> Meter | None:
     """For a node that this thread's stage is about to open; None if it is not to be timed."""
     meter = running_stopwatch()
-    if type(meter) is Meter and (meter.only_timed is None or plan in meter.only_timed):
+    if type(meter) is Meter and (meter.only_timed is None or plan.logical in meter.only_timed):
         return meter.input_for(plan)
     return None
 

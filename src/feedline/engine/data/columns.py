@@ -146,8 +146,11 @@ class Objects(Column):
         out = allocate((len(self.items), *first.shape), first.dtype)
         return Dense(_kernels.concatenate_rows([item[None] for item in self.items], out))
 
+    def compacted(self) -> Self:
+        return type(self)(_kernels.unpinned(self.items))
+
     def pack(self) -> Array:
-        return object_array(self.items)
+        return object_array(_kernels.unpinned(self.items))
 
     def unpack(self, packed: Array) -> Self:
         return type(self)(packed.tolist())

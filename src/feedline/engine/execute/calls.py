@@ -1,5 +1,6 @@
 """Calling a user's function on elements."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,21 @@ from feedline.engine.execute.failures import note_users_error, references_to
 from feedline.errors import StateError, WorkerError
 from feedline.faults import is_machine_fault
 from feedline.formats.open_file import is_own_failure
-from feedline.runtime.workers import Scope, Stopped
+from feedline.runtime.scope import Scope
+from feedline.runtime.threads import Stopped
 from feedline.spec.arrays import list_to_array
 from feedline.spec.copies import unshared
 from feedline.spec.values import RaggedTensor, SparseTensor
 
 _adopt_last = _kernels.Adopter(list_to_array, (SparseTensor, RaggedTensor), unshared).adopt_last
+
+
+class BlockFull(Exception):
+    """A transform's outputs `done` have filled a block before it reached the inputs `rest`."""
+
+    def __init__(self, done: Block, rest: Block) -> None:
+        self.done = done
+        self.rest = rest
 
 
 def call_on_each(
@@ -27,12 +37,19 @@ def call_on_each(
     adopt: bool,
     unpack: bool = True,
     finish: Callable[[Any], Any] | None = None,
+    max_bytes: int = sys.maxsize,
 ) -> tuple[list[Any], dict[int, Exception]]:
     """The results, with None at failed positions, and the failures old and new.
 
-    With `adopt`, results are made elements that the function can no longer reach, and the block is
-    used up: an input that nothing else refers to can then pass through without being copied. Each
-    is then at once replaced by what `finish` makes of it.
+    Args:
+        adopt: Whether to make the results elements that the function can no longer reach. The block
+            is then used up, so that an input which nothing else refers to passes without a copy.
+        unpack: Whether a tuple is unpacked into the function's arguments.
+        finish: With `adopt`, what each result is replaced by at once.
+        max_bytes: With `adopt`, how much the results may hold.
+
+    Raises:
+        BlockFull: The results have reached `max_bytes`, and inputs are left.
     """
     waiting = block.elements(views=not adopt)
     if adopt:
@@ -43,6 +60,10 @@ def call_on_each(
     failures = dict(block.failures)
     unpacked = tuple if unpack else None
     for position in range(len(waiting)):
+        if max_bytes <= 0:
+            done = {at: error for at, error in failures.items() if at < position}
+            later = {at - position: error for at, error in failures.items() if at >= position}
+            raise BlockFull(Block.of(results, done), Block.of(waiting[::-1], later))
         if scope.stopped:
             raise Stopped
         if failures and position in failures:
@@ -55,7 +76,7 @@ def call_on_each(
             else:
                 results.append(function(waiting.pop()))
             if adopt:
-                _adopt_last(results)
+                max_bytes -= _adopt_last(results)
                 if finish:
                     results[-1] = finish(results[-1])
         except (StateError, WorkerError):

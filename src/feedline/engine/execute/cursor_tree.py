@@ -8,48 +8,65 @@ from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.failures import for_consumer
+from feedline.engine.lower import lower
 from feedline.engine.plan.context import OpenContext, Status
 from feedline.engine.plan.node import Plan
-from feedline.engine.plan.options import Options, merge_options
+from feedline.engine.plan.options import Options
+from feedline.engine.plan.purpose import ITERATING, Purpose
+from feedline.engine.plan.tree import options_of, seeds_of, with_fixed_seeds
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import FreshSeed, SeedAndEpoch
-from feedline.runtime.workers import Scope
-
-
-def options_of(plan: Plan) -> Options:
-    parts = (part for node in plan.walk() for part in node.parts())
-    return merge_options(part for part in parts if isinstance(part, Options))
+from feedline.runtime.scope import Scope
 
 
 def draw_seeds(plan: Plan, epoch: int | None) -> list[SeedAndEpoch]:
-    draws = {seed: seed.draw(epoch) for seed in plan.seeds()}
-    return list(plan.settle(draws, in_function=False).values()) if draws else []
+    """The draws of the plan's seeds for `epoch`, or for the next epoch if that is None."""
+    draws = {seed: seed.draw(epoch) for seed in seeds_of(plan)}
+    return list(with_fixed_seeds(plan, draws, in_function=False).values()) if draws else []
+
+
+def root_scope(options: Options, purpose: Purpose) -> Scope:
+    """A probe gets no threads, so nothing in it runs ahead."""
+    return Scope(max_threads=0 if purpose.is_probe else options.max_threads)
 
 
 class CursorTree:
-    def __init__(self, plan: Plan, draws: list[SeedAndEpoch], status: Status, mark: Mark) -> None:
+    """The cursors of one iteration, which are opened at `mark` on first use.
+
+    Attributes:
+        has_overrun: Whether the cursors may be past the block that was last delivered.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        draws: list[SeedAndEpoch],
+        status: Status,
+        mark: Mark,
+        purpose: Purpose = ITERATING,
+    ) -> None:
         options = options_of(plan)
-        self.scope = Scope(max_threads=options.max_threads)
+        self.scope = root_scope(options, purpose)
         self.sizer = BlockSizer()
-        self.has_overrun = False  # whether the cursors may be past the delivered block
-        self._status = status
-        by_seed = dict(zip(plan.seeds(), draws, strict=True))
-        # So that two workers of a queue never share a `random_map`'s draws.
+        self.has_overrun = False
+        by_seed = dict(zip(seeds_of(plan), draws, strict=True))
+        # A queue's worker mixes its drawn name in, so that no two share a `random_map`'s draws.
         salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
-        devices = dict(pair for node in plan.walk() for pair in node.pin_device().items())
-        self._context = OpenContext(
-            by_seed, self.scope, status, options, salts=salts, grain=1, devices=devices
-        )
-        self._plan, self._mark = plan, mark
+        self._context = OpenContext(by_seed, self.scope, status, options, salts=salts)
+        self._plan, self._mark = lower(plan, purpose), mark
         self._cursor: Cursor | None = None
 
     def cursor(self) -> Cursor:
         if self._cursor is None:
-            self._status.restoring = True
+            status = self._context.status
+            status.restoring = True
             try:
                 self._cursor = self._context.open(self._plan, self._mark)
+                while status.after_restore:
+                    status.after_restore.pop()()
             finally:
-                self._status.restoring = False
+                status.restoring = False
+                status.after_restore.clear()
         return self._cursor
 
     def read_elements(self, n: int) -> Block | None:

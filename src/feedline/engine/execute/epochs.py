@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.tree import is_per_rank, seeds_of, walk
 
 _PACKAGE = __file__.removesuffix(os.path.join("engine", "execute", "epochs.py"))
 
@@ -17,13 +18,13 @@ class Pass:
     def __init__(self, plan: Plan, is_finished: Callable[[], bool]) -> None:
         self._is_finished = weakref.WeakMethod(is_finished)
         self._has_finished = False
-        nodes = plan.walk()
+        nodes = walk(plan)
         # A pass that ends at a `take` is a peek, unless the next one ends there too.
-        after_split = [node for node in nodes if node.is_per_rank() == plan.is_per_rank()]
+        after_split = [node for node in nodes if is_per_rank(node) == is_per_rank(plan)]
         self._takes = {str(node.ordering()) for node in after_split if node.op == "take"}
         # A peek at any dataset that shares a seed moves the epoch on.
-        shared = [*plan.seeds(), *(node for node in nodes if node.op == "sharded_batch")]
-        earlier = [_latest[part] for part in shared if plan.is_per_rank() and part in _latest]
+        shared = [*seeds_of(plan), *(node for node in nodes if node.op == "sharded_batch")]
+        earlier = [_latest[part] for part in shared if is_per_rank(plan) and part in _latest]
         if not all(each.settle() and each._takes <= self._takes for each in earlier):
             warn_of_unfinished_pass("Name the epoch with ds.iterator(epoch=k)")
         for part in shared:

@@ -17,7 +17,7 @@ _REPLAY_WINDOW = 4096
 class HeldInput:
     """Numbers the elements it reads, and keeps one mark from before the oldest that is held.
 
-    A cursor that is opened from a mark must call `replay` before anything else.
+    A cursor that is opened from a mark must call `replay` or `fetch` before anything else.
 
     Attributes:
         count: How many elements have been read.
@@ -29,6 +29,7 @@ class HeldInput:
         self.count: int = mark.get("first", 0)
         self.ended = False
         self._plan = plan
+        self._context = context
         self._saved = mark
         self._spacing = spacing
         self._cursor = context.open(plan, mark.get("from", START))
@@ -57,23 +58,53 @@ class HeldInput:
 
     def replay(self, held: Indices) -> Iterator[Block]:
         """Yields the elements with these rising indices, and skips to where the input stood."""
+        saved = self._saved
+        yield from self.fetch(held, saved.get("count", 0), saved.get("ended", False))
+        then, now = saved.get("witness"), inputs_consumed(self._cursor.mark())
+        if then is not None and now is not None and then != now:
+            raise replay_error(self._plan, f"took {now} inputs where it had taken {then}")
+
+    def fetch(self, held: Indices, count: int, ended: bool) -> Iterator[Block]:
+        """Yields the elements with these rising indices, and stops after `count` elements.
+
+        It goes back for them if it must, which it can unless they have been released.
+
+        Raises:
+            StateError: The input does not end at `count` as `ended` says; or it ends sooner, and
+                then `ended` is set.
+        """
         done = 0
+        self._go_back_to(int(held[0]) if len(held) else count)
+        if len(held):
+            self.skip_to(int(held[0]))  # so that a mark is kept right before the oldest
         while done < len(held):
             self._remember()
             block, passed = self._cursor.pick(held[done : done + _REPLAY_WINDOW] - self.count)
             if not passed:
+                self.ended = True
                 raise replay_error(self._plan, "ended before the saved position")
             self.count += passed
             if block:
                 done += len(block)
                 yield block
-        self.count += self._cursor.skip(self._saved.get("count", 0) - self.count)
-        self.ended = self._saved.get("ended", False)
-        if self.count != self._saved.get("count", 0) or (self.ended and self._cursor.skip(1)):
+        self.skip_to(count)
+        if self.count != count or (ended and self._cursor.skip(1)):
             raise replay_error(self._plan, "had another length than before")
-        then, now = self._saved.get("witness"), inputs_consumed(self._cursor.mark())
-        if then is not None and now is not None and then != now:
-            raise replay_error(self._plan, f"took {now} inputs where it had taken {then}")
+        self.ended = ended
+
+    def skip_to(self, count: int) -> None:
+        """Passes elements until `count` have been read, or the input ends."""
+        if self.count < count:
+            self.count += self._cursor.skip(count - self.count)
+            self.ended = self.count < count
+
+    def _go_back_to(self, index: int) -> None:
+        if self.count > index:
+            while self._marks[-1][0] > index:
+                self._marks.pop()
+            self._cursor.close()
+            (self.count, mark), self.ended = self._marks[-1], False
+            self._cursor = self._context.open(self._plan, mark)
 
     def close(self) -> None:
         self._cursor.close()

@@ -1,13 +1,12 @@
 """Plans that can make any of their elements from an index."""
 
-from abc import abstractmethod
-
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.data.block import BLOCK_BYTES, Block
+from feedline.engine.plan.capabilities import RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, Rows, plan_node
+from feedline.engine.plan.node import Source, node
 from feedline.engine.state.marks import Mark
 from feedline.spec.dtypes import Indices
 
@@ -15,16 +14,12 @@ from feedline.spec.dtypes import Indices
 ENDLESS = 1 << 62
 
 
-@plan_node
-class Indexed(Plan):
-    @abstractmethod
-    def rows(self, context: OpenContext) -> Rows: ...
+@node()
+class Indexed(Source, RandomAccess):
+    """The base of the sources that make any element from its index. Subclasses write `rows`."""
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return IndexedCursor(self.rows(context), mark)
-
-    def why_not_indexed(self) -> None:
-        return None
 
 
 class IndexedCursor(Cursor):

@@ -14,17 +14,28 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from feedline.engine.cursors.meters import iterator_meter
-from feedline.engine.data.block import Block
+from feedline.engine.data.block import NO_FAILURES, Block
 from feedline.engine.execute.cursor_tree import CursorTree, draw_seeds
 from feedline.engine.execute.epochs import Pass
-from feedline.engine.execute.states import Fingerprint, decode_state, encode_state
+from feedline.engine.execute.states import decode_state, encode_state
 from feedline.engine.plan.context import Status
-from feedline.engine.plan.node import Plan, cardinality_of
+from feedline.engine.plan.fingerprint import Fingerprint
+from feedline.engine.plan.node import Plan
+from feedline.engine.plan.purpose import ITERATING, Purpose
+from feedline.engine.plan.tree import (
+    allow_recursion,
+    cardinality_of,
+    has_own_start,
+    is_per_rank,
+    seeds_of,
+    walk,
+    why_unsaveable,
+)
 from feedline.engine.state.history import MOST_AHEAD, History, extended, position_after
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import SeedAndEpoch
 from feedline.errors import StateError
-from feedline.runtime.workers import Stopped
+from feedline.runtime.threads import Stopped
 
 # A read that is stuck in a user's function cleans up by itself when it returns.
 _LOCK_SECONDS = 2.0
@@ -43,10 +54,6 @@ _UNREPEATABLE = partial(
     "this iterator was interrupted while it read a generator or a borrowed iterator that cannot go "
     "back, so going on could lose elements; reset() starts it again",
 )
-
-
-def _why_unsaveable(plan: Plan) -> str | None:
-    return next(filter(None, (node.why_unsaveable() for node in plan.walk())), None)
 
 
 @dataclass(slots=True)
@@ -77,9 +84,11 @@ class Iteration:
         ready: The next elements, in reverse. The consumer takes them, and calls `refill` if none.
     """
 
-    def __init__(self, plan: Plan, epoch: int | None, probing: bool = False) -> None:
+    def __init__(self, plan: Plan, epoch: int | None, purpose: Purpose = ITERATING) -> None:
+        allow_recursion(plan)
+        self._purpose = purpose
         self.ready: list[Any] = []
-        self.status = Status(probing=probing)
+        self.status = Status()
         self.plan = plan
         self._tree: CursorTree | None = None
         self._lock = threading.RLock()
@@ -89,7 +98,7 @@ class Iteration:
         # What `refill` raises instead of reading, once the iteration is over.
         self._end: _End | None = None
         # The positions not yet fetched, if that is known and matters to `is_finished`.
-        self._left = cardinality_of(plan) if plan.is_per_rank() else -1
+        self._left = cardinality_of(plan) if is_per_rank(plan) else -1
         self._pass: Pass | None = None
         self.meter = iterator_meter(plan)
         _iterations.add(self)
@@ -140,9 +149,27 @@ class Iteration:
                 self.ready += run
         return None
 
+    def skip(self, n: int) -> int:
+        """Passes `n` positions, or fewer at the end."""
+        with self._lock:
+            passed = 0
+            # What has been fetched goes the usual way, which keeps the position exact.
+            while passed < n and not self._is_drained():
+                if self.ready:
+                    count = min(n - passed, len(self.ready))
+                    del self.ready[-count:]
+                    passed += count
+                else:
+                    passed += self._advance() is not None
+            if passed < n and not self.has_ended:
+                before = self.meter.elements
+                self.meter.serve(partial(self._fetch, min(n - passed, sys.maxsize)))
+                passed += self.meter.elements - before
+            return passed
+
     def state(self, consumed: int | None = None) -> dict[str, Any]:
         """Where the consumer stands, or where it stood when it had taken `consumed` elements."""
-        if reason := self.status.unsaveable or _why_unsaveable(self.plan):
+        if reason := self.status.unsaveable or why_unsaveable(self.plan):
             raise StateError(f"cannot save this iterator: {reason}")
         if self._lacks_start(self._position()):
             self._settle_start()
@@ -150,7 +177,7 @@ class Iteration:
         return encode_state(self._fingerprint, self._draws, position)
 
     def load(self, state: Any, plan: Plan) -> None:
-        if reason := _why_unsaveable(plan):
+        if reason := why_unsaveable(plan):
             raise StateError(f"cannot resume: {reason}")
         fingerprint = Fingerprint(plan)
         draws, position = decode_state(state, fingerprint)
@@ -170,12 +197,13 @@ class Iteration:
             self.plan, self._fingerprint, self._draws, self._tree = plan, fingerprint, draws, tree
             self.status, self.meter = status, meter
         for each in moved:
-            for seed, draw in zip(each.seeds(), draws, strict=True):
+            for seed, draw in zip(seeds_of(each), draws, strict=True):
                 seed.continue_after(draw)
 
     def reset(self, other: Plan | None) -> None:
         """Starts the same epoch again, or the next epoch of another plan."""
         plan = other or self.plan
+        allow_recursion(plan)
         fingerprint = Fingerprint(plan)
         draws = draw_seeds(other, None) if other else self._draws
         with self._lock:
@@ -211,9 +239,7 @@ class Iteration:
 
     def is_finished(self) -> bool:
         """Whether the consumer has seen the end, or has taken all that a known length promises."""
-        delivery = self._delivery
-        is_drained = not self.ready and delivery.released == len(delivery.elements)
-        return self.has_ended or (is_drained and not self._left)
+        return self.has_ended or (self._is_drained() and not self._left)
 
     def elements_given(self) -> int:
         """How many positions the consumer has taken since `meter` began."""
@@ -227,8 +253,11 @@ class Iteration:
         fetched = delivery.history[-1].stop if delivery.history else 0
         return fetched - waiting - len(self.ready) - delivery.dropped
 
+    def _is_drained(self) -> bool:
+        return not self.ready and self._delivery.released == len(self._delivery.elements)
+
     def _lacks_start(self, position: Mark) -> bool:
-        return not position and any(node.has_own_start() for node in self.plan.walk())
+        return not position and has_own_start(self.plan)
 
     def _settle_start(self) -> None:
         """Replaces the empty mark by the cursors' own, unless a read is under way."""
@@ -236,7 +265,7 @@ class Iteration:
             return
         try:
             if self._tree is None:
-                tree = CursorTree(self.plan, self._draws, self.status, START)
+                tree = CursorTree(self.plan, self._draws, self.status, START, self._purpose)
                 with contextlib.closing(tree):
                     self._move_to(tree.cursor().mark(), self._end)
         finally:
@@ -249,7 +278,7 @@ class Iteration:
             plan is not self.plan
             and fingerprint.stages == self._fingerprint.stages
             and len(draws) == len(self._draws)
-            and [node.op for node in plan.walk()] == [node.op for node in self.plan.walk()]
+            and [node.op for node in walk(plan)] == [node.op for node in walk(self.plan)]
         )
 
     def _position(self) -> Mark:
@@ -269,31 +298,37 @@ class Iteration:
             )
         return position_after(delivery.history, consumed) if delivery.history else delivery.after
 
-    def _fetch(self) -> None:
+    def _fetch(self, skipped: int = 0) -> None:
+        """Delivers the next block; or, if `skipped` is given, passes so many positions instead."""
         if self._tree and self._tree.has_overrun:
             self._give_up_tree()  # an interrupt arrived while an earlier one was handled
         if self._end:
             raise self._end()
         position = self._delivery.after
-        tree = self._tree or CursorTree(self.plan, self._draws, self.status, position)
+        tree = self._tree or CursorTree(
+            self.plan, self._draws, self.status, position, self._purpose
+        )
         self._tree = tree
         try:
             tree.has_overrun = True
             if self._lacks_start(position):
                 position = tree.cursor().mark()
-            block, _ = tree.sizer.read(tree.read_elements, sys.maxsize)
+            block = None if skipped else tree.sizer.read(tree.read_elements, sys.maxsize)[0]
+            count = tree.cursor().skip(skipped) if skipped else len(block or ())
             tree.scope.check()
-            if block:
-                failures = sorted(block.failures.items(), reverse=True)
-                after, count = tree.cursor().mark(), len(block)
-                history = extended(
-                    self._delivery.history, count, sorted(block.failures), position, after
+            if count:
+                failed, after = block.failures if block else NO_FAILURES, tree.cursor().mark()
+                history = extended(self._delivery.history, count, sorted(failed), position, after)
+                failures, elements = (
+                    sorted(failed.items(), reverse=True),
+                    block.elements() if block else [],
                 )
-                self._delivery = _Delivery(position, after, block.elements(), failures, 0, history)
+                self._delivery = _Delivery(position, after, elements, failures, 0, history)
                 tree.has_overrun = False
                 self._left -= count
                 self.meter.elements += count
-                return
+                if count >= skipped:
+                    return
             self._end = StopIteration
         except Stopped:
             pass

@@ -12,9 +12,11 @@ from feedline.engine.data.block import Block
 from feedline.engine.data.columns import is_ragged
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import Plan, SpecOf
+from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
+from feedline.engine.plan.purpose import PROBING
+from feedline.engine.plan.tree import allow_recursion
 from feedline.faults import is_machine_fault
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.compare import common_spec, require_fit
 from feedline.spec.convert import spec_of
@@ -32,7 +34,7 @@ class NoElementError(ValueError):
 
 
 class PlanHolder(DatasetValue):
-    """What operators see of a dataset."""
+    """The base of `Dataset` that operators know: a value that holds a plan."""
 
     _plan: Plan
 
@@ -51,7 +53,8 @@ class PlanHolder(DatasetValue):
 
 def derived_spec(plan: Plan) -> Any:
     """The spec, or raises NeedsData. It runs no function of the user's."""
-    if plan not in _derived:
+    if (plan := plan.logical) not in _derived:
+        allow_recursion(plan)
         try:
             _derived[plan] = plan.spec(derived_spec)
         except NeedsData:
@@ -70,7 +73,8 @@ def known_spec(plan: Plan) -> Any:
 
 
 def element_spec(plan: Plan) -> Any:
-    if plan not in _found:
+    if (plan := plan.logical) not in _found:
+        allow_recursion(plan)
         try:
             _found[plan] = plan.spec(element_spec)
         except NeedsData:
@@ -103,10 +107,9 @@ def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
     return functools.reduce(common_spec, specs) if specs else of(plans[0])
 
 
+@node(NOT_STORED, op="element_spec")
 class _Specs(Transform):
     """The spec of each element. Only a block can tell a ragged value's row from an array."""
-
-    op = "element_spec"
 
     def apply(self, block: Block, scope: Scope) -> Block:
         block = block.loaded()
@@ -126,7 +129,7 @@ def spec_in_column(_: nest.Path, column: Any, value: Any) -> Any:
 
 
 def _first_element(plan: Plan, label: str) -> Any:
-    iteration = Iteration(plan, epoch=0, probing=True)
+    iteration = Iteration(plan, epoch=0, purpose=PROBING)
     failures: list[Exception] = []
     try:
         while len(failures) < _MOST_FAILURES and (block := iteration.pull()):

@@ -1,38 +1,69 @@
-"""One-to-one operators: each output is made from one input, in this thread or in a pool."""
+"""One-to-one operators: each output is made from one input, in this thread or on a pool."""
 
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from feedline.engine.cursors.buffered import Lookahead
+from feedline.engine.cursors.buffered import AheadCursor, PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.cursors.meters import current_meter
-from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.cursors.sizing import LARGEST_REQUEST_BYTES, BlockSizer, ByteLimit
 from feedline.engine.data.block import Block, concatenate
+from feedline.engine.execute.calls import BlockFull
+from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import OneToOne, Rows, SpecOf, plan_node
+from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import Mark, advanced
-from feedline.runtime.background import result_of, usable_cores
-from feedline.runtime.workers import AUTOTUNE, Pool, Scope
+from feedline.runtime.background import result_of
+from feedline.runtime.cores import AUTOTUNE, usable_cores
+from feedline.runtime.scope import Scope
+from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 
+Apply: TypeAlias = Callable[[Block, Scope], Block]
+
 
 class PartlyDone(Exception):
-    """A pool's task met an error that is no element, after it had made `done`."""
+    """A pool's task met an error that is no element, after it had made the outputs `done`."""
 
     def __init__(self, done: Block, error: Exception) -> None:
         self.done = done
         self.error = error
 
 
-@plan_node
-class Transform(OneToOne):
-    """Does no work for what is skipped."""
+@node(selects=Selects.ONE_TO_ONE, drains=Drains.ALWAYS)
+class OneToOne(Unary, RandomAccess):
+    """The base of the nodes that give one output for each input, and add nothing to a state.
+
+    Subclasses write `open`, and hand their marks to the input as they are.
+    """
+
+    def ordering(self) -> None:
+        return None
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.source)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose
+
+    def rows(self, context: OpenContext) -> Rows:
+        return context.rows(self.source)
+
+
+@node()
+class Transform(OneToOne, Probeable):
+    """The base of the operators that make one output from each input.
+
+    Subclasses write `apply`, which skipped inputs never reach, and `spec` if they know it. They get
+    threads, skipping, states and access by index.
+    """
 
     workers: int | None  # None works in the consumer's thread, and never ahead
     # Whether the work is so cheap for one element that a whole request should be one task.
@@ -40,17 +71,22 @@ class Transform(OneToOne):
 
     @abstractmethod
     def apply(self, block: Block, scope: Scope) -> Block:
-        """The outputs for `block`. Failed positions stay failed."""
+        """The outputs for `block`. Failed positions stay failed. It may raise `BlockFull`."""
 
-    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
-        """What this run does with a block."""
+    def task(self) -> Apply:
+        """What one cursor does with each block."""
         return self.apply
 
     def autotuned_workers(self) -> int:
         return usable_cores()
 
+    def new_queue(self, runtime: Runtime, size: int) -> TaskQueue:
+        """A user's function may block, so a number of workers that was asked for is honoured."""
+        return runtime.queue(size, runtime.cpu if self.workers == AUTOTUNE else None)
+
     def bytes_ahead(self, context: OpenContext, workers: int) -> int:
-        return context.buffer_bytes
+        enough = max(context.buffer_bytes, 2 * workers * LARGEST_REQUEST_BYTES)
+        return context.options.buffer_bytes or enough
 
     def new_sizer(self, context: OpenContext) -> BlockSizer:
         """What sizes the pool's tasks."""
@@ -59,73 +95,104 @@ class Transform(OneToOne):
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         source = context.open(self.source, mark)
         if self.workers is None:
-            return _SerialCursor(self.task(context), source, context.scope)
+            return _SerialCursor(self, source, context.scope)
         return _ParallelCursor(self, source, context.in_new_scope(), self.workers)
 
     def spec(self, of: SpecOf) -> Any:
         raise NeedsData
 
     def rows(self, context: OpenContext) -> Rows:
-        rows = context.rows(self.source)
+        rows, scope = context.rows(self.source), context.scope
         if self.workers is None:
-            task = self.task(context)
-            return rows._replace(make=lambda indices: task(rows.make(indices), context.scope))
-        pool = TransformPool(self, context, self.workers)
+            task = self.task()
+            return rows._replace(make=lambda at: apply_to_all(task, rows.make(at), scope))
+        pool = TransformPool(self, scope, self.workers)
         return rows._replace(make=lambda indices: pool.apply_together(rows.make(indices)))
 
+    def for_probe(self) -> Plan:
+        return self.rewritten(workers=None)
 
-@dataclass
-class _SerialCursor(Cursor):
-    task: Callable[[Block, Scope], Block]
-    source: Cursor
-    scope: Scope
+    def notes(self) -> list[str]:
+        if self.workers is None:
+            return []
+        size = self.autotuned_workers() if self.workers == AUTOTUNE else self.workers
+        return [f"parallel, {size} at once"]
+
+
+def apply_to_all(task: Apply, block: Block, scope: Scope) -> Block:
+    """The outputs for the whole block, however large they are."""
+    parts: list[Block] = []
+    while True:
+        try:
+            return concatenate([*parts, task(block, scope)])
+        except BlockFull as full:
+            parts.append(full.done)
+            block = full.rest
+
+
+class _SerialCursor(PeekingCursor):
+    """Works in the consumer's thread. What it holds are inputs that a full block left over."""
+
+    def __init__(self, plan: Transform, source: Cursor, scope: Scope) -> None:
+        super().__init__(source)
+        self._task = plan.task()
+        self._scope = scope
+        self._may_fill_up = bool(plan.traits() & Trait.CALLS_USER)
+        self._pick_limit = ByteLimit()
 
     def read(self, n: int) -> Block | None:
-        block = self.source.read(n)
-        return block and self.task(block, self.scope)
-
-    def skip(self, n: int) -> int:
-        return self.source.skip(n)
+        # Holding inputs costs a mark before each read.
+        holds = self._block or (n > 1 and self._may_fill_up)
+        block = super().read(n) if holds else self._source.read(n)
+        try:
+            return block and self._task(block, self._scope)
+        except BlockFull as full:
+            if not holds:
+                return concatenate([full.done, apply_to_all(self._task, full.rest, self._scope)])
+            self._put_back(full.rest)
+            return full.done
 
     def pick(self, positions: Indices) -> Picked:
-        block, passed = self.source.pick(positions)
-        return block and self.task(block, self.scope), passed
-
-    def mark(self) -> Mark:
-        return self.source.mark()
-
-    def close(self) -> None:
-        self.source.close()
+        if self._block:
+            return Cursor.pick(self, positions)
+        if self._may_fill_up:
+            positions = positions[: self._pick_limit.most]
+        block, passed = self._source.pick(positions)
+        block = block and apply_to_all(self._task, block, self._scope)
+        self._pick_limit.record(block)
+        return block, passed
 
 
 class TransformPool:
-    """The threads of one transform."""
+    """Runs one transform's tasks on the runtime's threads, and times them."""
 
-    def __init__(self, plan: Transform, context: OpenContext, workers: int) -> None:
+    def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
-        self._task = plan.task(context)
-        self._scope = context.scope
-        self._pool = Pool(context.scope, self.size, plan.op)
+        self._task = plan.task()
+        self._scope = scope
+        self._queue = plan.new_queue(scope.runtime, self.size)
         self.meter = current_meter()
         self.meter.workers = self.size
 
-    def submit(self, block: Block) -> Future[tuple[Block, float]]:
-        """The outputs, and the seconds that they took."""
+    def submit(self, block: Block, whole: bool = False) -> Future[tuple[Block, float]]:
+        """The outputs and the seconds that they took. Unless `whole`, it may raise `BlockFull`."""
         task, scope, watch = self._task, self._scope, self.meter.pool
+        arguments = (apply_to_all, task, block, scope) if whole else (task, block, scope)
 
         def work() -> tuple[Block, float]:
             start = perf_counter()
-            return watch.call(task, block, scope), perf_counter() - start
+            return watch.call(*arguments), perf_counter() - start
 
-        return self._pool.submit(work)
+        return scope.submit(self._queue, work)
 
     def result_of(self, submitted: Future[tuple[Block, float]]) -> tuple[Block, float]:
         return self.meter.waits.call(result_of, submitted)
 
     def apply_together(self, block: Block) -> Block:
+        """The outputs for one block, which all the workers share."""
         share = -(-len(block) // self.size)
-        starts = range(0, len(block), share)
-        results = [self.submit(block.slice(at, min(at + share, len(block)))) for at in starts]
+        parts = [block.slice(at, min(at + share, len(block))) for at in range(0, len(block), share)]
+        results = [self.submit(part, whole=True) for part in parts]
         try:
             return concatenate([self.result_of(result)[0] for result in results])
         except PartlyDone as partly:
@@ -140,18 +207,19 @@ class _Task(NamedTuple):
     nbytes: int
 
 
-class _ParallelCursor(Lookahead):
+class _ParallelCursor(AheadCursor):
     """Reads its source in the consumer's thread, and hands the blocks to a pool."""
 
     def __init__(self, plan: Transform, source: Cursor, context: OpenContext, workers: int) -> None:
         super().__init__(source)
         self._plan = plan
         self._scope = context.scope
-        self._pool = TransformPool(plan, context, workers)
+        self._pool = TransformPool(plan, context.scope, workers)
         self._max_bytes = plan.bytes_ahead(context, self._pool.size)
         # A count that the user chose is honoured, however large the elements are.
         self._fewest_tasks = 2 if workers == AUTOTUNE else workers
         self._sizer = plan.new_sizer(context)
+        self._pick_limit = ByteLimit()
         self._tasks: deque[_Task] = deque()
         self._smallest_task = 1
         self._submitted = 0
@@ -166,7 +234,7 @@ class _ParallelCursor(Lookahead):
     def _is_ahead(self) -> bool:
         return bool(self._tasks or self._source_error)
 
-    def _fetch(self, n: int) -> tuple[Block, Mark] | None:
+    def _fill(self, n: int) -> Block | None:
         if self._plan.vectorized:
             self._smallest_task = max(self._smallest_task, n)
         # A result that is ready waits for two reads at most: enough to refill the window over time.
@@ -183,14 +251,22 @@ class _ParallelCursor(Lookahead):
         task = self._tasks.popleft()
         try:
             block, seconds = self._pool.result_of(task.result)
+            self._after = task.mark_after
         except PartlyDone as partly:
             self._tasks.clear()
             self._source_ended, self._source_error = True, partly.error
-            return partly.done, advanced(self._after, len(partly.done))
+            self._after = advanced(self._before, len(partly.done))
+            return partly.done
+        except BlockFull as full:
+            self._tasks.appendleft(task._replace(result=self._pool.submit(full.rest)))
+            self._after = advanced(self._before, len(full.done))
+            self._sizer.size = max(1, len(full.done) // 2)
+            full.__traceback__ = None  # which refers to this frame, and so to the task
+            return full.done
         nbytes = block.nbytes()
         self._sizer.record(task.request, max(nbytes, task.nbytes), seconds)
         self._output_row_bytes = nbytes // len(block)
-        return block, task.mark_after
+        return block
 
     def _has_room(self) -> bool:
         count = len(self._tasks)
@@ -213,5 +289,10 @@ class _ParallelCursor(Lookahead):
         nbytes = max(block.nbytes(), self._output_row_bytes * len(block))
         self._tasks.append(_Task(self._pool.submit(block), self._source.mark(), request, nbytes))
 
-    def _finish(self, block: Block) -> Block:
-        return self._pool.apply_together(block)
+    def _pick_from_source(self, positions: Indices) -> Picked:
+        if self._plan.traits() & Trait.CALLS_USER:
+            positions = positions[: max(self._pick_limit.most, self._pool.size)]
+        block, passed = self._source.pick(positions)
+        block = block and self._pool.apply_together(block)
+        self._pick_limit.record(block)
+        return block, passed

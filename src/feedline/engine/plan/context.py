@@ -1,4 +1,4 @@
-"""The run that a plan's cursors are opened in."""
+"""What a cursor knows about the iteration that it is opened in."""
 
 from __future__ import annotations
 
@@ -6,17 +6,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.meters import meter_for_input
-from feedline.engine.plan.node import Files, Plan, Rows
+from feedline.engine.cursors.unary import NO_INPUT
+from feedline.engine.plan.capabilities import Files, RandomAccess, Rows
+from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed, SeedAndEpoch, derive_key
 from feedline.errors import StateError
-from feedline.runtime.workers import BUFFER_BYTES, Scope
+from feedline.runtime.scope import Scope
+
+# How far one operator may run ahead of its consumer, unless the options say.
+_BUFFER_BYTES = 32 << 20
+
+_Event = TypeVar("_Event")
+
+
+class Loss:
+    """The event of meeting an error that `is_loss`, even if it is skipped."""
+
+
+class FilesOpened(NamedTuple):
+    """The event of opening a dataset that a function made, with the files that it reads."""
+
+    files: Files
 
 
 @dataclass
@@ -25,19 +42,23 @@ class Status:
 
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
+    # Work that cursors have put off until all skipping is over, and that ends a restore.
+    after_restore: list[Callable[[], object]] = field(default_factory=list)
     errors_ignored: int = 0
     # How many records a `sharded_batch` found in a last, smaller global batch, dropped or padded.
     remainder: int = 0
-    # Set once a source has been read that cannot be opened from a mark; see `why_unsaveable`.
+    # The reason, once a source has been read that cannot be opened from a mark.
     unsaveable: str | None = None
-    # Whether the iteration only looks for an element spec, and so must take nothing from others.
-    probing: bool = False
-    # What a node found out about its files, and must not find out anew when it is opened again.
+    # What a logical node found out about its files, which must hold when it is opened again.
     findings: WeakKeyDictionary[Plan, Any] = field(default_factory=WeakKeyDictionary)
 
 
 class OpenContext(NamedTuple):
-    """What a cursor knows about the iteration that it is part of."""
+    """What a node gets to open a cursor with, and opens its inputs through.
+
+    It holds only what differs from one iteration or pass to the next. What follows from the plan
+    itself is worked out by `lower`.
+    """
 
     draws: Mapping[Seed, SeedAndEpoch]
     scope: Scope
@@ -45,54 +66,58 @@ class OpenContext(NamedTuple):
     options: Options
     # Tells apart the passes of a `repeat` and the children of an `interleave`.
     key: int = 0
-    # The `salts` of what made this child, which a `random_map` in it cannot see.
+    # The salts of the pipeline that made this child, which a `random_map` in it cannot see.
     salts: tuple[int, ...] = ()
-    # Whether a `shard` follows, so that other processes must find the same order.
-    sharded: bool = False
-    # How many elements here make one of the iterator's, or 0 if the order must be the fixed one.
-    # A sloppy order cannot be replayed, so its blocks end at each multiple of this: then every
-    # output has a mark of its own, and no state needs a `skip`.
-    grain: int = 0
-    # Is told the files of each dataset that a function makes, while a cache is being filled.
-    note_files: Callable[[Files], None] | None = None
-    # The input of the nearest `batch`, which only copies that input's elements; and its size.
-    stacked: Plan | None = None
-    batch_size: int = 1
-    # Whether the `batch` that is opened next leaves its elements for its consumer to stack.
-    unstacked: bool = False
-    # Is told of each error that `is_loss`, even if it is skipped.
-    note_loss: Callable[[], None] = lambda: None
-    # The device that a name such as "cuda" stood for when the iteration started.
-    devices: Mapping[Any, Any] = MappingProxyType({})
+    # For each type of event, the function of a later cursor that wants to hear of it.
+    listeners: Mapping[type, Callable[[Any], object]] = MappingProxyType({})
 
     @property
     def buffer_bytes(self) -> int:
-        return self.options.buffer_bytes or BUFFER_BYTES
+        return self.options.buffer_bytes or _BUFFER_BYTES
 
     def open(self, plan: Plan, mark: Mark = START) -> Cursor:
-        context = self._replace(grain=0) if self.grain and not plan.allows_sloppy_input else self
+        """A cursor of a lowered plan, which is timed from outside."""
         opening = _open_and_skip if "skip" in mark else type(plan).open
         if meter := meter_for_input(plan):
-            return meter.watch(meter.call(opening, plan, context, mark))
-        return opening(plan, context, mark)
+            return meter.watch(meter.call(opening, plan, self, mark))
+        return opening(plan, self, mark)
+
+    def open_input(self, plan: Plan, mark: Mark, key: str = "source") -> Cursor:
+        """The input of a `UnaryCursor` that stood at `mark`, and keeps the input's under `key`."""
+        return NO_INPUT if mark.get("ended") else self.open(plan, mark.get(key, START))
 
     def rows(self, plan: Plan) -> Rows:
         """An input's elements by index."""
+        assert isinstance(plan, RandomAccess)
         if not (meter := meter_for_input(plan)):
             return plan.rows(self)
         length, make, *hints = meter.call(plan.rows, self)
         return Rows(length, partial(meter.call_and_count, make), *hints)
 
     def child(self, index: int) -> OpenContext:
-        return self._replace(key=derive_key(self.key, index))
+        """The context of one pass of a `repeat`, or of one child of an `interleave`."""
+        draws, scope, status, options, key, salts, listeners = self
+        return OpenContext(draws, scope, status, options, derive_key(key, index), salts, listeners)
 
     def branch(self, number: int) -> OpenContext:
-        """The run of one of several inputs whose elements end up in one stream."""
+        """The context of one of several inputs whose elements end up in one stream."""
         # Below -1, so unlike any operator's salt.
         return self._replace(salts=(*self.salts, -1 - number)) if number else self
 
     def in_new_scope(self) -> OpenContext:
         return self._replace(scope=Scope(self.scope))
+
+    def replaying(self) -> OpenContext:
+        """The context of a second cursor, which reads nothing ahead and reports nothing again."""
+        return self._replace(status=Status(restoring=True))
+
+    def listening(self, kind: type[_Event], listener: Callable[[_Event], object]) -> OpenContext:
+        """A context whose cursors report the events of this type to `listener`."""
+        return self._replace(listeners={**self.listeners, kind: listener})
+
+    def report(self, event: object) -> None:
+        if listener := self.listeners.get(type(event)):
+            listener(event)
 
     def close(self, cursor: Cursor | None) -> None:
         """Ends a whole tree of cursors, and waits for its threads."""

@@ -1,80 +1,139 @@
-"""Immutable plan nodes."""
+"""`Plan`, the base of a pipeline's nodes, and `node`, with which each declares itself."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import (
     TYPE_CHECKING,
     Any,
     ClassVar,
     Final,
+    Literal,
     NamedTuple,
+    Self,
     TypeAlias,
     TypeVar,
     dataclass_transform,
 )
 
 from feedline.engine.cursors.cursor import Cursor
-from feedline.engine.data.block import Block
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import Mark
-from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import add_label
-from feedline.formats.storage import Storage
-from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
+from feedline.tags import stored
 
 if TYPE_CHECKING:
     from feedline.engine.plan.context import OpenContext
 
 INFINITE_CARDINALITY: Final = -1
+"""What `Dataset.cardinality` returns for a dataset that never ends."""
 UNKNOWN_CARDINALITY: Final = -2
+"""What `Dataset.cardinality` returns if only reading the dataset tells its length."""
+# The tag of a node that exists only while a pipeline runs, or cannot outlive its process.
+NOT_STORED: Final = ""
 
 # How a node asks for an input's element spec, or for its cardinality.
 SpecOf: TypeAlias = Callable[["Plan"], Any]
 CountOf: TypeAlias = Callable[["Plan"], int]
-Files: TypeAlias = dict[str, Storage]
 
-_Kind = TypeVar("_Kind")
+_Kind = TypeVar("_Kind", bound="Plan")
 _Error = TypeVar("_Error", bound=Exception)
 
 
-class Rows(NamedTuple):
-    """A plan's elements by index."""
+class Declaration(NamedTuple):
+    """What `node` was told about a class. Its docstring explains the fields."""
 
-    length: int
-    make: Callable[[Indices], Block]
-    row_bytes: int = 8
-    lot: int = 1  # how many are worth making at once, though fewer were asked for
+    selects: Selects | None = None
+    drains: Drains | None = None
+    inputs: tuple[str, ...] = ()
+    seed: str | None = None
+    work: Work = Work.OTHER
+    traits: int = 0
 
 
-@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
-def plan_node(kind: type[_Kind]) -> type[_Kind]:
-    """A dataclass that only the type checker freezes.
+# The classes that have an `op`.
+OPERATORS: list[type[Plan]] = []
 
-    Generating the methods of real frozen dataclasses took a third of the time to import feedline.
+
+def set_by_lowering(*, default: Any, init: Literal[False] = False) -> Any:
+    """A field that only `Plan.rewritten` sets. It is no argument, and so is never stored."""
+    return field(default=default, init=init)
+
+
+@dataclass_transform(
+    eq_default=False, frozen_default=True, field_specifiers=(field, set_by_lowering)
+)
+def node(
+    tag: str | None = None,
+    *,
+    op: str | None = None,
+    selects: Selects | None = None,
+    drains: Drains | None = None,
+    inputs: tuple[str, ...] | None = None,
+    seed: str | None = None,
+    work: Work | None = None,
+    traits: int = 0,
+) -> Callable[[type[_Kind]], type[_Kind]]:
+    """Makes a subclass of `Plan` a dataclass, and records what it declares.
+
+    What is left out is inherited, and `traits` add to the bases'. Only the type checker freezes the
+    class: generating real frozen dataclasses took a third of the time to import feedline.
+
+    Args:
+        tag: Its name in stored pipelines, or `NOT_STORED`. Only a base class has none.
+        op: The public name of the operator. States hold it, so it never changes.
+        selects: What decides which inputs make its outputs. It has no default.
+        drains: Whether it reads its inputs to their ends. It has no default.
+        inputs: The fields that hold an input, a tuple of inputs, or None.
+        seed: The field that may hold a `Seed`.
     """
-    kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` works out a signature for it
-    return dataclass(eq=False, repr=False)(kind)
+
+    def declare(kind: type[_Kind]) -> type[_Kind]:
+        given = Declaration(selects, drains, inputs, seed, work, traits)  # type: ignore[arg-type]
+        kind.declared = _inherit(given, kind)
+        if op is not None:
+            kind.op = op
+        if tag is not None:
+            if not (hasattr(kind, "op") and kind.declared.selects and kind.declared.drains):
+                raise TypeError(f"{kind.__name__} must declare its op, selects and drains")
+            OPERATORS.append(kind)
+        kind.__doc__ = kind.__doc__ or kind.__name__  # or `dataclass` works out a signature for it
+        dataclass(eq=False, repr=False)(kind)
+        return stored(tag)(kind) if tag else kind
+
+    return declare
 
 
-class _Node:
-    """A base without `ABC`'s slow `isinstance`: each child of an interleave has its tree walked."""
+def _inherit(given: Declaration, kind: type[Plan]) -> Declaration:
+    bases = [vars(base)["declared"] for base in kind.__mro__[1:] if "declared" in vars(base)]
+    settings = {}
+    for name, default in Declaration._field_defaults.items():
+        inherited = (value for base in bases if (value := getattr(base, name)) != default)
+        own = getattr(given, name)
+        settings[name] = next(inherited, default) if own is None else own
+    settings["traits"] |= Trait.SEEDED if settings["seed"] else 0
+    for base in kind.__mro__:
+        settings["traits"] |= vars(base).get("implied_trait", 0)
+    for base in bases:
+        settings["traits"] |= base.traits
+    return Declaration(**settings)
 
 
-@plan_node
-class Plan(_Node, ABC):
-    """One node of a pipeline."""
+@node()
+class Plan:
+    """One node of a pipeline. It never changes, so any number of cursors can be opened on it.
 
-    # The public name of the operator. States hold it, so it never changes.
+    A subclass is decorated with `node`, lists its arguments as fields, and writes `open` and
+    `ordering`; also `spec` and `cardinality` if they follow from its inputs'. What only some nodes
+    can do is in `capabilities`, and what follows for a whole tree is in `tree`.
+    """
+
     op: ClassVar[str]
-    # Whether an input may use a sloppy order; see `OpenContext.grain`.
-    allows_sloppy_input: ClassVar[bool] = False
-    # Whether it must be asked for an element after its last, though nobody wants one.
-    needs_its_end: ClassVar[bool] = False
-    _is_per_rank: ClassVar[bool | None] = None
-    _inputs: ClassVar[list[Plan] | None] = None
+    declared: ClassVar[Declaration]
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -83,7 +142,7 @@ class Plan(_Node, ABC):
 
     @abstractmethod
     def ordering(self) -> dict[str, Any] | None:
-        """What about this node fixes the order, as JSON; None if it is one-to-one."""
+        """The arguments that fix the order, as JSON; None if the node is no stage of a state."""
 
     def spec(self, of: SpecOf) -> Any:
         """The element spec, from its inputs'. A TypeError or ValueError refuses those."""
@@ -93,63 +152,13 @@ class Plan(_Node, ABC):
         """How many positions it has, from its inputs' counts. Known wherever tf.data's is."""
         return UNKNOWN_CARDINALITY
 
-    def why_not_indexed(self) -> str | None:
-        """None if `rows` works, given that the inputs' do."""
-        return f"{self.label} can only give its elements in order. Put global_shuffle before it"
+    def traits(self) -> int:
+        """The declared traits. A node overrides this if its arguments decide one."""
+        return self.declared.traits
 
-    def rows(self, context: OpenContext) -> Rows:
-        raise NotImplementedError
-
-    def why_unsaveable(self) -> str | None:
-        """What `state_dict` says if this node cannot be opened from a mark."""
-        return None
-
-    def has_own_start(self) -> bool:
-        """Whether it may start elsewhere each time, so that even its start needs a real mark."""
-        return False
-
-    def files(self) -> Files:
-        """The files that this node reads, for a cache to notice changes in."""
-        return {}
-
-    def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
-        """What unseeded operators before this node take in place of their own draws."""
-        return {}
-
-    def salt(self) -> int | None:
-        """A number that a later `random_map` mixes into its key."""
-        return None
-
-    def is_per_rank(self) -> bool:
-        """Whether its elements are one rank's part of something, because of a `sharded_batch`."""
-        # Remembered, since each new dataset asks, and must not walk its whole tree.
-        waiting = [self] if self._is_per_rank is None else []
-        while waiting:
-            node, found = waiting[-1], False
-            for each in node.inputs():
-                if each._is_per_rank is None:
-                    waiting.append(each)
-                elif each._is_per_rank:
-                    found = True
-            if waiting[-1] is node:
-                waiting.pop()._is_per_rank = found  # type: ignore[misc]
-        return bool(self._is_per_rank)
-
-    def pin_device(self) -> dict[Any, Any]:
-        """Asked in the consumer's thread as an iteration starts."""
-        return {}
-
-    def needs_consumers_thread(self) -> bool:
-        """Whether a `prefetch` after it must not move it to a thread of its own."""
-        return False
-
-    def where_it_runs(self) -> str | None:
-        """The executor of its function, if it has the choice."""
-        return None
-
-    def why_not_shared(self) -> str | None:
-        """None if every process that runs this node can get the same elements from it."""
-        return None
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        """What the node needs of its inputs, given what is needed of it."""
+        return purpose.in_fixed_order()
 
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         """Says how two results of `ordering` differ and what to do; None if it does not matter."""
@@ -160,104 +169,55 @@ class Plan(_Node, ABC):
             "to continue that run"
         )
 
-    def parts(self) -> list[Any]:
-        return list(vars(self).values())
-
-    def inputs(self) -> Sequence[Plan]:
-        if self._inputs is not None:
-            return self._inputs
-        found: list[Any] = []
-        for part in vars(self).values():
-            if isinstance(part, _Node):
-                found.append(part)
-            elif type(part) is tuple and part and isinstance(part[0], _Node):
-                found += part
-        self._inputs = found  # type: ignore[misc]
-        return found
-
-    def walk(self) -> list[Plan]:
-        """Every node of the tree, inputs before the nodes that read them."""
-        nodes, waiting = [], [self]
-        while waiting:
-            nodes.append(waiting.pop())
-            waiting += nodes[-1].inputs()
-        return nodes[::-1]
-
-    def seeds(self) -> list[Seed]:
-        """The seeds of the tree's random operators."""
-        found = [part for node in self.walk() for part in node.parts() if isinstance(part, Seed)]
-        return found and list(dict.fromkeys(found))
-
-    def settle(
-        self, draws: dict[Seed, SeedAndEpoch], in_function: bool
-    ) -> dict[Seed, SeedAndEpoch]:
-        """The draws of the tree's seeds, with its `fixed_seeds`."""
-        for node in self.walk():
-            for seed, value in node.fixed_seeds(in_function).items():
-                draws[seed] = draws[seed]._replace(seed=value)
-        return draws
-
-    def all_files(self) -> Files:
-        return {path: storage for node in self.walk() for path, storage in node.files().items()}
-
-    def salts(self) -> list[int]:
-        return [salt for node in self.walk() if (salt := node.salt()) is not None]
+    def notes(self) -> list[str]:
+        """What `Dataset.explain` says about how the lowered node runs."""
+        return []
 
     @property
     def label(self) -> str:
+        """How errors name the node."""
         return label_of(self.op, self.name)
 
-    def summary(self) -> str:
-        """Names the node in an error; a source of files names them."""
-        return self.label
-
     def label_error(self, error: _Error) -> _Error:
-        """Returns `error`, with this operator's label before its message."""
+        """Returns `error`, with the node's label before its message."""
         add_label(error, self.label)
         return error
 
+    def inputs(self) -> Sequence[Plan]:
+        found: list[Plan] = []
+        for name in self.declared.inputs:
+            if type(value := getattr(self, name)) is tuple:
+                found += value
+            elif value is not None:
+                found.append(value)
+        return found
 
-@plan_node
+    def rewritten(self, **changes: Any) -> Self:
+        """A copy for the lowered plan, with some fields changed. No argument is checked again."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _logical=self.logical, _summary=None, **changes)
+        return copy
+
+    @property
+    def logical(self) -> Self:
+        """The node that the user built, of which this one may be a rewritten copy."""
+        logical: Self = vars(self).get("_logical", self)
+        return logical
+
+
+@node(selects=Selects.NOTHING, drains=Drains.ALWAYS)
+class Source(Plan):
+    """The base of the nodes that have no input."""
+
+
+@node(inputs=("source",))
 class Unary(Plan):
-    """A node with one input, whose spec it keeps unless it says otherwise."""
+    """The base of the nodes that have one input, whose spec they keep unless they write `spec`."""
 
     source: Plan
 
     def spec(self, of: SpecOf) -> Any:
         return of(self.source)
-
-
-@plan_node
-class OneToOne(Unary):
-    """Gives one output for each input, in place, and adds nothing to a state."""
-
-    allows_sloppy_input = True
-
-    def ordering(self) -> None:
-        return None
-
-    def cardinality(self, of: CountOf) -> int:
-        return of(self.source)
-
-    def why_not_indexed(self) -> None:
-        return None
-
-    def rows(self, context: OpenContext) -> Rows:
-        return context.rows(self.source)
-
-
-def before_one_to_one(plan: Plan, add: Callable[[Plan], Plan]) -> Plan:
-    """Adds an operator that only picks positions, but before the plan's last one-to-one nodes.
-
-    The elements are the same, and those nodes can still work ahead on their threads.
-    """
-    if isinstance(plan, OneToOne):
-        return replace(plan, source=before_one_to_one(plan.source, add))
-    return add(plan)
-
-
-def cardinality_of(plan: Plan) -> int:
-    return plan.cardinality(cardinality_of)
 
 
 def label_of(op: str, name: str | None) -> str:

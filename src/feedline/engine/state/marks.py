@@ -19,6 +19,8 @@ from feedline.errors import StateError
 Mark: TypeAlias = dict[str, Any]
 
 START: Mark = {}
+# The mark of a cursor that has ended, and so needs its input no more.
+ENDED: Mark = {"ended": True}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,7 @@ def advanced(mark: Mark, count: int) -> Mark:
 
 
 def inputs_consumed(mark: Mark) -> int | None:
-    """A number that a faithful replay reproduces whatever its block sizes, if `mark` has one."""
+    """How many inputs a filter had taken at `mark`, if it says so. A replay must find as many."""
     while "skip" not in mark:
         if "seen" in mark:
             return int(mark["seen"])

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input, _Scan
 
 MAX_RECORD_BYTES = 2 << 30
-RESTORE_OR_IGNORE = Cure.RESTORE_OR_IGNORE
 # Small enough to be still in the CPU's cache when its checksums are computed.
 _READ_BYTES = 256 << 10
 _MOST_READ_BYTES = 64 << 20

@@ -5,11 +5,12 @@ import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, Picked, pick_fully, read_fully
+from feedline.engine.cursors.unary import UnaryCursor
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import (
     Allocate,
@@ -21,43 +22,48 @@ from feedline.engine.data.columns import (
     is_ragged,
 )
 from feedline.engine.execute.specs import known_spec
-from feedline.engine.plan.context import OpenContext, Status
-from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, plan_node
-from feedline.engine.state.marks import START, Mark, advanced
+from feedline.engine.plan.capabilities import FeedsBatch, Fuses
+from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node, set_by_lowering
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Work
+from feedline.engine.plan.tree import is_per_rank
+from feedline.engine.state.marks import Mark, advanced
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import batched, is_ragged_row
 from feedline.spec.uneven import to_ragged
 
 
-@plan_node
-class Batch(Unary):
+@node("Batch", op="batch", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, work=Work.COPYING)
+class Batch(Unary, Fuses):
     """A batch covers `size` positions, and is one error if any of them failed.
 
     A remainder that holds an error is never dropped: the error may stand for the rest of a file.
     """
 
-    op = "batch"
-    allows_sloppy_input = True
-
     size: int
     drop_remainder: bool
 
-    def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        cut = self.cutter(context)
-        if mark.get("ended"):
-            return _BatchCursor(self, context, cut, None)
-        stacked = self.source if type(self).stack is Batch.stack else None
-        grain = context.grain * self.size
-        context = context._replace(
-            grain=grain, stacked=stacked, batch_size=self.size, unstacked=False
-        )
-        return _BatchCursor(
-            self, context, cut, context.open(self.source, mark.get("source", START))
-        )
+    # Whether its consumer stacks each batch, in memory of its own.
+    leaves_unstacked: bool = set_by_lowering(default=False)
+    # Whether `stack` only copies the elements, as it does unless a subclass pads them.
+    only_copies: ClassVar[bool] = True
 
-    def cutter(self, context: OpenContext) -> Callable[[Block], Block]:
-        return self._cut_unstacked if context.unstacked else self.cut
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return BatchCursor(self, context, context.open_input(self.source, mark), self.cut)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        multiple = purpose.sloppy_multiple * self.size
+        return purpose._replace(sloppy_multiple=multiple, awaited=purpose.awaited * self.size)
+
+    def fused(self) -> Plan:
+        if self.only_copies and isinstance(self.source, FeedsBatch):
+            return self.rewritten(source=self.source.feeding_batch())
+        return self
+
+    def notes(self) -> list[str]:
+        return ["fused: the next stage stacks each batch in its own memory"] * self.leaves_unstacked
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
@@ -100,6 +106,8 @@ class Batch(Unary):
     def cut(self, block: Block) -> Block:
         """The batches of `block`; the last may be short."""
         bounds, failures = self._bounds_and_failures(block)
+        if self.leaves_unstacked:
+            return Block.of([Unstacked(self, block.slice(*each)) for each in bounds], failures)
         if self._can_put_off_strings(block):
             columns = [_cut_lazily(column, bounds) for column in block.columns]
             return Block(columns, len(bounds), block.structure, failures)
@@ -113,10 +121,6 @@ class Batch(Unary):
                 failures[index] = self.label_error(error.with_traceback(None))
         return Block.of(batches, failures)
 
-    def _cut_unstacked(self, block: Block) -> Block:
-        bounds, failures = self._bounds_and_failures(block)
-        return Block.of([Unstacked(self, block.slice(*each)) for each in bounds], failures)
-
     def _bounds_and_failures(
         self, block: Block
     ) -> tuple[list[tuple[int, int]], dict[int, Exception]]:
@@ -127,9 +131,9 @@ class Batch(Unary):
         return [(at, min(at + self.size, len(block))) for at in starts], failures
 
     def _can_put_off_strings(self, block: Block) -> bool:
-        """Then a parser needs no `bytes`, and a consumer makes its own while a prefetch goes on."""
+        """Whether strings can stay in their buffers, so that a parser needs no `bytes` of them."""
         kinds = set(map(type, block.columns))
-        if type(self).stack is not Batch.stack or Strings not in kinds:
+        if not self.only_copies or Strings not in kinds:
             return False
         return kinds == {Strings} or (kinds == {Strings, Dense} and not self._ragged_input[1])
 
@@ -160,11 +164,14 @@ class Unstacked:
 
 
 def may_drop(plan: Plan, remainder: list[Block]) -> bool:
-    """Not if it holds an error; but one rank alone must not take a step more, so it logs that."""
+    """Whether a remainder can be dropped, which it cannot if it holds an error.
+
+    After `sharded_batch` the error is logged instead, since no rank may take one step more.
+    """
     errors = [error for part in remainder for error in part.failures.values()]
-    if errors and plan.is_per_rank():
+    if errors and is_per_rank(plan):
         log_dropped_error(plan.label, errors[0])
-    return not errors or plan.is_per_rank()
+    return not errors or is_per_rank(plan)
 
 
 def log_dropped_error(label: str, error: Exception) -> None:
@@ -179,68 +186,60 @@ def _cut_lazily(column: Column, bounds: list[tuple[int, int]]) -> Column:
     return StringBatches([column.strings.slice(start, stop) for start, stop in bounds])
 
 
-@dataclass
-class _BatchCursor(Cursor):
-    plan: Batch
-    context: OpenContext
-    cut: Callable[[Block], Block]
-    source: Cursor | None  # None once it has ended
+class BatchCursor(UnaryCursor):
+    def __init__(
+        self, plan: Batch, context: OpenContext, source: Cursor, cut: Callable[[Block], Block]
+    ) -> None:
+        """`cut` makes batches of whole batches' elements."""
+        super().__init__(source)
+        self._plan = plan
+        self._context = context
+        self._cut = cut
 
     def read(self, n: int) -> Block | None:
-        block = self.source and self.source.read(n * self.plan.size)
-        if not block:
+        size = self._plan.size
+        if not (block := self.source.read(n * size)):
             return None
         # Whole batches are cut where they lie; only the last is joined from several blocks.
-        whole = len(block) - len(block) % self.plan.size
+        if not (rest := len(block) % size):
+            return self._cut(block)
+        whole = len(block) - rest
         parts = [block.slice(0, whole)] if whole else []
-        if whole < len(block) and (last := self._complete([block.slice(whole, len(block))])):
+        if last := self._complete([block.slice(whole, len(block))]):
             parts.append(last)
-        return concatenate([self.cut(part) for part in parts]) if parts else None
+        return concatenate([self._cut(part) for part in parts]) if parts else None
 
     def skip(self, n: int) -> int:
-        if not self.source:
-            return 0
-        before = self.source.mark()
-        whole, rest = divmod(self.source.skip(n * self.plan.size), self.plan.size)
+        plan, before = self._plan, self.source.mark()
+        whole, rest = divmod(self.source.skip(n * plan.size), plan.size)
         if whole == n:
             return n
-        self._end()
-        if not rest or not self.plan.drop_remainder:
+        self.end()
+        if not rest or not plan.drop_remainder:
             return whole + bool(rest)
-        if self.context.status.unsaveable:
+        if self._context.status.unsaveable:
             return whole  # the source cannot go back
         # Only reading the remainder tells whether it holds an error, and so fills a position.
-        replay = self.context._replace(status=Status(restoring=True))
-        self.source = replay.open(self.plan.source, advanced(before, whole * self.plan.size))
+        self.source = self._context.replaying().open(
+            plan.source, advanced(before, whole * plan.size)
+        )
         return whole + bool(self._complete([]))
 
     def pick(self, positions: Indices) -> Picked:
         if positions[-1] == len(positions) - 1 and len(positions) > 1:
             return super().pick(positions)
         # Its elements are picked too: reading them would let a parallel map run on into the gap.
-        gap, size = int(positions[0]), self.plan.size
+        gap, size = int(positions[0]), self._plan.size
         passed = self.skip(gap) if gap else 0
-        block = self.source and pick_fully(self.source, np.arange(size), size)[0]
+        block = pick_fully(self.source, np.arange(size), size)[0]
         whole = block and self._complete([block])
-        return (self.cut(whole), passed + 1) if whole else (None, passed)
-
-    def mark(self) -> Mark:
-        return {"source": self.source.mark()} if self.source else {"ended": True}
-
-    def close(self) -> None:
-        if self.source:
-            self.source.close()
+        return (self._cut(whole), passed + 1) if whole else (None, passed)
 
     def _complete(self, parts: list[Block]) -> Block | None:
         """The elements of the batch that starts with `parts`, unless it is dropped."""
-        if self.source:
-            parts += read_fully(self.source, self.plan.size - sum(map(len, parts)))
-        if sum(map(len, parts)) < self.plan.size:
-            self._end()
-            if self.plan.drops(parts):
+        parts += read_fully(self.source, self._plan.size - sum(map(len, parts)))
+        if sum(map(len, parts)) < self._plan.size:
+            self.end()
+            if self._plan.drops(parts):
                 return None
         return concatenate(parts)
-
-    def _end(self) -> None:
-        self.close()
-        self.source = None

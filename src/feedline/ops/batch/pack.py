@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, ReadingCursor
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
-from feedline.engine.state.marks import START, Mark, advanced
-from feedline.runtime.workers import Scope
+from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.state.marks import START, Mark
+from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import Array
@@ -30,11 +32,16 @@ class _Sequence(NamedTuple):
         return _Sequence(stop - start, [array[start:stop] for array in self.arrays], self.structure)
 
 
-@plan_node
+@node(
+    "Pack",
+    op="pack",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    inputs=("source",),
+    traits=Trait.READS_SKIPPED,
+)
 class Pack(Plan):
     """A failed input ends the row before it, and fills a position of its own."""
-
-    op = "pack"
 
     source: Plan
     length: int
@@ -96,11 +103,9 @@ class Pack(Plan):
         return {"tokens": tokens, "segment_ids": segment_ids, "positions": positions}
 
 
-@plan_node
+@node(NOT_STORED, op=Pack.op)
 class _Sequences(Transform):
     """Measures each element, and fails those that cannot be packed."""
-
-    op = Pack.op
 
     longest: int | None
 
@@ -137,15 +142,14 @@ def _not_a_sequence(path: nest.Path, found: str) -> str:
 
 class _PackCursor(ReadingCursor):
     def __init__(self, plan: Pack, source: Cursor, scope: Scope, offset: int) -> None:
-        super().__init__()
         self._plan = plan
-        self._source = source
+        self._source = PeekingCursor(source)
         self._scope = scope
         self._offset = offset  # how much of the next sequence is in earlier rows
         self._inputs_per_row = 1
-        self._at_hand: list[Any] = []  # the rest of the last block, in reverse
-        self._fetched = 0  # that block's length
-        self._before = START  # and the mark before it
+        # The inputs that were peeked at and are not used up, in reverse; and how many there were.
+        self._at_hand: list[Any] = []
+        self._peeked = 0
 
     def read(self, n: int) -> Block | None:
         rows: list[Any] = []
@@ -158,9 +162,8 @@ class _PackCursor(ReadingCursor):
         return Block.of_outcomes(rows) or None
 
     def mark(self) -> Mark:
-        used = self._fetched - len(self._at_hand)
-        place = advanced(self._before, used) if self._at_hand else self._source.mark()
-        return {"input": place, "offset": self._offset}
+        self._pass_used_inputs()
+        return {"input": self._source.mark(), "offset": self._offset}
 
     def close(self) -> None:
         self._source.close()
@@ -203,9 +206,13 @@ class _PackCursor(ReadingCursor):
 
     def _fetch(self, request: int) -> bool:
         self._scope.check()
-        self._before = self._source.mark()
-        if block := self._source.read(request):
+        self._pass_used_inputs()
+        if block := self._source.peek(request):
             items = enumerate(block.elements())
             self._at_hand = [block.failures.get(at, item) for at, item in items][::-1]
-            self._fetched = len(block)
+            self._peeked = len(block)
         return bool(block)
+
+    def _pass_used_inputs(self) -> None:
+        self._source.skip(self._peeked - len(self._at_hand))
+        self._peeked = len(self._at_hand)

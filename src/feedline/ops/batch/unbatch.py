@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors.buffered import Lookahead
-from feedline.engine.cursors.cursor import Cursor, LotCursor, ReadingCursor, read_fully
+from feedline.engine.cursors.buffered import BufferedCursor, PeekingCursor
+from feedline.engine.cursors.cursor import Cursor, ReadingCursor, read_fully
+from feedline.engine.cursors.unary import NO_INPUT, UnaryCursor
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, SpecOf, Unary, plan_node
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, SpecOf, Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import START, Mark
 from feedline.ops.batch.batch import Batch
 from feedline.spec import nest
@@ -21,11 +24,15 @@ from feedline.spec.uneven import without_rows
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 
-@plan_node
+@node(
+    "Unbatch",
+    op="unbatch",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    traits=Trait.READS_SKIPPED,
+)
 class Unbatch(Unary):
     """A failed input fills one position."""
-
-    op = "unbatch"
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _UnbatchCursor(self, context, mark)
@@ -79,9 +86,8 @@ class Unbatch(Unary):
         return parts
 
 
-class _UnbatchCursor(LotCursor):
+class _UnbatchCursor(BufferedCursor):
     def __init__(self, plan: Unbatch, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._scope = context.scope
         self._source = context.open(plan.source, mark.get("input", START))
@@ -90,7 +96,7 @@ class _UnbatchCursor(LotCursor):
     def close(self) -> None:
         self._source.close()
 
-    def _make_lot(self, n: int) -> Block | None:
+    def _fill(self, n: int) -> Block | None:
         self._scope.check()
         request = max(1, n // self._rows_per_input) if self._rows_per_input else 1
         if not (block := self._source.read(request)):
@@ -99,7 +105,7 @@ class _UnbatchCursor(LotCursor):
         self._rows_per_input = -(-len(rows) // len(block))
         return rows
 
-    def _mark_between_lots(self) -> Mark:
+    def _mark_between_blocks(self) -> Mark:
         return {"input": self._source.mark()}
 
 
@@ -132,12 +138,9 @@ def _rows(element: Any) -> Block:
     return Block.of_columns(columns, next(iter(sizes)))
 
 
-@plan_node
+@node("Rebatch", op="rebatch")
 class Rebatch(Batch):
     """Batches the rows of `source`, by each of `sizes` in turn. `size` is the largest."""
-
-    op = "rebatch"
-    allows_sloppy_input = False
 
     source: Unbatch
     sizes: tuple[int, ...]
@@ -146,6 +149,9 @@ class Rebatch(Batch):
         return (
             super().open(context, mark) if self._is_even() else _UnevenCursor(self, context, mark)
         )
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order()
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": list(self.sizes), "drop_remainder": self.drop_remainder}
@@ -163,38 +169,36 @@ class Rebatch(Batch):
         return min(self.sizes) == self.size
 
 
-class _UnevenCursor(ReadingCursor):
+class _UnevenCursor(UnaryCursor, ReadingCursor):
     def __init__(self, plan: Rebatch, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
+        source = context.open_input(plan.source, mark, "input")
+        self._rows = PeekingCursor(source)
+        super().__init__(source if source is NO_INPUT else self._rows)
         self._plan = plan
         self._turn: int = mark.get("turn", 0)
-        self._ended: bool = mark.get("ended", False)
-        self._rows = Lookahead(context.open(plan.source, mark.get("input", START)))
 
     def read(self, n: int) -> Block | None:
-        if self._ended:
+        if self.has_ended:
             return None
         plan = self._plan
         while not (size := self._next_size()):
             if empty := self._make_empty_batch():
                 return empty
         parts = read_fully(self._rows, size)
-        self._ended = sum(map(len, parts)) < size
-        dropped = self._ended and plan.drops(parts)
+        if sum(map(len, parts)) < size:
+            self.end()
+        dropped = self.has_ended and plan.drops(parts)
         return plan.cut(concatenate(parts)) if parts and not dropped else None
 
-    def mark(self) -> Mark:
-        return {"ended": True} if self._ended else {"input": self._rows.mark(), "turn": self._turn}
-
-    def close(self) -> None:
-        self._rows.close()
+    def position(self) -> Mark:
+        return {"input": self._rows.mark(), "turn": self._turn}
 
     def _next_size(self) -> int:
         turn, self._turn = self._turn, (self._turn + 1) % len(self._plan.sizes)
         return self._plan.sizes[turn]
 
     def _make_empty_batch(self) -> Block | None:
-        """Like the spec, or else like the next row. With neither, there is no such batch."""
+        """A batch of no rows, like the spec or like the next row; None if there is neither."""
         if (spec := known_spec(self._plan)) is None:
             row = self._rows.peek(1)
             if not row or (batch := self._plan.cut(row)).failures:

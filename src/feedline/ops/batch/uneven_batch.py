@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column, Dense, Lists
-from feedline.engine.plan.node import SpecOf, plan_node
+from feedline.engine.plan.node import SpecOf, node
 from feedline.ops.batch.batch import Batch
 from feedline.spec import nest, uneven
 from feedline.spec.arguments import checking
@@ -27,9 +27,15 @@ from feedline.spec.specs import (
 from feedline.spec.stack import stack
 
 
-@plan_node
+@node()
 class _Leafwise(Batch):
-    """Treats each array by its own settings. Sparse and ragged values are stacked as by `batch`."""
+    """The base of the batches that treat each array by settings of its own.
+
+    Subclasses write `settings`, `join_arrays` and `joined_spec`, and may add faster ways to join a
+    whole column. Sparse and ragged values are stacked as by `batch`.
+    """
+
+    only_copies = False
 
     @abstractmethod
     def settings(self, leaves: Any) -> list[Any]:
@@ -76,10 +82,8 @@ class _Leafwise(Batch):
         return self.join_dense(path, stacked, *settings) if type(stacked) is np.ndarray else stacked
 
 
-@plan_node
+@node("PaddedBatch", op="padded_batch")
 class PaddedBatch(_Leafwise):
-    op = "padded_batch"
-
     shapes: Any
     values: Any
     # If set, the length of each unknown dimension; of the first, where no shape is given.
@@ -130,11 +134,9 @@ class PaddedBatch(_Leafwise):
         return tuple(self.open_length if size is None else size for size in shape)
 
 
-@plan_node
+@node("RaggedBatch", op="ragged_batch")
 class RaggedBatch(_Leafwise):
     """Which axes are ragged depends on the spec, never on a batch's own shapes."""
-
-    op = "ragged_batch"
 
     splits_dtype: DType
     input_spec: Any  # None if a function hides it; then every axis is ragged
@@ -175,10 +177,8 @@ def _ragged_rank(spec: Any, rank: int) -> int:
     return max((axis + 1 for axis, size in enumerate(shape) if size is None), default=0)
 
 
-@plan_node
+@node("SparseBatch", op="sparse_batch")
 class SparseBatch(_Leafwise):
-    op = "sparse_batch"
-
     row_shape: Shape
 
     def settings(self, leaves: Any) -> list[Any]:

@@ -9,15 +9,18 @@ import contextlib
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from feedline.engine.cursors.buffered import Lookahead
+from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.data.block import Block
+from feedline.engine.lower import lower
+from feedline.engine.plan.capabilities import ExplainsIndex, Probeable, TakesPurpose
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, Unary, cardinality_of, plan_node
+from feedline.engine.plan.node import CountOf, Plan, Unary, node, set_by_lowering
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import cardinality_of, own_seed, seeds_of, walk
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import add_label
-from feedline.ops.combine.interleave import Interleave
 from feedline.spec.dtypes import Indices
 
 
@@ -31,27 +34,29 @@ class Contents(NamedTuple):
 
 
 class Filling(ABC):
+    """One pass's writing to a cache. Subclasses write `add` and `commit`."""
+
     @abstractmethod
     def add(self, block: Block) -> None:
-        """Keeps a copy."""
+        """Keeps a copy of the block."""
 
     @abstractmethod
     def commit(self) -> None: ...
 
     def watching(self, context: OpenContext) -> OpenContext:
-        """The run for the input."""
+        """The context to open the cache's input in."""
         return context
 
     def close(self) -> None:  # noqa: B027
         """Drops what was not committed."""
 
 
-@plan_node
-class Cache(Unary):
-    op = "cache"
-    needs_its_end = True
+@node(op="cache", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, traits=Trait.COMMITS_AT_END)
+class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
+    """The base of the caches. Subclasses write `find` and `new_filling`, for their store."""
 
     version: str | int | None
+    fills: bool = set_by_lowering(default=True)
 
     @abstractmethod
     def find(self, context: OpenContext) -> Contents | None: ...
@@ -69,15 +74,21 @@ class Cache(Unary):
         found = self.find(context)
         if found and found.seeds == seeds:
             is_same = "at" in mark and mark["contents"] == found.identity
-            cursor = context.open(found.plan, mark["at"] if is_same else advanced(START, index))
+            cursor = context.open(
+                lower(found.plan, self.purpose.in_fixed_order()),
+                mark["at"] if is_same else advanced(START, index),
+            )
             return _CacheCursor(cursor, index, found)
         context = self._context_for_input(context)
-        if index or context.status.probing or (found and self.keeps_other_order()):
+        if index or not self.fills or (found and self.keeps_other_order()):
             cursor = context.open(self.source, mark.get("input", advanced(START, index)))
             return _CacheCursor(cursor, index, None)
         filling = self.new_filling(seeds)
         cursor = filling.watching(context).open(self.source, mark.get("input", START))
         return _FillingCursor(cursor, filling, cardinality_of(self.source))
+
+    def for_probe(self) -> Plan:
+        return self.rewritten(fills=False)
 
     def ordering(self) -> dict[str, Any]:
         return {"version": self.version}
@@ -89,17 +100,18 @@ class Cache(Unary):
         return f"{self.label} can only give its elements in order. Use save() and load()"
 
     def unseeded(self) -> list[Seed]:
-        """Those whose draws decide the contents.
+        """The unseeded operators' seeds, whose draws decide the contents.
 
-        Not the seeds for functions' datasets. Few use theirs, so they stand at 0, as before a
-        `shard`, and processes that drew others can still share the contents.
+        The seeds for functions' datasets are left out. Few datasets use theirs, so they stand at 0,
+        as before a `shard`, and processes that drew others can still share the contents.
         """
-        unused = [node.seed for node in self.source.walk() if isinstance(node, Interleave)]
-        return [seed for seed in self.source.seeds() if seed.given is None and seed not in unused]
+        source = self.logical.source
+        unused = [own_seed(each) for each in walk(source) if each.traits() & Trait.SEEDS_CHILDREN]
+        return [seed for seed in seeds_of(source) if seed.given is None and seed not in unused]
 
     def _context_for_input(self, context: OpenContext) -> OpenContext:
-        """That of epoch 0, with nothing in it that tells which pass or branch is asking."""
-        draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in self.source.seeds()}
+        """The context of epoch 0, with nothing in it that tells which pass or branch is asking."""
+        draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(self.source)}
         draws |= {seed: SeedAndEpoch(context.draws[seed].seed, 0) for seed in self.unseeded()}
         return context._replace(draws=draws, key=0, salts=())
 
@@ -186,8 +198,8 @@ class _FillingCursor(_CacheCursor):
 
     def _is_at_end(self) -> bool:
         """An error may follow a known length, as from `assert_cardinality`."""
-        self._source = Lookahead(self._source)
-        return not self._source.stock(1)
+        self._source = peeking = PeekingCursor(self._source)
+        return not peeking.stock(1)
 
     def _stop_filling(self, is_whole: bool) -> None:
         filling, self._filling = self._filling, None

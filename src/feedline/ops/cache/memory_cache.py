@@ -12,28 +12,30 @@ from feedline import _kernels
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import Column, Dense, Objects
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, plan_node
+from feedline.engine.plan.node import Plan, node
 from feedline.ops.cache.cache import Cache, Contents, Filling
 from feedline.ops.combine.chain import Concatenate
 from feedline.sources.memory import Stored
 from feedline.spec import nest
+from feedline.tags import stored
 
 # Small blocks are joined up to this size, so that reading them costs little Python.
 _CHUNK_BYTES = 4 << 20
 
 
-class Memory:
-    """Shared by the datasets that derive from a cache. A copy of it is empty."""
+@stored("Memory")
+class MemoryStore:
+    """A cache's contents, which the datasets that derive from it share. A copy of it is empty."""
 
     contents: Contents | None = None
 
-    def __deepcopy__(self, memo: Any) -> Memory:
-        return Memory()
+    def __deepcopy__(self, memo: Any) -> MemoryStore:
+        return MemoryStore()
 
 
-@plan_node
+@node("MemoryCache")
 class MemoryCache(Cache):
-    memory: Memory = field(default_factory=Memory)
+    memory: MemoryStore = field(default_factory=MemoryStore)
 
     def find(self, context: OpenContext) -> Contents | None:
         return self.memory.contents
@@ -43,7 +45,7 @@ class MemoryCache(Cache):
 
 
 class _MemoryFilling(Filling):
-    def __init__(self, memory: Memory, seeds: list[int]) -> None:
+    def __init__(self, memory: MemoryStore, seeds: list[int]) -> None:
         self._memory = memory
         self._seeds = seeds
         self._chunks: list[Plan] = []

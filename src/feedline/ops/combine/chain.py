@@ -10,19 +10,30 @@ from typing import Any
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.cursors.unary import NO_INPUT, UnaryCursor
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.indexed import ENDLESS, IndexedCursor
 from feedline.engine.execute.specs import common_spec_of, known_spec
+from feedline.engine.plan.capabilities import RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     CountOf,
     Plan,
-    Rows,
     SpecOf,
     Unary,
-    plan_node,
+    node,
+)
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import (
+    Summary,
+    cardinality_of,
+    has,
+    seeds_of,
+    summarize_as,
+    summary_of,
 )
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
@@ -31,23 +42,30 @@ from feedline.spec.compare import common_spec
 from feedline.spec.dtypes import Indices
 
 
-@plan_node
+@node(selects=Selects.BY_POSITION, drains=Drains.ALWAYS)
 class _Chain(Plan):
+    """The base of the nodes that read one pass after another. Subclasses write `open_pass`."""
+
     @abstractmethod
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
-        """None if there is no such pass."""
+        """The cursor of a pass, or None if there is no such pass."""
 
     def is_endless(self) -> bool:
         return False
+
+    def passes_like(self, number: int, length: int) -> int:
+        """How many passes after this one, which had `length` elements, are known to be as long."""
+        return 0
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order(purpose.awaited)
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _ChainCursor(self, context, mark)
 
 
-@plan_node
+@node("Repeat", op="repeat")
 class Repeat(_Chain, Unary):
-    op = "repeat"
-
     count: int  # -1 for ever
 
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
@@ -55,6 +73,11 @@ class Repeat(_Chain, Unary):
 
     def is_endless(self) -> bool:
         return self.count < 0
+
+    def passes_like(self, number: int, length: int) -> int:
+        if has(self.source, Trait.LIVE) or cardinality_of(self.source) != length:
+            return 0
+        return ENDLESS if self.count < 0 else self.count - number - 1
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if not isinstance(self.source, OneElement):
@@ -75,20 +98,40 @@ class Repeat(_Chain, Unary):
         return each if each < 0 else each * self.count
 
 
-@plan_node
-class Concatenate(_Chain):
-    """Never an input of its own kind, so that a long chain of calls makes no deep tree."""
-
-    op = "concatenate"
+@node("Concatenate", op="concatenate", inputs=("sources",))
+class Concatenate(_Chain, RandomAccess):
+    """Reads its inputs in turn. A chain of calls makes one such node, and no deep tree."""
 
     sources: tuple[Plan, ...]
     derived: Any  # the spec, if no function hides it
 
     @staticmethod
     def of(first: Plan, second: Plan, name: str | None) -> Concatenate:
-        specs = known_spec(first), known_spec(second)
+        """It takes constant time, since `sources` is put together only when it is first used."""
+        specs, traits, depth = [], 0, 0
+        for part in (first, second):
+            is_chain, summary = isinstance(part, Concatenate), summary_of(part)
+            specs.append(part.derived if isinstance(part, Concatenate) else known_spec(part))
+            traits, depth = traits | summary.traits, max(depth, summary.depth + (not is_chain))
         derived = None if any(spec is None for spec in specs) else common_spec(*specs)
-        return Concatenate(_sources_of(first) + _sources_of(second), derived, name=name)
+        joined = Concatenate.__new__(Concatenate)
+        vars(joined).update(name=name, derived=derived, _halves=(first, second))
+        summarize_as(joined, Summary(traits, depth))
+        return joined
+
+    def __getattr__(self, name: str) -> tuple[Plan, ...]:
+        if name != "sources":
+            raise AttributeError(name)
+        sources: list[Plan] = []
+        waiting: list[Plan] = [self]
+        while waiting:
+            if not isinstance(part := waiting.pop(), Concatenate):
+                sources.append(part)
+            elif "sources" in vars(part):
+                sources += part.sources
+            else:
+                waiting += reversed(vars(part)["_halves"])
+        return vars(self).setdefault("sources", tuple(sources))  # type: ignore[no-any-return]
 
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
         if number == len(self.sources):
@@ -108,9 +151,6 @@ class Concatenate(_Chain):
                 return special
         return sum(counts)
 
-    def why_not_indexed(self) -> None:
-        return None
-
     def rows(self, context: OpenContext) -> Rows:
         parts = [
             self._context_for(context, at).rows(source) for at, source in enumerate(self.sources)
@@ -124,7 +164,10 @@ class Concatenate(_Chain):
             blocks = [parts[at].make(indices[owners == at] - bounds[at]) for at in present]
             return concatenate(blocks).take(np.argsort(np.argsort(owners, kind="stable")))
 
-        row_bytes, lot = max(part.row_bytes for part in parts), max(part.lot for part in parts)
+        row_bytes, lot = (
+            max(part.row_bytes for part in parts),
+            max(part.least_request for part in parts),
+        )
         return Rows(int(bounds[-1]), make, row_bytes, lot)
 
     def _context_for(self, context: OpenContext, number: int) -> OpenContext:
@@ -137,67 +180,63 @@ class Concatenate(_Chain):
         seen: set[Seed] = set()
         numbers = set()
         for number, source in enumerate(self.sources):
-            if not seen.isdisjoint(seeds := source.seeds()):
+            if not seen.isdisjoint(seeds := seeds_of(source)):
                 numbers.add(number)
             seen.update(seeds)
         return numbers
 
 
-def _sources_of(plan: Plan) -> tuple[Plan, ...]:
-    return plan.sources if isinstance(plan, Concatenate) else (plan,)
-
-
-class _ChainCursor(Cursor):
+class _ChainCursor(UnaryCursor):
     def __init__(self, plan: _Chain, context: OpenContext, mark: Mark) -> None:
         self._plan = plan
         self._context = context
         self._pass: int = mark.get("pass", 0)
         self._yielded: bool = mark.get("yielded", False)
-        self._source = None if mark.get("ended") else self._open(mark.get("source", START))
+        super().__init__(NO_INPUT if mark.get("ended") else self._open(mark.get("source", START)))
 
     def read(self, n: int) -> Block | None:
-        while self._source:
-            if block := self._source.read(n):
+        while not self.has_ended:
+            if block := self.source.read(n):
                 self._yielded = True
                 return block
-            self._end_pass(self._source)
+            self._end_pass()
         return None
 
     def skip(self, n: int) -> int:
         passed = 0
-        while passed < n and self._source:
-            count = self._source.skip(n - passed)
+        while passed < n and not self.has_ended:
+            is_at_start = not self._yielded
+            count = self.source.skip(n - passed)
             self._yielded |= count > 0
             passed += count
             if passed < n:
-                self._end_pass(self._source)
+                # A whole pass has confirmed the length, so later ones need not be opened.
+                alike = self._plan.passes_like(self._pass, count) if is_at_start and count else 0
+                jumped = alike and min(alike, (n - passed) // count)
+                self._pass += jumped
+                passed += jumped * count
+                self._end_pass()
         return passed
 
     def pick(self, positions: Indices) -> Picked:
-        while self._source:
-            block, passed = self._source.pick(positions)
+        while not self.has_ended:
+            block, passed = self.source.pick(positions)
             if passed:
                 self._yielded = True
                 return block, passed
-            self._end_pass(self._source)
+            self._end_pass()
         return None, 0
 
-    def mark(self) -> Mark:
-        if not self._source:
-            return {"ended": True}
-        return {"source": self._source.mark(), "pass": self._pass, "yielded": self._yielded}
+    def position(self) -> Mark:
+        return {"source": self.source.mark(), "pass": self._pass, "yielded": self._yielded}
 
-    def close(self) -> None:
-        if self._source:
-            self._source.close()
+    def _open(self, mark: Mark) -> Cursor:
+        return self._plan.open_pass(self._context, self._pass, mark) or NO_INPUT
 
-    def _open(self, mark: Mark) -> Cursor | None:
-        return self._plan.open_pass(self._context, self._pass, mark)
-
-    def _end_pass(self, source: Cursor) -> None:
-        source.close()
+    def _end_pass(self) -> None:
+        self.end()
         self._context.scope.check()
-        endless_and_empty = self._plan.is_endless() and not self._yielded
-        self._pass += 1
-        self._yielded = False
-        self._source = None if endless_and_empty else self._open(START)
+        if self._yielded or not self._plan.is_endless():
+            self._pass += 1
+            self._yielded = False
+            self.source = self._open(START)

@@ -4,42 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from feedline.engine.cursors.cursor import Cursor
-from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.execute.indexed import IndexedCursor
 from feedline.engine.execute.prefetcher import Outcome, Prefetcher
 from feedline.engine.execute.specs import PlanHolder
-from feedline.engine.execute.states import Fingerprint
-from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, Rows, plan_node
+from feedline.engine.lower import lower
+from feedline.engine.plan.capabilities import ReadsFiles, Rows
+from feedline.engine.plan.context import FilesOpened, Loss, OpenContext
+from feedline.engine.plan.fingerprint import Fingerprint
+from feedline.engine.plan.node import NOT_STORED, Plan, Source, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Trait, Work
+from feedline.engine.plan.tree import files_of, has, is_per_rank, seeds_of, walk, with_fixed_seeds
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import SeedAndEpoch, derive_key
 from feedline.errors import StateError, mark_as_loss
 from feedline.formats.open_file import is_own_failure
 from feedline.formats.paths import NoFilesError
-from feedline.runtime.workers import AUTOTUNE
+from feedline.runtime.cores import AUTOTUNE
+from feedline.runtime.threads import TaskQueue
 
 
-@plan_node
-class Child(Plan):
+@node(NOT_STORED, op="child", work=Work.ONE_CHILD)
+class Child(Source):
     """What `function` makes of one input."""
-
-    op = "child"
 
     function: Callable[..., Any]
     input: Block
     index: int
     parent_label: str
     draw: SeedAndEpoch | None  # the parent's, from which the seeds inside are derived
-    lazy: bool  # whether to leave the call to the thread that reads
+    purpose: Purpose
+    # Is told of the plan that is made. With it, the call is left to the thread that reads.
+    on_made: Callable[[Plan], object] | None
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         cursor = _ChildCursor(self, context, mark)
-        if mark or not self.lazy:
+        if mark or not self.on_made:
             cursor.opened()
         return cursor
 
@@ -60,7 +66,7 @@ class Child(Plan):
             return _Failure(failures[0])
         if isinstance(made, PlanHolder | Plan):
             plan = made._plan if isinstance(made, PlanHolder) else made
-            if plan.is_per_rank():
+            if is_per_rank(plan):
                 raise ValueError(
                     f"{self.parent_label}: its function calls sharded_batch, where the operators "
                     "after it cannot be kept in step. Call sharded_batch on the result instead"
@@ -74,7 +80,7 @@ class Child(Plan):
         )
 
     def context_for(self, plan: Plan, context: OpenContext) -> OpenContext:
-        if self.draw is None or not (seeds := plan.seeds()):
+        if self.draw is None or not (seeds := seeds_of(plan)):
             return context
         parent_seed, epoch = self.draw
         draws = {
@@ -83,20 +89,18 @@ class Child(Plan):
             )
             for at, seed in enumerate(seeds)
         }
-        return context._replace(draws=plan.settle(draws, in_function=True))
+        return context._replace(draws=with_fixed_seeds(plan, draws, in_function=True))
 
 
-@plan_node
-class _Failure(Plan):
+@node(NOT_STORED, op="failure")
+class _Failure(Source):
     """The child of a failed input: one position, which holds the error."""
-
-    op = "failure"
 
     error: Exception
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         mark_as_loss(self.error)
-        context.note_loss()
+        context.report(Loss())
         return IndexedCursor(Rows(1, lambda _: Block.of_outcomes([self.error])), mark)
 
     def ordering(self) -> dict[str, Any]:
@@ -108,22 +112,21 @@ class _ChildCursor(Cursor):
         self._child = child
         self._context = context
         self._saved = mark
-        self._digest = 0
+        self._plan: Plan | None = None
         self._cursor: Cursor | None = None
 
     def opened(self) -> Cursor:
         if self._cursor is None:
-            child, plan = self._child, self._child.make(self._context)
-            self._digest = Fingerprint(plan).digest()
-            if self._context.note_files:
-                self._context.note_files(plan.all_files())
-            if self._saved.get("digest", self._digest) != self._digest:
-                raise StateError(
-                    f"cannot resume: {child.label}, {plan.walk()[0].summary()}, has changed since "
-                    "the state was saved. Restore it, or start without the state."
-                )
-            self._cursor = child.context_for(plan, self._context).open(
-                plan, self._saved.get("at", START)
+            child, context = self._child, self._context
+            self._plan = plan = child.make(context)
+            # Files are looked at now, before they are read. Other digests can wait for a mark.
+            if self._saved or has(plan, Trait.READS_FILES):
+                self._check(plan)
+            if child.on_made:
+                child.on_made(plan)
+            lowered = lower(plan, child.purpose)
+            self._cursor = child.context_for(plan, context).open(
+                lowered, self._saved.get("at", START)
             )
         return self._cursor
 
@@ -140,56 +143,89 @@ class _ChildCursor(Cursor):
         if self._cursor:
             self._cursor.close()
 
+    @cached_property
+    def _digest(self) -> int:
+        assert self._plan
+        return Fingerprint(self._plan).digest()
+
+    def _check(self, plan: Plan) -> None:
+        if self._saved.get("digest", self._digest) != self._digest:
+            source = walk(plan)[0]
+            what = source.describe_files() if isinstance(source, ReadsFiles) else source.label
+            raise StateError(
+                f"cannot resume: {self._child.label}, {what}, has changed since the state was "
+                "saved. Restore it, or start without the state."
+            )
+        if FilesOpened in self._context.listeners:
+            self._context.report(FilesOpened(files_of(plan)))
+
+
+class Reading(NamedTuple):
+    """How the children of one `interleave` are read ahead.
+
+    Attributes:
+        limit: How many elements each may be ahead, exactly; or `AUTOTUNE`.
+        gate: What a child holds while it reads, which bounds how many do at once.
+        ring: What a child calls whenever it has news.
+    """
+
+    limit: int
+    max_bytes: int
+    queue: TaskQueue
+    gate: AbstractContextManager[Any]
+    ring: Callable[[], object]
+
 
 class ChildReader(Prefetcher):
-    """Reads a child while it holds `gate`, and calls `ring` whenever there is news.
-
-    A `limit` is exact: an element counts as ahead until the consumer must be done with it.
-    """
+    """Reads one child ahead. With a limit, an element counts until the consumer is done with it."""
 
     def __init__(
         self,
-        child: Plan,
+        child: Callable[[Callable[[Plan], object]], Plan],
         context: OpenContext,
         mark: Mark,
-        limit: int,
-        max_bytes: int,
-        gate: AbstractContextManager[Any],
-        ring: Callable[[], object],
+        reading: Reading,
     ) -> None:
-        super().__init__(child, context, mark, limit, max_bytes)
-        self._gate = gate
-        self._ring = ring
-        self._is_exact = limit != AUTOTUNE
+        """`child` makes the node from its `on_made`."""
+        made: list[Plan] = []
+        opening = partial(OpenContext.open, plan=child(made.append), mark=mark)
+        super().__init__(opening, context, reading.limit, reading.max_bytes, reading.queue)
+        self._made = made
+        self._reading = reading
+        self._is_exact = reading.limit != AUTOTUNE
         if self._is_exact:
             # Small reads, so that a stalled element does not hold back those before it.
-            self._largest_read = max(1, limit // 8)
-        self._counted = 0  # the elements at hand that the thread counts as ahead
+            self._largest_read = max(1, reading.limit // 8)
+        self._counted = 0  # the elements at hand that the reader counts as ahead
         self._handed_on = 0  # those that the consumer may still have to get through
 
-    def start(self) -> None:
+    def start(self) -> bool:
         """Also says that the consumer has come back for more."""
-        super().start()
         if self._handed_on:
-            self._taken.put((0, self._handed_on, 0))
-            self._handed_on = 0
+            handed_on, self._handed_on = self._handed_on, 0
+            self._make_room(0, handed_on, 0)
+        return super().start()
 
-    def _release(self, block: Block, nbytes: int) -> None:
+    def _received(self, block: Block, nbytes: int) -> None:
         self._counted = len(block) if self._is_exact else 0
-        self._taken.put((1, len(block) - self._counted, nbytes))
+        self._make_room(1, len(block) - self._counted, nbytes)
 
     def _use(self, count: int) -> None:
         super()._use(count)
         if self._counted and count:
             self._counted -= count
             self._handed_on += count - 1
-            self._taken.put((0, 1, 0))
+            self._make_room(0, 1, 0)
 
-    def _read_ahead(self, sizer: BlockSizer, room: int) -> tuple[Block | None, int]:
-        with self._gate:
+    def _must_keep_thread(self) -> bool:
+        # A generator's iterator may work only on the thread that made it, as SQLite's cursors do.
+        return any(has(plan, Trait.LIVE) for plan in self._made)
+
+    def _read_ahead(self, room: int) -> tuple[Block | None, int]:
+        with self._reading.gate:
             self._context.scope.check()
-            return super()._read_ahead(sizer, room)
+            return super()._read_ahead(room)
 
     def _publish(self, outcome: Outcome) -> None:
         super()._publish(outcome)
-        self._ring()
+        self._reading.ring()

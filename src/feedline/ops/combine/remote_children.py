@@ -6,7 +6,6 @@ replacement opens it again.
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import time
 import weakref
@@ -17,8 +16,11 @@ from typing import TYPE_CHECKING, Any
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block, concatenate
-from feedline.engine.plan.context import OpenContext, Status
-from feedline.engine.plan.node import Files, Plan, plan_node
+from feedline.engine.execute.cursor_tree import root_scope
+from feedline.engine.plan.capabilities import Files
+from feedline.engine.plan.context import FilesOpened, Loss, OpenContext, Status
+from feedline.engine.plan.node import NOT_STORED, Source, node
+from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import Mark, refusal, to_json
 from feedline.errors import StateError, WorkerError
 from feedline.executors import TASK_SECONDS
@@ -28,8 +30,9 @@ from feedline.executors.mapping import describe, lost
 from feedline.executors.service import HostedObject
 from feedline.executors.wire import Unsendable
 from feedline.executors.worker_pool import ATTEMPTS, RemoteObject, Worker, WorkerPool
-from feedline.ops.combine.children import Child, ChildReader
-from feedline.runtime.workers import AUTOTUNE, Scope
+from feedline.ops.combine.children import Child, ChildReader, Reading
+from feedline.runtime.cores import AUTOTUNE
+from feedline.runtime.scope import Scope
 
 if TYPE_CHECKING:
     from feedline.ops.combine.interleave import Interleave, Parallelism
@@ -43,42 +46,35 @@ class ChildWorkers:
         self.function = pool.remote_object(plan, plan.make_child, f"{plan.label}: the function")
         wanted = parallelism.workers
         count = capacity_of(parallelism.executor) if wanted == AUTOTUNE else wanted
+        self.count = min(count, plan.cycle_length)
         self._guests: dict[Worker, weakref.WeakSet[Cursor]] = {
-            pool.borrow(): weakref.WeakSet() for _ in range(min(count, plan.cycle_length))
+            pool.borrow(): weakref.WeakSet() for _ in range(self.count)
         }
 
-    def read(
-        self,
-        child: Child,
-        context: OpenContext,
-        mark: Mark,
-        max_bytes: int,
-        ring: Callable[[], object],
-    ) -> ChildReader:
+    def read(self, child: Child, context: OpenContext, mark: Mark, reading: Reading) -> ChildReader:
         worker = min(self._guests, key=lambda worker: len(self._guests[worker]))
-        plan = _RemoteChild(child, worker, self.function, self._guests[worker], max_bytes // 4)
-        return _LotFetcher(plan, context, mark, AUTOTUNE, max_bytes, contextlib.nullcontext(), ring)
+        guests = self._guests[worker]
+        plan = _RemoteChild(child, worker, self.function, guests, reading.max_bytes // 4)
+        return _RemoteReader(lambda _: plan, context, mark, reading._replace(limit=AUTOTUNE))
 
     def close(self) -> None:
         while self._guests:
             self._pool.give_back(self._guests.popitem()[0])
 
 
-class _LotFetcher(ChildReader):
-    def _read_ahead(self, sizer: BlockSizer, room: int) -> tuple[Block | None, int]:
-        block = self._source.read(room)  # the worker has the sizer
+class _RemoteReader(ChildReader):
+    def _read_ahead(self, room: int) -> tuple[Block | None, int]:
+        block = self._source.read(room)  # the worker sizes the blocks
         return block, block.nbytes() if block else 0
 
 
-@plan_node
-class _RemoteChild(Plan):
-    op = Child.op
-
+@node(NOT_STORED, op=Child.op, work=Work.ONE_CHILD)
+class _RemoteChild(Source):
     child: Child
     worker: Worker
     function: RemoteObject
     guests: weakref.WeakSet[Cursor]
-    lot_bytes: int
+    reply_bytes: int
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _RemoteCursor(self, context, mark)
@@ -112,7 +108,7 @@ class _RemoteCursor(Cursor):
         self._mark: Mark | str = to_json(mark)
         self._can_reopen = True
         self._passed = None if mark else 0
-        # The first comes alone, or a state from inside the first lot would lack the child's digest.
+        # The first element comes alone, so that a state inside a block has the child's digest.
         self._largest_read = 1
         self._growth = sys.maxsize
         plan.guests.add(self)
@@ -136,7 +132,7 @@ class _RemoteCursor(Cursor):
     def _new_host(self) -> RemoteObject:
         plan = self._plan
         host = _HostedChild(
-            replace(plan.child, function=_never_called), self._context, plan.lot_bytes
+            replace(plan.child, function=_never_called), self._context, plan.reply_bytes
         )
         return RemoteObject(host, f"{plan.label}: the element")
 
@@ -149,10 +145,10 @@ class _RemoteCursor(Cursor):
         self._passed = None if self._passed is None else self._passed + report.passed
         context.status.errors_ignored += report.errors_ignored
         context.status.unsaveable = context.status.unsaveable or report.unsaveable
-        if report.files and context.note_files:
-            context.note_files(report.files)
+        if report.files:
+            context.report(FilesOpened(report.files))
         if report.has_loss:
-            context.note_loss()
+            context.report(Loss())
         if report.has_ended:
             self.close()
         return report
@@ -191,20 +187,19 @@ class _RemoteCursor(Cursor):
 
 
 def _never_called() -> None:
-    """In the place of the function, which goes to each worker only once."""
+    """Stands in for the function, which goes to each worker only once."""
 
 
 class _HostedChild(HostedObject):
     """One child, in its worker."""
 
-    def __init__(self, child: Child, context: OpenContext, lot_bytes: int) -> None:
+    def __init__(self, child: Child, context: OpenContext, reply_bytes: int) -> None:
         self._child = child
-        self._lot_bytes = lot_bytes
+        self._reply_bytes = reply_bytes
         self._options = context.options
-        self._place = {"key": context.key, "salts": context.salts, "sharded": context.sharded}
-        self._is_probing = context.status.probing
+        self._place = context.key, context.salts
         self._open: tuple[Cursor, OpenContext] | None = None
-        self._sizer = BlockSizer(max(lot_bytes, 1))
+        self._sizer = BlockSizer(max(reply_bytes, 1))
         self._report = _Report()
         self._error: Exception | None = None
 
@@ -251,21 +246,19 @@ class _HostedChild(HostedObject):
                 f"the worker of {self._child.label} died, and that dataset cannot be replayed, so "
                 "its work cannot be done again. A generator needs replayable=True for that"
             )
-        context = OpenContext(
-            {},
-            Scope(max_threads=self._options.max_threads),
-            Status(restoring=True, probing=self._is_probing),
-            self._options,
-            note_files=lambda files: self._report.files.update(files),
-            note_loss=lambda: setattr(self._report, "has_loss", True),
-        )._replace(**self._place)  # type: ignore[arg-type]
+        scope = root_scope(self._options, self._child.purpose)
+        context = OpenContext({}, scope, Status(restoring=True), self._options, *self._place)
+        context = context.listening(
+            FilesOpened, lambda event: self._report.files.update(event.files)
+        )
+        context = context.listening(Loss, lambda _: setattr(self._report, "has_loss", True))
         return context.open(replace(self._child, function=function), mark), context
 
     def _read(self, cursor: Cursor, count: int) -> Mark:
         """Reads for about a task's time. Returns the mark after the last element."""
         report, deadline = self._report, time.perf_counter() + TASK_SECONDS
         blocks: list[Block] = []
-        room = self._lot_bytes
+        room = self._reply_bytes
         while True:
             try:
                 block, nbytes = self._sizer.read(cursor.read, count - report.passed)

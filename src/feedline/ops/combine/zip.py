@@ -5,31 +5,34 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline.engine.cursors.buffered import Lookahead
+from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, Picked, pick_fully
+from feedline.engine.cursors.sizing import excuse_columns
 from feedline.engine.data.block import Block
+from feedline.engine.plan.capabilities import RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     CountOf,
     Plan,
-    Rows,
     SpecOf,
-    plan_node,
+    node,
 )
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import has
+from feedline.engine.state.marks import ENDED, START, Mark
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 
 _FIRST_SKIP = 4096
 
 
-@plan_node
-class Zip(Plan):
+@node(
+    "Zip", op="zip", selects=Selects.BY_POSITION, drains=Drains.SHORTEST_INPUT, inputs=("sources",)
+)
+class Zip(RandomAccess):
     """A position is one error if it failed in any input."""
-
-    op = "zip"
 
     sources: tuple[Plan, ...]
     structure: nest.Structure
@@ -42,7 +45,7 @@ class Zip(Plan):
         if mark.get("ended"):
             return _ZipCursor(self, [])
         marks = zip(self.sources, mark.get("inputs", [START] * len(self.sources)), strict=True)
-        return _ZipCursor(self, [Lookahead(context.open(source, at)) for source, at in marks])
+        return _ZipCursor(self, [PeekingCursor(context.open(source, at)) for source, at in marks])
 
     def ordering(self) -> dict[str, Any] | None:
         return {"inputs": len(self.sources)}
@@ -55,9 +58,6 @@ class Zip(Plan):
         if UNKNOWN_CARDINALITY in counts:
             return UNKNOWN_CARDINALITY
         return min((count for count in counts if count >= 0), default=INFINITE_CARDINALITY)
-
-    def why_not_indexed(self) -> None:
-        return None
 
     def rows(self, context: OpenContext) -> Rows:
         parts = [context.rows(source) for source in self.sources]
@@ -76,14 +76,15 @@ class Zip(Plan):
 @dataclass
 class _ZipCursor(Cursor):
     plan: Zip
-    inputs: list[Lookahead]  # none once one has ended
+    inputs: list[PeekingCursor]  # none once one has ended
 
     def read(self, n: int) -> Block | None:
+        excuse_columns(len(self.inputs))
         for cursor in self.inputs:
             n = n and min(n, cursor.stock(n))
         if not (n and self.inputs):
             for source, cursor in zip(self.plan.sources, self.inputs, strict=False):
-                if any(node.needs_its_end for node in source.walk()):
+                if has(source, Trait.COMMITS_AT_END):
                     cursor.stock(1)
             self._end()
             return None
@@ -117,11 +118,7 @@ class _ZipCursor(Cursor):
         return (self.plan.join(blocks) if count else None), reach
 
     def mark(self) -> Mark:
-        return (
-            {"inputs": [cursor.mark() for cursor in self.inputs]}
-            if self.inputs
-            else {"ended": True}
-        )
+        return {"inputs": [cursor.mark() for cursor in self.inputs]} if self.inputs else ENDED
 
     def close(self) -> None:
         for cursor in self.inputs:

@@ -6,99 +6,119 @@ from typing import Any
 
 from feedline import _kernels
 from feedline.engine.cursors.sizing import BlockSizer
-from feedline.engine.data.block import Block
+from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Dense, Objects
-from feedline.engine.execute.calls import call_on_each
-from feedline.engine.execute.transform import Transform
+from feedline.engine.execute.calls import BlockFull, call_on_each
+from feedline.engine.execute.transform import Apply, Transform
+from feedline.engine.plan.capabilities import FeedsBatch
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.node import Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.traits import Trait, Work
 from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD
 from feedline.executors.capacity import capacity_of
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
+from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.conform import conform
 
 # Columns cost some Python each, which only many rows repay.
 _FEWEST_COLLECTED = 32
 
 
-@plan_node
-class Map(Transform):
-    op = "map"
-
+@node("Map", op="map", work=Work.FUNCTION, traits=Trait.CALLS_USER)
+class Map(Transform, FeedsBatch):
     function: Callable[..., Any]
     signature: Any = None  # the declared spec of the results, if there is one
     executor: str = THREAD
+    # Whether its consumer only copies the results into batches.
+    feeds_batch: bool = set_by_lowering(default=False)
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        return self.apply_with(None, block, scope)
+        if self.feeds_batch and len(block) >= _FEWEST_COLLECTED:
+            return self._apply_by_column(block, scope)
+        return self.apply_with(None, block, scope, BLOCK_BYTES)
 
-    def apply_with(self, finish: Callable[[Any], Any] | None, block: Block, scope: Scope) -> Block:
+    def apply_with(
+        self, finish: Callable[[Any], Any] | None, block: Block, scope: Scope, max_bytes: int
+    ) -> Block:
+        """`apply`, with the arguments of `call_on_each`."""
         function = self.function if self.signature is None else self._call_and_check
         return Block.of(
-            *call_on_each(function, block, scope, self.label, adopt=True, finish=finish)
+            *call_on_each(function, block, scope, self.label, True, True, finish, max_bytes)
         )
 
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
 
-    def where_it_runs(self) -> str:
-        return self.executor
+    def feeding_batch(self) -> Plan:
+        return self.rewritten(feeds_batch=True)
+
+    def notes(self) -> list[str]:
+        where = [] if self.executor == THREAD else [f"in {self.executor} workers"]
+        fused = ["fused: its results go straight into the batch's columns"] * self.feeds_batch
+        return [*super().notes(), *where, *fused]
 
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)
 
-    def task(self, context: OpenContext) -> Callable[[Block, Scope], Block]:
+    def task(self) -> Apply:
         if self.executor == THREAD:
-            is_plain = type(self).apply is Map.apply
-            return self._apply_by_column if context.stacked is self and is_plain else self.apply
+            return self.apply
         from feedline.executors.mapping import RemoteTransform  # slow to import
 
-        return RemoteTransform(self, self.executor, context.stacked is self)
+        return RemoteTransform(self, self.executor, self.feeds_batch)
+
+    def new_queue(self, runtime: Runtime, size: int) -> TaskQueue:
+        # A thread that waits for a worker takes no core.
+        return super().new_queue(runtime, size) if self.executor == THREAD else runtime.queue(size)
 
     def new_sizer(self, context: OpenContext) -> BlockSizer:
         if self.executor == THREAD:
             return super().new_sizer(context)
-        return BlockSizer(
-            min(TASK_BYTES, (context.options.buffer_bytes or sys.maxsize) // 4), TASK_SECONDS
-        )
+        most = (context.options.buffer_bytes or sys.maxsize) // 4
+        return BlockSizer(min(TASK_BYTES, most), TASK_SECONDS)
 
     def bytes_ahead(self, context: OpenContext, workers: int) -> int:
+        usual = super().bytes_ahead(context, workers)
         if self.executor == THREAD or context.options.buffer_bytes:
-            return context.buffer_bytes
-        return max(
-            context.buffer_bytes, 2 * workers * TASK_BYTES
-        )  # or large results would idle some
+            return usual
+        return max(usual, 2 * workers * TASK_BYTES)  # or large results would leave workers idle
 
     def _apply_by_column(self, block: Block, scope: Scope) -> Block:
-        """For a `batch`, which would otherwise take dicts apart when they have left the cache."""
-        if len(block) < _FEWEST_COLLECTED:
-            return self.apply(block, scope)
+        """Takes dicts apart as they come. A `batch` would do so once they have left the cache."""
         collector = _kernels.Collector(len(block))
-        results = self.apply_with(collector.take, block, scope)
-        if not (count := len(collector)):
-            return results
-        columns = {
-            key: Objects(values) if isinstance(values, list) else Dense(values)
-            for key, values in collector.columns().items()
-        }
-        collected = Block.of_columns(columns, count)
-        if count == len(block):
-            return collected
-        elements = results.elements()
-        sound = (at for at in range(len(elements)) if at not in results.failures)
-        for at, element in zip(sound, collected.elements(), strict=False):
-            elements[at] = element
-        return Block.of(elements, results.failures)
+        try:
+            return _with_collected(
+                self.apply_with(collector.take, block, scope, BLOCK_BYTES), collector
+            )
+        except BlockFull as full:
+            full.done = _with_collected(full.done, collector)
+            raise
 
     def _call_and_check(self, *arguments: Any) -> Any:
         return conform(self.signature, self.function(*arguments))
 
 
-@plan_node
+def _with_collected(results: Block, collector: _kernels.Collector) -> Block:
+    """The results, with the first of them back from the collector that took them."""
+    if not (count := len(collector)):
+        return results
+    columns = {
+        key: Objects(values) if isinstance(values, list) else Dense(values)
+        for key, values in collector.columns().items()
+    }
+    collected = Block.of_columns(columns, count)
+    if count == len(results):
+        return collected
+    elements = results.elements()
+    sound = (at for at in range(len(elements)) if at not in results.failures)
+    for at, element in zip(sound, collected.elements(), strict=False):
+        elements[at] = element
+    return Block.of(elements, results.failures)
+
+
+@node("Declared", op="declared spec")
 class Declared(Transform):
     """Fails the elements that do not fit `signature`."""
-
-    op = "declared spec"
 
     signature: Any
 

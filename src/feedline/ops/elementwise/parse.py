@@ -8,24 +8,24 @@ import numpy as np
 
 from feedline.engine.data.block import Block, Failures
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
-from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import SpecOf, plan_node
+from feedline.engine.execute.transform import Transform, apply_to_all
+from feedline.engine.plan.node import SpecOf, node
+from feedline.engine.plan.traits import Work
 from feedline.formats.example.json_example import decode_json
 from feedline.formats.example.parse_errors import error_in_record
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records, as_record
 from feedline.ops.elementwise.map import Map
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
 from feedline.spec.dtypes import STRING
 from feedline.spec.specs import NeedsData, TensorSpec, batched
 from feedline.spec.values import RaggedTensor
 
 
-@plan_node
+@node("ParseExample", op="parse_example", work=Work.PARSING)
 class ParseExample(Transform):
-    """It keeps the key of a pair `(key, record)`, and the mask of `(records, mask)`."""
+    """Parses records or batches. It keeps the key or the mask that they may be paired with."""
 
-    op = "parse_example"
     vectorized = True
 
     parser: ExampleParser
@@ -82,7 +82,7 @@ class ParseExample(Transform):
         return block
 
 
-@plan_node
+@node("DecodeJson")
 class DecodeJson(Map):
     """`map(decode_json_example)`. Lines from files stay in their buffers, and keep their places."""
 
@@ -90,7 +90,7 @@ class DecodeJson(Map):
 
     def apply(self, block: Block, scope: Scope) -> Block:
         if pair := _split_pairs(block):
-            return _on_records(partial(self.apply, scope=scope), pair, block)
+            return _on_records(partial(apply_to_all, self.apply, scope=scope), pair, block)
         column = block.sole_column()
         if isinstance(column, Strings):
             batches = [column.strings]

@@ -12,20 +12,25 @@ from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Dense
 from feedline.engine.execute.calls import call_unpacked
 from feedline.engine.execute.indexed import ENDLESS, Indexed
+from feedline.engine.plan.capabilities import Rows, Salted
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Rows, plan_node
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Trait
+from feedline.engine.plan.tree import salts_of
 from feedline.engine.state.seeds import Seed, derive_key
 from feedline.ops.combine.zip import Zip
 from feedline.ops.elementwise.map import Map
 from feedline.spec.dtypes import Array, Indices
+from feedline.tags import stored
 
 # Unlike any shard's index, and keeps the keys apart from a shuffle's of the same seed.
 _SALT = -1
 
 
-@plan_node
+@node("RandomMap", op="random_map")
 class RandomMap(Map):
-    op = "random_map"
+    pass
 
 
 def random_map(
@@ -37,15 +42,13 @@ def random_map(
     executor: str,
     name: str | None,
 ) -> Plan:
-    keys = PositionKeys(seed, tuple(source.salts()), name=name)
+    keys = PositionKeys(seed, tuple(salts_of(source)), name=name)
     keyed = _Keyed.pair(source, keys)
     return RandomMap(keyed, workers, _WithGenerator(function), signature, executor, name=name)
 
 
-@plan_node
-class PositionKeys(Indexed):
-    op = "random_map"
-
+@node("PositionKeys", op="random_map", seed="seed", traits=Trait.ENDLESS | Trait.SEEDS_VALUES)
+class PositionKeys(Indexed, Salted):
     seed: Seed
     earlier_salts: tuple[int, ...]
 
@@ -69,15 +72,16 @@ class PositionKeys(Indexed):
         return _SALT
 
 
-@plan_node
+@node("WithKeys", op="random_map", drains=Drains.ALWAYS)
 class _Keyed(Zip):
-    op = "random_map"
-    allows_sloppy_input = True  # it passes each of the first input's blocks on whole
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose  # since it passes each of the first input's blocks on whole
 
     def ordering(self) -> None:
         return None
 
 
+@stored("WithGenerator")
 @dataclass(frozen=True)
 class _WithGenerator:
     function: Callable[..., Any]
@@ -89,7 +93,7 @@ class _WithGenerator:
 
 @functools.cache
 def _seeds_type() -> Any:
-    """Made on first use, since importing numpy.random takes long."""
+    """The class of seed sequences, made on first use since numpy.random is slow to import."""
 
     class Seeds(np.random.bit_generator.ISpawnableSeedSequence):
         """Seeds a generator from a key, several times as fast as `SeedSequence` does."""

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, ReadingCursor
+from feedline.engine.cursors.sizing import ByteLimit
+from feedline.engine.cursors.unary import UnaryCursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import adopted, call_on_each
+from feedline.engine.plan.capabilities import ChecksRanks
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, plan_node
-from feedline.engine.state.marks import START, Mark, recall, snapshot
+from feedline.engine.plan.node import CountOf, Plan, node
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
+from feedline.engine.state.marks import Mark, recall, snapshot
 from feedline.errors import add_label
 from feedline.spec import nest
 from feedline.spec.conform import conform
@@ -59,11 +63,17 @@ def _refuse_dataset(_: Any) -> None:
     raise TypeError("a state cannot hold a dataset")
 
 
-@plan_node
-class Scan(Plan):
-    """A failed step's result is not taken for the new state."""
-
-    op = "scan"
+@node(
+    "Scan",
+    op="scan",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    inputs=("source",),
+    work=Work.SERIAL_FUNCTION,
+    traits=Trait.CALLS_USER | Trait.READS_SKIPPED,
+)
+class Scan(ChecksRanks):
+    """Carries a state from element to element. A step that fails leaves the state as it was."""
 
     source: Plan
     initial: Any
@@ -75,32 +85,34 @@ class Scan(Plan):
     def ordering(self) -> dict[str, Any]:
         return {}
 
+    def why_out_of_step(self) -> str:
+        return "each rank would have a state of its own. Put it before sharded_batch"
+
     def cardinality(self, of: CountOf) -> int:
         return of(self.source)
 
 
-class _ScanCursor(ReadingCursor):
+class _ScanCursor(UnaryCursor, ReadingCursor):
     def __init__(self, plan: Scan, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._scope = context.scope
+        self._limit = ByteLimit()
         self._accumulator = Accumulator(plan.initial)
         if "state" in mark:
             self._accumulator.restore(recall(mark["state"]))
-        self._source = context.open(plan.source, mark.get("source", START))
+        super().__init__(context.open_input(plan.source, mark))
 
     def read(self, n: int) -> Block | None:
-        block, label = self._source.read(n), self._plan.label
-        return block and Block.of(
+        block, label = self.source.read(min(n, self._limit.most)), self._plan.label
+        block = block and Block.of(
             *call_on_each(self._step, block, self._scope, label, adopt=True, unpack=False)
         )
+        self._limit.record(block)
+        return block
 
-    def mark(self) -> Mark:
+    def position(self) -> Mark:
         state = snapshot(self._plan.label, self._accumulator.leaves())
-        return {"source": self._source.mark(), "state": state}
-
-    def close(self) -> None:
-        self._source.close()
+        return {"source": self.source.mark(), "state": state}
 
     def _step(self, element: Any) -> Any:
         result = self._plan.function(self._accumulator.state, element)

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.engine.execute.calls import as_integer
 from feedline.engine.execute.specs import known_spec
-from feedline.engine.plan.node import Plan, SpecOf, plan_node
+from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
 from feedline.ops.batch.batch import Batch
 from feedline.ops.batch.uneven_batch import PaddedBatch
 from feedline.ops.group.group import Group, ReduceWindows
@@ -20,10 +20,12 @@ from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import TensorSpec, as_dense
 from feedline.spec.values import SparseTensor
+from feedline.tags import stored, stored_function
 
 _OP = "bucket_by_sequence_length"
 
 
+@stored("Buckets")
 @dataclass(frozen=True)
 class Buckets:
     length_of: Callable[..., Any]
@@ -60,6 +62,7 @@ class Buckets:
         )
         return _Batches(group, self.batch_window, name=self.name)
 
+    @stored_function("batch_window")
     def batch_window(self, bucket: np.int64 | int, window: Plan) -> Batch:
         size, shapes = self.batch_sizes[bucket], self.padded_shapes
         if self.no_padding:
@@ -74,9 +77,11 @@ class Buckets:
     def _pads_to_boundary(self) -> bool:
         return self.pad_to_boundary and not self.no_padding
 
+    @stored_function("bucket_size")
     def _size_of(self, bucket: np.int64) -> int:
         return self.batch_sizes[bucket]
 
+    @stored_function("bucket_of_like_leaves")
     def _bucket_of_like_leaves(self, *element: Any) -> int:
         """Without a spec, an array of another length may be a label, which must not be padded."""
         leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, SparseTensor)]
@@ -88,6 +93,7 @@ class Buckets:
             )
         return self._bucket_of(*element)
 
+    @stored_function("bucket_of")
     def _bucket_of(self, *element: Any) -> int:
         length = as_integer(self.length_of(*element), "the length")
         bucket = bisect.bisect_right(self.boundaries, length)
@@ -99,10 +105,8 @@ class Buckets:
         return bucket
 
 
-@plan_node
+@node("BucketGroup", op=_OP)
 class _Group(Group):
-    op = _OP
-
     buckets: Buckets
 
     def ordering(self) -> dict[str, Any]:
@@ -114,10 +118,8 @@ class _Group(Group):
         }
 
 
-@plan_node
+@node("BucketBatches", op=_OP)
 class _Batches(ReduceWindows):
-    op = _OP
-
     source: _Group
 
     def spec(self, of: SpecOf) -> Any:
@@ -125,14 +127,17 @@ class _Batches(ReduceWindows):
         return replace(batch, drop_remainder=False).spec(of)
 
 
+@node(NOT_STORED, op=_OP)
 class _Stacked(Batch):
-    op = _OP
+    pass
 
 
+@node(NOT_STORED, op=_OP)
 class _Padded(PaddedBatch):
-    op = _OP
+    pass
 
 
+@stored_function("for_one_batch")
 def _for_one_batch(window: Any) -> Plan:
     return Stored(window.block, window.known_spec, read_once=True)
 

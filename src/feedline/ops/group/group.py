@@ -12,26 +12,34 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors.cursor import Cursor, LotCursor
+from feedline.engine.cursors.buffered import BufferedCursor
+from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.calls import as_integer, as_key, call_on_each
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.context import OpenContext, replay_error
-from feedline.engine.plan.node import Plan, plan_node
+from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import START, Deferred, Mark, recall
 from feedline.ops.combine.interleave import FlatMap
 from feedline.sources.memory import Stored
 
 
-@plan_node
+@node(
+    "Group",
+    op="group_by_window",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    inputs=("source",),
+    work=Work.SERIAL_FUNCTION,
+    traits=Trait.CALLS_USER | Trait.READS_SKIPPED,
+)
 class Group(Plan):
     """Gives `(key, dataset)` as each key's window fills, and the rest at the end, by key.
 
     An input that failed, or whose key did, fills a position of its own.
     """
-
-    op = "group_by_window"
 
     source: Plan
     key_of: Callable[..., Any]
@@ -45,10 +53,8 @@ class Group(Plan):
         return {"window_size": None if callable(self.size_of) else self.size_of}
 
 
-@plan_node
+@node("ReduceWindows", op=Group.op)
 class ReduceWindows(FlatMap):
-    op = Group.op
-
     def ordering(self) -> None:
         return None
 
@@ -61,9 +67,8 @@ class _Window:
     parts: list[Block] = field(default_factory=list)
 
 
-class _GroupCursor(LotCursor):
+class _GroupCursor(BufferedCursor):
     def __init__(self, plan: Group, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._scope = context.scope
         self._spec = known_spec(plan.source)
@@ -84,7 +89,7 @@ class _GroupCursor(LotCursor):
     def close(self) -> None:
         self._input.close()
 
-    def _make_lot(self, n: int) -> Block | None:
+    def _fill(self, n: int) -> Block | None:
         # A window's worth at a time: about what one more output takes.
         if block := self._input.read(self._smallest_size or 1):
             count = self._input.count
@@ -99,7 +104,7 @@ class _GroupCursor(LotCursor):
         self._input.release_before(oldest.indices[0] if oldest else self._input.count)
         return Block.of_outcomes(outcomes)
 
-    def _mark_between_lots(self) -> Mark:
+    def _mark_between_blocks(self) -> Mark:
         gaps = partial(_gaps_between_held, self._opened, self._input.count)
         return {"input": self._input.mark(), "gaps": Deferred(self._plan.label, gaps)}
 

@@ -8,17 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors.cursor import Cursor, LotCursor
+from feedline.engine.cursors.buffered import BufferedCursor
+from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.cursors.unary import NO_INPUT
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import as_key, call_on_each, call_unpacked
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, plan_node
-from feedline.engine.state.marks import START, Deferred, Mark, recall, snapshot
+from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
+from feedline.engine.state.marks import ENDED, Deferred, Mark, recall, snapshot
 from feedline.ops.elementwise.scan import Accumulator
 from feedline.spec.arguments import checking, function
+from feedline.tags import stored
 
 
+@stored("Reducer")
 @dataclass(frozen=True)
 class Reducer:
     """What `Dataset.group_by_reducer` does with the elements of each key.
@@ -39,11 +44,17 @@ class Reducer:
                 function(value, what)
 
 
-@plan_node
+@node(
+    "GroupByReducer",
+    op="group_by_reducer",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    inputs=("source",),
+    work=Work.SERIAL_FUNCTION,
+    traits=Trait.CALLS_USER | Trait.READS_SKIPPED,
+)
 class GroupByReducer(Plan):
     """Each input that failed fills a position before the results, and changes no state."""
-
-    op = "group_by_reducer"
 
     source: Plan
     key_of: Callable[..., Any]
@@ -56,9 +67,8 @@ class GroupByReducer(Plan):
         return {}
 
 
-class _ReducerCursor(LotCursor):
+class _ReducerCursor(BufferedCursor):
     def __init__(self, plan: GroupByReducer, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._scope = context.scope
         self._sizer = BlockSizer()
@@ -66,20 +76,17 @@ class _ReducerCursor(LotCursor):
         for key, leaves in recall(mark.get("groups", [])):
             self._groups[key] = self._start_group(key)
             self._groups[key].restore(leaves)
-        self._source = (
-            None if mark.get("ended") else context.open(plan.source, mark.get("input", START))
-        )
-        # The groups between two lots, in key order, and how many of them have been given out.
+        self._source = context.open_input(plan.source, mark, "input")
+        # The groups between two blocks, in key order, and how many of them have been given out.
         self._saved = self._snapshot()
         self._keys = sorted(self._groups)
         self._given = 0
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
+        self._source.close()
 
-    def _make_lot(self, n: int) -> Block | None:
-        if self._source:
+    def _fill(self, n: int) -> Block | None:
+        if self._source is not NO_INPUT:
             failures = self._reduce_until_failure(self._source)
             self._saved, self._keys = self._snapshot(), sorted(self._groups)
             return Block.of_outcomes(failures)
@@ -90,11 +97,11 @@ class _ReducerCursor(LotCursor):
         finalize = self._plan.reducer.finalize_func
         return Block.of(*call_on_each(finalize, states, self._scope, self._plan.label, adopt=True))
 
-    def _mark_between_lots(self) -> Mark:
-        if self._source:
+    def _mark_between_blocks(self) -> Mark:
+        if self._source is not NO_INPUT:
             return {"input": self._source.mark(), "groups": self._saved}
         rest = partial(_from_index, self._saved, self._given)
-        return {"ended": True, "groups": Deferred(self._plan.label, rest)}
+        return {**ENDED, "groups": Deferred(self._plan.label, rest)}
 
     def _reduce_until_failure(self, source: Cursor) -> list[Exception]:
         failures: dict[int, Exception] = {}
@@ -103,7 +110,7 @@ class _ReducerCursor(LotCursor):
             _, failures = call_on_each(self._add, block, self._scope, label, False, unpack=False)
         if not failures:
             source.close()
-            self._source = None
+            self._source = NO_INPUT
         return [failures[at] for at in sorted(failures)]
 
     def _add(self, element: Any) -> None:

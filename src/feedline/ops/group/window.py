@@ -10,7 +10,8 @@ from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, plan_node
+from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import START, Mark
 from feedline.ops.batch.batch import may_drop
 from feedline.sources.memory import Stored
@@ -18,11 +19,16 @@ from feedline.spec import nest
 from feedline.spec.specs import DatasetSpec
 
 
-@plan_node
+@node(
+    "Window",
+    op="window",
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    work=Work.WINDOWS,
+    traits=Trait.READS_SKIPPED,
+)
 class Window(Unary):
     """A window that covers a failed element is that error, and is never dropped."""
-
-    op = "window"
 
     size: int
     shift: int
@@ -53,7 +59,6 @@ class Window(Unary):
 
 class _WindowCursor(ReadingCursor):
     def __init__(self, plan: Window, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._plan = plan
         self._scope = context.scope
         self._spec = known_spec(plan.source)

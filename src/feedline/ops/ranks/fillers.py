@@ -10,8 +10,10 @@ import numpy as np
 from feedline.engine.cursors.cursor import Cursor, pick_fully
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.ignored import note_ignored
-from feedline.engine.plan.context import OpenContext, Status
+from feedline.engine.lower import lower
+from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.purpose import Purpose
 from feedline.engine.state.marks import START, Mark
 from feedline.errors import is_loss
 from feedline.spec.dtypes import Array
@@ -20,13 +22,13 @@ _MOST_TRIED = 100
 
 
 def reopened(context: OpenContext, plan: Plan, mark: Mark = START) -> contextlib.closing[Cursor]:
-    """A second cursor, which reads nothing ahead and reports nothing again."""
-    return contextlib.closing(context._replace(status=Status(restoring=True)).open(plan, mark))
+    """A second cursor of a lowered plan, which reads nothing ahead and reports nothing again."""
+    return contextlib.closing(context.replaying().open(plan, mark))
 
 
 def first_sound_row(context: OpenContext, plan: Plan) -> tuple[int, Block] | None:
-    """Its position too. It is the same at any world size, and after any resume."""
-    with reopened(context, plan) as cursor:
+    """A logical plan's first sound row and its position: the same at any world size and time."""
+    with reopened(context, lower(plan, Purpose(shard_follows=True))) as cursor:
         for index in range(_MOST_TRIED):
             if not (block := pick_fully(cursor, np.arange(1), 1)[0]):
                 break
@@ -44,7 +46,7 @@ class Mender:
 
     def __init__(self, context: OpenContext, dataset: Plan, batch_size: int, label: str) -> None:
         self.sound: deque[Array] = deque()
-        self._context = context._replace(sharded=True, unstacked=False)
+        self._context = context
         self._dataset = dataset
         self._size = batch_size
         self._label = label

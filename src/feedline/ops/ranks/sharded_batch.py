@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import deque
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.engine.cursors.cursor import Cursor, LotCursor, Picked, pick_fully, read_fully
+from feedline.engine.cursors.buffered import BufferedCursor
+from feedline.engine.cursors.cursor import Cursor, Picked, pick_fully, read_fully
+from feedline.engine.cursors.unary import NO_INPUT
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import Objects
-from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, before_one_to_one, plan_node
-from feedline.engine.state.marks import START, Mark, advanced
+from feedline.engine.plan.capabilities import Expands, Salted
+from feedline.engine.plan.context import Loss, OpenContext
+from feedline.engine.plan.node import NOT_STORED, CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.ranks import require_shared_order
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import walk
+from feedline.engine.state.marks import ENDED, Mark, advanced
 from feedline.errors import is_loss
-from feedline.ops.batch.batch import Batch, log_dropped_error
+from feedline.ops.batch.batch import Batch, BatchCursor, log_dropped_error
 from feedline.ops.ranks.fillers import Mender, first_sound_row, reopened
-from feedline.ops.ranks.shard import Shard, require_shared_order
+from feedline.ops.ranks.shard import Shard
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import TensorSpec
 
-_LARGEST_LOT = 1 << 16
+_LARGEST_SHARE = 1 << 16
 
 
-@plan_node
-class ShardedBatch(Unary):
-    """Its marks count global batches and say nothing of the rank, so any rank can open them."""
-
-    op = "sharded_batch"
-    _is_per_rank = True
+@node(
+    "ShardedBatch",
+    op="sharded_batch",
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    traits=Trait.SPLITS | Trait.PER_RANK,
+)
+class ShardedBatch(Unary, Expands, Salted):
+    """A rank's batches. Its marks count global batches, not rows, so any rank can open them."""
 
     size: int  # of a global batch
     rank: int
@@ -50,7 +58,7 @@ class ShardedBatch(Unary):
         require_shared_order(self.source, "the ranks would repeat and miss records")
 
     def looks_split_twice(self) -> bool:
-        places = [(node.count, node.index) for node in self.walk() if isinstance(node, Shard)]
+        places = [(node.count, node.index) for node in walk(self) if isinstance(node, Shard)]
         return self.world_size > 1 and (self.world_size, self.rank) in places
 
     @property
@@ -62,14 +70,11 @@ class ShardedBatch(Unary):
         return self.pads or self.masks_errors
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        padding = _Padding()
-        count = self.local_size
-        split = _Split(self.size, self.rank * count, count, self.pads, self.label, self.source)
-        share = before_one_to_one(self.source, partial(_Share, split=split, padding=padding))
-        mender = Mender(context, self.source, count, self.label) if self.masks_errors else None
-        batches = _LocalBatch(share, count, False, mender, name=self.name)
-        at = mark if mark.get("ended") else {"source": mark}
-        return _ShardedCursor(self, context.open(batches, at), padding, mender)
+        raise AssertionError("sharded_batch runs as the nodes that it is expanded to")
+
+    def expanded(self) -> Plan:
+        share = _Share(self.source, self.logical, name=self.name)
+        return _RankBatch(share, self.local_size, False, self.logical, name=self.name)
 
     def ordering(self) -> dict[str, Any]:
         return {"global_batch_size": self.size, "remainder": "pad" if self.pads else "drop"}
@@ -85,121 +90,134 @@ class ShardedBatch(Unary):
         return self.rank
 
 
-@plan_node
-class _LocalBatch(Batch):
-    op = ShardedBatch.op
+@node(NOT_STORED, op=ShardedBatch.op, traits=Trait.PER_RANK)
+class _RankBatch(Batch):
+    """Batches a rank's share, and adds the masks."""
 
-    mender: Mender | None
+    whole: ShardedBatch
 
-    def cutter(self, context: OpenContext) -> Callable[[Block], Block]:
-        cut = super().cutter(context)
-        return partial(self.mender.cut, cut) if self.mender else cut
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return _RankBatchCursor(self, context, mark)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order()
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.whole)
+
+    def cardinality(self, of: CountOf) -> int:
+        return of(self.whole)
+
+    def notes(self) -> list[str]:
+        return [f"stacks {self.size} elements", *super().notes()]
 
 
-@dataclass
-class _Padding:
-    """What a share tells the cursor that batches it, before it gives out the padded batch."""
+class _Padded(NamedTuple):
+    """The event of padding a share's last batch, which comes before that batch is given out."""
 
-    batch: int = -1  # counted from where they were opened
-    real_rows: int = 0
+    batch: int  # counted from where the cursors were opened
+    real_rows: int
 
 
-@dataclass
-class _ShardedCursor(Cursor):
-    plan: ShardedBatch
-    batches: Cursor
-    padding: _Padding
-    mender: Mender | None
-    passed: int = 0
+class _RankBatchCursor(Cursor):
+    def __init__(self, plan: _RankBatch, context: OpenContext, mark: Mark) -> None:
+        self._whole = whole = plan.whole
+        self._passed = 0
+        self._padded: list[_Padded] = []
+        self._mender = (
+            Mender(context, whole.source, plan.size, whole.label) if whole.masks_errors else None
+        )
+        watched = context.listening(_Padded, self._padded.append)
+        share = NO_INPUT if mark.get("ended") else watched.open(plan.source, mark)
+        cut = partial(self._mender.cut, plan.cut) if self._mender else plan.cut
+        self._batches = BatchCursor(plan, context, share, cut)
 
     def read(self, n: int) -> Block | None:
-        block = self.batches.read(n)
+        block = self._batches.read(n)
         return self._masked(block, np.arange(len(block or ())), len(block or ()))
 
     def skip(self, n: int) -> int:
-        passed = self.batches.skip(n)
-        self.passed += passed
+        passed = self._batches.skip(n)
+        self._passed += passed
         return passed
 
     def pick(self, positions: Indices) -> Picked:
-        block, passed = self.batches.pick(positions)
+        block, passed = self._batches.pick(positions)
         return self._masked(block, positions, passed), passed
 
     def mark(self) -> Mark:
-        mark = self.batches.mark()
-        share: Mark = mark.get("source", mark)
-        return (
-            {**share, "skip": share["skip"] // self.plan.local_size} if "skip" in share else share
-        )
+        share = self._batches.source.mark()
+        if "skip" not in share:
+            return share
+        return {**share, "skip": share["skip"] // self._whole.local_size}
 
     def close(self) -> None:
-        self.batches.close()
+        self._batches.close()
 
     def _masked(self, block: Block | None, positions: Indices, passed: int) -> Block | None:
-        padded, size = self.padding.batch - self.passed, self.plan.local_size
-        self.passed += passed
-        if not (block and self.plan.has_mask):
+        first, size = self._passed, self._whole.local_size
+        self._passed += passed
+        if not (block and self._whole.has_mask):
             return block
+        real_rows = dict(self._padded)
         masks = [
-            np.arange(size) < (self.padding.real_rows if at == padded else size)
+            np.arange(size) < real_rows.get(first + at, size)
             for at in positions[: len(block)].tolist()
         ]
-        if self.mender:
-            masks = [mask & self.mender.sound.popleft() for mask in masks]
+        if self._mender:
+            masks = [mask & self._mender.sound.popleft() for mask in masks]
         columns = block.nested_columns(), Objects(masks)
         return Block.of_columns(columns, len(block), block.failures)
 
 
-@dataclass(frozen=True)
-class _Split:
-    """Of every `size` elements, a rank has `count` from `start` on."""
-
-    size: int
-    start: int
-    count: int
-    pads: bool
-    label: str
-    finished: Plan  # the input with its last one-to-one operators, in which a record may still fail
-
-    def positions(self, batches: int) -> Indices:
-        starts = np.arange(batches) * self.size + self.start
-        return (starts[:, None] + np.arange(self.count)).reshape(-1)
-
-
-@plan_node
+@node(
+    NOT_STORED,
+    op=ShardedBatch.op,
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    traits=Trait.SPLITS | Trait.MOVES_UPSTREAM,
+)
 class _Share(Unary):
     """A rank's elements of each global batch, given out once that batch is known to count."""
 
-    op = ShardedBatch.op
-
-    split: _Split
-    padding: _Padding
+    # Its input has all the one-to-one operators, in which a record may still fail.
+    whole: ShardedBatch
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _ShareCursor(self, context, mark)
 
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.for_all_ranks()
+
     def ordering(self) -> None:
         return None
 
+    def notes(self) -> list[str]:
+        whole = self.whole
+        return [f"takes rank {whole.rank}'s {whole.local_size} of every {whole.size} elements"]
 
-class _ShareCursor(LotCursor):
+    def positions(self, batches: int) -> Indices:
+        """Where the rank's elements are in so many global batches."""
+        count = self.whole.local_size
+        starts = np.arange(batches) * self.whole.size + self.whole.rank * count
+        return (starts[:, None] + np.arange(count)).reshape(-1)
+
+
+class _ShareCursor(BufferedCursor):
     def __init__(self, plan: _Share, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
-        self._plan, self._split = plan, plan.split
-        self._context = context._replace(sharded=True)
+        self._plan, self._split = plan, plan.whole
+        self._context = context
         self._batches = 0
         self._spare: Block | None = None  # a row to pad with, if the input cannot start again
-        # Unless this is set, the remainder cannot hide a loss, and need not be read to find out.
-        self._loss = threading.Event()
-        watched = self._context._replace(note_loss=self._loss.set)
-        self._source = (
-            None if mark.get("ended") else watched.open(plan.source, mark.get("input", START))
-        )
+        # Unless there is one, the remainder cannot hide a loss, and need not be read to find out.
+        self._losses: deque[Loss] = deque(maxlen=1)
+        watched = context.listening(Loss, self._losses.append)
+        self._source = watched.open_input(plan.source, mark, "input")
 
     def skip(self, n: int) -> int:
-        count, passed = self._split.count, 0
+        count, passed = self._split.local_size, 0
         while passed < n:
-            if not self._lot and self._source and n - passed >= count:
+            if not self._block and self._source is not NO_INPUT and n - passed >= count:
                 passed += self._skip_batches(self._source, (n - passed) // count) * count
             elif block := self.read(min(n - passed, count)):
                 passed += len(block)
@@ -211,17 +229,16 @@ class _ShareCursor(LotCursor):
         return Cursor.pick(self, positions)  # which skips the gaps
 
     def close(self) -> None:
-        if self._source:
-            self._source.close()
+        self._source.close()
 
-    def _mark_between_lots(self) -> Mark:
-        return {"input": self._source.mark()} if self._source else {"ended": True}
+    def _mark_between_blocks(self) -> Mark:
+        return ENDED if self._source is NO_INPUT else {"input": self._source.mark()}
 
-    def _make_lot(self, n: int) -> Block | None:
-        if not (source := self._source):
+    def _fill(self, n: int) -> Block | None:
+        if (source := self._source) is NO_INPUT:
             return None
         split, before = self._split, source.mark()
-        positions = split.positions(-(-min(n, _LARGEST_LOT) // split.count))
+        positions = self._plan.positions(-(-min(n, _LARGEST_SHARE) // split.local_size))
         # One pick is bounded in bytes. The second goes on to the end of that global batch.
         first, passed = source.pick(positions)
         left = positions[len(first or ()) :] - passed
@@ -235,7 +252,7 @@ class _ShareCursor(LotCursor):
         if passed and not rest:
             return mine
         self._end()
-        cut = whole * split.count
+        cut = whole * split.local_size
         self._context.status.remainder = rest or self._context.status.remainder
         parts = [mine.slice(0, cut)]
         if rest and split.pads:
@@ -255,15 +272,15 @@ class _ShareCursor(LotCursor):
         return whole + bool(rest and (self._split.pads or self._lost_in_remainder(at)))
 
     def _padded(self, real: Block) -> list[Block]:
-        self._plan.padding.batch, self._plan.padding.real_rows = self._batches, len(real)
-        if not (missing := self._split.count - len(real)):
+        self._context.report(_Padded(self._batches, len(real)))
+        if not (missing := self._split.local_size - len(real)):
             return [real]
         filler = self._spare or self._first_record()
         return [real, filler.copy_rows(np.zeros(missing, np.int64))]
 
     def _first_record(self) -> Block:
         """Padding that later functions can work on, and that is the same at any world size."""
-        if found := first_sound_row(self._context, self._split.finished):
+        if found := first_sound_row(self._context, self._split.source):
             with reopened(self._context, self._plan.source) as source:
                 if block := pick_fully(source, np.array([found[0]]), found[0] + 1)[0]:
                     return block
@@ -272,13 +289,13 @@ class _ShareCursor(LotCursor):
     def _dropped(self, mine: Block, start: Mark) -> list[Block]:
         """Nothing; or a last, failed step on every rank, if the remainder hides a greater loss."""
         if (error := self._lost_in_remainder(start)) is not None:
-            return [Block.of_outcomes([error] * self._split.count)]
+            return [Block.of_outcomes([error] * self._split.local_size)]
         if mine.failures and not self._context.status.restoring:
             log_dropped_error(self._split.label, mine.failures[min(mine.failures)])
         return []
 
     def _lost_in_remainder(self, start: Mark) -> Exception | None:
-        if not self._loss.is_set() or self._context.status.unsaveable:
+        if not self._losses or self._context.status.unsaveable:
             return None
         with reopened(self._context, self._plan.source, start) as source:
             failures = concatenate(read_fully(source, self._split.size)).failures
@@ -286,4 +303,4 @@ class _ShareCursor(LotCursor):
 
     def _end(self) -> None:
         self.close()
-        self._source = None
+        self._source = NO_INPUT

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.tree import walk
 from feedline.ops.ranks.shard import Shard
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 
@@ -23,7 +24,7 @@ class Split(NamedTuple):
 
 def splits_in(plan: Plan) -> list[Split]:
     splits = []
-    for node in plan.walk():
+    for node in walk(plan):
         if isinstance(node, ShardedBatch):
             splits.append(Split(node, node.rank, node.world_size))
         elif isinstance(node, Shard):

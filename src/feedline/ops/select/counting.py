@@ -7,31 +7,38 @@ from typing import Any
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.cursors.unary import UnaryCursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.indexed import ENDLESS
+from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Rows, Unary, plan_node
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects
 from feedline.engine.state.marks import START, Mark
 from feedline.spec.dtypes import Indices
 
 
-@plan_node
-class _Counted(Unary):
+@node(selects=Selects.BY_POSITION)
+class _Counted(Unary, RandomAccess):
+    """The base of the nodes whose only argument is a count."""
+
     count: int  # -1 for all, or for ever
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order(purpose.awaited)
 
     def ordering(self) -> dict[str, Any]:
         return {"count": self.count}
 
 
-@plan_node
+@node("Take", op="take", drains=Drains.NOT_ALWAYS)
 class Take(_Counted):
-    op = "take"
-
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if self.count < 0:
             return context.open(self.source, mark)
         left = mark.get("left", self.count)
-        return _TakeCursor(context.open(self.source, mark.get("source", START)), left)
+        return _TakeCursor(context.open_input(self.source, mark), left)
 
     def cardinality(self, of: CountOf) -> int:
         count = of(self.source)
@@ -39,16 +46,13 @@ class Take(_Counted):
             return count
         return self.count if count == INFINITE_CARDINALITY else min(count, self.count)
 
-    def why_not_indexed(self) -> None:
-        return None
-
     def rows(self, context: OpenContext) -> Rows:
         rows = context.rows(self.source)
         return rows if self.count < 0 else rows._replace(length=min(rows.length, self.count))
 
 
 @dataclass
-class _TakeCursor(Cursor):
+class _TakeCursor(UnaryCursor):
     source: Cursor
     left: int
 
@@ -66,11 +70,8 @@ class _TakeCursor(Cursor):
         block, passed = self.source.pick(positions[positions < self.left])
         return block, self._count(passed)
 
-    def mark(self) -> Mark:
+    def position(self) -> Mark:
         return {"source": self.source.mark(), "left": self.left} if self.left else {"left": 0}
-
-    def close(self) -> None:
-        self.source.close()
 
     def _count(self, passed: int) -> int:
         self.left -= passed
@@ -79,10 +80,8 @@ class _TakeCursor(Cursor):
         return passed
 
 
-@plan_node
+@node("Skip", op="skip", drains=Drains.ALWAYS)
 class Skip(_Counted):
-    op = "skip"
-
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         left = mark.get("left", sys.maxsize if self.count < 0 else self.count)
         return _SkipCursor(
@@ -93,9 +92,6 @@ class Skip(_Counted):
         count = of(self.source)
         return count if count < 0 else self._left_of(count)
 
-    def why_not_indexed(self) -> None:
-        return None
-
     def rows(self, context: OpenContext) -> Rows:
         length, make, *hints = context.rows(self.source)
         return Rows(self._left_of(length), lambda indices: make(indices + self.count), *hints)
@@ -105,7 +101,7 @@ class Skip(_Counted):
 
 
 @dataclass
-class _SkipCursor(Cursor):
+class _SkipCursor(UnaryCursor):
     source: Cursor
     left: int
 
@@ -118,13 +114,10 @@ class _SkipCursor(Cursor):
     def pick(self, positions: Indices) -> Picked:
         return self._rest().pick(positions)
 
-    def mark(self) -> Mark:
+    def position(self) -> Mark:
         # Before the skipping, the input does not stand where the outputs so far say.
         mark = self.source.mark()
         return {"input": mark} if self.left else {"source": mark, "left": 0}
-
-    def close(self) -> None:
-        self.source.close()
 
     def _rest(self) -> Cursor:
         if self.left:
@@ -133,30 +126,24 @@ class _SkipCursor(Cursor):
         return self.source
 
 
-@plan_node
-class AssertCardinality(_Counted):
+@node("AssertCardinality", op="assert_cardinality", drains=Drains.NOT_ALWAYS)
+class AssertCardinality(_Counted, Probeable):
     """Where the input turns out longer or shorter, one error takes the place of the rest."""
 
-    op = "assert_cardinality"
-
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        source = None if mark.get("ended") else context.open(self.source, mark.get("source", START))
-        return _AssertingCursor(self, source, mark.get("passed", 0))
+        return _AssertingCursor(context.open_input(self.source, mark), self, mark.get("passed", 0))
 
     def cardinality(self, of: CountOf) -> int:
         return self.count
 
-    def why_not_indexed(self) -> None:
-        return None
-
     def rows(self, context: OpenContext) -> Rows:
         rows = context.rows(self.source)
-        if (
-            rows.length != (ENDLESS if self.count < 0 else self.count)
-            and not context.status.probing
-        ):
+        if rows.length != (ENDLESS if self.count < 0 else self.count):
             raise self.mismatch(str(rows.length))
         return rows
+
+    def for_probe(self) -> Plan:
+        return self.source
 
     def mismatch(self, found: str) -> Exception:
         should = "be endless" if self.count < 0 else f"have {self.count} elements"
@@ -164,49 +151,40 @@ class AssertCardinality(_Counted):
 
 
 @dataclass
-class _AssertingCursor(Cursor):
+class _AssertingCursor(UnaryCursor):
+    source: Cursor
     plan: AssertCardinality
-    source: Cursor | None  # None once it has ended
     passed: int
 
     def read(self, n: int) -> Block | None:
-        if self.source and (room := self._room(n)) and (block := self.source.read(room)):
+        if (room := self._room(n)) and (block := self.source.read(room)):
             self.passed += len(block)
             return block
-        return self._end()
+        return self._error_at_end()
 
     def skip(self, n: int) -> int:
-        count = self.source.skip(room) if self.source and (room := self._room(n)) else 0
+        count = self.source.skip(room) if (room := self._room(n)) else 0
         self.passed += count
-        return count if count == n else count + bool(self._end())
+        return count if count == n else count + bool(self._error_at_end())
 
     def pick(self, positions: Indices) -> Picked:
         within = positions[: np.searchsorted(positions, self._room(int(positions[-1]) + 1))]
-        block, passed = self.source.pick(within) if self.source and len(within) else (None, 0)
+        block, passed = self.source.pick(within) if len(within) else (None, 0)
         self.passed += passed
         return (block, passed) if passed else super().pick(positions)
 
-    def mark(self) -> Mark:
-        return (
-            {"source": self.source.mark(), "passed": self.passed}
-            if self.source
-            else {"ended": True}
-        )
-
-    def close(self) -> None:
-        if self.source:
-            self.source.close()
+    def position(self) -> Mark:
+        return {"source": self.source.mark(), "passed": self.passed}
 
     def _room(self, n: int) -> int:
         return n if self.plan.count < 0 else min(n, self.plan.count - self.passed)
 
-    def _end(self) -> Block | None:
-        if not self.source:
+    def _error_at_end(self) -> Block | None:
+        if self.has_ended:
             return None
         expected = self.plan.count
         right = self.passed == expected and not self.source.skip(1)
-        self.close()
-        self.source = None
+        self.end()
         if right:
             return None
         found = "more" if self.passed == expected else f"only {self.passed}"

@@ -6,19 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors import sizing as sizer
+from feedline.engine.cursors import sizing
 from feedline.engine.cursors.cursor import Cursor, ReadingCursor
+from feedline.engine.cursors.unary import UnaryCursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import as_verdict, call_on_each
 from feedline.engine.execute.ignored import note_ignored
+from feedline.engine.plan.capabilities import ChecksRanks
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Unary, plan_node
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.plan.node import Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.ranks import MAY_HANG
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
+from feedline.engine.state.marks import Mark
 from feedline.spec.dtypes import Indices
 
 
-@plan_node
+@node(selects=Selects.BY_CONTENT, drains=Drains.ALWAYS, traits=Trait.READS_SKIPPED)
 class _Filter(Unary):
+    """The base of the nodes that keep some of their inputs. Subclasses write `choose`."""
+
     @abstractmethod
     def choose(self, block: Block, context: OpenContext) -> Indices | None:
         """The positions to keep, or None for all. It may mark more of them as failed."""
@@ -26,14 +33,17 @@ class _Filter(Unary):
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _FilterCursor(self, context, mark)
 
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order(purpose.awaited)  # it needs at least as many as it gives
+
     def ordering(self) -> dict[str, Any]:
         return {}
 
 
-@plan_node
+@node(
+    "Filter", op="filter", work=Work.SERIAL_FUNCTION, traits=Trait.CALLS_USER | Trait.READS_SKIPPED
+)
 class Filter(_Filter):
-    op = "filter"
-
     predicate: Callable[..., Any]
 
     def choose(self, block: Block, context: OpenContext) -> Indices:
@@ -50,11 +60,12 @@ class Filter(_Filter):
         return np.flatnonzero(np.fromiter(verdicts, bool, len(verdicts)))
 
 
-@plan_node
-class IgnoreErrors(_Filter):
-    op = "ignore_errors"
-
+@node("IgnoreErrors", op="ignore_errors")
+class IgnoreErrors(_Filter, ChecksRanks):
     log_all: bool
+
+    def why_out_of_step(self) -> str:
+        return f'{MAY_HANG}. Pass sharded_batch on_error="mask", or put it before sharded_batch'
 
     def choose(self, block: Block, context: OpenContext) -> Indices | None:
         if not block.failures:
@@ -64,34 +75,31 @@ class IgnoreErrors(_Filter):
         return np.delete(np.arange(len(block)), list(block.failures))
 
 
-class _FilterCursor(ReadingCursor):
+class _FilterCursor(UnaryCursor, ReadingCursor):
     def __init__(self, plan: _Filter, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
+        super().__init__(context.open_input(plan.source, mark))
         self._plan = plan
         self._context = context
-        self._source = context.open(plan.source, mark.get("source", START))
         # The inputs up to the last one kept, and those dropped since. Only the first of the two is
         # the same for all block sizes.
         self._seen: int = mark.get("seen", 0)
         self._dropped: int = mark.get("dropped", 0)
 
     def read(self, n: int) -> Block | None:
-        start = sizer.clock()
-        while block := self._source.read(n):
+        start = sizing.clock()
+        while block := self.source.read(n):
             kept = self._plan.choose(block, self._context)
             if kept is None or len(kept):
                 return self._keep(block, kept)
             self._dropped += len(block)
             self._context.scope.check()
-            # Or a rare match would hold requests at one element, the slowest way to find it.
-            sizer.excuse(sizer.clock() - start)
+            # Time spent on rejected elements does not count, or a selective filter would shrink
+            # its blocks to one element.
+            sizing.excuse(sizing.clock() - start)
         return None
 
-    def mark(self) -> Mark:
-        return {"source": self._source.mark(), "seen": self._seen, "dropped": self._dropped}
-
-    def close(self) -> None:
-        self._source.close()
+    def position(self) -> Mark:
+        return {"source": self.source.mark(), "seen": self._seen, "dropped": self._dropped}
 
     def _keep(self, block: Block, kept: Indices | None) -> Block:
         through = len(block) if kept is None else int(kept[-1]) + 1
@@ -102,10 +110,15 @@ class _FilterCursor(ReadingCursor):
         return block.compacted() if dropped_before else block
 
 
-@plan_node
+@node(
+    "TakeWhile",
+    op="take_while",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.NOT_ALWAYS,
+    work=Work.SERIAL_FUNCTION,
+    traits=Trait.CALLS_USER | Trait.READS_SKIPPED,
+)
 class TakeWhile(Unary):
-    op = "take_while"
-
     predicate: Callable[..., Any]
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -115,30 +128,23 @@ class TakeWhile(Unary):
         return {}
 
 
-class _TakeWhileCursor(ReadingCursor):
+class _TakeWhileCursor(UnaryCursor, ReadingCursor):
     def __init__(self, plan: TakeWhile, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
+        super().__init__(context.open_input(plan.source, mark))
         self._plan = plan
         self._scope = context.scope
-        self._ended: bool = mark.get("ended", False)
-        self._source = context.open(plan.source, mark.get("source", START))
+        self._holds = True
 
     def read(self, n: int) -> Block | None:
-        if self._ended or not (block := self._source.read(n)):
+        if not (block := self.source.read(n)):
             return None
         label = self._plan.label
-        verdicts, block.failures = call_on_each(self._holds, block, self._scope, label, adopt=False)
-        if not self._ended:
+        verdicts, block.failures = call_on_each(self._test, block, self._scope, label, adopt=False)
+        if self._holds:
             return block
-        self.close()
+        self.end()
         return block.slice(0, verdicts.index(False)) or None
 
-    def mark(self) -> Mark:
-        return {"ended": True} if self._ended else {"source": self._source.mark()}
-
-    def close(self) -> None:
-        self._source.close()
-
-    def _holds(self, *element: Any) -> bool:
-        self._ended = self._ended or not as_verdict(self._plan.predicate(*element))
-        return not self._ended
+    def _test(self, *element: Any) -> bool:
+        self._holds = self._holds and as_verdict(self._plan.predicate(*element))
+        return self._holds

@@ -3,33 +3,49 @@
 from typing import Any
 
 from feedline import _kernels
-from feedline.engine.cursors.buffered import LotReader
-from feedline.engine.cursors.cursor import Cursor
-from feedline.engine.execute.indexed import Indexed, IndexedCursor
+from feedline.engine.cursors.buffered import PeekingCursor
+from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.cursors.sizing import ByteLimit
+from feedline.engine.data.block import Block
+from feedline.engine.execute.indexed import IndexedCursor
+from feedline.engine.plan.capabilities import ExplainsIndex, Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     CountOf,
-    Rows,
+    Plan,
     Unary,
-    cardinality_of,
-    plan_node,
+    node,
+    set_by_lowering,
 )
+from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import cardinality_of, has, walk
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
-from feedline.runtime.workers import Scope
+from feedline.runtime.scope import Scope
+from feedline.spec.dtypes import Indices
+
+# However large the rows are, a parallel map before the shuffle gets so many to share out.
+_FEWEST_ROWS = 16
 
 
-@plan_node
-class GlobalShuffle(Indexed, Unary):
-    op = "global_shuffle"
-
+@node(
+    "GlobalShuffle",
+    op="global_shuffle",
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    seed="seed",
+    traits=Trait.MOVES_UPSTREAM,
+)
+class GlobalShuffle(Unary, RandomAccess, Probeable):
     seed: Seed
     reshuffle: bool
+    # Whether it asks for as many rows at once as the input finds worthwhile.
+    reads_ahead: bool = set_by_lowering(default=True)
 
     def __post_init__(self) -> None:
-        for node in reversed(self.source.walk()):
-            if reason := node.why_not_indexed():
+        for each in reversed(walk(self.source)):
+            if reason := _why_not_indexed(each):
                 raise ValueError(
                     f"it needs each element by its index, but {reason}, or use shuffle()"
                 )
@@ -39,8 +55,12 @@ class GlobalShuffle(Indexed, Unary):
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         context = context.in_new_scope()
         rows = self.rows(context)
-        cursor = _ScopedCursor(rows, context.scope, mark)
-        return cursor if rows.lot == 1 or context.status.probing else LotReader(cursor, rows.lot)
+        cursor = _PermutedCursor(rows, context.scope, mark, has(self.source, Trait.CALLS_USER))
+        reads_ahead = self.reads_ahead and rows.least_request > 1
+        return PeekingCursor(cursor, rows.least_request) if reads_ahead else cursor
+
+    def for_probe(self) -> Plan:
+        return self.rewritten(reads_ahead=False)
 
     def rows(self, context: OpenContext) -> Rows:
         length, make, *hints = context.rows(self.source)
@@ -54,12 +74,33 @@ class GlobalShuffle(Indexed, Unary):
         return of(self.source)
 
 
-class _ScopedCursor(IndexedCursor):
-    """Ends the threads that the input's rows are made on."""
+def _why_not_indexed(plan: Plan) -> str | None:
+    if isinstance(plan, ExplainsIndex):
+        return plan.why_not_indexed()
+    return f"{plan.label} can only give its elements in order. Put global_shuffle before it"
 
-    def __init__(self, rows: Rows, scope: Scope, mark: Mark) -> None:
+
+class _PermutedCursor(IndexedCursor):
+    """Closing it stops the work on the input's rows, which have no cursors of their own."""
+
+    def __init__(self, rows: Rows, scope: Scope, mark: Mark, is_size_unknown: bool) -> None:
         super().__init__(rows, mark)
         self._scope = scope
+        self._limit = ByteLimit() if is_size_unknown else None
+
+    def read(self, n: int) -> Block | None:
+        if not self._limit:
+            return super().read(n)
+        block = super().read(min(n, max(self._limit.most, _FEWEST_ROWS)))
+        self._limit.record(block)
+        return block
+
+    def pick(self, positions: Indices) -> Picked:
+        if not self._limit:
+            return super().pick(positions)
+        block, passed = super().pick(positions[: max(self._limit.most, _FEWEST_ROWS)])
+        self._limit.record(block)
+        return block, passed
 
     def close(self) -> None:
         self._scope.stop()

@@ -1,31 +1,55 @@
 """`shuffle`: tf.data's sliding buffer, rebuilt from positions when it resumes."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feedline import _kernels
-from feedline.engine.cursors.cursor import Cursor, ReadingCursor
+from feedline.engine.cursors.cursor import Cursor, Picked, ReadingCursor
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.slots import Slots
 from feedline.engine.execute.held import HeldInput
+from feedline.engine.plan.capabilities import ChecksRanks
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Unary, plan_node
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.plan.node import CountOf, Unary, node
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
+from feedline.engine.plan.tree import has
+from feedline.engine.state.marks import ENDED, START, Mark
 from feedline.engine.state.seeds import Seed
+from feedline.errors import StateError
 from feedline.spec.dtypes import Indices
 
+# No input is so long, and indices past it could overflow.
+_LONGEST_JUMP = 1 << 61
 
-@plan_node
-class Shuffle(Unary):
-    op = "shuffle"
 
+@node(
+    "Shuffle",
+    op="shuffle",
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    seed="seed",
+    work=Work.SHUFFLING,
+    traits=Trait.HOLDS_INPUTS,
+)
+class Shuffle(Unary, ChecksRanks):
     capacity: int
     seed: Seed
     reshuffle: bool
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _ShuffleCursor(self, context, context.random_key(self.seed, self.reshuffle), mark)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.in_fixed_order(purpose.awaited)  # it takes one input for each output
+
+    def why_out_of_step(self) -> str | None:
+        if self.seed.given is None:
+            return "without a seed, each rank would find another order. Pass seed="
+        return None
 
     def cardinality(self, of: CountOf) -> int:
         return of(self.source)
@@ -42,7 +66,6 @@ class _ShuffleCursor(ReadingCursor):
     """A step gives out a random slot. The next input refills it, or else the last slot."""
 
     def __init__(self, plan: Shuffle, context: OpenContext, key: int, mark: Mark) -> None:
-        super().__init__()
         self._capacity = plan.capacity
         self._scope = context.scope
         self._key = key
@@ -55,12 +78,30 @@ class _ShuffleCursor(ReadingCursor):
         self._input = HeldInput(
             plan.source, context, mark.get("input", START), spacing=max(1, plan.capacity // 4)
         )
+        # Whether it may skip by working out what the buffer holds at the new step.
+        self._can_jump = not has(
+            plan.source, Trait.READS_SKIPPED | Trait.LIVE | Trait.COMMITS_AT_END
+        )
+        # The mark that it was opened from, while the buffer of that mark has not been read.
+        self._saved: Mark | None = mark if "step" in mark else None
         if mark.get("ended"):
             self._places, self._input.ended = np.arange(0), True
-        elif "step" in mark:
-            self._refill(mark["input"]["count"])
+        elif self._can_jump and context.status.restoring:
+            context.status.after_restore.append(self._resume)  # a skip may still change the step
+        else:
+            self._resume()
+
+    def skip(self, n: int) -> int:
+        return self._jump(n) if self._is_worth_jumping(n) else super().skip(n)
+
+    def pick(self, positions: Indices) -> Picked:
+        if self._is_worth_jumping(gap := int(positions[0])):
+            return None, self._jump(gap)
+        return super().pick(positions)
 
     def read(self, n: int) -> Block | None:
+        if self._places is None:
+            self._resume()
         if self._places is None:
             self._places = self._fill()
         places, step = self._places, self._step
@@ -78,13 +119,16 @@ class _ShuffleCursor(ReadingCursor):
         return self._slots.remove(chosen)
 
     def mark(self) -> Mark:
+        if self._saved:
+            return self._saved
         if self._places is None:
             return {"input": self._input.mark()}
         if not len(self._places):
-            return {"ended": True}
+            return ENDED
         return {"input": self._input.mark(), "step": self._step}
 
     def close(self) -> None:
+        self._saved = None
         self._input.close()
 
     def _fill(self) -> Indices:
@@ -92,8 +136,39 @@ class _ShuffleCursor(ReadingCursor):
             self._hold(block)
         return np.arange(self._slots.size)
 
-    def _refill(self, inputs: int) -> None:
-        """Works out from the random numbers which inputs the buffer held, and reads those."""
+    def _resume(self) -> None:
+        if saved := self._saved:
+            self._saved = None
+            self._refill(saved["input"]["count"], self._input.replay)
+
+    def _is_worth_jumping(self, n: int) -> bool:
+        has_ended = self._places is not None and self._input.ended
+        return self._can_jump and not has_ended and n >= (1 if self._saved else 2 * self._capacity)
+
+    def _jump(self, n: int) -> int:
+        """Skips by reading only the inputs that the buffer holds `n` steps on."""
+        source, start = self._input, self._step
+        stood, self._saved = (self._saved or {}).get("input"), None
+        if not stood:
+            source.skip_to(self._capacity)  # which may be far more than there is
+            stood = {"count": source.count, "ended": source.ended}
+        self._step = self._released_at = start + min(n, _LONGEST_JUMP)
+        length = stood["count"]
+        if not stood["ended"]:
+            inputs = self._capacity + self._step
+            try:
+                self._refill(inputs, partial(source.fetch, count=inputs, ended=False))
+                return self._step - start
+            except StateError:
+                if not source.ended or source.count < length:
+                    raise
+            length = source.count  # the input ends on the way, so the buffer drains
+        self._step = min(self._step, length)
+        self._refill(length, partial(source.fetch, count=length, ended=True))
+        return self._step - start
+
+    def _refill(self, inputs: int, fetch: Callable[[Indices], Iterator[Block]]) -> None:
+        """Works out from the random numbers which inputs the buffer holds, and reads those."""
         size = min(self._capacity, inputs)
         refills = inputs - size
         held = _kernels.held_inputs(self._key, refills, size)
@@ -101,9 +176,10 @@ class _ShuffleCursor(ReadingCursor):
         _kernels.drain_slots(self._key, refills, held, drained)
         held = held[: size - drained]
         order = np.argsort(held)
-        for block in self._input.replay(held[order]):
+        self._slots = Slots()
+        for block in fetch(held[order]):
             self._hold(block)
-        self._input.release_before(int(held[order[0]]))
+        self._input.release_before(int(held[order[0]]) if len(held) else inputs)
         self._places = np.empty_like(order)
         self._places[order] = np.arange(len(order))
 

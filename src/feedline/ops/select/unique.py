@@ -7,20 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors.cursor import Cursor, LotCursor
+from feedline.engine.cursors.buffered import BufferedCursor
+from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Unary, plan_node
+from feedline.engine.plan.node import Unary, node
+from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.codec import encode
 from feedline.engine.state.marks import START, Deferred, Mark, recall
 from feedline.spec import nest
 
 
-@plan_node
+@node(
+    "Unique",
+    op="unique",
+    selects=Selects.BY_CONTENT,
+    drains=Drains.ALWAYS,
+    traits=Trait.READS_SKIPPED,
+)
 class Unique(Unary):
-    op = "unique"
-
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _UniqueCursor(self, context, mark)
 
@@ -28,9 +34,8 @@ class Unique(Unary):
         return {}
 
 
-class _UniqueCursor(LotCursor):
+class _UniqueCursor(BufferedCursor):
     def __init__(self, plan: Unique, context: OpenContext, mark: Mark) -> None:
-        super().__init__()
         self._label = plan.label
         self._scope = context.scope
         # Only ever appended to, so a mark needs no copy of it.
@@ -41,7 +46,7 @@ class _UniqueCursor(LotCursor):
     def close(self) -> None:
         self._source.close()
 
-    def _make_lot(self, n: int) -> Block | None:
+    def _fill(self, n: int) -> Block | None:
         if not (block := self._source.read(n)):
             return None
         identities, block.failures = call_on_each(
@@ -56,7 +61,7 @@ class _UniqueCursor(LotCursor):
                     self._order.append(identity)
         return block.take(np.array(kept, np.int64)).compacted()
 
-    def _mark_between_lots(self) -> Mark:
+    def _mark_between_blocks(self) -> Mark:
         known = partial(self._order.__getitem__, slice(len(self._order)))
         return {"input": self._source.mark(), "known": Deferred(self._label, known)}
 

@@ -1,0 +1,16 @@
+"""The pass that tells nodes what the nodes after them need: see `Purpose`."""
+
+from feedline.engine.lower.rewriting import map_inputs
+from feedline.engine.plan.capabilities import TakesPurpose
+from feedline.engine.plan.node import Plan
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Trait
+from feedline.engine.plan.tree import has
+
+
+def annotate(plan: Plan, purpose: Purpose) -> Plan:
+    if not has(plan, Trait.TAKES_PURPOSE):
+        return plan
+    inner = plan.input_purpose(purpose)
+    plan = map_inputs(plan, lambda each: annotate(each, inner))
+    return plan.for_purpose(purpose) if isinstance(plan, TakesPurpose) else plan

@@ -1,0 +1,143 @@
+"""What only some nodes can do. A node has a capability by naming it among its base classes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from feedline.engine.data.block import Block
+from feedline.engine.plan.node import Plan, node, set_by_lowering
+from feedline.engine.plan.options import Options
+from feedline.engine.plan.purpose import Purpose
+from feedline.engine.plan.traits import Trait
+from feedline.engine.state.seeds import Seed
+from feedline.formats.storage import Storage
+from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline.engine.plan.context import OpenContext
+
+Files: TypeAlias = dict[str, Storage]
+
+
+class Rows(NamedTuple):
+    """A node's elements by index."""
+
+    length: int
+    make: Callable[[Indices], Block]
+    row_bytes: int = 8
+    least_request: int = 1  # how many are worth making at once, though fewer were asked for
+
+
+class ExplainsIndex(Plan):
+    """A node with its own answer to whether `global_shuffle` can follow it."""
+
+    def why_not_indexed(self) -> str | None:
+        """The reason and the cure; None if `rows` works, given that the inputs' do."""
+        return None
+
+
+class RandomAccess(ExplainsIndex):
+    """A node that can make any of its elements from an index."""
+
+    @abstractmethod
+    def rows(self, context: OpenContext) -> Rows:
+        """Only `OpenContext.rows` calls this."""
+
+
+class ReadsFiles(Plan):
+    implied_trait = Trait.READS_FILES
+
+    @abstractmethod
+    def files(self) -> Files:
+        """The files that the node reads, for a cache to notice changes in."""
+
+    def describe_files(self) -> str:
+        """How an error names what the node reads."""
+        return self.label
+
+
+class OutsideSource(Plan):
+    """A source whose elements come from something that feedline does not control."""
+
+    def why_unsaveable(self) -> str | None:
+        """What `state_dict` says if the node cannot be opened from a mark."""
+        return None
+
+    def has_own_start(self) -> bool:
+        """Whether it may start elsewhere each time, so that even its start needs a real mark."""
+        return False
+
+    def why_not_shared(self) -> str | None:
+        """Why several processes cannot each get the same elements from it, if they cannot."""
+        return None
+
+
+class ChecksRanks(Plan):
+    """A node with its own answer to whether it can follow `sharded_batch`."""
+
+    @abstractmethod
+    def why_out_of_step(self) -> str | None:
+        """The reason and the cure; None if what the node `selects` by should decide."""
+
+
+class Salted(Plan):
+    @abstractmethod
+    def salt(self) -> int | None:
+        """A number that a later `random_map` mixes into its key, so that its draws are its own."""
+
+
+class FixesSeeds(Plan):
+    @abstractmethod
+    def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
+        """The values that unseeded operators before the node take in place of their own draws."""
+
+
+class SetsOptions(Plan):
+    options: Options
+
+
+# The capabilities below are how a node takes part in `lower`. Each is used by one pass.
+
+
+class Expands(Plan):
+    """A node that runs as several others."""
+
+    implied_trait = Trait.EXPANDS
+
+    @abstractmethod
+    def expanded(self) -> Plan:
+        """Those others, on top of this node's inputs. They read and write this node's marks."""
+
+
+@node()
+class TakesPurpose(Plan):
+    """A node that runs differently for different purposes. Its `purpose` is set by `lower`."""
+
+    implied_trait = Trait.TAKES_PURPOSE
+    purpose: Purpose = set_by_lowering(default=Purpose())
+
+    def for_purpose(self, purpose: Purpose) -> Plan:
+        return self if purpose == self.purpose else self.rewritten(purpose=purpose)
+
+
+class Probeable(Plan):
+    @abstractmethod
+    def for_probe(self) -> Plan:
+        """A node that gives elements of the same spec, with as few effects as it can."""
+
+
+class Fuses(Plan):
+    implied_trait = Trait.FUSES
+
+    @abstractmethod
+    def fused(self) -> Plan:
+        """A faster form of this node and its input, with the same outputs and marks; or itself."""
+
+
+class FeedsBatch(Plan):
+    """A node that can work faster if its consumer only copies its elements into batches."""
+
+    @abstractmethod
+    def feeding_batch(self) -> Plan: ...

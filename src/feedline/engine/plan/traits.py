@@ -1,0 +1,83 @@
+"""What a node declares about itself, so that no code outside its file needs to know its name."""
+
+import enum
+from typing import Final
+
+
+class Selects(enum.Enum):
+    """What decides which inputs make a node's outputs."""
+
+    NOTHING = "it is a source"
+    ONE_TO_ONE = "each input gives one output, in its place"
+    BY_POSITION = "positions decide, so equally long inputs give equally many outputs"
+    BY_CONTENT = "the elements' values decide"
+
+
+class Drains(enum.Enum):
+    """Whether a node that has ended has read its inputs to their ends.
+
+    A `FileQueue` relies on it to take a finished worker's files for done.
+    """
+
+    ALWAYS = "it has read them all"
+    SHORTEST_INPUT = "it has read one of them"
+    NOT_ALWAYS = "it may end before any of them"
+
+
+class Work(enum.Enum):
+    """What a node spends its time on, which decides the advice that `Iterator.stats` gives."""
+
+    OTHER = enum.auto()
+    READING = enum.auto()
+    PARSING = enum.auto()
+    FUNCTION = enum.auto()  # a user's function, which threads or workers can share
+    SERIAL_FUNCTION = enum.auto()  # a user's function, which must run on one thread
+    PYTHON_SOURCE = enum.auto()
+    CHILDREN = enum.auto()  # making and opening a dataset for each input
+    ONE_CHILD = enum.auto()  # one of those datasets, whose time counts as its parent's
+    WINDOWS = enum.auto()
+    COPYING = enum.auto()
+    SHUFFLING = enum.auto()
+    HANDING_OVER = enum.auto()  # passing elements from one thread to another
+
+
+class Trait:
+    """A node's further traits, as bits. `tree.has` says whether any node of a tree has one.
+
+    They are plain integers, since `enum.Flag` is too slow for a dataset made of each element.
+    """
+
+    # It calls a user's function, which may have effects.
+    CALLS_USER: Final = 1 << 0
+    # Its elements may be slow to come, may be taken from others, or may not come a second time.
+    LIVE: Final = 1 << 1
+    # It keeps its elements when it sees its input end, so `zip` must read it once more.
+    COMMITS_AT_END: Final = 1 << 2
+    # It must read the inputs of the elements that it skips.
+    READS_SKIPPED: Final = 1 << 3
+    # It holds a buffer of inputs, so it must read them unless it skips several buffers at once.
+    HOLDS_INPUTS: Final = 1 << 4
+    # It is a source that never ends.
+    ENDLESS: Final = 1 << 5
+    # It gives one process a part of what all of them read.
+    SPLITS: Final = 1 << 6
+    # Its parts must stay in step on all ranks, as those of `sharded_batch` must.
+    PER_RANK: Final = 1 << 7
+    # Its seed only seeds the datasets that its function makes.
+    SEEDS_CHILDREN: Final = 1 << 8
+    # Its seed decides values, and no order.
+    SEEDS_VALUES: Final = 1 << 9
+    # It only selects positions, so `lower` may move it before one-to-one nodes.
+    MOVES_UPSTREAM: Final = 1 << 10
+    # It works only on the consumer's thread, so no `prefetch` after it may move it to another.
+    CONSUMERS_THREAD: Final = 1 << 11
+
+    # `node` sets the bits below by itself, from a class's seed and its capabilities.
+    SEEDED: Final = 1 << 12
+    READS_FILES: Final = 1 << 13
+    EXPANDS: Final = 1 << 14
+    TAKES_PURPOSE: Final = 1 << 15
+    FUSES: Final = 1 << 16
+
+    # Reading such a tree further than was asked, or a second time, could be noticed.
+    HAS_EFFECTS: Final = CALLS_USER | LIVE | COMMITS_AT_END

@@ -1,0 +1,141 @@
+"""What follows for a whole tree of nodes from what each of them declares."""
+
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from feedline.engine.plan.capabilities import (
+    Files,
+    FixesSeeds,
+    OutsideSource,
+    ReadsFiles,
+    Salted,
+    SetsOptions,
+)
+from feedline.engine.plan.node import Plan
+from feedline.engine.plan.options import Options, merge_options
+from feedline.engine.plan.traits import Trait
+from feedline.engine.state.seeds import Seed, SeedAndEpoch
+from feedline.tags import tag_of
+
+MAX_DEPTH = 400
+# Opening a node nests up to so many calls, and Python's default limit has room for so many nodes.
+_CALLS_PER_NODE = 12
+_SHALLOW = 40
+
+_Kind = TypeVar("_Kind", bound=Plan)
+
+
+class Summary(NamedTuple):
+    """The traits of all a tree's nodes together, and the length of its longest chain."""
+
+    traits: int
+    depth: int
+
+
+def summary_of(plan: Plan) -> Summary:
+    """Each node remembers its own summary, so a new dataset need not walk its whole tree."""
+    waiting = [plan]
+    while not (summary := plan.__dict__.get("_summary")):
+        node, traits, depth = waiting[-1], 0, 0
+        for each in node.inputs():
+            if known := each.__dict__.get("_summary"):
+                traits, depth = traits | known[0], max(depth, known[1])
+            else:
+                waiting.append(each)
+        if waiting[-1] is node:
+            depth += tag_of(type(node)) is not None  # the nodes that only run are not the user's
+            summarize_as(waiting.pop(), Summary(traits | node.traits(), depth))
+    return summary  # type: ignore[no-any-return]
+
+
+def summarize_as(plan: Plan, summary: Summary) -> None:
+    """Sets the summary of a node that can work it out without looking at each input."""
+    vars(plan)["_summary"] = summary
+
+
+def has(plan: Plan, traits: int) -> bool:
+    """Whether any node of the tree has any of these traits."""
+    return bool((plan.__dict__.get("_summary") or summary_of(plan))[0] & traits)
+
+
+def is_per_rank(plan: Plan) -> bool:
+    """Whether the elements are one rank's part of something, because of a `sharded_batch`."""
+    return has(plan, Trait.PER_RANK)
+
+
+def allow_recursion(plan: Plan) -> None:
+    """Makes Python's recursion limit fit the tree, or raises ValueError if it is too deep."""
+    depth = summary_of(plan).depth
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"the pipeline is a chain of {depth} operators, over the limit of {MAX_DEPTH}. Join "
+            "steps that a loop adds, for example by calling several functions in one map"
+        )
+    if depth > _SHALLOW:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_NODE * depth))
+
+
+def walk(plan: Plan) -> list[Plan]:
+    """Every node of the tree, inputs before the nodes that read them."""
+    nodes, waiting = [], [plan]
+    while waiting:
+        nodes.append(waiting.pop())
+        waiting += nodes[-1].inputs()
+    return nodes[::-1]
+
+
+def nodes_of(plan: Plan, kind: type[_Kind]) -> Iterator[_Kind]:
+    return (node for node in walk(plan) if isinstance(node, kind))
+
+
+def cardinality_of(plan: Plan) -> int:
+    allow_recursion(plan)
+    return _cardinality_of(plan)
+
+
+def _cardinality_of(plan: Plan) -> int:
+    return plan.cardinality(_cardinality_of)
+
+
+def own_seed(node: Plan) -> Seed | None:
+    seed = node.declared.seed and getattr(node, node.declared.seed)
+    return seed if isinstance(seed, Seed) else None
+
+
+def seeds_of(plan: Plan) -> list[Seed]:
+    """The seeds of the tree's random operators, each once. States list them in this order."""
+    if not has(plan, Trait.SEEDED):
+        return []
+    return list(dict.fromkeys(filter(None, map(own_seed, walk(plan)))))
+
+
+def with_fixed_seeds(
+    plan: Plan, draws: dict[Seed, SeedAndEpoch], in_function: bool
+) -> dict[Seed, SeedAndEpoch]:
+    """The draws of the tree's seeds, after its nodes have fixed some of them."""
+    for node in nodes_of(plan, FixesSeeds):
+        for seed, value in node.fixed_seeds(in_function).items():
+            draws[seed] = draws[seed]._replace(seed=value)
+    return draws
+
+
+def salts_of(plan: Plan) -> list[int]:
+    return [salt for node in nodes_of(plan, Salted) if (salt := node.salt()) is not None]
+
+
+def files_of(plan: Plan) -> Files:
+    return dict(item for node in nodes_of(plan, ReadsFiles) for item in node.files().items())
+
+
+def options_of(plan: Plan) -> Options:
+    return merge_options(node.options for node in nodes_of(plan, SetsOptions))
+
+
+def why_unsaveable(plan: Plan) -> str | None:
+    reasons = (node.why_unsaveable() for node in nodes_of(plan, OutsideSource))
+    return next(filter(None, reasons), None)
+
+
+def has_own_start(plan: Plan) -> bool:
+    return has(plan, Trait.LIVE) and any(n.has_own_start() for n in nodes_of(plan, OutsideSource))
