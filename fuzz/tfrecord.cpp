@@ -1,12 +1,16 @@
 // Any bytes scan without a fault. Reading and skipping, from a file or a stream, pass the same
-// records, and the records survive a shuffle buffer's slots.
+// records, as does reading ahead in stretches, and the records survive a shuffle buffer's slots.
 #include "records/tfrecord.h"
 
 #include <fuzzer/FuzzedDataProvider.h>
+#include <unistd.h>
+
+#include <cstdio>
 
 #include "base/crc32c.h"
 #include "check.h"
 #include "memory_source.h"
+#include "records/read_ahead.h"
 #include "shuffle/string_slots.h"
 
 using namespace feedline;
@@ -75,5 +79,20 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       CHECK(reader.fatal_damage().has_value() == (end < file.size()));
     }
   }
+
+  static FILE* const stored = std::tmpfile();
+  CHECK(pwrite(fileno(stored), file.data(), file.size(), 0) == static_cast<ssize_t>(file.size()));
+  TFRecordReader alone(std::make_unique<MemorySource>(file, true), options);
+  AheadReader helped(fileno(stored), file.size(), options);
+  for (RecordScan expected;
+       (expected = alone.scan(request, {true, nullptr, 0}, SIZE_MAX)).passed;) {
+    if (helped.read_ahead(4 * options.read_bytes) % 2) helped.ahead()->work();
+    const RecordScan scan = helped.scan(request, {true, nullptr, 0}, SIZE_MAX);
+    check_in_file(scan.records, file, offsets);
+    CHECK(scan.records.total_bytes() == expected.records.total_bytes());
+    CHECK(scan.damaged.size() == expected.damaged.size() && helped.offset() == alone.offset());
+  }
+  CHECK(!helped.scan(1, {true, nullptr, 0}, 1).passed);
+  CHECK(helped.fatal_damage().has_value() == (end < file.size()));
   return 0;
 }

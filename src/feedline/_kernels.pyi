@@ -76,7 +76,9 @@ class Adopter:
         /,
     ) -> None: ...
     def adopt_last(self, results: list[Any], /) -> int:
-        """Makes the last item an element that nobody else can change, and returns its bytes.
+        """Makes the last item an element that nobody else can change.
+
+        It returns about how many bytes the element holds, or 0 for a single number.
 
         Python numbers and lists become NumPy's. What is read-only, or referred to from anywhere
         but `results`, is copied.
@@ -141,13 +143,15 @@ def unflatten_strings(
 ) -> ByteStrings: ...
 
 class StringSlots:
-    """Holds strings for long without pinning the buffers they came in. For one thread at a time."""
+    """Holds strings for long, and pins little more than their size. For one thread at a time."""
 
+    @property
+    def pinned_bytes(self) -> int: ...
     def append(self, incoming: ByteStrings, /) -> None: ...
     def exchange(self, places: _Indices, incoming: ByteStrings, /) -> ByteStrings: ...
     def remove(self, places: _Indices, /) -> ByteStrings: ...
 
-# Orders; see src/kernels/orders.h.
+# Orders; see src/kernels/shuffle/orders.h.
 
 def random_at(key: int, position: int, /) -> int: ...
 def random_at_each(key: int, positions: _Indices, /) -> NDArray[np.uint64]: ...
@@ -216,6 +220,10 @@ class _File(Protocol):
 # read, the limit of a record, and whether keys are wanted.
 _Input: TypeAlias = tuple[int | _File | _Stream, int | None, bytes, int, int, bool]
 
+class ReadAhead:
+    def work(self) -> None:
+        """Reads and checks the planned stretches of a file, without the GIL. Any thread may."""
+
 class RecordReader:
     """For one thread at a time."""
 
@@ -233,6 +241,12 @@ class RecordReader:
     def start_at(self, offset: int, record: int, /) -> bool: ...
     def scan(self, count: int, positions: _Indices | None, max_bytes: int) -> _Scan:
         """Passes up to `count` records, and keeps those at `positions` (all, if None)."""
+    def read_ahead(self, window: int, /) -> tuple[int, ReadAhead | None]:
+        """Plans stretches up to `window` bytes on, if this is a local, uncompressed TFRecord file.
+
+        Returns how many it added, and what works on them. `scan` reads those that nobody has begun.
+        """
+    def stop_reading_ahead(self) -> None: ...
     def find_ends(self, count: int, /) -> _Indices:
         """Passes up to `count` records, and returns the offset after each."""
     @property

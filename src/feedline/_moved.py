@@ -56,6 +56,7 @@ MODULES = {
     "formats.record_offsets": "formats.records.record_offsets",
     "formats.record_table": "formats.records.record_table",
     "formats.resync": "formats.records.resync",
+    "formats.sealed": "formats.container",
     "formats.sequence_parser": "formats.example.sequence_parser",
     "formats.shard_writer": "formats.records.shard_writer",
     "formats.summed_output": "checkpoint.table.summed_output",

@@ -11,7 +11,7 @@ from saved_samples import COMPRESSIONS, expected
 from stored_pipelines import HAS_TORCH, cached, plain, store
 
 import feedline as fl
-from feedline.formats.sealed import unseal
+from feedline.formats.container import unseal
 from feedline.serialization import catalog
 
 ARCHIVES = sorted(FIXTURES.glob("stored-v*.tar.xz"))

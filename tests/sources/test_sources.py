@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 import pytest
-from common import check_every_break, outcomes, through_json, values, write
+from common import PATIENCE, check_every_break, outcomes, through_json, values, write
 
 import feedline as fl
 from feedline.testing import assert_same, check_not_saveable, check_resume
@@ -451,3 +451,38 @@ def test_an_iterator_and_its_borrower_share_the_elements():
         assert all(share() == list(range(3000)) for _ in range(10))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda d: d.map(abs).filter(lambda n: n % 5 > 0),
+        lambda d: d.shuffle(7, 0),
+        lambda d: d.repeat().skip(3),
+        lambda d: D.range(1).flat_map(lambda _: d),
+    ],
+)
+def test_a_batch_takes_from_a_generator_only_the_items_that_it_must_wait_for(between):
+    def count_taken(finish, steps):
+        taken = []
+        items = D.from_generator(lambda: (taken.append(n) or n for n in range(10**6)))
+        with iter(finish(between(items))) as iterator:
+            values(iterator, steps)
+        return len(taken)
+
+    assert count_taken(lambda d: d.batch(50), 20) == count_taken(lambda d: d, 1000)
+
+
+def test_a_parallel_interleave_gives_a_batch_though_a_generator_then_stalls():
+    release = threading.Event()
+
+    def items(stop):
+        yield from range(stop)
+        release.wait(PATIENCE)
+
+    def child(n):
+        return D.from_generator(items, args=[100]) if n else D.range(7)
+
+    with iter(D.range(3).interleave(child, 2, 1, 2).batch(20)) as iterator:
+        assert len(values(iterator, 9)) == 9 and not release.is_set()
+        release.set()

@@ -19,8 +19,9 @@ from feedline.formats.example.features import Features
 from feedline.formats.example.json_example import decode_json_example
 from feedline.formats.example.parser import ExampleParser
 from feedline.ops.combine.zip import Zip
+from feedline.ops.elementwise.decode_json import DecodeJson
 from feedline.ops.elementwise.map import Map
-from feedline.ops.elementwise.parse import DecodeJson, ParseExample
+from feedline.ops.elementwise.parse import ParseExample
 from feedline.ops.elementwise.random_map import random_map
 from feedline.ops.elementwise.scan import Accumulator, Scan
 from feedline.runtime.cores import AUTOTUNE

@@ -24,6 +24,7 @@ _PIECE_BYTES = 512 << 10
 # Fixed, so that how much of a broken stream is recovered depends on the file alone.
 _INPUT_BYTES = 128 << 10
 _OUTPUT_BYTES = 1 << 20
+_LARGEST_READ_BYTES = 4 * _INPUT_BYTES
 
 
 def check_compression(compression_type: Any) -> str | None:
@@ -123,17 +124,27 @@ class Inflater:
         self._compression = compression
         self._member: Any = None
         self._input: Bytes = b""
+        self._stored = memoryview(b"")  # read from the file, and not yet input
+        self._read_bytes = _INPUT_BYTES
         self._output = memoryview(b"")
 
     def read(self, size: int, /) -> memoryview:
         """Up to `size` bytes; none at the end."""
         while not self._output and self.damage is None:
-            self._input = self._input or read_up_to(self._file, _INPUT_BYTES)
+            self._input = self._input or self._next_input()
             if not self._input and self._member is None:
                 break
             self._output = memoryview(self._inflate())
             self.head = self.head or bytes(self._output[:HEAD_BYTES])
         piece, self._output = self._output[:size], self._output[size:]
+        return piece
+
+    def _next_input(self) -> memoryview:
+        if not self._stored:
+            # Reads grow, since each may have to wait for the GIL afterwards.
+            self._stored = memoryview(read_up_to(self._file, self._read_bytes))
+            self._read_bytes = min(2 * self._read_bytes, _LARGEST_READ_BYTES)
+        piece, self._stored = self._stored[:_INPUT_BYTES], self._stored[_INPUT_BYTES:]
         return piece
 
     def _inflate(self) -> bytes:

@@ -110,11 +110,14 @@ class ToDevice(Transform, TakesPurpose, Fuses):
 
 
 @node("DeviceMap", op="map_on_gpu")
-class DeviceMap(Map, TakesPurpose):
+class DeviceMap(Map):
     device: Any = field(kw_only=True)
 
     def for_purpose(self, purpose: Purpose) -> Plan:
         return self.rewritten(device=_current(self.device))
+
+    def traits(self) -> int:
+        return self.declared.traits & ~Trait.FUSES
 
     def feeding_batch(self) -> Plan:
         return self

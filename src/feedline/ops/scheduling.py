@@ -4,6 +4,7 @@ from functools import partial
 
 from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
 from feedline.engine.execute.transform import OneToOne
@@ -25,7 +26,8 @@ class Prefetch(OneToOne):
         if not self._runs_ahead():
             return context.open(self.source, mark)
         opening = partial(OpenContext.open, plan=self.source, mark=mark)
-        return Prefetcher(opening, context, self.size, context.buffer_bytes)
+        sizer = BlockSizer.for_buffer(context.buffer_bytes, not has(self.source, Trait.HAS_EFFECTS))
+        return Prefetcher(opening, context, self.size, context.buffer_bytes, sizer=sizer)
 
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose._replace(awaited=1)  # its blocks do not end where its consumer's do

@@ -7,28 +7,24 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Strings
 from feedline.engine.plan.capabilities import ExplainsIndex, TakesPurpose
-from feedline.engine.plan.context import Loss, OpenContext
+from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.paths import as_path
-from feedline.formats.records.record_file import ReadOptions, RecordFile, Scan
+from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
 from feedline.ops.combine.interleave import Interleave, Parallelism
 from feedline.ops.scheduling import Prefetch
 from feedline.ops.select.counting import Skip, Take
 from feedline.readers.files import CandidateFiles, FileNames, FileSource
-from feedline.spec.dtypes import Indices
+from feedline.readers.record_cursors import FilesAheadCursor, RecordCursor
+from feedline.runtime.cores import usable_cores
 from feedline.spec.specs import TensorSpec
 from feedline.tags import stored
-
-_NO_POSITIONS = np.empty(0, np.int64)
-_LARGEST_COUNT = 1 << 62
 
 
 @node(work=Work.READING)
@@ -44,11 +40,11 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
     @abstractmethod
     def open_file(self, number: int, place: Mark = START) -> RecordFile: ...
 
-    def to_columns(self, file: Any, scan: Scan) -> tuple[Any, dict[int, Exception]]:
+    def to_columns(self, file: Any, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         """The nest of columns that the records make, and the errors in making it."""
         return Strings(scan.records), {}
 
-    def to_block(self, file: Any, scan: Scan) -> Block:
+    def to_block(self, file: Any, scan: ScanResult) -> Block:
         columns, errors = self.to_columns(file, scan)
         if scan.keys is not None:
             columns = Strings(scan.keys), columns
@@ -59,7 +55,20 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
         return TensorSpec((), "string")
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        return _RecordCursor(self, context, mark)
+        cursor = RecordCursor(self, context, mark)
+        return FilesAheadCursor(self, context, cursor) if self.reads_ahead() else cursor
+
+    def block_bytes(self) -> int:
+        """About how much of a file one block may hold."""
+        return BLOCK_BYTES
+
+    def reads_ahead(self) -> bool:
+        """Whether the runtime's threads help to read. They would load other ranks' records too."""
+        purpose = self.purpose
+        return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
+
+    def notes(self) -> list[str]:
+        return ["reads ahead in parallel, if its files are large"] * self.reads_ahead()
 
     def spec(self, of: SpecOf) -> Any:
         return (
@@ -131,49 +140,3 @@ def with_keys(plan: Plan) -> Plan | None:
     if isinstance(plan, Skip | Take | Prefetch) and (source := with_keys(plan.source)):
         return replace(plan, source=source)
     return None
-
-
-class _RecordCursor(Cursor):
-    def __init__(self, plan: RecordFiles, context: OpenContext, mark: Mark) -> None:
-        self._plan = plan
-        self._context = context
-        self._number: int = mark.get("file", 0)
-        self._file = plan.open_file(self._number, mark) if mark.get("offset") else None
-
-    def read(self, n: int) -> Block | None:
-        return self._scan(n, None)[0]
-
-    def skip(self, n: int) -> int:
-        passed = 0
-        while passed < n and (count := self._scan(n - passed, _NO_POSITIONS)[1]):
-            passed += count
-        return passed
-
-    def pick(self, positions: Indices) -> Picked:
-        return self._scan(int(positions[-1]) + 1, positions)
-
-    def mark(self) -> Mark:
-        return {"file": self._number, **(self._file.place() if self._file else {})}
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-    def _scan(self, count: int, positions: Indices | None) -> Picked:
-        plan = self._plan
-        while self._number < len(plan.paths):
-            self._context.scope.check()
-            file = self._file = self._file or plan.open_file(self._number)
-            scan = file.scan(min(count, _LARGEST_COUNT), positions, BLOCK_BYTES)
-            if file.early_end:
-                self._context.report(Loss())
-            may_go_unseen = plan.purpose.shard_follows or not scan.errors
-            if file.early_end and may_go_unseen and not self._context.status.restoring:
-                plan.warn_of_loss(str(file.early_end))
-            if file.ended:
-                file.close()
-                self._file = None
-                self._number += 1
-            if scan.passed:
-                return (plan.to_block(file, scan) if scan.records else None), scan.passed
-        return None, 0

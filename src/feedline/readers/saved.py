@@ -18,7 +18,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.errors import DataLossError
-from feedline.formats.records.record_file import ReadOptions, Scan, damage_error
+from feedline.formats.records.record_file import ReadOptions, ScanResult, damage_error
 from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
@@ -100,7 +100,7 @@ class SavedShard(_Saved, TFRecordFiles):
     def cardinality(self, of: CountOf) -> int:
         return UNKNOWN_CARDINALITY if self._length is None else self._length
 
-    def to_block(self, file: ShardFile, scan: Scan) -> Block:
+    def to_block(self, file: ShardFile, scan: ScanResult) -> Block:
         if file.ended:
             return Block.of_outcomes([self.label_error(scan.errors[0])])
         return self._decode(

@@ -6,16 +6,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline._kernels import ByteStrings
+from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Dense, Strings
-from feedline.engine.plan.node import node
+from feedline.engine.execute.transform import Transform
+from feedline.engine.plan.capabilities import Fuses
+from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.reader import CsvFile
-from feedline.formats.csv.schema import Schema
+from feedline.formats.csv.schema import CsvSchema
 from feedline.formats.records.fixed_reader import FixedFile, FixedLayout
-from feedline.formats.records.record_file import Scan
+from feedline.formats.records.record_file import ScanResult
 from feedline.formats.records.text_reader import LineFile
 from feedline.readers.records import RecordFiles
+from feedline.runtime.cores import AUTOTUNE
+from feedline.runtime.scope import Scope
+
+# Parsed rows take several times their text, and should stay in the cache until they are batched.
+_CSV_BLOCK_BYTES = 1 << 20
 
 
 @node("LineFiles", op="TextLineDataset")
@@ -31,14 +40,29 @@ class LineFiles(RecordFiles):
 
 
 @node("CsvFiles", op="CsvDataset")
-class CsvFiles(RecordFiles):
+class CsvFiles(RecordFiles, Fuses):
     csv: CsvOptions
-    schema: Schema
+    schema: CsvSchema
+    # Whether it only frames the rows, and leaves parsing them to the next node.
+    leaves_unparsed: bool = set_by_lowering(default=False)
+
+    def fused(self) -> Plan:
+        if not self.reads_ahead():
+            return self
+        return _ParseRows(self.rewritten(leaves_unparsed=True), AUTOTUNE, self, name=self.name)
+
+    def block_bytes(self) -> int:
+        return _CSV_BLOCK_BYTES
+
+    def to_block(self, file: CsvFile, scan: ScanResult) -> Block:
+        if not self.leaves_unparsed:
+            return super().to_block(file, scan)
+        return Block([_Unparsed(file, scan)], len(scan.records))
 
     def open_file(self, number: int, place: Mark = START) -> CsvFile:
         return CsvFile(self.paths[number], self.options, place, self.csv, self.schema)
 
-    def to_columns(self, file: CsvFile, scan: Scan) -> tuple[Any, dict[int, Exception]]:
+    def to_columns(self, file: CsvFile, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         parsed, errors = file.parse(scan.records)
         columns = [Strings(c) if isinstance(c, ByteStrings) else Dense(c) for c in parsed]
         return self.schema.nest(columns), errors
@@ -62,6 +86,42 @@ class CsvFiles(RecordFiles):
             # A mark says where in its file each of them is.
             "columns": self.schema.digest(),
         }
+
+
+class _Unparsed(Strings):
+    """Rows of one CSV file, with what it takes to parse them. Such a block is only ever parsed."""
+
+    __slots__ = ("file", "scan")
+
+    def __init__(self, file: CsvFile, scan: ScanResult) -> None:
+        super().__init__(scan.records)
+        self.file, self.scan = file, scan
+
+
+@node(NOT_STORED, op=CsvFiles.op, work=Work.READING)
+class _ParseRows(Transform):
+    """The parsing of `files`, which unlike finding where rows start can run on many threads."""
+
+    vectorized = True
+    may_split_blocks = False
+
+    files: CsvFiles
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        [rows] = block.columns
+        assert isinstance(rows, _Unparsed)
+        block = self.files.to_block(rows.file, rows.scan)
+        # The cells become `bytes` while they are still in this core's cache.
+        block.columns = [
+            Dense(c.strings.to_array()) if type(c) is Strings else c for c in block.columns
+        ]
+        return block
+
+    def spec(self, of: SpecOf) -> Any:
+        return of(self.files)
+
+    def notes(self) -> list[str]:
+        return ["parses the rows", *super().notes()]
 
 
 @node("FixedFiles", op="FixedLengthRecordDataset")

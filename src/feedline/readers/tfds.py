@@ -13,7 +13,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
-from feedline.formats.tfds.splits import Span, SpanFile
+from feedline.formats.tfds.splits import ShardSpan, SpanFile
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.shuffle import Shuffle
 from feedline.readers.files import fingerprint
@@ -26,7 +26,7 @@ from feedline.tags import stored
 
 @node("TfdsShards", op="load_tfds")
 class Shards(TFRecordFiles):
-    spans: tuple[Span, ...]
+    spans: tuple[ShardSpan, ...]
 
     def open_file(self, number: int, place: Mark = START) -> SpanFile:
         return SpanFile(self.paths[number], self.options, place, self.spans[number])

@@ -16,7 +16,7 @@ from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.formats.example.parse_errors import Origin, Problem, error_in_record, origin_of
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records
-from feedline.formats.tfds.features import Codec, Group, Leaf, Node, Steps, leaves_of
+from feedline.formats.tfds.features import Codec, FeatureGroup, Leaf, Node, Steps, leaves_of
 from feedline.formats.tfds.leaves import LeafDecoder, Stored, as_encoded
 from feedline.runtime.scope import Scope
 from feedline.sources.memory import Slices
@@ -48,7 +48,7 @@ class TreeDecoder:
         return nest.map_leaves(lambda _, part: part.spec(), self.parts)
 
     def _build(self, node: Node, in_dataset: bool) -> Any:
-        if isinstance(node, Group):
+        if isinstance(node, FeatureGroup):
             return {name: self._build(child, in_dataset) for name, child in node.children.items()}
         if isinstance(node, Steps) and leaves_of(node):
             parts = self._build(node.step, in_dataset=self._wrap is not None)

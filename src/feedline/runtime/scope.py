@@ -53,8 +53,8 @@ class Scope:
         if not self._parent:
             self.runtime.stop()
 
-    def submit(self, queue: TaskQueue, work: Callable[[], _Result]) -> Future[_Result]:
-        """Runs `work` on the queue unless the scope stops first; at once, if there is no thread."""
+    def submit(self, queue: TaskQueue | None, work: Callable[[], _Result]) -> Future[_Result]:
+        """Runs `work` on the queue unless the scope stops first; or at once, without a thread."""
         future: Future[_Result] = Future()
 
         def task() -> None:
@@ -64,7 +64,7 @@ class Scope:
             except BaseException as error:
                 future.set_exception(error)
 
-        if not queue.submit(task):
+        if not (queue and queue.submit(task)):
             task()
         return future
 

@@ -30,7 +30,7 @@ _VALUE_CLASSES = _table(
         "engine.state.seeds": "FreshSeed Seed",
         "engine.data.tables": "ArrayTable ListTable ObjectTable",
         "formats.csv.dialect": "CsvOptions",
-        "formats.csv.schema": "CsvColumn=Column CsvSchema=Schema",
+        "formats.csv.schema": "CsvColumn CsvSchema",
         "formats.example.parser": "ExampleParser",
         "formats.example.features": """
             FixedLenFeature FixedLenSequenceFeature RaggedFeature SparseFeature VarLenFeature""",
@@ -41,9 +41,10 @@ _VALUE_CLASSES = _table(
         "formats.records.record_file": "ReadOptions",
         "formats.saved.folder": "SavedFolder StoredShard",
         "formats.storage": "Storage",
-        "formats.tfds.features": "TfdsCodec=Codec TfdsGroup=Group TfdsLeaf=Leaf TfdsSteps=Steps",
+        "formats.tfds.features": """
+            TfdsCodec=Codec TfdsGroup=FeatureGroup TfdsLeaf=Leaf TfdsSteps=Steps""",
         "formats.tfds.leaves": "TfdsLeafDecoder=LeafDecoder",
-        "formats.tfds.splits": "TfdsSpan=Span",
+        "formats.tfds.splits": "TfdsSpan=ShardSpan",
         "spec.specs": "DatasetSpec RaggedTensorSpec SparseTensorSpec TensorSpec",
     }
 )

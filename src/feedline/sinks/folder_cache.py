@@ -19,11 +19,11 @@ from feedline.engine.plan.tree import files_of, seeds_of
 from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
 from feedline.errors import DataLossError, add_label
 from feedline.formats.compression import PLAIN
+from feedline.formats.container import checksum_of
 from feedline.formats.paths import full_name
-from feedline.formats.saved.draft import Draft
 from feedline.formats.saved.folder import SavedFolder, read_folder
 from feedline.formats.saved.manifest import METADATA
-from feedline.formats.sealed import checksum_of
+from feedline.formats.saved.pending_save import PendingSave
 from feedline.formats.storage import Storage, is_url, threads_for
 from feedline.ops.cache.cache import Cache, Contents, Filling
 from feedline.readers.saved import elements_of
@@ -156,14 +156,16 @@ class _FolderFilling(Filling):
 
     def close(self) -> None:
         if self._saver:
-            self._close_draft()
+            self._close_pending()
 
     def _started(self) -> Saver:
         """The saver, which is made on first use since many cursors are opened and never read."""
         if self._saver is None:
             plan = self._plan
-            saver = Saver(plan.source, plan.label, lambda: Draft(plan.path, PLAIN, plan.storage))
-            self._close_draft = weakref.finalize(self, saver.draft.close)  # also runs at exit
+            saver = Saver(
+                plan.source, plan.label, lambda: PendingSave(plan.path, PLAIN, plan.storage)
+            )
+            self._close_pending = weakref.finalize(self, saver.pending.close)  # also runs at exit
             self._saver = saver
         return self._saver
 

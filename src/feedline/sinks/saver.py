@@ -15,9 +15,9 @@ from feedline.engine.data.columns import Column, Dense, Objects, Strings
 from feedline.engine.execute.calls import as_key, call_on_each
 from feedline.engine.execute.specs import element_spec, known_spec, spec_in_column
 from feedline.engine.plan.node import Plan
-from feedline.formats.saved.draft import Draft
 from feedline.formats.saved.encoder import LeafEncoder, is_untyped
 from feedline.formats.saved.leaves import stored_leaves
+from feedline.formats.saved.pending_save import PendingSave
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arguments import checking
@@ -28,13 +28,13 @@ _MOST_HELD_BYTES = 32 << 20
 
 
 class Saver:
-    """Turns a plan's blocks into a draft's records, and finds the spec that covers them all."""
+    """Turns a plan's blocks into a pending's records, and finds the spec that covers them all."""
 
     def __init__(
         self,
         plan: Plan,
         label: str,
-        draft: Callable[[], Draft],
+        pending: Callable[[], PendingSave],
         shard_func: Callable[..., Any] | None = None,
     ) -> None:
         self._plan = plan
@@ -49,7 +49,7 @@ class Saver:
         if (spec := known_spec(plan)) is not None:
             with checking(label):
                 self._encoders = _encoders_for(spec)
-        self.draft = draft()
+        self.pending = pending()
 
     def add(self, block: Block) -> None:
         """The block must have no failures."""
@@ -70,7 +70,7 @@ class Saver:
                 self._encoders = _encoders_for(element_spec(self._plan))
         spec = nest.map_leaves(lambda _, encoder: encoder.spec, self._encoders)
         text = [at for at, (_, leaf) in enumerate(stored_leaves(self._encoders)) if leaf.is_text]
-        self.draft.commit(spec, text, may_commit, cache)
+        self.pending.commit(spec, text, may_commit, cache)
 
     def _write_held(self) -> None:
         held, self._held = self._held, []
@@ -80,7 +80,7 @@ class Saver:
     def _write(self, block: Block) -> None:
         records, splits = self._encode_or_blame(block)
         if self._shard_func is None:
-            self.draft.add(0, records.data, len(block))
+            self.pending.add(0, records.data, len(block))
         else:
             self._deal(records, splits, self._shards_of(block, self._shard_func))
         self._count += len(block)
@@ -126,7 +126,7 @@ class Saver:
         data, offsets = records.data, splits.tolist()
         for start, stop in itertools.pairwise(bounds):
             number = shards.item(start) % (1 << 64)  # as TensorFlow names a negative one
-            self.draft.add(number, data[offsets[start] : offsets[stop]], stop - start)
+            self.pending.add(number, data[offsets[start] : offsets[stop]], stop - start)
 
 
 def _untyped_leaves(block: Block) -> set[nest.Path]:

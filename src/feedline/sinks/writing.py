@@ -17,8 +17,8 @@ from feedline.engine.plan.tree import cardinality_of
 from feedline.errors import add_label
 from feedline.formats.example.serializer import serialize_example
 from feedline.formats.records.shard_writer import ShardWriter
-from feedline.formats.saved.draft import Draft
 from feedline.formats.saved.manifest import METADATA
+from feedline.formats.saved.pending_save import PendingSave
 from feedline.formats.storage import Storage
 from feedline.sinks.progress import progress_bar
 from feedline.sinks.saver import Saver
@@ -43,8 +43,8 @@ def save(
 
     _require_end(plan, "save")
     may_commit()
-    saver = Saver(plan, "save", lambda: Draft(path, compression, storage), shard_func)
-    with contextlib.closing(saver.draft):
+    saver = Saver(plan, "save", lambda: PendingSave(path, compression, storage), shard_func)
+    with contextlib.closing(saver.pending):
         _drain(plan, saver.add, path, progress)
         saver.commit(may_commit)
 

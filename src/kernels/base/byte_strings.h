@@ -1,6 +1,7 @@
 // A list of byte strings that lie in shared buffers, so slicing and reordering copy no data.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,21 +27,37 @@ struct ByteString {
 
 class ByteStrings {
  public:
-  size_t size() const { return items_.size(); }
-  size_t total_bytes() const { return total_bytes_; }
-  const ByteString& operator[](size_t index) const { return items_[index]; }
-  auto begin() const { return items_.begin(); }
-  auto end() const { return items_.end(); }
+  ByteStrings() = default;
+  ByteStrings(ByteStrings&& other) noexcept { *this = std::move(other); }
+  ByteStrings& operator=(ByteStrings&& other) noexcept {
+    std::swap(items_, other.items_);
+    std::swap(size_, other.size_);
+    std::swap(owners_, other.owners_);
+    std::swap(total_bytes_, other.total_bytes_);
+    return *this;
+  }
 
-  void reserve(size_t count) { items_.reserve(count); }
+  size_t size() const { return size_; }
+  size_t total_bytes() const { return total_bytes_; }
+  const ByteString& operator[](size_t index) const { return begin()[index]; }
+  const ByteString* begin() const { return items_.data<ByteString>(); }
+  const ByteString* end() const { return begin() + size_; }
+
+  void reserve(size_t count);
 
   // Keeps the string's buffer alive.
   FEEDLINE_INLINE void push_back(const ByteString& item) {
-    if (owners_.empty() || owners_.back().header() != item.owner) {
-      owners_.push_back(Buffer::share(item.owner));
-    }
+    if (owners_.empty() || owners_.back().header() != item.owner) keep_alive(item.owner);
+    push_kept(item);
+  }
+
+  void keep_alive(Buffer::Header* owner) { owners_.push_back(Buffer::share(owner)); }
+
+  // Adds a string whose buffer has been given to keep_alive().
+  FEEDLINE_INLINE void push_kept(const ByteString& item) {
+    if ((size_ + 1) * sizeof(ByteString) > items_.capacity()) reserve(2 * size_ + 4);
     // By member: loading the whole of an item that was just stored in pieces stalls the CPU.
-    ByteString& added = items_.emplace_back();
+    ByteString& added = items_.data<ByteString>()[size_++];
     added.bytes.data = item.bytes.data;
     added.bytes.size = item.bytes.size;
     added.owner = item.owner;
@@ -48,11 +65,30 @@ class ByteStrings {
     total_bytes_ += item.bytes.size;
   }
 
-  // The same strings, copied together if they keep over twice their own size alive.
-  ByteStrings compacted() const;
+  // Adds the strings item_at(0) to item_at(count - 1). Unlike push_back(), it counts few references
+  // even if the strings alternate between their buffers, as shuffled ones do.
+  template <typename ItemAt>
+  void extend(size_t count, ItemAt&& item_at) {
+    constexpr int kRecentLog = 8;
+    Buffer::Header *recent[1 << kRecentLog] = {}, *last = nullptr;
+    for (size_t i = 0; i < count; ++i) {
+      const ByteString& item = item_at(i);
+      if (std::exchange(last, item.owner) != item.owner) {
+        const uint64_t hash =
+            reinterpret_cast<uintptr_t>(item.owner) * uint64_t{0x9E3779B97F4A7C15};
+        Buffer::Header*& known = recent[hash >> (64 - kRecentLog)];
+        if (std::exchange(known, item.owner) != item.owner) keep_alive(item.owner);
+      }
+      push_kept(item);
+    }
+  }
+
+  // The same strings copied together, if they keep over twice their own size alive.
+  std::optional<ByteStrings> copy_if_sparse() const;
 
  private:
-  std::vector<ByteString> items_;
+  Buffer items_;  // the compiler would not inline a vector's emplace_back() in every kernel
+  size_t size_ = 0;
   std::vector<Buffer> owners_;
   size_t total_bytes_ = 0;
 };

@@ -38,7 +38,9 @@ class Adopter {
     if (nb::object adopted = adopt(PyList_GET_ITEM(results.ptr(), last), false, 0)) {
       PyList_SetItem(results.ptr(), last, adopted.release().ptr());
     }
-    return estimate_bytes(PyList_GET_ITEM(results.ptr(), last), 1);
+    PyObject* result = PyList_GET_ITEM(results.ptr(), last);
+    const bool is_number = is_plain(result) && !PyBytes_CheckExact(result);
+    return is_number ? 0 : estimate_bytes(result, 1);
   }
 
  private:

@@ -1,5 +1,6 @@
 // Reading files of records, and framing TFRecords.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -7,6 +8,7 @@
 #include "python/support.h"
 #include "records/fixed_reader.h"
 #include "records/line_reader.h"
+#include "records/read_ahead.h"
 #include "records/record_gather.h"
 #include "records/tfrecord.h"
 
@@ -27,8 +29,13 @@ class Reader {
     const auto& [source, size, path, read_bytes, limit, keyed] = input;
     const RecordReader::Options options{read_bytes, limit, intern(path), keyed};
     Reader made;
-    made.is_file_ = PyLong_Check(source.ptr());
-    made.reader_ = std::make_unique<Kind>(open_source(source, size), options, format...);
+    const bool is_file = PyLong_Check(source.ptr());
+    made.needs_gil_ = size && !is_file;
+    if (std::is_same_v<Kind, TFRecordReader> && is_file) {
+      made.reader_.reset(made.ahead_ = new AheadReader(nb::cast<int>(source), *size, options));
+    } else {
+      made.reader_ = std::make_unique<Kind>(open_source(source, size), options, format...);
+    }
     return made;
   }
 
@@ -50,6 +57,15 @@ class Reader {
     return nb::make_tuple(std::move(scan.records), scan.passed, damaged, to_indices(scan.keys));
   }
 
+  std::tuple<size_t, std::shared_ptr<ReadAhead>> read_ahead(uint64_t window) {
+    const size_t added = ahead_ ? ahead_->read_ahead(window) : 0;
+    return {added, added ? ahead_->ahead() : nullptr};
+  }
+
+  void stop_reading_ahead() {
+    if (ahead_) ahead_->stop_reading_ahead();
+  }
+
   nb::object find_ends(uint64_t count) {
     std::vector<int64_t> ends;
     read(count, [&] {
@@ -64,16 +80,17 @@ class Reader {
   // Does work that passes up to `count` records.
   template <typename Work>
   void read(uint64_t count, Work&& work) {
-    do_file_work(is_file_ && may_need_input(count), work);
+    do_file_work(!needs_gil_ && may_need_input(count), work);
   }
 
   bool may_need_input(uint64_t count) const {
     return !reader_->record() ||
-           count >= reader_->buffered() / (reader_->offset() / reader_->record() + 1);
+           count >= reader_->at_hand() / (reader_->offset() / reader_->record() + 1);
   }
 
-  bool is_file_ = false;
+  bool needs_gil_ = false;  // as a remote file does, which is read by calling Python
   std::unique_ptr<RecordReader> reader_;
+  AheadReader* ahead_ = nullptr;  // the same reader, if it is one that can read ahead
 };
 
 Reader fixed_reader(const Input& input, uint64_t record_bytes, uint64_t footer_bytes) {
@@ -142,12 +159,18 @@ void bind_records(nb::module_& module) {
       .value("CUT_HEADER", RecordFault::kCutHeader)
       .value("CUT_RECORD", RecordFault::kCutRecord)
       .value("OPEN_QUOTE", RecordFault::kOpenQuote);
+  nb::class_<ReadAhead>(module, "ReadAhead").def("work", [](ReadAhead& self) {
+    const ReleaseGil released;
+    self.work();
+  });
   nb::class_<Reader>(module, "RecordReader")
       .def_static("of_tfrecords", Reader::of<TFRecordReader>)
       .def_static("of_fixed_records", fixed_reader)
       .def_static("of_lines", line_reader)
       .def("start_at", &Reader::start_at)
       .def("scan", &Reader::scan, "count"_a, "positions"_a.none(), "max_bytes"_a)
+      .def("read_ahead", &Reader::read_ahead)
+      .def("stop_reading_ahead", &Reader::stop_reading_ahead)
       .def("find_ends", &Reader::find_ends)
       .def_prop_ro("offset", [](const Reader& self) { return self.reader().offset(); })
       .def_prop_ro("record", [](const Reader& self) { return self.reader().record(); })

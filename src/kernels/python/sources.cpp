@@ -19,20 +19,43 @@ size_t read_pieces(uint8_t* to, size_t size, Call&& call) {
   return done;
 }
 
+// Its reader may run without the GIL, which it takes only to fetch a piece.
 class StreamSource : public ByteSource {
  public:
   explicit StreamSource(nb::handle stream)
       : stream_(nb::borrow(stream)), read_(stream.attr("read")) {}
 
   size_t read(uint8_t* to, size_t size) override {
-    return read_pieces(to, size, [&](nb::handle wanted, size_t) {
-      return or_sleep_forever([&] { return PyObject_CallOneArg(read_.ptr(), wanted.ptr()); });
-    });
+    size_t done = 0;
+    while (done < size && (rest_.size || fetch(size - done))) {
+      const size_t count = std::min(size - done, rest_.size);
+      std::memcpy(to + done, rest_.data, count);
+      rest_ = {rest_.data + count, rest_.size - count};
+      done += count;
+    }
+    return done;
   }
-  bool is_damaged() const override { return !nb::object(stream_.attr("damage")).is_none(); }
+
+  bool is_damaged() const override {
+    const HoldGil held;
+    return !nb::object(stream_.attr("damage")).is_none();
+  }
 
  private:
+  bool fetch(size_t wanted) {
+    const HoldGil held;
+    // Twice as much, so that a piece is seldom cut where the reader's buffer ends.
+    const nb::int_ size(2 * wanted);
+    piece_.reset();
+    piece_.emplace(
+        checked(or_sleep_forever([&] { return PyObject_CallOneArg(read_.ptr(), size.ptr()); })));
+    rest_ = piece_->view();
+    return rest_.size;
+  }
+
   nb::object stream_, read_;
+  std::optional<BorrowedBytes> piece_;
+  View rest_;  // of the piece
 };
 
 class RangeSource : public SizedSource {

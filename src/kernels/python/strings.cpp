@@ -12,11 +12,14 @@
 namespace feedline::python {
 namespace {
 
+// Slots take strings by reference, so only very many of them are much work.
+constexpr size_t kStringsWorthReleasing = 1 << 11;
+
 ByteStrings slice(const ByteStrings& strings, size_t start, size_t stop) {
   if (start > stop || stop > strings.size()) throw nb::index_error("the slice is out of range");
   ByteStrings part;
   part.reserve(stop - start);
-  for (size_t i = start; i < stop; ++i) part.push_back(strings[i]);
+  part.extend(stop - start, [&](size_t i) -> auto& { return strings[start + i]; });
   return part;
 }
 
@@ -24,7 +27,7 @@ ByteStrings take(const ByteStrings& strings, nb::handle index_array) {
   const Indices indices(index_array, strings.size());
   ByteStrings taken;
   taken.reserve(indices.size);
-  for (size_t i = 0; i < indices.size; ++i) taken.push_back(strings[indices.data[i]]);
+  taken.extend(indices.size, [&](size_t i) -> auto& { return strings[indices.data[i]]; });
   return taken;
 }
 
@@ -34,9 +37,14 @@ ByteStrings join(const std::vector<const ByteStrings*>& parts) {
   ByteStrings joined;
   joined.reserve(count);
   for (const ByteStrings* part : parts) {
-    for (const ByteString& item : *part) joined.push_back(item);
+    joined.extend(part->size(), [&](size_t i) -> auto& { return (*part)[i]; });
   }
   return joined;
+}
+
+nb::object compacted(nb::handle self) {
+  std::optional<ByteStrings> copy = nb::cast<const ByteStrings&>(self).copy_if_sparse();
+  return copy ? nb::cast(std::move(*copy)) : nb::borrow(self);
 }
 
 ByteStrings blank() {
@@ -131,15 +139,14 @@ ByteStrings unflatten(nb::handle data, nb::handle fact_array, nb::list path_list
 }
 
 void append(StringSlots& slots, const ByteStrings& incoming) {
-  const ReleaseGil released(incoming.total_bytes() >= kBytesWorthReleasing);
+  const ReleaseGil released(incoming.size() >= kStringsWorthReleasing);
   slots.append(incoming);
 }
 
 ByteStrings exchange(StringSlots& slots, nb::handle place_array, const ByteStrings& incoming) {
   const Indices places(place_array, slots.size());
   if (places.size != incoming.size()) throw nb::value_error("each string needs one place");
-  // A few large strings move by reference, which is no work.
-  const ReleaseGil released(incoming.total_bytes() >= kBytesWorthReleasing && places.size > 128);
+  const ReleaseGil released(places.size >= kStringsWorthReleasing);
   return slots.exchange(places.data, incoming);
 }
 
@@ -160,13 +167,14 @@ void bind_strings(nb::module_& module) {
       .def_static("blank", blank)
       .def_static("numbered", numbered)
       .def("find_invalid_utf8", find_invalid_utf8)
-      .def("compacted", &ByteStrings::compacted)
+      .def("compacted", compacted)
       .def("to_array", to_array)
       .def("origin", origin)
       .def("flatten", flatten);
   module.def("unflatten_strings", unflatten);
   nb::class_<StringSlots>(module, "StringSlots")
       .def(nb::init<>())
+      .def_prop_ro("pinned_bytes", &StringSlots::pinned_bytes)
       .def("append", append)
       .def("exchange", exchange)
       .def("remove", remove);

@@ -31,6 +31,19 @@ void keep_freed_heap() {
 #endif
 }
 
+// A hash of a string's length, start and end, in the high bits.
+uint64_t hash_of_short(View bytes) {
+  uint64_t mixed = bytes.size;
+  if (bytes.size >= 4) {
+    mixed +=
+        uint64_t{load<uint32_t>(bytes.data)} << 32 | load<uint32_t>(bytes.data + bytes.size - 4);
+  } else if (bytes.size) {
+    mixed += bytes.data[0] << 8 | bytes.data[bytes.size / 2] << 16 |
+             uint64_t{bytes.data[bytes.size - 1]} << 24;
+  }
+  return mixed * 0x9E3779B97F4A7C15;
+}
+
 void copy_cached(uint8_t* to, const uint8_t* from, size_t size) { std::memcpy(to, from, size); }
 
 }  // namespace
@@ -121,7 +134,28 @@ nb::object BytesMaker::make_array(const View* strings, const Shape& shape) {
   nb::object array = new_array(builtin_dtype(NPY_OBJECT), shape);
   PyObject** items = data_of<PyObject*>(array);
   const npy_intp count = PyArray_SIZE(as_array(array));
-  for (npy_intp i = 0; i < count; ++i) Py_XSETREF(items[i], make(strings[i]).release().ptr());
+  // Short strings are often a column's few categories, and equal ones can be the same object.
+  constexpr int kRecentLog = 8;
+  constexpr size_t kLongestShared = 24;
+  constexpr npy_intp kTrial = 128;
+  PyObject* recent[1 << kRecentLog] = {};
+  npy_intp i = 0;
+  for (npy_intp shared = 0; count >= kTrial && i < count && (i < kTrial || 4 * shared > i); ++i) {
+    const View bytes = strings[i];
+    if (bytes.size > kLongestShared) {
+      Py_XSETREF(items[i], make(bytes).release().ptr());
+      continue;
+    }
+    PyObject*& known = recent[hash_of_short(bytes) >> (64 - kRecentLog)];
+    if (known && view_of_bytes(known).text() == bytes.text()) {
+      ++shared;
+      Py_INCREF(known);
+    } else {
+      known = make(bytes).release().ptr();
+    }
+    Py_XSETREF(items[i], known);
+  }
+  for (; i < count; ++i) Py_XSETREF(items[i], make(strings[i]).release().ptr());
   return array;
 }
 

@@ -66,6 +66,17 @@ class ReleaseGil {
   PyThreadState* state_;
 };
 
+// Has the GIL, whether or not this thread had released it.
+class HoldGil {
+ public:
+  HoldGil() : state_(or_sleep_forever(PyGILState_Ensure)) {}
+  HoldGil(const HoldGil&) = delete;
+  ~HoldGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_;
+};
+
 // Owns the result of a C API call, and throws if the call failed.
 inline nb::object checked(PyObject* result) {
   if (!result) throw nb::python_error();

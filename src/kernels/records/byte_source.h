@@ -1,6 +1,7 @@
 // Where a reader's bytes come from.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "base/bytes.h"
@@ -32,6 +33,7 @@ class SizedSource : public ByteSource {
   size_t read(uint8_t* to, size_t size) final;
   uint64_t skip(uint64_t size) final;
   std::optional<uint64_t> remaining() const final { return size_ - offset_; }
+  void seek(uint64_t offset) { offset_ = std::min(offset, size_); }
 
  private:
   virtual size_t read_at(uint64_t offset, uint8_t* to, size_t size) = 0;

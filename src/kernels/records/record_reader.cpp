@@ -19,6 +19,8 @@ RecordScan RecordReader::scan(uint64_t count, RecordChoice choice, size_t max_by
 
 // Makes `needed` contiguous bytes available, reading up to `ahead` more. False if the source ends.
 bool RecordReader::buffer(size_t needed, size_t ahead) {
+  const uint64_t room = options_.read_limit - std::min(options_.read_limit, offset_ + needed);
+  ahead = std::min<uint64_t>(ahead, room);
   while (buffered() < needed) {
     const size_t kept = buffered();
     size_t size = needed + ahead;

@@ -54,6 +54,7 @@ class RecordReader {
     uint64_t max_record_bytes;
     const std::string* path;
     bool keyed = false;
+    uint64_t read_limit = UINT64_MAX;  // past this offset, only what a record needs is read
   };
 
   RecordReader(std::unique_ptr<ByteSource> source, Options options)
@@ -71,6 +72,8 @@ class RecordReader {
   // How many records lie before the offset; in a text file, how many lines.
   uint64_t record() const { return record_; }
   size_t buffered() const { return end_ - at_; }
+  // About how many bytes of records it can give without reading.
+  virtual size_t at_hand() const { return buffered(); }
   // What ended the file early, if anything did.
   const std::optional<RecordDamage>& fatal_damage() const { return fatal_damage_; }
 

@@ -21,8 +21,10 @@ class TFRecordReader : public RecordReader {
  public:
   using RecordReader::RecordReader;
 
- private:
+ protected:
   void fill(RecordScan& scan, uint64_t count, RecordChoice choice, size_t max_bytes) override;
+
+ private:
   bool read_header(uint64_t& length);
 
   bool among_large_ = false;

@@ -9,7 +9,7 @@ from functools import partial
 from feedline._kernels import ByteStrings
 from feedline.cli.targets.target import Part, Records
 from feedline.errors import DataLossError, is_loss
-from feedline.formats.records.record_file import Scan
+from feedline.formats.records.record_file import ScanResult
 from feedline.formats.records.resync import find_header
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 
@@ -21,7 +21,7 @@ class Gap(DataLossError):
 class Resyncing(Records):
     """TFRecord files that are read on after a gap. Record numbers count a gap as one record."""
 
-    def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[Scan]:
+    def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[ScanResult]:
         while True:
             for scan in super().scans(part, quick, briefly):
                 error = scan.errors.get(0)
@@ -35,7 +35,7 @@ class Resyncing(Records):
                 f"{part.path!r}, which start with record {error.record}."
             )
             gap = Gap(message, part.path, error.offset, error.record)
-            yield Scan(ByteStrings.blank(), 1, {0: gap}, None)
+            yield ScanResult(ByteStrings.blank(), 1, {0: gap}, None)
             place = {"offset": end, "record": (error.record or 0) + 1, "plain": True}
             part = Part(part.path, partial(TFRecordFile, part.path, place=place))
 

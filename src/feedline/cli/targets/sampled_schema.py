@@ -14,7 +14,7 @@ from feedline.formats.example.discovery import Seen, Tally, sample
 from feedline.formats.example.features import Feature, VarLenFeature
 from feedline.formats.example.parser import parse_example
 from feedline.formats.example.sequence_parser import parse_sequence_example
-from feedline.formats.records.record_file import Scan
+from feedline.formats.records.record_file import ScanResult
 from feedline.spec.dtypes import dtype_name
 
 
@@ -70,7 +70,7 @@ class SampledSchema:
                     self.total += self._take(scan, take)
                     advance(scan.passed)
 
-    def _take(self, scan: Scan, take: Callable[[list[bytes]], None]) -> int:
+    def _take(self, scan: ScanResult, take: Callable[[list[bytes]], None]) -> int:
         self.damage.add(errors_of(scan))
         take(batch := sound_records(scan).to_array().tolist())
         return len(batch)

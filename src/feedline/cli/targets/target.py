@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline._kernels import ByteStrings
 from feedline.errors import DataLossError, mark_as_loss
-from feedline.formats.records.record_file import ReadOptions, RecordFile, Scan
+from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
 from feedline.formats.storage import Storage
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Records:
         options = ReadOptions(self.storage, max_record_bytes=sys.maxsize)
         return part.open(options.for_a_look(_LOOK_BYTES) if briefly else options)
 
-    def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[Scan]:
+    def scans(self, part: Part, quick: bool = False, briefly: bool = False) -> Iterator[ScanResult]:
         """Reads a file to its end. Damage, or a missing file, is among a scan's `errors`.
 
         If `quick`, the records are passed over: their data is neither checked nor given.
@@ -76,7 +76,7 @@ class Records:
         try:
             file = self.open(part, briefly)
         except FileNotFoundError:
-            yield Scan(ByteStrings.blank(), 1, {0: missing(part.path)}, None)
+            yield ScanResult(ByteStrings.blank(), 1, {0: missing(part.path)}, None)
             return
         positions, nbytes = (
             _NO_POSITIONS if quick else None,
@@ -139,7 +139,7 @@ class IteratorFile:
     def contents(self) -> dict[str, Any]:
         """The file's JSON, with its checksums checked. Nothing is built, unpickled or run."""
         from feedline.engine.execute.states import verified
-        from feedline.formats.sealed import unseal
+        from feedline.formats.container import unseal
 
         try:
             contents, _ = unseal(memoryview(self.storage.read(self.path)))
@@ -159,11 +159,11 @@ def missing(path: str) -> DataLossError:
     return error
 
 
-def sound_records(scan: Scan) -> ByteStrings:
+def sound_records(scan: ScanResult) -> ByteStrings:
     if not scan.errors:
         return scan.records
     return scan.records.take(np.delete(np.arange(len(scan.records)), list(scan.errors)))
 
 
-def errors_of(scan: Scan) -> list[Exception]:
+def errors_of(scan: ScanResult) -> list[Exception]:
     return [scan.errors[row] for row in sorted(scan.errors)]

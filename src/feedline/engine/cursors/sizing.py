@@ -11,6 +11,7 @@ from feedline.engine.data.block import BLOCK_BYTES, Block
 LARGEST_REQUEST_BYTES = 4 << 20
 
 _QUICK_SECONDS = 0.001
+_QUICK_NATIVE_SECONDS = 0.006
 # Well over the 5 ms that each wait for the GIL can take, which smaller requests would not save.
 _SLOW_SECONDS = 0.05
 _LARGEST_REQUEST = 1 << 12
@@ -69,9 +70,13 @@ class BlockSizer:
         self._max_bytes = max_bytes
 
     @staticmethod
-    def for_buffer(buffer_bytes: int) -> "BlockSizer":
-        """A sizer whose blocks fit such a buffer several times."""
-        return BlockSizer(min(LARGEST_REQUEST_BYTES, buffer_bytes // 4))
+    def for_buffer(buffer_bytes: int, is_native: bool = False) -> "BlockSizer":
+        """A sizer whose blocks fit such a buffer several times.
+
+        If kernels do all the work, blocks take longer, since each call ends by waiting for the GIL.
+        """
+        seconds = _QUICK_NATIVE_SECONDS if is_native else _QUICK_SECONDS
+        return BlockSizer(min(LARGEST_REQUEST_BYTES, buffer_bytes // 4), seconds)
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""
@@ -81,7 +86,8 @@ class BlockSizer:
         if block is None:
             return None, 0
         nbytes = block.nbytes()
-        excuse_columns(len(block.columns))
+        if len(block.columns) > _FEW_COLUMNS:
+            excuse_columns(len(block.columns))
         self.record(request, nbytes, clock() - start)
         return block, nbytes
 

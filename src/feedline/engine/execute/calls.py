@@ -60,10 +60,6 @@ def call_on_each(
     failures = dict(block.failures)
     unpacked = tuple if unpack else None
     for position in range(len(waiting)):
-        if max_bytes <= 0:
-            done = {at: error for at, error in failures.items() if at < position}
-            later = {at - position: error for at, error in failures.items() if at >= position}
-            raise BlockFull(Block.of(results, done), Block.of(waiting[::-1], later))
         if scope.stopped:
             raise Stopped
         if failures and position in failures:
@@ -76,9 +72,11 @@ def call_on_each(
             else:
                 results.append(function(waiting.pop()))
             if adopt:
-                max_bytes -= _adopt_last(results)
+                nbytes = _adopt_last(results)
                 if finish:
                     results[-1] = finish(results[-1])
+                if nbytes and (max_bytes := max_bytes - nbytes) <= 0:
+                    break
         except (StateError, WorkerError):
             raise
         except Exception as error:
@@ -88,6 +86,11 @@ def call_on_each(
             results[position:] = [None]
             references = references_to(error)
             failures[position] = _as_failure(error, label, references)
+    if waiting:
+        count = len(results)
+        done = {at: error for at, error in failures.items() if at < count}
+        later = {at - count: error for at, error in failures.items() if at >= count}
+        raise BlockFull(Block.of(results, done), Block.of(waiting[::-1], later))
     return results, failures
 
 

@@ -29,9 +29,10 @@ class IndexedCursor(Cursor):
         self._largest_block = max(1, BLOCK_BYTES // max(row_bytes, 8))
 
     def read(self, n: int) -> Block | None:
-        start = self._index
-        count = self.skip(min(n, self._largest_block))
-        return self._make(np.arange(start, start + count)) if count else None
+        if (start := self._index) == self._length:
+            return None
+        self._index = min(start + n, start + self._largest_block, self._length)
+        return self._make(np.arange(start, self._index))
 
     def skip(self, n: int) -> int:
         count = min(n, self._length - self._index)

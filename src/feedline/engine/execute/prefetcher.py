@@ -49,6 +49,7 @@ class Prefetcher(AheadCursor):
         limit: int,
         max_bytes: int,
         queue: TaskQueue | None = None,
+        sizer: BlockSizer | None = None,
     ) -> None:
         self._context = context.in_new_scope()
         super().__init__(open_source(self._context))
@@ -57,7 +58,7 @@ class Prefetcher(AheadCursor):
         # At most half the limit, so that one block is read while another waits.
         self._largest_read = max(1, self._limit // 2)
         self._max_bytes = max_bytes
-        self._sizer = BlockSizer.for_buffer(max_bytes)
+        self._sizer = sizer or BlockSizer.for_buffer(max_bytes)
         # A shared queue could be left without a thread if their number is capped.
         self._shared_queue = None if context.scope.runtime.is_capped else queue
         self._started = self._ended = False

@@ -25,7 +25,7 @@ from feedline.spec.specs import DatasetValue, NeedsData, RaggedTensorSpec, witho
 # How many failed elements a search for a spec passes.
 _MOST_FAILURES = 100
 
-_derived: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
+_UNKNOWN = object()
 _found: weakref.WeakKeyDictionary[Plan, Any] = weakref.WeakKeyDictionary()
 
 
@@ -53,13 +53,15 @@ class PlanHolder(DatasetValue):
 
 def derived_spec(plan: Plan) -> Any:
     """The spec, or raises NeedsData. It runs no function of the user's."""
-    if (plan := plan.logical) not in _derived:
+    plan = plan.logical
+    if (spec := vars(plan).get("_derived_spec", _UNKNOWN)) is _UNKNOWN:
         allow_recursion(plan)
         try:
-            _derived[plan] = plan.spec(derived_spec)
+            spec = plan.spec(derived_spec)
         except NeedsData:
-            _derived[plan] = NeedsData
-    if (spec := _derived[plan]) is NeedsData:
+            spec = NeedsData
+        vars(plan)["_derived_spec"] = spec
+    if spec is NeedsData:
         raise NeedsData
     return spec
 

@@ -9,7 +9,7 @@ from feedline.engine.plan.fingerprint import Fingerprint
 from feedline.engine.state.marks import Mark, to_json
 from feedline.engine.state.seeds import SeedAndEpoch
 from feedline.errors import StateError
-from feedline.formats.sealed import checksum_of
+from feedline.formats.container import checksum_of
 
 VERSION = 2
 

@@ -26,6 +26,9 @@ from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 
+# A kernel works through less than this in the time that it takes to wake a thread.
+_BYTES_WORTH_A_THREAD = 32 << 10
+
 Apply: TypeAlias = Callable[[Block, Scope], Block]
 
 
@@ -68,6 +71,8 @@ class Transform(OneToOne, Probeable):
     workers: int | None  # None works in the consumer's thread, and never ahead
     # Whether the work is so cheap for one element that a whole request should be one task.
     vectorized: ClassVar[bool] = False
+    # Whether `apply` can take a slice of a block of its input.
+    may_split_blocks: ClassVar[bool] = True
 
     @abstractmethod
     def apply(self, block: Block, scope: Scope) -> Block:
@@ -90,7 +95,11 @@ class Transform(OneToOne, Probeable):
 
     def new_sizer(self, context: OpenContext) -> BlockSizer:
         """What sizes the pool's tasks."""
-        return BlockSizer.for_buffer(context.buffer_bytes)
+        return BlockSizer.for_buffer(context.buffer_bytes, self.is_native())
+
+    def is_native(self) -> bool:
+        """Whether its work is done by kernels alone, without the GIL."""
+        return self.vectorized and not self.traits() & Trait.CALLS_USER
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         source = context.open(self.source, mark)
@@ -169,6 +178,8 @@ class TransformPool:
     def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
         self._task = plan.task()
+        self._is_native = plan.is_native()
+        self._may_split = plan.may_split_blocks
         self._scope = scope
         self._queue = plan.new_queue(scope.runtime, self.size)
         self.meter = current_meter()
@@ -183,13 +194,18 @@ class TransformPool:
             start = perf_counter()
             return watch.call(*arguments), perf_counter() - start
 
-        return scope.submit(self._queue, work)
+        return scope.submit(None if self._is_trivial(block) else self._queue, work)
+
+    def _is_trivial(self, block: Block) -> bool:
+        return self._is_native and block.nbytes() < _BYTES_WORTH_A_THREAD
 
     def result_of(self, submitted: Future[tuple[Block, float]]) -> tuple[Block, float]:
         return self.meter.waits.call(result_of, submitted)
 
     def apply_together(self, block: Block) -> Block:
         """The outputs for one block, which all the workers share."""
+        if self._is_trivial(block) or not self._may_split:
+            return apply_to_all(self._task, block, self._scope)
         share = -(-len(block) // self.size)
         parts = [block.slice(at, min(at + share, len(block))) for at in range(0, len(block), share)]
         results = [self.submit(part, whole=True) for part in parts]

@@ -13,4 +13,6 @@ def annotate(plan: Plan, purpose: Purpose) -> Plan:
         return plan
     inner = plan.input_purpose(purpose)
     plan = map_inputs(plan, lambda each: annotate(each, inner))
-    return plan.for_purpose(purpose) if isinstance(plan, TakesPurpose) else plan
+    if isinstance(plan, TakesPurpose) and plan.traits() & Trait.TAKES_PURPOSE:
+        return plan.for_purpose(purpose)
+    return plan

@@ -5,7 +5,7 @@ from typing import Any
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.tree import walk
 from feedline.errors import StateError
-from feedline.formats.sealed import checksum_of
+from feedline.formats.container import checksum_of
 
 # A state lists this many stages at most, and has one checksum for those in the middle.
 _MOST_STAGES = 48

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -53,6 +53,7 @@ class Declaration(NamedTuple):
     seed: str | None = None
     work: Work = Work.OTHER
     traits: int = 0
+    is_stored: bool = False
 
 
 # The classes that have an `op`.
@@ -93,7 +94,7 @@ def node(
     """
 
     def declare(kind: type[_Kind]) -> type[_Kind]:
-        given = Declaration(selects, drains, inputs, seed, work, traits)  # type: ignore[arg-type]
+        given = Declaration(selects, drains, inputs, seed, work, traits, bool(tag))  # type: ignore[arg-type]
         kind.declared = _inherit(given, kind)
         if op is not None:
             kind.op = op
@@ -134,6 +135,9 @@ class Plan:
 
     op: ClassVar[str]
     declared: ClassVar[Declaration]
+    # What `tree.summary_of` has found, and the node that this one is a rewritten copy of.
+    summary: ClassVar[tuple[int, int] | None] = None
+    _logical: ClassVar[Any] = None
     name: str | None = field(default=None, kw_only=True)
 
     @abstractmethod
@@ -192,22 +196,28 @@ class Plan:
                 found.append(value)
         return found
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the arguments are pickled, and nothing that was worked out from them."""
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+
     def rewritten(self, **changes: Any) -> Self:
         """A copy for the lowered plan, with some fields changed. No argument is checked again."""
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _logical=self.logical, _summary=None, **changes)
+        vars(copy).update(vars(self), _logical=self.logical, summary=None, **changes)
         return copy
 
     @property
     def logical(self) -> Self:
         """The node that the user built, of which this one may be a rewritten copy."""
-        logical: Self = vars(self).get("_logical", self)
-        return logical
+        return self._logical or self
 
 
 @node(selects=Selects.NOTHING, drains=Drains.ALWAYS)
 class Source(Plan):
     """The base of the nodes that have no input."""
+
+    def inputs(self) -> Sequence[Plan]:
+        return ()
 
 
 @node(inputs=("source",))
@@ -215,6 +225,9 @@ class Unary(Plan):
     """The base of the nodes that have one input, whose spec they keep unless they write `spec`."""
 
     source: Plan
+
+    def inputs(self) -> Sequence[Plan]:
+        return (self.source,)
 
     def spec(self, of: SpecOf) -> Any:
         return of(self.source)

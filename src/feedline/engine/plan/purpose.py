@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+_MOST_READING_AHEAD = 2
+
 
 class Purpose(NamedTuple):
     """What the nodes after a node need of it. `lower` works it out, from the root to the sources.
@@ -15,17 +17,27 @@ class Purpose(NamedTuple):
             each multiple of this. Then every output has a mark of its own, with no `skip` in it.
         awaited: How many elements in a row the consumer must wait for in any case, as a `batch`
             must. A source that may block can return so many at once without delaying any.
-        is_read_ahead: Whether a parallel `interleave` already reads the node beside others.
+        side_by_side: How many cursors like the node's are open at once, as the children of an
+            `interleave` are. With many, none should hold buffers that the user did not ask for.
     """
 
     is_probe: bool = False
     shard_follows: bool = False
     sloppy_multiple: int = 0
     awaited: int = 1
-    is_read_ahead: bool = False
+    side_by_side: int = 1
+
+    @property
+    def may_read_ahead(self) -> bool:
+        """Whether a node may use threads and buffers of its own accord."""
+        return self.side_by_side <= _MOST_READING_AHEAD and not self.is_probe
+
+    def among(self, count: int) -> "Purpose":
+        """The purpose of each of `count` inputs that are open at once."""
+        return self.in_fixed_order()._replace(side_by_side=self.side_by_side * count)
 
     def in_fixed_order(self, awaited: int = 1) -> "Purpose":
-        return Purpose(self.is_probe, self.shard_follows, 0, awaited, self.is_read_ahead)
+        return Purpose(self.is_probe, self.shard_follows, 0, awaited, self.side_by_side)
 
     def for_all_ranks(self) -> "Purpose":
         """The purpose of an input that several processes read, each for its own part."""

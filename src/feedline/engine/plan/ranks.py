@@ -47,6 +47,8 @@ def require_in_step(plan: Plan) -> None:
 
     Nodes that select by position alone cannot: all ranks take as many steps, and have equal states.
     """
+    if not is_per_rank(plan):
+        return
     unchecked, waiting = [], [plan]
     while waiting:
         if is_per_rank(node := waiting.pop()) and "_is_in_step" not in vars(node):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeAlias, TypeVar
 
 from feedline.engine.plan.capabilities import (
     Files,
@@ -16,7 +16,6 @@ from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options, merge_options
 from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
-from feedline.tags import tag_of
 
 MAX_DEPTH = 400
 # Opening a node nests up to so many calls, and Python's default limit has room for so many nodes.
@@ -26,47 +25,50 @@ _SHALLOW = 40
 _Kind = TypeVar("_Kind", bound=Plan)
 
 
-class Summary(NamedTuple):
-    """The traits of all a tree's nodes together, and the length of its longest chain."""
-
-    traits: int
-    depth: int
+# The traits of all a tree's nodes together, and the length of its longest chain.
+Summary: TypeAlias = tuple[int, int]
 
 
 def summary_of(plan: Plan) -> Summary:
     """Each node remembers its own summary, so a new dataset need not walk its whole tree."""
+    if summary := plan.summary or _summarize(plan):
+        return summary
     waiting = [plan]
-    while not (summary := plan.__dict__.get("_summary")):
-        node, traits, depth = waiting[-1], 0, 0
-        for each in node.inputs():
-            if known := each.__dict__.get("_summary"):
-                traits, depth = traits | known[0], max(depth, known[1])
-            else:
-                waiting.append(each)
-        if waiting[-1] is node:
-            depth += tag_of(type(node)) is not None  # the nodes that only run are not the user's
-            summarize_as(waiting.pop(), Summary(traits | node.traits(), depth))
-    return summary  # type: ignore[no-any-return]
+    while waiting:
+        if summary := _summarize(waiting[-1]):
+            waiting.pop()
+        else:
+            waiting += [each for each in waiting[-1].inputs() if not each.summary]
+    assert summary
+    return summary
 
 
-def summarize_as(plan: Plan, summary: Summary) -> None:
-    """Sets the summary of a node that can work it out without looking at each input."""
-    vars(plan)["_summary"] = summary
+def _summarize(node: Plan) -> Summary | None:
+    """None if an input has no summary yet."""
+    traits, depth = node.traits(), 0
+    for each in node.inputs():
+        if not (known := each.summary):
+            return None
+        traits |= known[0]
+        if known[1] > depth:
+            depth = known[1]
+    summary = node.__dict__["summary"] = traits, depth + node.declared.is_stored
+    return summary
 
 
 def has(plan: Plan, traits: int) -> bool:
     """Whether any node of the tree has any of these traits."""
-    return bool((plan.__dict__.get("_summary") or summary_of(plan))[0] & traits)
+    return (plan.summary or summary_of(plan))[0] & traits != 0
 
 
 def is_per_rank(plan: Plan) -> bool:
     """Whether the elements are one rank's part of something, because of a `sharded_batch`."""
-    return has(plan, Trait.PER_RANK)
+    return (plan.summary or summary_of(plan))[0] & Trait.PER_RANK != 0
 
 
 def allow_recursion(plan: Plan) -> None:
     """Makes Python's recursion limit fit the tree, or raises ValueError if it is too deep."""
-    depth = summary_of(plan).depth
+    depth = (plan.summary or summary_of(plan))[1]
     if depth > MAX_DEPTH:
         raise ValueError(
             f"the pipeline is a chain of {depth} operators, over the limit of {MAX_DEPTH}. Join "

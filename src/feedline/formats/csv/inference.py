@@ -15,7 +15,13 @@ from feedline._kernels import ByteStrings
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
 from feedline.formats.csv.header import Expected
 from feedline.formats.csv.reader import CsvFile, CsvRows
-from feedline.formats.csv.schema import Column, Schema, as_cell_dtype, as_list, check_one_selection
+from feedline.formats.csv.schema import (
+    CsvColumn,
+    CsvSchema,
+    as_cell_dtype,
+    as_list,
+    check_one_selection,
+)
 from feedline.formats.paths import spread
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.text_reader import line_error
@@ -35,7 +41,7 @@ def infer_schema(
     dtypes: Any,
     select_cols: Any,
     exclude_cols: Any,
-) -> Schema:
+) -> CsvSchema:
     """Infers the columns' names and types. It reads no file if the arguments give them all."""
     if column_names is None:
         names, by_header = _find_names(paths, options.for_a_look(), csv)
@@ -44,14 +50,16 @@ def infer_schema(
     places = {name: field for field, name in enumerate(names)}
     fields = _select(places, select_cols, exclude_cols)
     given = _check_dtypes(dtypes, places, fields)
-    as_text = tuple(Column(field, STRING, b"") for field in fields)
-    schema = Schema(as_text, len(names), names=names, is_named_by_header=by_header)
+    as_text = tuple(CsvColumn(field, STRING, b"") for field in fields)
+    schema = CsvSchema(as_text, len(names), names=names, is_named_by_header=by_header)
     found = _survey(paths, options, csv, schema, given) if len(given) < len(fields) else {}
     columns = []
     for field in fields:
         dtype = given[field] if field in given else _dtype_for(found[field])
         filler = np.array(np.nan, dtype).tobytes() if dtype.kind == "f" else None
-        columns.append(Column(field, dtype, b"" if dtype == STRING else filler, field not in given))
+        columns.append(
+            CsvColumn(field, dtype, b"" if dtype == STRING else filler, field not in given)
+        )
     return replace(schema, columns=tuple(columns))
 
 
@@ -89,7 +97,7 @@ def _survey(
     paths: Sequence[str],
     options: ReadOptions,
     csv: CsvOptions,
-    schema: Schema,
+    schema: CsvSchema,
     given: Mapping[int, DType],
 ) -> dict[int, Spelling]:
     """How the cells of each column are spelled. Damage is left to be raised at its place."""

@@ -13,7 +13,7 @@ from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
 from feedline.formats.csv.header import Expected
 from feedline.formats.csv.layout import Layout, find_layout
-from feedline.formats.csv.schema import Column, Schema
+from feedline.formats.csv.schema import CsvColumn, CsvSchema
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.text_reader import TextFile, line_error
 from feedline.spec.dtypes import Array, dtype_name
@@ -111,7 +111,7 @@ class CsvFile(CsvRows):
         options: ReadOptions,
         place: Mapping[str, Any],
         csv: CsvOptions,
-        schema: Schema,
+        schema: CsvSchema,
     ) -> None:
         self._schema = schema
         # In a file of one column, a blank line is an empty cell, for which there is a default.
@@ -202,7 +202,9 @@ class CsvFile(CsvRows):
         problem = self._explain_cell(cells[field], fault, column, name)
         return line_error(self.path, line, f"{which} {problem}{hint}", name)
 
-    def _explain_cell(self, cell: bytes, fault: CsvFault, column: Column, name: str | None) -> str:
+    def _explain_cell(
+        self, cell: bytes, fault: CsvFault, column: CsvColumn, name: str | None
+    ) -> str:
         dtype = dtype_name(column.dtype)
         if column.is_inferred:
             dtype += ", as the first rows suggested"

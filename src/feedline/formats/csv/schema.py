@@ -27,7 +27,7 @@ _DTYPE_NAMES = {
 }
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     field: int
     dtype: DType
     filler: bytes | None  # what an empty cell becomes; None makes it an error
@@ -35,8 +35,8 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schema:
-    columns: tuple[Column, ...]
+class CsvSchema:
+    columns: tuple[CsvColumn, ...]
     width: int
     allows_more_fields: bool = False
     # The name of every field. With names an element is a dict, and without them a tuple.
@@ -93,7 +93,7 @@ def check_one_selection(select_cols: Any, exclude_cols: Any) -> None:
         raise ValueError("give select_cols or exclude_cols, not both")
 
 
-def schema_of_defaults(record_defaults: Any, select_cols: Any, exclude_cols: Any) -> Schema:
+def schema_of_defaults(record_defaults: Any, select_cols: Any, exclude_cols: Any) -> CsvSchema:
     defaults = as_list(record_defaults, "record_defaults")
     if not defaults:
         raise ValueError("record_defaults is empty; give one for each column, or None")
@@ -110,8 +110,8 @@ def schema_of_defaults(record_defaults: Any, select_cols: Any, exclude_cols: Any
     columns = []
     for at, (field, default) in enumerate(zip(fields, defaults, strict=True)):
         with checking(f"record_defaults[{at}]"):
-            columns.append(Column(field, *_read_default(default)))
-    return Schema(tuple(columns), width, allows_more_fields=bool(selected))
+            columns.append(CsvColumn(field, *_read_default(default)))
+    return CsvSchema(tuple(columns), width, allows_more_fields=bool(selected))
 
 
 def _rising(indices: Any, what: str) -> list[int]:

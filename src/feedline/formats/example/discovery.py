@@ -20,7 +20,7 @@ from feedline.formats.example.features import (
 )
 from feedline.formats.example.parse_errors import Problem, error_in_record, error_in_single
 from feedline.formats.paths import find_files, spread
-from feedline.formats.records.record_file import ReadOptions, RecordFile, Scan
+from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.serialized import as_record
 from feedline.formats.storage import Storage
@@ -175,7 +175,7 @@ class Survey(Tally):
 
 def sample(
     files: Sequence[_File], open_file: Callable[[_File], RecordFile], most: int
-) -> Iterator[Scan]:
+) -> Iterator[ScanResult]:
     """Scans the starts of some of the files. A file's unused share is left to the next."""
     room, is_empty = _SAMPLED_BYTES, True
     # If the spaced files are all empty, any other will do.

@@ -18,7 +18,7 @@ from feedline import _kernels
 from feedline.formats.example.discovery import is_entry
 from feedline.formats.example.json_example import decode_json
 from feedline.formats.example.parse_errors import error_in_record
-from feedline.formats.records.record_file import ReadOptions, Scan
+from feedline.formats.records.record_file import ReadOptions, ScanResult
 from feedline.formats.records.text_reader import LineFile
 from feedline.spec.dtypes import Array, Indices
 
@@ -38,7 +38,7 @@ class JsonLinesFile(LineFile):
     def __init__(self, path: str, options: ReadOptions, encoding: str | None = None) -> None:
         super().__init__(path, options, {}, encoding, skip_blank=True)
 
-    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> Scan:
+    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
         lines = super().scan(count, positions, max_bytes)
         examples, problems = decode_json(lines.records)
         errors = {problem.row: error_in_record(problem, lines.records) for problem in problems}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -57,7 +57,7 @@ class ReadOptions:
         return replace(self, buffer_size=nbytes, keyed=False)
 
 
-class Scan(NamedTuple):
+class ScanResult(NamedTuple):
     """What one `RecordFile.scan` gave: the records that it kept, and how many it passed."""
 
     records: ByteStrings
@@ -91,6 +91,7 @@ class RecordFile(ABC):
     """
 
     _file: OpenFile | None = None
+    _reader: RecordReader | None = None
 
     def __init__(
         self, path: str, options: ReadOptions, place: Mapping[str, Any] | None = None
@@ -106,7 +107,6 @@ class RecordFile(ABC):
         if self.compression is None:
             self.compression = PLAIN if place.get("plain") else self._detect_compression()
         self._stream: ByteStream | None = None
-        self._reader: RecordReader | None = None
         offset, record = place.get("offset", 0), place.get("record", 0)
         try:
             start = (offset, record) if offset else self._inspect()
@@ -155,7 +155,7 @@ class RecordFile(ABC):
             place["plain"] = True  # which saves a request for the file's start
         return {**place, "form": self.form} if self.form else place
 
-    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> Scan:
+    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
         """Passes up to `count` records, and keeps those at `positions` (all, if None).
 
         Once `ended` is set, there is nothing more.
@@ -169,7 +169,7 @@ class RecordFile(ABC):
                 keyed = self._options.keyed
                 keys = ByteStrings.numbered(key_prefix(self.path), numbers) if keyed else None
                 errors = {index: self._explain(what) for index, what in damaged.items()}
-                return Scan(records, passed, dict(errors), keys)
+                return ScanResult(records, passed, dict(errors), keys)
             self.early_end = self._judge_end(reader)
         self.ended = True
         if self.early_end:
@@ -178,9 +178,16 @@ class RecordFile(ABC):
         failed = {0: self.early_end} if self.early_end and is_wanted else {}
         filler = ByteStrings.blank().slice(0, len(failed))
         keys = filler if self._options.keyed else None
-        return Scan(filler, int(self.early_end is not None), dict(failed), keys)
+        return ScanResult(filler, int(self.early_end is not None), dict(failed), keys)
+
+    def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
+        """Tasks for any threads, which read and check about the next `nbytes`; perhaps none."""
+        count, ahead = self._reader.read_ahead(nbytes) if self._reader else (0, None)
+        return [ahead.work] * count if ahead else []
 
     def close(self) -> None:
+        if self._reader:
+            self._reader.stop_reading_ahead()
         if self._file:
             self._file.close()
 

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline.errors import Cure, DataLossError, Explanation, make_error
+from feedline.formats.container import checksum_of
 from feedline.formats.proto.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
 from feedline.formats.saved.decoder import Decoder
 from feedline.formats.saved.leaves import stored_code, stored_leaves
@@ -26,7 +27,6 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import decode_spec
-from feedline.formats.sealed import checksum_of
 from feedline.formats.storage import Storage, threads_for
 from feedline.runtime.background import concurrently
 from feedline.spec import nest

@@ -6,6 +6,7 @@ import json
 import time
 from typing import Any, NamedTuple
 
+from feedline.formats.container import checksum_of
 from feedline.formats.proto.protobuf import (
     by_number,
     bytes_in,
@@ -14,7 +15,6 @@ from feedline.formats.proto.protobuf import (
     number_in,
     varint,
 )
-from feedline.formats.sealed import checksum_of
 
 METADATA = "snapshot.metadata"
 SPEC = "dataset_spec.pb"

@@ -63,7 +63,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Group:
+class FeatureGroup:
     children: dict[str, Node]
 
 
@@ -75,7 +75,7 @@ class Steps:
     step: Node
 
 
-Node: TypeAlias = Leaf | Group | Steps
+Node: TypeAlias = Leaf | FeatureGroup | Steps
 
 
 def read_features(folder: Folder, sample: Sampler) -> Node:
@@ -88,7 +88,7 @@ def read_features(folder: Folder, sample: Sampler) -> Node:
 
 
 def leaves_of(node: Node) -> list[Leaf]:
-    if isinstance(node, Group):
+    if isinstance(node, FeatureGroup):
         return [leaf for child in node.children.values() for leaf in leaves_of(child)]
     return leaves_of(node.step) if isinstance(node, Steps) else [node]
 
@@ -110,7 +110,9 @@ class _Reader:
             return Leaf(key, _as_dtype(body.get("dtype") or dtype), own, lengths)
 
         if kind == "featuresDict":
-            return Group({n: self.read(body[n], _child(key, n), lengths) for n in sorted(body)})
+            return FeatureGroup(
+                {n: self.read(body[n], _child(key, n), lengths) for n in sorted(body)}
+            )
         if kind == "sequence":
             inner = self.read(body["feature"], key, (*lengths, _as_size(body.get("length"))))
             return Steps(key, inner) if name == "Dataset" and not lengths else inner
@@ -136,13 +138,15 @@ class _Reader:
             varies = "Variable" in name or _get(body, "variable_languages_per_example")
             names = ["language", "translation"] if varies else sorted(body["languages"])
             around = (*lengths, None) if varies else lengths
-            return Group({n: Leaf(_child(key, n), STRING, (), around) for n in names})
+            return FeatureGroup({n: Leaf(_child(key, n), STRING, (), around) for n in names})
         self.unknown.append(Leaf(key, STRING, (), lengths))
         return self.unknown[-1]
 
     def fill_in(self, node: Node) -> Node:
-        if isinstance(node, Group):
-            return Group({name: self.fill_in(child) for name, child in node.children.items()})
+        if isinstance(node, FeatureGroup):
+            return FeatureGroup(
+                {name: self.fill_in(child) for name, child in node.children.items()}
+            )
         if isinstance(node, Leaf):
             return self.observe(node.key) if node in self.unknown else node
         is_known = not any(leaf in self.unknown for leaf in leaves_of(node))
@@ -161,11 +165,11 @@ class _Reader:
             *folders, last = leaf.key[len(prefix) + bool(prefix) :].split("/")
             children = root
             while folders and isinstance(
-                group := children.setdefault(folders[0], Group({})), Group
+                group := children.setdefault(folders[0], FeatureGroup({})), FeatureGroup
             ):
                 children, folders = group.children, folders[1:]
             children["/".join([*folders, last])] = leaf
-        return Group(root)
+        return FeatureGroup(root)
 
     def _observe_leaf(self, key: str, seen: dict[str, Seen], records: int) -> Leaf:
         found, key = seen[key], key.removesuffix(FLAT_VALUES)

@@ -25,7 +25,7 @@ _SLICE = re.compile(rf"([\w-]+)(?:\[{_BOUND}(:){_BOUND}\]|\[(-?\d+)shard\])?")
 _NO_POSITIONS = np.empty(0, np.int64)
 
 
-class Span(NamedTuple):
+class ShardSpan(NamedTuple):
     """Some of a shard's records."""
 
     start: int
@@ -45,7 +45,7 @@ class Span(NamedTuple):
         return make_error(DataLossError, explanation, path, None, found)
 
 
-def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str, Span]]:
+def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str, ShardSpan]]:
     if not isinstance(split, str):
         raise TypeError(f"split must be a str such as 'train[:10%]', not {split!r}")
     parts = "".join(split.split()).split("+")
@@ -67,7 +67,9 @@ def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str
             lengths = [_count(shard, folder) for shard in shards]
             cuts = _cut(shards, lengths, *_bounds(found, lengths))
         for shard, start, stop in cuts:
-            spans.append((shard.path, Span(start, stop, shard.declared if check_counts else None)))
+            spans.append(
+                (shard.path, ShardSpan(start, stop, shard.declared if check_counts else None))
+            )
     return spans
 
 
@@ -120,7 +122,7 @@ def _count(shard: DeclaredShard, folder: Folder) -> int:
 
 class SpanFile(TFRecordFile):
     def __init__(
-        self, path: str, options: ReadOptions, place: Mapping[str, Any], span: Span
+        self, path: str, options: ReadOptions, place: Mapping[str, Any], span: ShardSpan
     ) -> None:
         self._span = span
         super().__init__(path, options, place)

@@ -1,7 +1,6 @@
 """`batch`."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,12 +25,12 @@ from feedline.engine.plan.capabilities import FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node, set_by_lowering
 from feedline.engine.plan.purpose import Purpose
-from feedline.engine.plan.traits import Drains, Selects, Work
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.plan.tree import is_per_rank
 from feedline.engine.state.marks import Mark, advanced
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
-from feedline.spec.specs import batched, is_ragged_row
+from feedline.spec.specs import TensorSpec, batched, is_ragged_row
 from feedline.spec.uneven import to_ragged
 
 
@@ -57,8 +56,12 @@ class Batch(Unary, Fuses):
         multiple = purpose.sloppy_multiple * self.size
         return purpose._replace(sloppy_multiple=multiple, awaited=purpose.awaited * self.size)
 
+    def traits(self) -> int:
+        can_fuse = self.only_copies and isinstance(self.source, FeedsBatch)
+        return self.declared.traits if can_fuse else self.declared.traits & ~Trait.FUSES
+
     def fused(self) -> Plan:
-        if self.only_copies and isinstance(self.source, FeedsBatch):
+        if isinstance(self.source, FeedsBatch):
             return self.rewritten(source=self.source.feeding_batch())
         return self
 
@@ -86,7 +89,7 @@ class Batch(Unary, Fuses):
 
     def stack(self, block: Block, start: int, stop: int) -> Any:
         """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
-        spec, count = self._ragged_input
+        spec, count = _ragged_rows_in(self.source)
         if not count or count == sum(map(is_ragged, block.columns)):
             return block.stack(start, stop)
 
@@ -96,12 +99,6 @@ class Batch(Unary, Fuses):
             return column.stack(0, stop - start)
 
         return nest.map_leaves(stack_leaf, block.slice(start, stop).columns_by_leaf(), spec)
-
-    @functools.cached_property
-    def _ragged_input(self) -> tuple[Any, int]:
-        """The input's spec, and how many rows of ragged values are in it."""
-        spec = known_spec(self.source)
-        return spec, sum(is_ragged_row(leaf) for _, leaf in nest.leaves_of(spec))
 
     def cut(self, block: Block) -> Block:
         """The batches of `block`; the last may be short."""
@@ -125,17 +122,21 @@ class Batch(Unary, Fuses):
         self, block: Block
     ) -> tuple[list[tuple[int, int]], dict[int, Exception]]:
         failures: dict[int, Exception] = {}
-        for at in sorted(block.failures):
-            failures.setdefault(at // self.size, block.failures[at])
-        starts = range(0, len(block), self.size)
-        return [(at, min(at + self.size, len(block))) for at in starts], failures
+        length, size = len(block), self.size
+        for at in sorted(block.failures) if block.failures else ():
+            failures.setdefault(at // size, block.failures[at])
+        if length <= size:
+            return [(0, length)], failures
+        return [(at, min(at + size, length)) for at in range(0, length, size)], failures
 
     def _can_put_off_strings(self, block: Block) -> bool:
         """Whether strings can stay in their buffers, so that a parser needs no `bytes` of them."""
         kinds = set(map(type, block.columns))
         if not self.only_copies or Strings not in kinds:
             return False
-        return kinds == {Strings} or (kinds == {Strings, Dense} and not self._ragged_input[1])
+        return kinds == {Strings} or (
+            kinds == {Strings, Dense} and not _ragged_rows_in(self.source)[1]
+        )
 
 
 @dataclass
@@ -161,6 +162,17 @@ class Unstacked:
             return self.plan.stack(block, 0, size)
         except (TypeError, ValueError) as error:
             raise self.plan.label_error(error) from None
+
+
+def _ragged_rows_in(plan: Plan) -> tuple[Any, int]:
+    """The plan's spec, and how many rows of ragged values are in it."""
+    if type(spec := known_spec(plan)) is TensorSpec:
+        return spec, 0
+    if (count := vars(plan).get("_ragged_rows")) is None:
+        count = vars(plan)["_ragged_rows"] = sum(
+            is_ragged_row(leaf) for _, leaf in nest.leaves_of(spec)
+        )
+    return spec, count
 
 
 def may_drop(plan: Plan, remainder: list[Block]) -> bool:

@@ -27,14 +27,7 @@ from feedline.engine.plan.node import (
 )
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.plan.tree import (
-    Summary,
-    cardinality_of,
-    has,
-    seeds_of,
-    summarize_as,
-    summary_of,
-)
+from feedline.engine.plan.tree import cardinality_of, has, seeds_of, summary_of
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
 from feedline.sources.memory import OneElement
@@ -110,13 +103,14 @@ class Concatenate(_Chain, RandomAccess):
         """It takes constant time, since `sources` is put together only when it is first used."""
         specs, traits, depth = [], 0, 0
         for part in (first, second):
-            is_chain, summary = isinstance(part, Concatenate), summary_of(part)
+            is_chain, (its_traits, its_depth) = isinstance(part, Concatenate), summary_of(part)
             specs.append(part.derived if isinstance(part, Concatenate) else known_spec(part))
-            traits, depth = traits | summary.traits, max(depth, summary.depth + (not is_chain))
+            traits, depth = traits | its_traits, max(depth, its_depth + (not is_chain))
         derived = None if any(spec is None for spec in specs) else common_spec(*specs)
         joined = Concatenate.__new__(Concatenate)
-        vars(joined).update(name=name, derived=derived, _halves=(first, second))
-        summarize_as(joined, Summary(traits, depth))
+        vars(joined).update(
+            name=name, derived=derived, _halves=(first, second), summary=(traits, depth)
+        )
         return joined
 
     def __getattr__(self, name: str) -> tuple[Plan, ...]:

@@ -14,13 +14,21 @@ from feedline.engine.execute.indexed import IndexedCursor
 from feedline.engine.execute.prefetcher import Outcome, Prefetcher
 from feedline.engine.execute.specs import PlanHolder
 from feedline.engine.lower import lower
-from feedline.engine.plan.capabilities import ReadsFiles, Rows
+from feedline.engine.plan.capabilities import OutsideSource, ReadsFiles, Rows, TakesPurpose
 from feedline.engine.plan.context import FilesOpened, Loss, OpenContext
 from feedline.engine.plan.fingerprint import Fingerprint
 from feedline.engine.plan.node import NOT_STORED, Plan, Source, node
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait, Work
-from feedline.engine.plan.tree import files_of, has, is_per_rank, seeds_of, walk, with_fixed_seeds
+from feedline.engine.plan.tree import (
+    files_of,
+    has,
+    is_per_rank,
+    nodes_of,
+    seeds_of,
+    walk,
+    with_fixed_seeds,
+)
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import SeedAndEpoch, derive_key
 from feedline.errors import StateError, mark_as_loss
@@ -40,7 +48,7 @@ class Child(Source):
     parent_label: str
     draw: SeedAndEpoch | None  # the parent's, from which the seeds inside are derived
     purpose: Purpose
-    # Is told of the plan that is made. With it, the call is left to the thread that reads.
+    # Is told of the lowered plan. With it, the call is left to the thread that reads.
     on_made: Callable[[Plan], object] | None
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -122,9 +130,9 @@ class _ChildCursor(Cursor):
             # Files are looked at now, before they are read. Other digests can wait for a mark.
             if self._saved or has(plan, Trait.READS_FILES):
                 self._check(plan)
-            if child.on_made:
-                child.on_made(plan)
             lowered = lower(plan, child.purpose)
+            if child.on_made:
+                child.on_made(lowered)
             self._cursor = child.context_for(plan, context).open(
                 lowered, self._saved.get("at", START)
             )
@@ -196,8 +204,24 @@ class ChildReader(Prefetcher):
         if self._is_exact:
             # Small reads, so that a stalled element does not hold back those before it.
             self._largest_read = max(1, reading.limit // 8)
+        # How many elements the consumer has taken, has come to await, and the reader has read.
+        self._given = self._demanded = self._fetched = 0
         self._counted = 0  # the elements at hand that the reader counts as ahead
         self._handed_on = 0  # those that the consumer may still have to get through
+
+    @property
+    def needs_demand(self) -> bool:
+        """Whether its source returns several elements at once only if the consumer awaits them."""
+        return bool(self._made) and self._has_waiting_source
+
+    @cached_property
+    def _has_waiting_source(self) -> bool:
+        live = nodes_of(self._made[0], OutsideSource) if has(self._made[0], Trait.LIVE) else ()
+        return any(isinstance(each, TakesPurpose) and each.purpose.awaited > 1 for each in live)
+
+    def expect(self, count: int) -> None:
+        """Says that the consumer can do nothing until it has `count` more elements."""
+        self._demanded = self._given + count
 
     def start(self) -> bool:
         """Also says that the consumer has come back for more."""
@@ -212,6 +236,7 @@ class ChildReader(Prefetcher):
 
     def _use(self, count: int) -> None:
         super()._use(count)
+        self._given += count
         if self._counted and count:
             self._counted -= count
             self._handed_on += count - 1
@@ -224,7 +249,13 @@ class ChildReader(Prefetcher):
     def _read_ahead(self, room: int) -> tuple[Block | None, int]:
         with self._reading.gate:
             self._context.scope.check()
-            return super()._read_ahead(room)
+            if not self.needs_demand:
+                block, nbytes = super()._read_ahead(room)
+            else:  # beyond the demand, an element could be held back by a later one that stalls
+                block = self._source.read(max(1, self._demanded - self._fetched))
+                nbytes = block.nbytes() if block else 0
+        self._fetched += len(block or ())
+        return block, nbytes
 
     def _publish(self, outcome: Outcome) -> None:
         super()._publish(outcome)

@@ -14,6 +14,7 @@ from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.capabilities import ChecksRanks
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, SpecOf, node
+from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import MAY_HANG, OUT_OF_STEP, require_shared_order
 from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.plan.tree import cardinality_of, has, is_per_rank
@@ -44,6 +45,9 @@ class Choose(ChecksRanks):
         # Once one input is left, fixed weights can only choose that one or an ended one.
         ends_on_last_input = isinstance(self.choices, _ByWeights) and not self.stop_on_empty
         return ChoosingCursor(self, context, mark, ends_on_last_input)
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.among(len(self.sources))
 
     def traits(self) -> int:
         return super().traits() | (0 if self.has_endless_inputs else Trait.READS_SKIPPED)

@@ -86,11 +86,14 @@ class Interleave(TakesPurpose):
         is_wanted = (options.deterministic if own is None else own) is False
         return self.purpose.sloppy_multiple if is_wanted else 0
 
-    def child_purpose(self) -> Purpose:
-        if self.parallelism:
-            return self.purpose.in_fixed_order()._replace(is_read_ahead=True)
+    def child_purpose(self, options: Options) -> Purpose:
+        parallelism = self.parallelism or Parallelism()
+        purpose = self.purpose.among(self.cycle_length + parallelism.children_ahead)
+        is_plain = parallelism.elements_ahead == AUTOTUNE and parallelism.executor == THREAD
+        if not is_plain or self.sloppy_multiple(options):
+            return purpose
         turns = self.purpose.awaited // (self.cycle_length * self.block_length)
-        return self.purpose.in_fixed_order(max(1, turns * self.block_length))
+        return purpose._replace(awaited=max(1, turns * self.block_length))
 
 
 @node("FlatMap", op="flat_map")

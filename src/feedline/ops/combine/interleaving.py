@@ -23,7 +23,8 @@ from feedline.engine.data.columns import Strings
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.execute.prefetcher import wait_on
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.tree import salts_of
+from feedline.engine.plan.traits import Trait
+from feedline.engine.plan.tree import has, salts_of
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import SeedAndEpoch
 from feedline.executors import THREAD
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 # Files are read in full to skip records smaller than this.
 _SMALL_RECORD_BYTES = 16 << 10
+_INPUTS_BETWEEN_MARKS = 16
 
 
 @dataclass(slots=True)
@@ -88,7 +90,7 @@ class InterleaveCursor(Cursor):
     def __init__(self, plan: Interleave, context: OpenContext, mark: Mark) -> None:
         self._plan = plan
         self._label = plan.label
-        self._purpose = plan.child_purpose()
+        self._purpose = plan.child_purpose(context.options)
         self._sloppy_multiple = plan.sloppy_multiple(context.options)
         self._given = 0  # by `read`; the consumer's elements end at each sloppy multiple
         self._context = context._replace(salts=(*context.salts, *salts_of(plan.logical.source)))
@@ -110,7 +112,9 @@ class InterleaveCursor(Cursor):
         self._news: SimpleQueue[None] = SimpleQueue()
         self._workers: ChildWorkers | None = None
         self._reading = self._plan_reading()
-        self._input = HeldInput(plan.source, context, mark.get("input", START), spacing=1)
+        # A mark for each input is costly, and a restore can skip a few that have no effects.
+        spacing = 1 if has(plan.source, Trait.HAS_EFFECTS) else _INPUTS_BETWEEN_MARKS
+        self._input = HeldInput(plan.source, context, mark.get("input", START), spacing)
         if mark:
             self._reopen_members(mark)
         # The empty slots that a parallel interleave fills ahead, in the order that they come up.
@@ -122,6 +126,8 @@ class InterleaveCursor(Cursor):
             return self._read_in_sequence(n)
         if self._sloppy_multiple:
             n = min(n, self._sloppy_multiple - self._given % self._sloppy_multiple)
+        if self._reading and self._purpose.awaited > 1:
+            self._announce(min(n, self._plan.purpose.awaited))
         used, shares = self._deal(n, self._ring_to_read, self._stock_to_read)
         parts = [block for member, share in shares if (block := member.cursor.read(share))]
         counts = list(map(len, parts))
@@ -197,12 +203,19 @@ class InterleaveCursor(Cursor):
 
     def _read_in_sequence(self, n: int) -> Block | None:
         """What `_deal` would come to, without its cost for each of many small children."""
-        while self._members or self._open_ring():
-            if block := self._members[0].cursor.read(n):
+        members = self._members
+        while members or self._open_next():
+            if block := members[0].cursor.read(n):
                 self._moved.add(0)
                 return block  # type: ignore[no-any-return]
             self._retire(0)
         return None
+
+    def _open_next(self) -> bool:
+        self._context.scope.check()
+        if self._waiting or self._read_input():
+            self._seat(0, self._waiting.popleft())
+        return bool(self._members)
 
     def _deal(
         self,
@@ -237,6 +250,17 @@ class InterleaveCursor(Cursor):
                 self._to_start += [member for member, _ in dealt]
             return robin.used, dealt
         return 0, []
+
+    def _announce(self, count: int) -> None:
+        """Tells the children that wait for it how many of the next `count` elements are theirs."""
+        if (ring := self._open_ring()) and self._members[
+            ring.slots[ring.first]
+        ].cursor.needs_demand:
+            robin = _RoundRobin(len(ring.slots), self._plan.block_length, self._used)
+            for place, slot in enumerate(ring.in_turn()):
+                if not (share := robin.share(place, count)):
+                    break
+                self._members[slot].cursor.expect(share)
 
     def _stock_to_read(self, member: _Member, share: int, is_first: bool) -> int:
         """It waits only for the first member, so that no element is held back by a later one."""

@@ -19,6 +19,7 @@ from feedline.engine.plan.node import (
     SpecOf,
     node,
 )
+from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.plan.tree import has
 from feedline.engine.state.marks import ENDED, START, Mark
@@ -46,6 +47,9 @@ class Zip(RandomAccess):
             return _ZipCursor(self, [])
         marks = zip(self.sources, mark.get("inputs", [START] * len(self.sources)), strict=True)
         return _ZipCursor(self, [PeekingCursor(context.open(source, at)) for source, at in marks])
+
+    def input_purpose(self, purpose: Purpose) -> Purpose:
+        return purpose.among(len(self.sources))
 
     def ordering(self) -> dict[str, Any] | None:
         return {"inputs": len(self.sources)}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from feedline import _kernels
@@ -10,12 +11,13 @@ from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Dense, Objects
 from feedline.engine.execute.calls import BlockFull, call_on_each
 from feedline.engine.execute.transform import Apply, Transform
-from feedline.engine.plan.capabilities import FeedsBatch
+from feedline.engine.plan.capabilities import FeedsBatch, Fuses, TakesPurpose
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node, set_by_lowering
 from feedline.engine.plan.traits import Trait, Work
 from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD
 from feedline.executors.capacity import capacity_of
+from feedline.ops.elementwise.parse_call import ParseCall, is_parse_call
 from feedline.runtime.scope import Scope
 from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.conform import conform
@@ -25,7 +27,7 @@ _FEWEST_COLLECTED = 32
 
 
 @node("Map", op="map", work=Work.FUNCTION, traits=Trait.CALLS_USER)
-class Map(Transform, FeedsBatch):
+class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
     function: Callable[..., Any]
     signature: Any = None  # the declared spec of the results, if there is one
     executor: str = THREAD
@@ -48,6 +50,15 @@ class Map(Transform, FeedsBatch):
 
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
+
+    def traits(self) -> int:
+        if self.executor == THREAD and self.signature is None and is_parse_call(self.function):
+            return super().traits()
+        return super().traits() & ~(Trait.TAKES_PURPOSE | Trait.FUSES)
+
+    def fused(self) -> Plan:
+        assert isinstance(self.function, partial)
+        return ParseCall.in_place_of(self, self.function, self.purpose)
 
     def feeding_batch(self) -> Plan:
         return self.rewritten(feeds_batch=True)

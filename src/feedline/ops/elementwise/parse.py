@@ -1,21 +1,17 @@
-"""`parse_example` and the decoding of JSON Examples, on records or on batches of them."""
+"""`parse_example`, on records or on batches of them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.data.block import Block, Failures
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
-from feedline.engine.execute.transform import Transform, apply_to_all
+from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.node import SpecOf, node
 from feedline.engine.plan.traits import Work
-from feedline.formats.example.json_example import decode_json
-from feedline.formats.example.parse_errors import error_in_record
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records, as_record
-from feedline.ops.elementwise.map import Map
 from feedline.runtime.scope import Scope
 from feedline.spec.dtypes import STRING
 from feedline.spec.specs import NeedsData, TensorSpec, batched
@@ -31,19 +27,19 @@ class ParseExample(Transform):
     parser: ExampleParser
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        pair = _split_pairs(block)
-        return _on_records(self._parse, pair, block) if pair else self._parse(block)
+        pair = split_pairs(block)
+        return on_records(self._parse, pair, block) if pair else self._parse(block)
 
     def spec(self, of: SpecOf) -> Any:
         element = of(self.source)
-        if not _is_pair(element):
+        if not is_pair(element):
             return self._spec_for(element)
-        at = _place_of_records(element[1])
+        at = place_of_records(element[1])
         return _put(element, at, self._spec_for(element[at]))
 
     def _spec_for(self, records: Any) -> Any:
         single = self.parser.spec()
-        if not (shape := _strings_spec(records).shape):
+        if not (shape := strings_spec(records).shape):
             return single
         return {name: batched(spec, shape[0]) for name, spec in single.items()}
 
@@ -82,55 +78,23 @@ class ParseExample(Transform):
         return block
 
 
-@node("DecodeJson")
-class DecodeJson(Map):
-    """`map(decode_json_example)`. Lines from files stay in their buffers, and keep their places."""
-
-    vectorized = True
-
-    def apply(self, block: Block, scope: Scope) -> Block:
-        if pair := _split_pairs(block):
-            return _on_records(partial(apply_to_all, self.apply, scope=scope), pair, block)
-        column = block.sole_column()
-        if isinstance(column, Strings):
-            batches = [column.strings]
-        elif isinstance(column, StringBatches):
-            batches = column.items
-        else:
-            return super().apply(block, scope)
-        examples, failures = [], dict(block.failures)
-        for at, texts in enumerate(batches):
-            records, problems = decode_json(texts)
-            examples.append(records)
-            for problem in problems:
-                place = problem.row if isinstance(column, Strings) else at
-                failures.setdefault(place, self.label_error(error_in_record(problem, texts)))
-        result = Strings(examples[0]) if isinstance(column, Strings) else StringBatches(examples)
-        return Block([result], len(block), None, failures)
-
-    def spec(self, of: SpecOf) -> Any:
-        element = of(self.source)
-        _strings_spec(element[_place_of_records(element[1])] if _is_pair(element) else element)
-        return element
-
-
-def _is_pair(value: Any) -> bool:
+def is_pair(value: Any) -> bool:
     return type(value) is tuple and len(value) == 2
 
 
-def _place_of_records(second: Any) -> int:
+def place_of_records(second: Any) -> int:
     """Where the records are in a pair that ends with this: before a mask, or after a key."""
     return 0 if isinstance(second, np.ndarray | TensorSpec) and second.dtype == np.bool_ else 1
 
 
-def _on_records(work: Callable[[Block], Block], pair: tuple[Column, Column], block: Block) -> Block:
+def on_records(work: Callable[[Block], Block], pair: tuple[Column, Column], block: Block) -> Block:
     """The block's pairs, with what `work` makes of their records."""
     second = pair[1]
     if type(second) is Objects:
         sound = (item for at, item in enumerate(second.items) if at not in block.failures)
-        place = _place_of_records(next(sound, None))
+        place = place_of_records(next(sound, None))
     else:
-        place = _place_of_records(second.array if type(second) is Dense else None)
+        place = place_of_records(second.array if type(second) is Dense else None)
     done = work(Block([pair[place]], len(block), None, block.failures))
     return Block.of_columns(_put(pair, place, done.nested_columns()), len(block), done.failures)
 
@@ -139,20 +103,20 @@ def _put(pair: tuple[Any, Any], at: int, value: Any) -> tuple[Any, Any]:
     return (pair[0], value) if at else (value, pair[1])
 
 
-def _split_pairs(block: Block) -> tuple[Column, Column] | None:
+def split_pairs(block: Block) -> tuple[Column, Column] | None:
     """The two columns, if the elements are pairs."""
     nested = block.nested_columns()
-    if _is_pair(nested):
+    if is_pair(nested):
         return nested if all(isinstance(part, Column) for part in nested) else None
     if type(nested) is not Objects:
         return None
     pairs = [(b"", b"") if at in block.failures else item for at, item in enumerate(nested.items)]
-    if not all(map(_is_pair, pairs)) or len(block.failures) == len(block):
+    if not all(map(is_pair, pairs)) or len(block.failures) == len(block):
         return None
     return Objects([pair[0] for pair in pairs]), Objects([pair[1] for pair in pairs])
 
 
-def _strings_spec(spec: Any) -> TensorSpec:
+def strings_spec(spec: Any) -> TensorSpec:
     if not isinstance(spec, TensorSpec) or spec.dtype != STRING or spec.shape is None:
         raise NeedsData  # the first element then gives the spec, or says what is wrong
     return spec

@@ -5,18 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from feedline.engine.cursors.cursor import Cursor, ReadingCursor
+from feedline.engine.cursors.buffered import BufferedCursor
+from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import Block, concatenate
+from feedline.engine.data.columns import Dense
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
+from feedline.engine.plan.tree import has
 from feedline.engine.state.marks import START, Mark
 from feedline.ops.batch.batch import may_drop
 from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import DatasetSpec
+
+_INPUTS_AHEAD = 64
 
 
 @node(
@@ -57,11 +62,15 @@ class Window(Unary):
         return (self.size - 1) * self.stride + 1
 
 
-class _WindowCursor(ReadingCursor):
+class _WindowCursor(BufferedCursor):
     def __init__(self, plan: Window, context: OpenContext, mark: Mark) -> None:
         self._plan = plan
         self._scope = context.scope
         self._spec = known_spec(plan.source)
+        # A `flat_map` asks for one window at a time. If nobody can tell, several are made at once.
+        self._fewest = (
+            1 if has(plan.source, Trait.HAS_EFFECTS) else max(1, _INPUTS_AHEAD // plan.shift)
+        )
         self._start: int = mark.get("start", 0)  # the index of the next window's first input
         self._input = HeldInput(plan.source, context, mark.get("input", START), spacing=1)
         # The inputs from `_start` on that have been read.
@@ -69,10 +78,12 @@ class _WindowCursor(ReadingCursor):
         if mark:
             self._held += self._input.replay(np.arange(self._start, mark["input"]["count"]))
 
-    def read(self, n: int) -> Block | None:
-        plan = self._plan
-        windows: list[Any] = []
-        end = self._start + plan.span
+    def close(self) -> None:
+        self._input.close()
+
+    def _fill(self, n: int) -> Block | None:
+        plan, span, n = self._plan, self._plan.span, max(n, self._fewest)
+        end = self._start + span
         wanted = end + (n - 1) * plan.shift
         while self._input.count < end and (block := self._input.read(wanted - self._input.count)):
             self._scope.check()
@@ -80,29 +91,29 @@ class _WindowCursor(ReadingCursor):
                 self._held.append(block.slice(len(block) - useful, len(block)))
         if not self._held:
             return None
-        held, at = concatenate(self._held), 0
-        while len(windows) < n and at + (1 if self._input.ended else plan.span) <= len(held):
-            part = held.slice(at, min(at + plan.span, len(held)))
-            is_short = len(part) < plan.span
+        held = concatenate(self._held)
+        length, windows = len(held), []
+        starts = range(0, length - (0 if self._input.ended else span - 1), plan.shift)[:n]
+        for at in starts:
+            part = held.slice(at, min(at + span, length))
             if plan.stride > 1:
                 part = part.take(np.arange(0, len(part), plan.stride))
-            if not (is_short and plan.drop_remainder and may_drop(plan, [part])):
+            if not (at + span > length and plan.drop_remainder and may_drop(plan, [part])):
                 windows.append(self._make_window(part))
-            at += plan.shift
-        self._start += at
-        self._held = [held.slice(at, len(held))] if at < len(held) else []
+        used = len(starts) * plan.shift
+        self._start += used
+        self._held = [held.slice(used, length)] if used < length else []
         self._input.release_before(self._start)
-        return Block.of_outcomes(windows) or None
+        return Block.of_outcomes(windows)
 
-    def mark(self) -> Mark:
+    def _mark_between_blocks(self) -> Mark:
         return {"input": self._input.mark(), "start": self._start}
-
-    def close(self) -> None:
-        self._input.close()
 
     def _make_window(self, part: Block) -> Any:
         if part.failures:
             return part.first_failure()
+        if type(part.sole_column()) is Dense:
+            return self._plan.wrap(Stored(part, self._spec))
 
         def to_dataset(_: nest.Path, column: Any, spec: Any = None) -> Any:
             return self._plan.wrap(Stored(Block([column], len(part)), spec))

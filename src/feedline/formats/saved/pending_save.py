@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.formats.atomic import locked, prepared, sync_folder, write_atomic
+from feedline.formats.container import checksum_of
 from feedline.formats.open_file import Bytes
 from feedline.formats.records.shard_writer import ShardWriter
 from feedline.formats.saved.folder import current_run, read_if_there
@@ -24,7 +25,6 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import encode_spec, nest_types
-from feedline.formats.sealed import checksum_of
 from feedline.formats.storage import Storage, is_url
 
 # TensorFlow's runs have 20 digits at most, so only feedline's are ever swept away.
@@ -33,10 +33,10 @@ _OWN_RUN = re.compile(rf"\d{{{_RUN_DIGITS}}}")
 _ASIDE = re.compile(rf"\.({METADATA}|{SPEC})\.[0-9a-f]+\.tmp")
 
 
-class Draft:
+class PendingSave:
     """A save that is not committed yet. Call `close` in the end, even after a commit.
 
-    On a disk, a draft holds a lock on its run, which tells others that it is not abandoned, and
+    On a disk, a pending holds a lock on its run, which tells others that it is not abandoned, and
     commits under a lock on the folder.
     """
 
@@ -72,7 +72,7 @@ class Draft:
     ) -> None:
         """Makes this run the folder's dataset, if `may_commit` agrees.
 
-        `may_commit` is called while no other draft can commit.
+        `may_commit` is called while no other pending can commit.
         """
         self._writer.commit()
         message = encode_spec(spec)
@@ -100,7 +100,7 @@ class Draft:
 
     def close(self) -> None:
         if self._pid != os.getpid():
-            return  # the draft belongs to the parent of a fork
+            return  # the pending belongs to the parent of a fork
         with self._held, contextlib.suppress(OSError):
             self._writer.close()
             if self._is_unnamed(self._run):
@@ -143,7 +143,7 @@ class Draft:
 
     def _remove_run(self, run: str) -> None:
         path = os.path.join(self._path, run)
-        with contextlib.suppress(OSError):  # the commit stands, and the next draft sweeps
+        with contextlib.suppress(OSError):  # the commit stands, and the next pending sweeps
             names = [] if is_url(path) else os.listdir(path)
             if _OWN_RUN.fullmatch(run) or all(n == SPEC or n.endswith(".shard") for n in names):
                 self._storage.remove(path)

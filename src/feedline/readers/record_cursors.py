@@ -1,0 +1,201 @@
+"""The cursors that read files of records: in the consumer's thread, and ahead of it."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from feedline._kernels import Stopwatch
+from feedline.engine.cursors.cursor import Cursor, Picked, pick_from
+from feedline.engine.cursors.meters import current_meter
+from feedline.engine.cursors.sizing import BlockSizer
+from feedline.engine.data.block import Block
+from feedline.engine.execute.prefetcher import Prefetcher
+from feedline.engine.plan.context import Loss, OpenContext
+from feedline.engine.state.marks import Mark
+from feedline.formats.records.record_file import RecordFile
+from feedline.runtime.threads import TaskQueue
+from feedline.spec.dtypes import Indices
+
+if TYPE_CHECKING:
+    from feedline.readers.records import RecordFiles
+
+_NO_POSITIONS = np.empty(0, np.int64)
+_LARGEST_COUNT = 1 << 62
+# Reading ahead begins once so much has been read in a row, so a peek starts no thread.
+_WARM_UP_BYTES = 1 << 20
+# How far a plain file is read ahead for each core. More would not stay in the cache.
+_WINDOW_BYTES_PER_CORE = 4 << 20
+_MOST_FILES_AHEAD = 8
+
+
+class RecordCursor(Cursor):
+    """Reads one file after another.
+
+    Attributes:
+        number: The file that it stands in.
+        stop: The file before which it ends.
+        file: The one that it stands in, if that has been opened.
+        max_bytes: About how much of a file one block may hold.
+    """
+
+    def __init__(self, plan: RecordFiles, context: OpenContext, mark: Mark) -> None:
+        self._plan = plan
+        self._context = context
+        self.number: int = mark.get("file", 0)
+        self.stop = len(plan.paths)
+        self.max_bytes = plan.block_bytes()
+        self.file = plan.open_file(self.number, mark) if mark.get("offset") else None
+
+    def read(self, n: int) -> Block | None:
+        return self._scan(n, None)[0]
+
+    def skip(self, n: int) -> int:
+        passed = 0
+        while passed < n and (count := self._scan(n - passed, _NO_POSITIONS)[1]):
+            passed += count
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        return self._scan(int(positions[-1]) + 1, positions)
+
+    def mark(self) -> Mark:
+        return {"file": self.number, **(self.file.place() if self.file else {})}
+
+    def close(self) -> None:
+        if self.file:
+            self.file.close()
+
+    def _scan(self, count: int, positions: Indices | None) -> Picked:
+        plan, context = self._plan, self._context
+        while self.number < self.stop:
+            context.scope.check()
+            file = self.file = self.file or plan.open_file(self.number)
+            scan = file.scan(min(count, _LARGEST_COUNT), positions, self.max_bytes)
+            if file.early_end:
+                context.report(Loss())
+            may_go_unseen = plan.purpose.shard_follows or not scan.errors
+            if file.early_end and may_go_unseen and not context.status.restoring:
+                plan.warn_of_loss(str(file.early_end))
+            if file.ended:
+                file.close()
+                self.file = None
+                self.number += 1
+            if scan.passed:
+                return (plan.to_block(file, scan) if scan.records else None), scan.passed
+        return None, 0
+
+
+class FilesAheadCursor(Cursor):
+    """Has the runtime's threads do what need not be done in order, while reading goes on steadily.
+
+    They read and check the next stretches of a plain TFRecord file. A compressed file can only be
+    inflated from its start, so they inflate it and the next few files, each into a buffer.
+    """
+
+    def __init__(self, plan: RecordFiles, context: OpenContext, cursor: RecordCursor) -> None:
+        self._plan = plan
+        self._context = context
+        self._direct = cursor
+        self._cold_bytes = _WARM_UP_BYTES
+        # A cursor for each file that is being inflated. They take the place of `_direct`.
+        self._inflating: deque[Prefetcher] = deque()
+        self._next_file = 0
+
+    def read(self, n: int) -> Block | None:
+        while self._inflating:
+            if block := self._inflating[0].read(n):
+                return block
+            self._next()
+        block = self._direct.read(n)
+        if self._cold_bytes > 0:
+            self._cold_bytes -= block.nbytes() if block else 0
+        elif (file := self._direct.file) and not self._context.status.restoring:
+            self._start_inflating() if file.compression else self._read_stretches(file)
+        return block
+
+    def skip(self, n: int) -> int:
+        passed = 0
+        self._cold_bytes = _WARM_UP_BYTES
+        while self._inflating:
+            passed += self._inflating[0].skip(n - passed)
+            if passed == n:
+                return n
+            self._next()
+        return passed + self._direct.skip(n - passed)
+
+    def pick(self, positions: Indices) -> Picked:
+        self._cold_bytes = _WARM_UP_BYTES
+        if self._inflating:
+            return pick_from(self.read(int(positions[-1]) + 1), positions)
+        return self._direct.pick(positions)
+
+    def mark(self) -> Mark:
+        return (self._inflating[0] if self._inflating else self._direct).mark()
+
+    def close(self) -> None:
+        for cursor in self._inflating or [self._direct]:
+            cursor.close()
+
+    @cached_property
+    def _cores(self) -> int:
+        return self._context.scope.runtime.cpu.size
+
+    @cached_property
+    def _queue(self) -> TaskQueue:
+        runtime = self._context.scope.runtime
+        return runtime.queue(self._cores, runtime.storage)
+
+    def _read_stretches(self, file: RecordFile) -> None:
+        window = min(self._cores * _WINDOW_BYTES_PER_CORE, self._context.buffer_bytes)
+        # A larger block would overtake the threads.
+        self._direct.max_bytes = min(self._plan.block_bytes(), window // 3 + 1)
+        # Each task goes on while stretches are waiting, and this thread reads those that are left.
+        for task in file.read_ahead(window)[: self._cores]:
+            if self._queue.has_waiting or not self._queue.submit(partial(self._watch.call, task)):
+                break
+
+    @cached_property
+    def _watch(self) -> Stopwatch:
+        return current_meter().pool
+
+    def _start_inflating(self) -> None:
+        self._next_file = self._direct.number + 1
+        self._add(self._direct)
+        self._top_up()
+
+    def _next(self) -> None:
+        """Goes on from a file that has ended. After a skip, no further one is inflated ahead."""
+        self._inflating.popleft().close()
+        if self._cold_bytes <= 0:
+            self._top_up()
+        if not self._inflating:
+            self._direct = RecordCursor(self._plan, self._context, {"file": self._next_file})
+
+    def _top_up(self) -> None:
+        while len(self._inflating) < self._files_ahead and self._next_file < len(self._plan.paths):
+            self._add(RecordCursor(self._plan, self._context, {"file": self._next_file}))
+            self._next_file += 1
+
+    @property
+    def _files_ahead(self) -> int:
+        return min(self._cores, _MOST_FILES_AHEAD)
+
+    def _add(self, cursor: RecordCursor) -> None:
+        cursor.stop = cursor.number + 1
+        context = self._context
+        # Each file gets the default buffer, but a buffer that the user chose is for them all.
+        max_bytes = context.buffer_bytes // (
+            self._files_ahead if context.options.buffer_bytes else 1
+        )
+        sizer = BlockSizer.for_buffer(max_bytes, is_native=True)
+        timed = self._watch.watch(cursor)
+        prefetcher = Prefetcher(
+            lambda _: timed, context, sys.maxsize, max_bytes, self._queue, sizer
+        )
+        self._inflating.append(prefetcher)
+        prefetcher.start()
