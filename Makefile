@@ -7,7 +7,8 @@ SOAK_SECONDS ?= 600
 # GCC, because Python must preload the runtime, and that of clang 14 crashes if it is preloaded.
 TSAN_CXX ?= g++
 TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoints \
-	engine/test_lifecycle formats/test_writing ops/test_interleave)
+	engine/test_lifecycle formats/test_writing ops/test_interleave \
+	readers/test_reading_ahead runtime/test_threads)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
@@ -18,7 +19,7 @@ FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 .SECONDARY:
 
 test: .venvs/test/installed
-	.venvs/test/bin/python -m pytest --ignore tests/live $(ARGS)
+	.venvs/test/bin/python -m pytest -n auto --maxprocesses 8 --ignore tests/live $(ARGS)
 
 test-all: .venvs/all/installed
 	.venvs/all/bin/python -m pytest $(ARGS)
