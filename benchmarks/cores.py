@@ -1,12 +1,15 @@
-"""Whether extra cores help: feedline alone, confined to 1, 2, 4 and more of this machine's."""
+"""Whether extra cores help: feedline confined to 1, 2, 4 and more cores, and its serial share."""
 
 import os
 import sys
 from pathlib import Path
 
-from racing import print_table, race
+from racing import ask, print_table, race, require
 
 ROWS = ["clicks", "clicks-gzip", "tokens", "blobs", "json", "csv", "jpeg-opencv", "arrays"]
+# The rows that have targets: the most serial share, and the least gain from a second core.
+TARGETS = {"clicks", "clicks-gzip", "tokens", "blobs", "csv"}
+MOST_SERIAL, LEAST_GAIN = 1 / 4, 1.6
 
 
 def confine(count: int) -> None:
@@ -23,5 +26,13 @@ def measure(root: Path) -> None:
     for name in ROWS:
         sides = {str(count): [name, "feedline", "--cores", count] for count in counts}
         alone, *others = (run["seconds"] for run in race(root, sides).values())
-        rows.append([name, f"{alone:.3f}", *(f"{s:.3f} (**{alone / s:.1f}x**)" for s in others)])
-    print_table(" | ".join(["workload", *(f"s on {count}" for count in counts)]), rows)
+        gains = [f"{seconds:.3f} (**{alone / seconds:.2f}x**)" for seconds in others]
+        cells = [name, f"{alone:.3f}", *gains, "", ""]
+        if name in TARGETS and others:
+            cells[2] += require(alone / others[0] >= LEAST_GAIN, f"{name}: two cores")
+            shares = ask("serial_share.py", root, name)
+            missed = require(shares["serial"] <= MOST_SERIAL, f"{name}: serial share")
+            cells[-2:] = f"{shares['serial']:.0%}{missed}", f"{shares['gil']:.0%}"
+        rows.append(cells)
+    times = [f"s on {count}" for count in counts]
+    print_table(" | ".join(["workload", *times, "serial share", "under the GIL"]), rows)

@@ -26,6 +26,7 @@ CASES = {
     "clicks": ("clicks", click_features, 10_000, 1024, None, False),
     "clicks-gzip": ("clicks-gzip", click_features, 10_000, 1024, None, False),
 }
+FILES = [case[0] for case in CASES.values()]
 # How far into the epoch states are taken. The last lies in the buffer's drain, for blobs.
 FRACTIONS = (0.01, 0.47, 0.9, 0.97)
 

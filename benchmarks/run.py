@@ -11,14 +11,15 @@ from pathlib import Path
 import chart
 import checkpoints
 import cores
-import data
 import fixed_costs
+import generators
 import gpu
 import peers
 import reading
 import resume
 import saving
 import splitting
+import waiting
 import workers
 from racing import ENVIRONMENT, HERE, command, missed, ratios
 
@@ -27,16 +28,23 @@ TABLES = (reading, saving, checkpoints, workers)
 WHOLE_PARTS = {
     "peers": peers.race_rows,
     "cores": cores.measure,
+    "waiting": waiting.measure,
+    "generators": generators.measure,
     "resume": resume.measure,
     "fixed-costs": fixed_costs.measure,
     "splitting": splitting.measure,
     "gpu": gpu.race_row,
 }
-READING_FILES = {*reading.ROWS, "peers", "cores", "resume", "fixed-costs"}
+# The files that each part reads, besides the rows of `reading`, which name their own.
+FILES_OF_PARTS = {"resume": resume.FILES, "fixed-costs": ["clicks"]}
+ROWS_OF_PARTS = {"peers": peers.ROWS, "cores": cores.ROWS, "waiting": waiting.ROWS}
 
 
-def write_missing_files(root: Path) -> None:
-    for name in data.SETS | data.TEXT_SETS:
+def write_missing_files(root: Path, parts: list[str]) -> None:
+    rows = [row for part in parts for row in ROWS_OF_PARTS.get(part, [part]) if row in reading.ROWS]
+    names = [getattr(reading.ROWS[row].workload, "files", None) for row in rows]
+    names += [name for part in parts for name in FILES_OF_PARTS.get(part, [])]
+    for name in filter(None, dict.fromkeys(names)):
         if not (root / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
             subprocess.run(command("data.py", root, name), env=ENVIRONMENT, check=True)
@@ -54,8 +62,7 @@ def main() -> None:
         parser.error(f"no such part: {', '.join(unknown)}")
 
     ENVIRONMENT["XDG_CACHE_HOME"] = str(args.data.absolute() / "cache")
-    if READING_FILES.intersection(parts):
-        write_missing_files(args.data)
+    write_missing_files(args.data, parts)
     for table in TABLES:
         if rows := [part for part in parts if part in table.ROWS]:
             table.race_rows(args.data, rows)

@@ -63,6 +63,14 @@ def batch_then_map(lib: Library, records: Any, size: int, features: Any) -> Any:
     return records.batch(size).map(lambda batch: lib.io.parse_example(batch, features))
 
 
+def batch_then_partial(lib: Library, records: Any, size: int, features: Any) -> Any:
+    return records.batch(size).map(partial(lib.io.parse_example, features=features))
+
+
+def partial_then_batch(lib: Library, records: Any, size: int, features: Any) -> Any:
+    return records.map(partial(lib.io.parse_single_example, features=features)).batch(size)
+
+
 def map_then_batch(lib: Library, records: Any, size: int, features: Any) -> Any:
     return records.map(lambda record: lib.io.parse_single_example(record, features)).batch(size)
 
@@ -278,18 +286,20 @@ def _clicks(files: str = "clicks", spelling: Any = batch_then_parse) -> FileWork
 
 
 ROWS = {
-    "clicks": Row(_clicks(), 5, 10),
+    "clicks": Row(_clicks(), 12, 16),
     "clicks-parse-first": Row(_clicks(spelling=parse_then_batch), 5, 10, peer="clicks"),
     "clicks-batch-map": Row(_clicks(spelling=batch_then_map), 4, 8, peer="clicks"),
     "clicks-map-batch": Row(_clicks(spelling=map_then_batch), 1, 3, peer="clicks"),
+    "clicks-batch-partial": Row(_clicks(spelling=batch_then_partial), peer="clicks", overhead=1.15),
+    "clicks-partial-batch": Row(_clicks(spelling=partial_then_batch), peer="clicks", overhead=1.15),
     "clicks-global": Row(replace(_clicks(), shuffle=None), peer="clicks"),
     "clicks-one-call": Row(ReaderWorkload("clicks", one_call), peer="clicks", overhead=1.2),
     "clicks-interleave": Row(replace(_clicks(), reading=read_interleaved), 4),
     "clicks-gzip": Row(_clicks("clicks-gzip"), 2, 3),
-    "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 4, 8),
+    "tokens": Row(FileWorkload("tokens", token_features, 10_000, 128), 6, 8),
     "tokens-padded": _sequences(padded),
     "tokens-bucketed": _sequences(bucketed),
-    "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 2.5, 5),
+    "blobs": Row(FileWorkload("blobs", blob_features, 1_000, 64), 4, 5),
     "lines": Row(ReaderWorkload("lines", text_lines), 5),
     "json": Row(ReaderWorkload("json", json_examples), 2, 5),
     "csv": Row(ReaderWorkload("csv", typed_csv), 3, alternative=ReaderWorkload("csv", decoded_csv)),
@@ -300,6 +310,6 @@ ROWS = {
     ),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
-    "short-rows": Row(short_rows),
-    "windows": Row(windows),
+    "short-rows": Row(short_rows, 1, 3),
+    "windows": Row(windows, 1, 3),
 }
