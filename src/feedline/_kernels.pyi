@@ -78,7 +78,7 @@ class Adopter:
     def adopt_last(self, results: list[Any], /) -> int:
         """Makes the last item an element that nobody else can change.
 
-        It returns about how many bytes the element holds, or 0 for a single number.
+        It returns about how many bytes the element holds; 0 for most single numbers.
 
         Python numbers and lists become NumPy's. What is read-only, or referred to from anywhere
         but `results`, is copied.

@@ -5,6 +5,7 @@ namespace feedline::python {
 namespace {
 
 constexpr int kMaxNesting = 100;
+constexpr size_t kEntryBytes = 48;
 
 // Whether nobody else can reach this array's memory, given that nobody else has the array.
 bool is_exclusive(PyObject* array) {
@@ -35,22 +36,33 @@ class Adopter {
   size_t adopt_last(nb::list results) const {
     const Py_ssize_t last = PyList_GET_SIZE(results.ptr()) - 1;
     if (last < 0) throw nb::index_error("there is no result");
-    if (nb::object adopted = adopt(PyList_GET_ITEM(results.ptr(), last), false, 0)) {
+    size_t bytes = 0;
+    if (nb::object adopted = adopt(PyList_GET_ITEM(results.ptr(), last), false, 0, bytes)) {
       PyList_SetItem(results.ptr(), last, adopted.release().ptr());
     }
-    PyObject* result = PyList_GET_ITEM(results.ptr(), last);
-    const bool is_number = is_plain(result) && !PyBytes_CheckExact(result);
-    return is_number ? 0 : estimate_bytes(result, 1);
+    return bytes;
   }
 
  private:
-  // The replacement for `value`, or null if it can stay.
-  nb::object adopt(PyObject* value, bool shared, int depth) const {
-    if (is_plain(value)) return {};
+  // The replacement for `value`, or null if it can stay. It adds to `bytes`, but not for numbers.
+  FEEDLINE_INLINE nb::object adopt(PyObject* value, bool shared, int depth, size_t& bytes) const {
+    const PyTypeObject* type = Py_TYPE(value);
+    if (type == &PyLongArrType_Type || type == &PyFloatArrType_Type) return {};
+    if (type == &PyBytes_Type) return bytes += PyBytes_GET_SIZE(value), nb::object();
+    return adopt_any(value, shared, depth, bytes);
+  }
+
+  nb::object adopt_any(PyObject* value, bool shared, int depth, size_t& bytes) const {
     if (depth > kMaxNesting) throw nb::value_error("an element is nested over 100 levels deep");
     shared |= Py_REFCNT(value) > 1;
-    if (PyDict_Check(value)) return adopt_dict(value, shared, depth);
-    if (PyTuple_Check(value)) return adopt_tuple(value, shared, depth);
+    if (PyDict_Check(value)) return adopt_dict(value, shared, depth, bytes);
+    if (PyTuple_Check(value)) return adopt_tuple(value, shared, depth, bytes);
+    nb::object adopted = adopt_leaf(value, shared, depth);
+    bytes += estimate_bytes(adopted ? adopted : nb::handle(value), 1);
+    return adopted;
+  }
+
+  nb::object adopt_leaf(PyObject* value, bool shared, int depth) const {
     if (PyArray_Check(value)) {
       if (!shared && is_exclusive(value) && !pins_much(value)) return {};
       return checked(
@@ -85,16 +97,12 @@ class Adopter {
     return adopted.ptr() == value ? nb::object() : adopted;
   }
 
-  static bool is_plain(PyObject* value) {
-    const PyTypeObject* type = Py_TYPE(value);
-    return type == &PyLongArrType_Type || type == &PyFloatArrType_Type || type == &PyBytes_Type;
-  }
-
-  nb::object adopt_dict(PyObject* dict, bool shared, int depth) const {
+  nb::object adopt_dict(PyObject* dict, bool shared, int depth, size_t& bytes) const {
+    bytes += kEntryBytes * PyDict_GET_SIZE(dict);
     nb::object copy = shared ? nb::handle(dict).attr("copy")() : nb::object();
     PyObject *key, *value;
     for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);) {
-      if (nb::object adopted = adopt(value, shared, depth + 1)) {
+      if (nb::object adopted = adopt(value, shared, depth + 1, bytes)) {
         if (PyObject_SetItem(copy ? copy.ptr() : dict, key, adopted.ptr()))
           throw nb::python_error();
       }
@@ -102,12 +110,12 @@ class Adopter {
     return copy;
   }
 
-  nb::object adopt_tuple(PyObject* tuple, bool shared, int depth) const {
+  nb::object adopt_tuple(PyObject* tuple, bool shared, int depth, size_t& bytes) const {
     const nb::handle handle(tuple);
     const bool exact = PyTuple_CheckExact(tuple);
     if (!exact && !nb::hasattr(handle, "_fields")) return {};
     nb::object items =
-        adopt_items(&PyTuple_GET_ITEM(tuple, 0), PyTuple_GET_SIZE(tuple), shared, depth);
+        adopt_items(&PyTuple_GET_ITEM(tuple, 0), PyTuple_GET_SIZE(tuple), shared, depth, bytes);
     return !items || exact ? items : handle.type().attr("_make")(items);
   }
 
@@ -117,17 +125,20 @@ class Adopter {
     for (nb::handle name : value.type().attr("__slots__")) {
       parts.push_back(nb::getattr(value, name).ptr());
     }
-    nb::object items = adopt_items(parts.data(), parts.size(), shared, depth);
+    size_t uncounted = 0;
+    nb::object items = adopt_items(parts.data(), parts.size(), shared, depth, uncounted);
     if (!items) return {};
     return checked(
         or_sleep_forever([&] { return PyObject_CallObject(value.type().ptr(), items.ptr()); }));
   }
 
   // A tuple of the adopted items, or null if all can stay.
-  nb::object adopt_items(PyObject* const* items, Py_ssize_t count, bool shared, int depth) const {
+  nb::object adopt_items(PyObject* const* items, Py_ssize_t count, bool shared, int depth,
+                         size_t& bytes) const {
+    bytes += kEntryBytes * count;
     nb::object changed;
     for (Py_ssize_t i = 0; i < count; ++i) {
-      if (nb::object adopted = adopt(items[i], shared, depth + 1)) {
+      if (nb::object adopted = adopt(items[i], shared, depth + 1, bytes)) {
         if (!changed) changed = checked(PyTuple_New(count));
         PyTuple_SET_ITEM(changed.ptr(), i, adopted.release().ptr());
       }

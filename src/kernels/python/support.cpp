@@ -155,7 +155,11 @@ nb::object BytesMaker::make_array(const View* strings, const Shape& shape) {
     }
     Py_XSETREF(items[i], known);
   }
-  for (; i < count; ++i) Py_XSETREF(items[i], make(strings[i]).release().ptr());
+  for (; i < count; ++i) {
+    // Shuffled records lie far apart.
+    if (i + 4 < count) prefetch(strings[i + 4].data, std::min<size_t>(strings[i + 4].size, 1024));
+    Py_XSETREF(items[i], make(strings[i]).release().ptr());
+  }
   return array;
 }
 
