@@ -46,4 +46,5 @@ nav:
   - Performance: performance.md
   - Formats: formats.md
   - API reference: api.md
+  - Architecture: architecture.md
   - Contributing: contributing.md

@@ -1,4 +1,4 @@
-"""The code imports only as the table of layers in CONTRIBUTING.md allows."""
+"""The code imports only as the table of layers in docs/architecture.md allows."""
 
 import ast
 import functools
@@ -23,7 +23,8 @@ ADAPTERS = {
 
 def read_layers():
     """The row of each name in the table's first column."""
-    section = (ROOT / "CONTRIBUTING.md").read_text().split("## Layers")[1].split("\n## ")[0]
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    section = page.split("## Layers")[1].split("\n## ")[0]
     cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     return {
         "_kernels" if name == "src/kernels" else name: row
