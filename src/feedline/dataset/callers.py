@@ -54,6 +54,6 @@ def warn_if_trainer_is_reading() -> None:
 
 
 def warn_if_lightning_is_iterating(caller: FrameType | None) -> None:
-    """For a `Dataset` itself, which user code under a trainer may well iterate for other ends."""
+    """Warns only if Lightning itself iterates the `Dataset`; the user's hooks may well do so."""
     if caller and str(caller.f_globals.get("__name__")).startswith(_LIGHTNING_PACKAGES):
         warn_if_trainer_is_reading()

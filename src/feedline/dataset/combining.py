@@ -126,8 +126,8 @@ class Combining(DatasetBase):
                 takes that dataset's place. A restore calls it again.
             cycle_length: How many datasets take turns. None or `AUTOTUNE` is 16.
             block_length: How many elements a turn has; by default 1.
-            num_parallel_calls: How many datasets are made and read at once, on threads; all of the
-                cycle with `AUTOTUNE`.
+            num_parallel_calls: How many datasets are made and read at once, on threads. With
+                `AUTOTUNE`, all of the cycle, up to 64 or two for each core, whichever is more.
             deterministic: False reads on threads too, and lets a dataset that has nothing ready
                 lose its turn, if only `map`, batching and `prefetch` follow. Every element still
                 comes once across a resume.

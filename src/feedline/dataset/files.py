@@ -37,7 +37,7 @@ class TFRecordDataset(Dataset):
         compression_type: `"GZIP"`, `"ZLIB"` or `""`. None detects it for each file.
         buffer_size: How many bytes to read at a time.
         num_parallel_reads: How many files to read at once, a record from each in turn. `AUTOTUNE`
-            is 16. None reads one file after another.
+            is 16. None gives one file after another, and may read ahead on other threads.
         name: A name for errors.
         max_record_bytes: A longer record is a `DataLossError`.
         keyed: Whether an element is `(b"<path>:<byte offset>", record)`.
@@ -229,7 +229,7 @@ def files_in_order(
 
 
 def keyed_records(records: Dataset) -> Dataset | None:
-    """The dataset as `keyed=True` would have made it, if it has that option."""
+    """The dataset as `keyed=True` would have made it; None if its reader cannot give keys."""
     plan = with_keys(records._plan)
     return None if plan is None else Dataset(plan)
 

@@ -34,7 +34,7 @@ class Iterator:
         self._iteration = iteration
         self._ready = iteration.ready
         self._handle: str | None = None
-        self._spec: Any = None  # fixed before it can change its pipeline
+        self._spec: Any = None  # settled before `restore` or `reset` changes the pipeline
 
     @staticmethod
     def from_structure(element_spec: Any) -> Iterator:
@@ -200,7 +200,7 @@ class Iterator:
         return self._iteration.status.errors_ignored
 
     def _fixed_spec(self) -> Any:
-        """What every pipeline of this iterator must fit; None if that cannot be found."""
+        """The spec that every pipeline of this iterator must fit; None if it cannot be found."""
         if self._spec is None:
             self._spec = spec_if_any(self._iteration.plan)
         return self._spec

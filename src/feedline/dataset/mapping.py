@@ -50,13 +50,16 @@ class Mapping(DatasetBase):
         Lists and Python numbers in a result become NumPy arrays and scalars. An exception takes
         the element's place, and is raised when that place is reached.
 
+        A `functools.partial` of `parse_example` or `parse_single_example`, with only `features=`,
+        can run as `Dataset.parse_example` does, in parallel. `explain` says whether it will.
+
         Args:
             map_func: The function.
-            num_parallel_calls: How many threads call it, or `AUTOTUNE` for one on each core. They
-                help when it releases the GIL, as NumPy, image decoders and I/O do.
+            num_parallel_calls: How many threads call it, or `AUTOTUNE` to share a pool of one for
+                each core. They help when it releases the GIL, as NumPy, decoders and I/O do.
             deterministic: Has no effect; the order is always the fixed one.
-            synchronous: Has no effect; a map without `num_parallel_calls` always is.
-            use_unbounded_threadpool: Has no effect; each map has threads of its own.
+            synchronous: Has no effect; leave out `num_parallel_calls` for synchronous calls.
+            use_unbounded_threadpool: Has no effect; a number as `num_parallel_calls` is honoured.
             output_signature: The results' spec. Python's values are converted to it, and a result
                 that does not fit fails.
             executor: `"process"` calls it in worker processes, for a function that holds the GIL,

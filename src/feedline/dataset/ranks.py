@@ -64,6 +64,6 @@ def _of_environment() -> _Place | None:
 
 
 def _of_tpu_pod() -> _Place | None:
-    """JAX finds a pod's hosts by itself. This comes last, since asking starts its backend."""
+    """The host's place in a TPU pod. It is tried last, since asking starts JAX's backend."""
     jax = sys.modules.get("jax")
     return (jax.process_index(), jax.process_count()) if jax and jax.process_count() > 1 else None

@@ -217,7 +217,7 @@ def _as_place(path: Any) -> str:
 
 
 def _as_compression(compression: Any) -> str | None:
-    """None if it is left open. `"AUTO"` and `"NONE"` are what tf.data's snapshots say."""
+    """The compression, or None if it is left open. tf.data's snapshots say "AUTO" and "NONE"."""
     if not isinstance(compression, str | None):
         raise TypeError(f"compression must be a str or None, not {compression!r}")
     if compression is None or (kind := compression.upper()) == "AUTO":
