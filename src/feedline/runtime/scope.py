@@ -43,7 +43,7 @@ class Scope:
             raise Stopped
 
     def stop(self) -> None:
-        """It takes no lock, because the garbage collector may call it from anywhere."""
+        """Stops this scope and those inside it, with no lock: the garbage collector may call it."""
         self.stopped = True
         if self._parent:
             self._parent._listeners.discard(self.stop)

@@ -121,7 +121,7 @@ class Runtime:
             job = job or self._wait_for_job()
 
     def _wait_for_job(self) -> tuple[TaskQueue, Task] | None:
-        """None if this thread is to end."""
+        """An idle thread's next job, or None if the thread is to end."""
         while True:
             try:
                 if not (job := self._inbox.get(timeout=_IDLE_SECONDS)):
@@ -150,7 +150,7 @@ class TaskQueue:
         return bool(self._waiting)
 
     def submit(self, task: Task) -> bool:
-        """Returns False if `max_threads` leaves it no thread; the caller then does the work."""
+        """Queues a task. Returns False if `max_threads` leaves no thread; the caller runs it."""
         runtime = self._runtime
         if runtime._stopped:
             raise Stopped

@@ -9,10 +9,10 @@ from feedline.spec.dtypes import Indices
 
 
 class BufferedCursor(ReadingCursor):
-    """Makes a block at a time, which may be larger than the request, and gives it out in parts.
+    """The base of the cursors that make a block at a time, and give it out in parts.
 
-    Subclasses write `_fill` and `_mark_between_blocks`, and get `read`, `peek` and `mark`. Inside a
-    block, the mark is the one before that block plus a count.
+    Subclasses write `_fill`, `_mark_between_blocks` and `close`. They get `read`, `peek`, `mark`,
+    and a `skip` that reads. Inside a block, the mark is the one before that block plus a count.
     """
 
     _block: Block | None = None
@@ -62,7 +62,7 @@ class BufferedCursor(ReadingCursor):
 
 
 class PeekingCursor(BufferedCursor):
-    """Gives another cursor `peek` and `stock`, and keeps its marks and its cheap skipping.
+    """Wraps a cursor to add `peek` and `stock`, and keeps its marks and its cheap skipping.
 
     It asks for at least `least_request` elements, for a source whose reads cost too much for
     requests to grow by themselves.
@@ -107,8 +107,9 @@ class PeekingCursor(BufferedCursor):
 class AheadCursor(PeekingCursor):
     """The base of the cursors whose source runs ahead of their consumer, on other threads.
 
-    Subclasses write `_fill` and `_is_ahead`. With each block that `_fill` returns, it sets `_after`
-    to the source's mark after that block. Called with `n` of 0, it begins no new work.
+    Subclasses write `_fill` and `_is_ahead`. `_fill` must set `_after` to the source's mark after
+    the block that it returns, and begin no new work if `n` is 0. They get `read`, `skip`, `pick`,
+    and a `mark` that says where the consumer stands.
     """
 
     _after = START

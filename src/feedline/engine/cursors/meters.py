@@ -13,7 +13,7 @@ from feedline._kernels import Stopwatch, running_stopwatch
 if TYPE_CHECKING:
     from feedline.engine.plan.node import Plan
 
-# The inputs of a node with more share their meters, as the children of an interleave do.
+# If a node has more inputs than this, they share their meters, as an interleave's children do.
 _MOST_SEPARATE_INPUTS = 8
 # Timing an input would cost over 2% if, after so many openings, each has taken less than this.
 _OPENINGS_JUDGED = 128
@@ -47,7 +47,7 @@ class Meter(Stopwatch):
         self._looks = 0
 
     def input_for(self, plan: Plan) -> Meter:
-        """Nodes that are made while iterating share a meter with the earlier ones of their kind."""
+        """The meter of an input. Nodes made while iterating share one with others of their kind."""
         key = plan.logical if plan.logical in self._fixed else (plan.op, plan.name)
         meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
         meter._openings += 1
@@ -60,7 +60,7 @@ class Meter(Stopwatch):
         return meter
 
     def seconds_in_calls(self) -> float:
-        """How long its consumer's calls took."""
+        """How long the calls from this stage's consumer took, with its inputs' time."""
         inputs = [each for each in list(self.inputs.values()) if not each.is_detached]
         return self.seconds + self.waits.seconds + sum(map(Meter.seconds_in_calls, inputs))
 
@@ -91,7 +91,7 @@ def iterator_meter(plan: Plan) -> Meter:
 
 
 def meter_for_input(plan: Plan) -> Meter | None:
-    """For a node that this thread's stage is about to open; None if it is not to be timed."""
+    """The meter of a node that this thread's stage is about to open; None if it is not timed."""
     meter = running_stopwatch()
     if type(meter) is Meter and (meter.only_timed is None or plan.logical in meter.only_timed):
         return meter.input_for(plan)
@@ -99,6 +99,6 @@ def meter_for_input(plan: Plan) -> Meter | None:
 
 
 def current_meter() -> Meter:
-    """The stage that this thread works for. Outside an iterator, one that nobody will read."""
+    """The meter of the stage that this thread works for; outside an iterator, a throwaway one."""
     meter = running_stopwatch()
     return meter if isinstance(meter, Meter) else Meter(None, set())

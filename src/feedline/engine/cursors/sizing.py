@@ -12,7 +12,8 @@ LARGEST_REQUEST_BYTES = 4 << 20
 
 _QUICK_SECONDS = 0.001
 _QUICK_NATIVE_SECONDS = 0.006
-# Well over the 5 ms that each wait for the GIL can take, which smaller requests would not save.
+# A read that takes longer halves the requests. This is well over the 5 ms that each wait for the
+# GIL can take, which smaller requests would not save.
 _SLOW_SECONDS = 0.05
 _LARGEST_REQUEST = 1 << 12
 _GROWTH = 8
@@ -46,7 +47,10 @@ def clock() -> float:
 
 
 def excuse(seconds: float) -> None:
-    """Leaves time out of this thread's `clock`, because a larger request would have saved it."""
+    """Leaves time out of this thread's `clock`, so that it does not make requests shrink.
+
+    It is for costs that a smaller request would not have saved.
+    """
     _clock.excused_seconds += seconds
 
 
@@ -60,7 +64,7 @@ def excuse_columns(count: int) -> None:
 
 
 class BlockSizer:
-    """Sizes requests: one element at first, twice as many while they are quick and small."""
+    """Chooses how many elements to request: one at first, then doubling while reads are cheap."""
 
     def __init__(
         self, max_bytes: int = LARGEST_REQUEST_BYTES, quick_seconds: float = _QUICK_SECONDS

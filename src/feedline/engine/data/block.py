@@ -1,4 +1,4 @@
-"""Blocks: the runs of elements that cursors move."""
+"""Blocks: consecutive elements, which cursors pass to each other."""
 
 from __future__ import annotations
 
@@ -140,7 +140,7 @@ class Block:
         return self.structure is other.structure or self.structure == other.structure
 
     def joins(self, other: Block) -> bool:
-        """Whether the two store their elements the same way."""
+        """Whether `other` stores its elements the same way, so that the columns can be joined."""
         return self.is_nested_like(other) and all(
             mine.joins(theirs) for mine, theirs in zip(self.columns, other.columns, strict=True)
         )
@@ -158,7 +158,7 @@ class Block:
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
-    """One block of them all. What they store in different ways becomes a list."""
+    """Joins blocks into one. A leaf that they store in different ways becomes `Objects`."""
     if len(blocks) == 1:
         return blocks[0]
     model = next((block for block in blocks if len(block.failures) < len(block)), blocks[0])
@@ -178,7 +178,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def align(blocks: Sequence[Block]) -> tuple[Structure | None, list[Sequence[Column]]]:
-    """A structure that suits all the blocks, and for each of its leaves their columns, alike."""
+    """A structure that suits all the blocks, and for each leaf their columns, ready to join."""
     if not all(map(blocks[0].is_nested_like, blocks)):
         blocks = [block.as_objects() for block in blocks]
     by_leaf = zip(*[block.columns for block in blocks], strict=True)

@@ -1,4 +1,4 @@
-"""Columns: one leaf of a run of elements, stored together."""
+"""Columns: one leaf of consecutive elements, stored together."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ _STRING_OVERHEAD = estimate_bytes(b"")
 
 
 class Column(ABC):
+    """The base of the ways to store one leaf of a block's elements.
+
+    Subclasses write `nbytes`, `slice`, `take`, `concatenate`, `rows`, `pack` and `unpack`. They get
+    defaults for the rest, which suit a column that puts off no work and shares no memory.
+    """
+
     __slots__ = ()
 
     @abstractmethod
@@ -113,7 +119,7 @@ class Dense(Column):
 
 
 class Objects(Column):
-    """A list of anything: the fallback."""
+    """A column that is a list of any objects: the fallback where no other kind fits."""
 
     __slots__ = ("items",)
 
@@ -280,7 +286,7 @@ class Lists(Column):
 
 
 def is_ragged(column: Column) -> bool:
-    """Whether its rows look like arrays, but make a RaggedTensor when they are stacked."""
+    """Whether a column's rows look like arrays, but make a RaggedTensor when they are stacked."""
     return type(column) is Lists and isinstance(column.style, RaggedStyle)
 
 

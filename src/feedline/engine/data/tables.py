@@ -17,7 +17,11 @@ from feedline.spec.values import RaggedTensor
 
 
 class Table(ABC):
-    """A source's rows, which users get only copies of."""
+    """The base of the in-memory data of a source, whose rows users get only copies of.
+
+    Subclasses set `row_bytes` and write `copy_rows` and `spec`. A `Selection` can then refer to
+    their rows by index.
+    """
 
     row_bytes: int
 

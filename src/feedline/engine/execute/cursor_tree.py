@@ -26,7 +26,7 @@ def draw_seeds(plan: Plan, epoch: int | None) -> list[SeedAndEpoch]:
 
 
 def root_scope(options: Options, purpose: Purpose) -> Scope:
-    """A probe gets no threads, so nothing in it runs ahead."""
+    """The scope of a whole tree of cursors. A probe's has no threads, so nothing runs ahead."""
     return Scope(max_threads=0 if purpose.is_probe else options.max_threads)
 
 

@@ -13,7 +13,7 @@ _PACKAGE = __file__.removesuffix(os.path.join("engine", "execute", "epochs.py"))
 
 
 class Pass:
-    """One epoch that a bare `iter()` began."""
+    """One epoch that a bare `iter()` began. Making one warns if ranks may be out of step."""
 
     def __init__(self, plan: Plan, is_finished: Callable[[], bool]) -> None:
         self._is_finished = weakref.WeakMethod(is_finished)
@@ -31,7 +31,7 @@ class Pass:
             _latest[part] = self
 
     def settle(self) -> bool:
-        """Whether it has finished. The answer outlasts the iterator."""
+        """Whether the pass has finished. The answer is kept, so it outlasts the iterator."""
         if not self._has_finished and (is_finished := self._is_finished()):
             self._has_finished = is_finished()
         return self._has_finished

@@ -15,7 +15,9 @@ _REPLAY_WINDOW = 4096
 
 
 class HeldInput:
-    """Numbers the elements it reads, and keeps one mark from before the oldest that is held.
+    """The input of an operator that holds elements, which it can read again on a restore.
+
+    It numbers the elements that it reads, and keeps one mark from before the oldest that is held.
 
     A cursor that is opened from a mark must call `replay` or `fetch` before anything else.
 
@@ -45,7 +47,7 @@ class HeldInput:
         return block
 
     def release_before(self, index: int) -> None:
-        """Says that no element before this one is held any more."""
+        """Records that no element before `index` is held any more, and drops older marks."""
         self._remember()
         while len(self._marks) > 1 and self._marks[1][0] <= index:
             self._marks.popleft()

@@ -9,7 +9,7 @@ _ERRORS_LOGGED = 5
 
 
 def note_ignored(error: Exception, status: Status, label: str, verb: str, log_all: bool) -> None:
-    """`verb` says what the operator `label` did with the error, such as "dropped"."""
+    """Counts an error, and logs the first few. `verb` is what `label` did, such as "dropped"."""
     if status.restoring:
         return
     status.errors_ignored = count = status.errors_ignored + 1

@@ -16,13 +16,19 @@ ENDLESS = 1 << 62
 
 @node()
 class Indexed(Source, RandomAccess):
-    """The base of the sources that make any element from its index. Subclasses write `rows`."""
+    """The base of the sources that make any element from its index.
+
+    Subclasses write `rows` and `ordering`. They get a cursor that skips at no cost, marks, and
+    `global_shuffle`.
+    """
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return IndexedCursor(self.rows(context), mark)
 
 
 class IndexedCursor(Cursor):
+    """Reads `Rows` in order. Its mark is an index, so skipping costs nothing."""
+
     def __init__(self, rows: Rows, mark: Mark) -> None:
         self._index: int = mark.get("index", 0)
         self._length, self._make, row_bytes, _ = rows

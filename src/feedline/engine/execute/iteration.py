@@ -104,7 +104,7 @@ class Iteration:
         _iterations.add(self)
 
     def watch_pass(self) -> None:
-        """For the next epoch of a dataset. Warns if it may be out of step with other ranks'."""
+        """Notes this as the dataset's next epoch, and warns if the ranks may be out of step."""
         self._pass = Pass(self.plan, self.is_finished)
 
     def refill(self) -> None:
@@ -153,7 +153,7 @@ class Iteration:
         """Passes `n` positions, or fewer at the end."""
         with self._lock:
             passed = 0
-            # What has been fetched goes the usual way, which keeps the position exact.
+            # Fetched elements are passed as `next()` would pass them, so the position stays exact.
             while passed < n and not self._is_drained():
                 if self.ready:
                     count = min(n - passed, len(self.ready))
@@ -223,7 +223,7 @@ class Iteration:
                 self._lock.release()
 
     def drop(self) -> None:
-        """`close` for a iteration that nobody will use again. The garbage collector may call it."""
+        """Closes an iteration that nobody will use again. The garbage collector may call this."""
         if not sys.is_finalizing():
             if self._pass:
                 self._pass.settle()
@@ -366,7 +366,7 @@ class Iteration:
             tree.close()
 
     def _abandon_after_fork(self) -> None:
-        """The child has none of the threads, and their locks may be held for ever."""
+        """Drops the cursors in a forked child, where their threads are gone and locks may hang."""
         self._lock = threading.RLock()
         if self._tree:
             self._tree = None

@@ -33,13 +33,15 @@ def wait_on(queue: SimpleQueue[_Item]) -> _Item:
 
 
 class Prefetcher(AheadCursor):
-    """Keeps up to `limit` elements and `max_bytes` of a cursor ready; always room for two blocks.
+    """Reads a cursor ahead, by up to `limit` elements and `max_bytes`; two blocks may be larger.
 
     Reading ahead starts with the first read, so that skipping before it does no work. While no
     thread is to be had, the consumer does the reading.
 
     A prefetcher has a thread of its own, unless it is given a `queue` to share with others. Then it
     gives its thread back whenever its buffer is full, and after each block if others are waiting.
+
+    Subclasses may override `_read_ahead`, `_publish`, `_received` and `_must_keep_thread`.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class Prefetcher(AheadCursor):
         self._ready: SimpleQueue[Outcome] = SimpleQueue()
         # The blocks, elements and bytes that the reader counts as ahead.
         self._blocks = self._elements = self._nbytes = 0
-        # What the consumer has taken of those, or None to stop.
+        # The blocks, elements and bytes that the consumer has taken since, or None to stop.
         self._taken: SimpleQueue[tuple[int, int, int] | None] = SimpleQueue()
         # Holds a token while no task has the source. Whoever pops it may use or close the source.
         self._parked = [True]
@@ -73,7 +75,7 @@ class Prefetcher(AheadCursor):
         self._context.scope.on_stop(partial(self._ready.put, Stopped()))
 
     def start(self) -> bool:
-        """Begins to read ahead, if it can yet. Returns whether it has."""
+        """Begins to read ahead, unless restoring or without a thread. Returns whether it has."""
         if not (self._started or self._context.status.restoring):
             self._after = self._source.mark()
             queue = self._shared_queue or self._context.scope.runtime.queue(1)

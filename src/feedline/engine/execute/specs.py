@@ -52,7 +52,7 @@ class PlanHolder(DatasetValue):
 
 
 def derived_spec(plan: Plan) -> Any:
-    """The spec, or raises NeedsData. It runs no function of the user's."""
+    """The spec that follows from the nodes alone, or raises NeedsData. No user's function runs."""
     plan = plan.logical
     if (spec := vars(plan).get("_derived_spec", _UNKNOWN)) is _UNKNOWN:
         allow_recursion(plan)
@@ -101,7 +101,7 @@ def require_spec_fit(target: Any, plan: Plan) -> None:
 
 
 def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
-    """The spec that all their elements fit. Raises TypeError if there is none."""
+    """The spec that the elements of all these plans fit. Raises TypeError if there is none."""
     specs = []
     for plan in plans:
         with contextlib.suppress(NoElementError):
@@ -111,7 +111,7 @@ def common_spec_of(plans: Sequence[Plan], of: SpecOf) -> Any:
 
 @node(NOT_STORED, op="element_spec")
 class _Specs(Transform):
-    """The spec of each element. Only a block can tell a ragged value's row from an array."""
+    """Maps each element to its spec. Only a block can tell a ragged value's row from an array."""
 
     def apply(self, block: Block, scope: Scope) -> Block:
         block = block.loaded()

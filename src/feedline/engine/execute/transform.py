@@ -33,7 +33,7 @@ Apply: TypeAlias = Callable[[Block, Scope], Block]
 
 
 class PartlyDone(Exception):
-    """A pool's task met an error that is no element, after it had made the outputs `done`."""
+    """Raised by a task that made the outputs `done`, then met an error that fills no position."""
 
     def __init__(self, done: Block, error: Exception) -> None:
         self.done = done
@@ -44,7 +44,8 @@ class PartlyDone(Exception):
 class OneToOne(Unary, RandomAccess):
     """The base of the nodes that give one output for each input, and add nothing to a state.
 
-    Subclasses write `open`, and hand their marks to the input as they are.
+    Subclasses write `open`, which hands its mark to the input unchanged. They get the input's
+    cardinality and its access by index.
     """
 
     def ordering(self) -> None:
@@ -79,14 +80,17 @@ class Transform(OneToOne, Probeable):
         """The outputs for `block`. Failed positions stay failed. It may raise `BlockFull`."""
 
     def task(self) -> Apply:
-        """What one cursor does with each block."""
+        """The function that one cursor calls on each block; by default `apply`."""
         return self.apply
 
     def autotuned_workers(self) -> int:
         return usable_cores()
 
     def new_queue(self, runtime: Runtime, size: int) -> TaskQueue:
-        """A user's function may block, so a number of workers that was asked for is honoured."""
+        """The queue for this node's tasks. Only `AUTOTUNE` shares the CPU pool.
+
+        A user's function may block, so a number of workers that was asked for is honoured.
+        """
         return runtime.queue(size, runtime.cpu if self.workers == AUTOTUNE else None)
 
     def bytes_ahead(self, context: OpenContext, workers: int) -> int:
@@ -94,11 +98,11 @@ class Transform(OneToOne, Probeable):
         return context.options.buffer_bytes or enough
 
     def new_sizer(self, context: OpenContext) -> BlockSizer:
-        """What sizes the pool's tasks."""
+        """The `BlockSizer` that chooses how many elements each task gets."""
         return BlockSizer.for_buffer(context.buffer_bytes, self.is_native())
 
     def is_native(self) -> bool:
-        """Whether its work is done by kernels alone, without the GIL."""
+        """Whether kernels alone do this node's work, without the GIL."""
         return self.vectorized and not self.traits() & Trait.CALLS_USER
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -140,7 +144,7 @@ def apply_to_all(task: Apply, block: Block, scope: Scope) -> Block:
 
 
 class _SerialCursor(PeekingCursor):
-    """Works in the consumer's thread. What it holds are inputs that a full block left over."""
+    """Applies a transform in the consumer's thread. It holds the inputs that `BlockFull` left."""
 
     def __init__(self, plan: Transform, source: Cursor, scope: Scope) -> None:
         super().__init__(source)
@@ -186,7 +190,7 @@ class TransformPool:
         self.meter.workers = self.size
 
     def submit(self, block: Block, whole: bool = False) -> Future[tuple[Block, float]]:
-        """The outputs and the seconds that they took. Unless `whole`, it may raise `BlockFull`."""
+        """A future of the outputs and their seconds. Unless `whole`, it may raise `BlockFull`."""
         task, scope, watch = self._task, self._scope, self.meter.pool
         arguments = (apply_to_all, task, block, scope) if whole else (task, block, scope)
 

@@ -26,7 +26,7 @@ def explain(plan: Plan) -> str:
 
 
 def _rows(node: Plan, head: str, indent: str, share: str | None) -> Iterator[tuple[str, str]]:
-    """`share` says how much of the node's work each rank does, if a split follows it."""
+    """Each node's name and notes. `share` is how much of its work a rank does, before a split."""
     if share and node.traits() & (Trait.READS_SKIPPED | Trait.HOLDS_INPUTS):
         share = _REPEATED
     yield head + node.label, "; ".join([*node.notes(), *filter(None, [share])])

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 
 
 class ExplainsIndex(Plan):
-    """A node with its own answer to whether `global_shuffle` can follow it."""
+    """A node with its own answer, in `why_not_indexed`, to whether `global_shuffle` can follow."""
 
     def why_not_indexed(self) -> str | None:
         """The reason and the cure; None if `rows` works, given that the inputs' do."""
@@ -39,14 +39,16 @@ class ExplainsIndex(Plan):
 
 
 class RandomAccess(ExplainsIndex):
-    """A node that can make any of its elements from an index."""
+    """A node that can make any of its elements from an index. Subclasses write `rows`."""
 
     @abstractmethod
     def rows(self, context: OpenContext) -> Rows:
-        """Only `OpenContext.rows` calls this."""
+        """The node's elements by index. Only `OpenContext.rows` calls this."""
 
 
 class ReadsFiles(Plan):
+    """A node that reads files. Subclasses write `files`, and a cache then notices changes."""
+
     implied_trait = Trait.READS_FILES
 
     @abstractmethod
@@ -59,23 +61,26 @@ class ReadsFiles(Plan):
 
 
 class OutsideSource(Plan):
-    """A source whose elements come from something that feedline does not control."""
+    """A source whose elements come from something that feedline does not control.
+
+    Subclasses override the methods that apply. States and the checks for ranks call them.
+    """
 
     def why_unsaveable(self) -> str | None:
         """What `state_dict` says if the node cannot be opened from a mark."""
         return None
 
     def has_own_start(self) -> bool:
-        """Whether it may start elsewhere each time, so that even its start needs a real mark."""
+        """Whether the source may start elsewhere each time, so that its start needs a real mark."""
         return False
 
     def why_not_shared(self) -> str | None:
-        """Why several processes cannot each get the same elements from it, if they cannot."""
+        """Why several processes cannot each get the same elements from the source; else None."""
         return None
 
 
 class ChecksRanks(Plan):
-    """A node with its own answer to whether it can follow `sharded_batch`."""
+    """A node that says, in `why_out_of_step`, whether it can follow `sharded_batch`."""
 
     @abstractmethod
     def why_out_of_step(self) -> str | None:
@@ -83,18 +88,24 @@ class ChecksRanks(Plan):
 
 
 class Salted(Plan):
+    """A node that makes a later `random_map` draw differently. Subclasses write `salt`."""
+
     @abstractmethod
     def salt(self) -> int | None:
         """A number that a later `random_map` mixes into its key, so that its draws are its own."""
 
 
 class FixesSeeds(Plan):
+    """A node that chooses the seeds of the operators before it. Subclasses write `fixed_seeds`."""
+
     @abstractmethod
     def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
         """The values that unseeded operators before the node take in place of their own draws."""
 
 
 class SetsOptions(Plan):
+    """A node whose field `options` applies to the whole pipeline. `options_of` collects them."""
+
     options: Options
 
 
@@ -102,13 +113,13 @@ class SetsOptions(Plan):
 
 
 class Expands(Plan):
-    """A node that runs as several others."""
+    """A node that runs as several others. Subclasses write `expanded`."""
 
     implied_trait = Trait.EXPANDS
 
     @abstractmethod
     def expanded(self) -> Plan:
-        """Those others, on top of this node's inputs. They read and write this node's marks."""
+        """The nodes that replace this one, over its inputs. They read and write its marks."""
 
 
 @node()
@@ -123,12 +134,16 @@ class TakesPurpose(Plan):
 
 
 class Probeable(Plan):
+    """A node that runs differently when only a spec is wanted. Subclasses write `for_probe`."""
+
     @abstractmethod
     def for_probe(self) -> Plan:
         """A node that gives elements of the same spec, with as few effects as it can."""
 
 
 class Fuses(Plan):
+    """A node that has a faster form over some inputs. Subclasses write `fused`."""
+
     implied_trait = Trait.FUSES
 
     @abstractmethod
@@ -137,7 +152,10 @@ class Fuses(Plan):
 
 
 class FeedsBatch(Plan):
-    """A node that can work faster if its consumer only copies its elements into batches."""
+    """A node that can work faster if its consumer only copies its elements into batches.
+
+    Subclasses write `feeding_batch`, which returns that faster form. `Batch.fused` calls it.
+    """
 
     @abstractmethod
     def feeding_batch(self) -> Plan: ...

@@ -27,7 +27,7 @@ _Event = TypeVar("_Event")
 
 
 class Loss:
-    """The event of meeting an error that `is_loss`, even if it is skipped."""
+    """The event of meeting an error that costs many records (`is_loss`), even if it is skipped."""
 
 
 class FilesOpened(NamedTuple):
@@ -49,7 +49,7 @@ class Status:
     remainder: int = 0
     # The reason, once a source has been read that cannot be opened from a mark.
     unsaveable: str | None = None
-    # What a logical node found out about its files, which must hold when it is opened again.
+    # What each logical node learned of its files, such as offsets. It is reused on reopening.
     findings: WeakKeyDictionary[Plan, Any] = field(default_factory=WeakKeyDictionary)
 
 
@@ -100,7 +100,7 @@ class OpenContext(NamedTuple):
         return OpenContext(draws, scope, status, options, derive_key(key, index), salts, listeners)
 
     def branch(self, number: int) -> OpenContext:
-        """The context of one of several inputs whose elements end up in one stream."""
+        """The context of one of several inputs whose elements are merged into one dataset."""
         # Below -1, so unlike any operator's salt.
         return self._replace(salts=(*self.salts, -1 - number)) if number else self
 

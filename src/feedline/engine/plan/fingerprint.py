@@ -1,4 +1,4 @@
-"""What fixes a plan's order, by which a state knows its pipeline."""
+"""Fingerprints: the operators and arguments that fix an order, which a state must match."""
 
 from typing import Any
 

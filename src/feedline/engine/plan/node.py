@@ -45,7 +45,7 @@ _Error = TypeVar("_Error", bound=Exception)
 
 
 class Declaration(NamedTuple):
-    """What `node` was told about a class. Its docstring explains the fields."""
+    """What `node` was told about a class. The docstring of `node` explains the fields."""
 
     selects: Selects | None = None
     drains: Drains | None = None
@@ -91,6 +91,8 @@ def node(
         drains: Whether it reads its inputs to their ends. It has no default.
         inputs: The fields that hold an input, a tuple of inputs, or None.
         seed: The field that may hold a `Seed`.
+        work: What its time goes to, for the advice of `Iterator.stats`.
+        traits: Bits of `Trait`.
     """
 
     def declare(kind: type[_Kind]) -> type[_Kind]:
@@ -153,7 +155,7 @@ class Plan:
         raise NeedsData
 
     def cardinality(self, of: CountOf) -> int:
-        """How many positions it has, from its inputs' counts. Known wherever tf.data's is."""
+        """The number of positions, from the inputs' counts. It is known wherever tf.data's is."""
         return UNKNOWN_CARDINALITY
 
     def traits(self) -> int:
@@ -214,7 +216,7 @@ class Plan:
 
 @node(selects=Selects.NOTHING, drains=Drains.ALWAYS)
 class Source(Plan):
-    """The base of the nodes that have no input."""
+    """The base of the nodes that have no input. Subclasses write `open` and `ordering`."""
 
     def inputs(self) -> Sequence[Plan]:
         return ()
@@ -222,7 +224,11 @@ class Source(Plan):
 
 @node(inputs=("source",))
 class Unary(Plan):
-    """The base of the nodes that have one input, whose spec they keep unless they write `spec`."""
+    """The base of the nodes that have one input, `source`.
+
+    Subclasses write `open` and `ordering`, and declare `selects` and `drains`. They get the input's
+    spec, unless they write `spec`.
+    """
 
     source: Plan
 

@@ -44,14 +44,16 @@ class Work(enum.Enum):
 class Trait:
     """A node's further traits, as bits. `tree.has` says whether any node of a tree has one.
 
-    They are plain integers, since `enum.Flag` is too slow for a dataset made of each element.
+    Each comment below describes a node that has the bit.
+
+    The bits are plain integers, since `enum.Flag` is too slow for a dataset made of each element.
     """
 
     # It calls a user's function, which may have effects.
     CALLS_USER: Final = 1 << 0
     # Its elements may be slow to come, may be taken from others, or may not come a second time.
     LIVE: Final = 1 << 1
-    # It keeps its elements when it sees its input end, so `zip` must read it once more.
+    # It commits only when it sees its input end, as `cache` does, so `zip` must read it once more.
     COMMITS_AT_END: Final = 1 << 2
     # It must read the inputs of the elements that it skips.
     READS_SKIPPED: Final = 1 << 3

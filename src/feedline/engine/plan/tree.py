@@ -18,7 +18,8 @@ from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 
 MAX_DEPTH = 400
-# Opening a node nests up to so many calls, and Python's default limit has room for so many nodes.
+# Opening a node nests up to `_CALLS_PER_NODE` calls. Python's default recursion limit has room for
+# a chain of `_SHALLOW` nodes.
 _CALLS_PER_NODE = 12
 _SHALLOW = 40
 
@@ -30,7 +31,7 @@ Summary: TypeAlias = tuple[int, int]
 
 
 def summary_of(plan: Plan) -> Summary:
-    """Each node remembers its own summary, so a new dataset need not walk its whole tree."""
+    """The tree's `Summary`. Each node keeps its own, so a new dataset need not walk its tree."""
     if summary := plan.summary or _summarize(plan):
         return summary
     waiting = [plan]
@@ -44,7 +45,7 @@ def summary_of(plan: Plan) -> Summary:
 
 
 def _summarize(node: Plan) -> Summary | None:
-    """None if an input has no summary yet."""
+    """Works out and stores one node's summary; None if an input has none yet."""
     traits, depth = node.traits(), 0
     for each in node.inputs():
         if not (known := each.summary):

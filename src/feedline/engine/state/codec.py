@@ -28,7 +28,7 @@ _LONG_INTEGER = 1 << 53
 
 
 def encode(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
-    """Raises TypeError if `value` holds an object of another type than Python's or NumPy's own.
+    """`value` as JSON data. Raises TypeError if it holds a type not Python's or NumPy's own.
 
     `special` is asked first about all but the plainest values, and returns their data or None.
     """
@@ -60,7 +60,7 @@ def encode(value: Any, special: Callable[[Any], Any] | None = None) -> Any:
 
 
 def decode(data: Any, special: Mapping[str, Callable[[Any], Any]] | None = None) -> Any:
-    """`special` has a function for each further tag, which gets the decoded contents."""
+    """The inverse of `encode`. `special` has a function of the contents for each further tag."""
     if isinstance(data, list):
         return [decode(item, special) for item in data]
     if not isinstance(data, dict):

@@ -1,4 +1,4 @@
-"""The latest positions of a iteration, for a consumer that has read ahead of what it has used."""
+"""The latest positions of an iteration, for a consumer that has read ahead of what it has used."""
 
 from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
@@ -36,7 +36,7 @@ def extended(
 ) -> History:
     """The history with one more block, and without those that no state can go back to."""
     first = history[-1].stop if history else 0
-    # A block of failures alone is in no state but the very first, so a run of them is not kept.
+    # A block of failures alone is in no state but the very first, so such blocks are not kept.
     if history and len(failed) == size:
         return history
     oldest = 0

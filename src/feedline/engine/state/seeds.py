@@ -39,7 +39,7 @@ class Seed:
 
 
 class FreshSeed(Seed):
-    """Drawn anew for each iteration, so that even copies of a dataset in other processes differ."""
+    """A seed that is drawn anew for each iteration, so that even copies of a dataset differ."""
 
     def draw(self, epoch: int | None) -> SeedAndEpoch:
         return SeedAndEpoch(new_seed(), super().draw(epoch).epoch)
