@@ -26,7 +26,9 @@ _Span: TypeAlias = tuple[int, int]  # a start and a size
 
 
 class Channel:
-    """Only places and small pickles go through the socket.
+    """One end of a link to another process: a socket, and shared memory for large buffers.
+
+    Only small pickles, and the buffers' places in that memory, go through the socket.
 
     The memory is used again for each message, since new pages cost more than a copy. A received
     buffer keeps its place there for as long as anything refers to it.
@@ -45,7 +47,7 @@ class Channel:
         self._stowed: dict[int, tuple[_Span, Array]] = {}
 
     def stow(self, array: Array) -> Array:
-        """A copy that the next `send` need not copy again."""
+        """Copies an array into the shared memory, so that the next `send` need not copy it."""
         if self._taken is None:
             self._taken, self._next = sorted(self._held() + self._held_by_peer, reverse=True), 0
         size, taken = array.nbytes, self._taken
@@ -70,14 +72,14 @@ class Channel:
         self.connection.sendall(_LENGTH.pack(len(message)) + message, NO_SIGNAL)
 
     def receive(self) -> Packed:
-        """Raises EOFError if the other side has gone."""
+        """The next message. Raises EOFError if the other side has gone."""
         message = bytearray()
         while len(message) < 8 or len(message) < 8 + _LENGTH.unpack_from(message)[0]:
             if not (piece := self.connection.recv(4 * LARGE_BYTES)):
                 raise EOFError
             message += piece
         data, spans, self._held_by_peer = pickle.loads(message[8:])
-        # Each lives as long as any view of it does.
+        # Each buffer lives as long as any view of it does.
         buffers = [np.frombuffer(self._mapped(at + size), np.uint8, size, at) for at, size in spans]
         self._received += zip(spans, map(weakref.ref, buffers), strict=True)
         return Packed(data or buffers.pop(0), buffers)

@@ -6,22 +6,26 @@ from feedline.executors.wire import Packed
 
 
 class WorkerDied(Exception):
-    """Its message says how."""
+    """A worker ended or was lost. The message says how."""
 
 
 class WorkerConnection(ABC):
-    """The connection to one running `Service`."""
+    """The base of the connections to one worker, which runs a `Service`.
+
+    Subclasses write `greet`, `exchange`, `stop` and `close`. `WorkerPool` then does the lending,
+    and replaces workers that die.
+    """
 
     @abstractmethod
     def greet(self) -> None:
-        """Waits until it has started. Raises WorkerDied if it does not."""
+        """Waits until the worker has started. Raises WorkerDied if it does not."""
 
     @abstractmethod
     def exchange(self, request: Packed) -> Packed:
-        """The reply. Raises WorkerDied if there is none."""
+        """Sends a request, and returns the reply. Raises WorkerDied if there is none."""
 
     def note_torch(self) -> None:  # noqa: B027
-        """Hears that the worker has imported torch, which takes seconds."""
+        """Called when the worker has imported torch, which later workers could be spared."""
 
     @abstractmethod
     def stop(self) -> None:

@@ -32,7 +32,7 @@ WITH_TORCH = b"t"  # asks for torch to be imported once, before the fork
 
 
 def main() -> NoReturn:
-    """Requests come on the standard input."""
+    """Runs the launcher, which forks a worker for each request on its standard input."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the consumer
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -61,7 +61,7 @@ class RemoteTransform:
             pool.give_back(worker)
 
     def _apply_to_each(self, send: _Send, block: Block, scope: Scope) -> Block:
-        """One at a time, which finds the element at fault, if one is."""
+        """Sends the elements one at a time, which finds the element at fault, if one is."""
         done: list[Block] = []
         for at in range(len(block)):
             scope.check()
@@ -124,7 +124,7 @@ def _apply(send: _Send, block: Block) -> Block:
 
 
 def _unpack_for_stacking(packed: Packed) -> Reply:
-    """With no copy, unless a view of the worker's memory could get past the stacking to a user."""
+    """Unpacks a reply with no copy, unless a view of the worker's memory could reach a user."""
     reply: Reply = unpack(packed, lends=True)
     block = reply.result
     if packed.buffers and not (

@@ -59,7 +59,7 @@ def _cores_by_node() -> dict[str, float]:
 
 
 def _actor_on(node: str, kind: type, **options: Any) -> Any:
-    """It reserves no CPU: two operators that each reserved them all would wait for ever."""
+    """An actor class for `node`. It reserves no CPU, or two operators could wait for ever."""
     placement = NodeAffinitySchedulingStrategy(node, soft=False)  # or Ray picks one at random
     return _remote(kind).options(num_cpus=0, scheduling_strategy=placement, **options)
 
@@ -86,7 +86,7 @@ class _WorkerActor:
 
 class RayConnection(WorkerConnection):
     def __init__(self, others: Iterable[WorkerConnection]) -> None:
-        """It goes to the node that has the fewest of `others` for its cores."""
+        """Starts an actor on the node that has the fewest of `others` for its cores."""
         cores = _cores_by_node()
         load = Counter(
             connection.node for connection in list(others) if isinstance(connection, RayConnection)

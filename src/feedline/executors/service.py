@@ -53,14 +53,15 @@ class Reply(NamedTuple):
 
 
 class Service(logging.Handler):
-    """It also takes feedline's log, which the consumer's process then writes."""
+    """A worker's server, which answers requests. It also collects the log for the consumer."""
 
     def __init__(self, stow: Stow | None = None) -> None:
         super().__init__()
         self._stow = stow
         self._remote_objects: dict[int, Any] = {}
         self._log: list[tuple[int, str]] = []
-        # Once glibc has freed a large block, it stops returning each task's memory to the system.
+        # Allocates and frees a large block, after which glibc stops returning each task's memory to
+        # the system.
         np.empty(30 << 20, np.uint8)
         logger = logging.getLogger("feedline")
         logger.handlers, logger.propagate = [self], False
@@ -99,7 +100,9 @@ class Service(logging.Handler):
 
 
 class HostedObject:
-    """A remote_object that needs more of its worker than to be kept.
+    """The base of the remote objects that need more of their worker than to be kept.
+
+    Subclasses may write `close`, and get `stow`.
 
     Attributes:
         stow: Copies bytes to where the reply goes, if the worker has such a place.
@@ -108,4 +111,4 @@ class HostedObject:
     stow: Stow | None = None
 
     def close(self) -> None:
-        """Its consumer has forgotten it."""
+        """Called in the worker once the consumer has forgotten the object."""

@@ -50,7 +50,7 @@ def pack(value: Any) -> Packed:
 
 
 def unpack(packed: Packed, lends: bool = False) -> Any:
-    """Its arrays are copies, in recycled memory; or with `lends` views, which may be read-only."""
+    """The packed value. Its arrays are copies, or with `lends` views, which may be read-only."""
     buffers = packed.buffers if lends else [_kernels.concatenate_rows([b]) for b in packed.buffers]
     try:
         return pickle.loads(packed.data, buffers=buffers)  # type: ignore[arg-type]
@@ -63,7 +63,7 @@ def unpack(packed: Packed, lends: bool = False) -> Any:
 
 
 def is_plain(array: Array) -> bool:
-    """Whether its memory, shape and dtype are all there is to it."""
+    """Whether an array is fully described by its memory, shape and dtype."""
     return array.dtype.kind in "biufc" and array.flags.carray and array.dtype.isbuiltin == 1
 
 

@@ -30,7 +30,7 @@ _numbers = itertools.count()
 
 
 class RemoteObject:
-    """An object of which each worker keeps a copy, from its first use there until this dies."""
+    """A value of which each worker keeps a copy, from its first use until this handle dies."""
 
     def __init__(self, value: Any, what: str) -> None:
         self.number = next(_numbers)
@@ -51,7 +51,7 @@ class RemoteObject:
 
 
 class Worker:
-    """Takes one call at a time. After a death, the next call starts a replacement."""
+    """The handle of one worker, for one call at a time. After a death, a call starts another."""
 
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
@@ -66,7 +66,7 @@ class Worker:
         *arguments: Any,
         unpack: _Unpack = unpack,
     ) -> Any:
-        """Calls a method of the first remote_object, with the others before the arguments."""
+        """Calls a method of the first remote object, with the others before the arguments."""
         exchange = partial(self._exchange, remote_objects, method, arguments, unpack)
         with self._lock:
             reply, tried = exchange(anew=False), set()
@@ -118,7 +118,7 @@ class Worker:
 
 
 class WorkerPool:
-    """Operators borrow its workers, so that each pass of a `repeat` need not start new ones."""
+    """An iteration's workers. Operators borrow them, so the passes of a `repeat` share them."""
 
     def __init__(self, executor: str, scope: Scope) -> None:
         self._executor = executor
@@ -136,7 +136,7 @@ class WorkerPool:
         return scope.keep(executor, lambda root: WorkerPool(executor, root))
 
     def remote_object(self, owner: Any, value: Any, what: str) -> RemoteObject:
-        """The same one for as long as `owner` lives."""
+        """The `RemoteObject` for `value`, which stays the same for as long as `owner` lives."""
         with self._lock:
             return self._remote_objects.setdefault(owner, RemoteObject(value, what))
 
@@ -167,7 +167,7 @@ class WorkerPool:
         raise WorkerError(f"cannot start a worker for executor={self._executor!r}: {cause}")
 
     def disconnect(self, connection: WorkerConnection) -> None:
-        """Raises Stopped if the iterator's end is what broke it."""
+        """Closes a connection. Raises Stopped if the iterator's end is what broke it."""
         self._connections.discard(connection)
         connection.close()
         self._scope.check()
@@ -193,7 +193,7 @@ class WorkerPool:
 
 
 def _send_by_value(name: str) -> None:
-    """For the user's own modules, which a worker cannot import: from a notebook, say."""
+    """Has a user's module pickled by value, since a worker could not import it."""
     installed = tuple(sysconfig.get_paths()[kind] for kind in ("stdlib", "purelib", "platlib"))
     for each, module in list(sys.modules.items()):
         place = getattr(module, "__dict__", {}).get("__file__") or ""

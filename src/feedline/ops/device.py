@@ -41,7 +41,7 @@ class ToDevice(Transform, TakesPurpose, Fuses):
 
     @staticmethod
     def of(source: Plan, device: Any, count: int, name: str | None) -> Plan:
-        """`source` on the device, `count` elements ahead of the consumer."""
+        """The plan that puts `source` on the device, `count` elements ahead of the consumer."""
         kind = adapter_kind(device)
         if (rows := kind.rows_held(device)) and rows.has_replicas:
             _require_same_data_in_replicas(source, rows)
@@ -142,12 +142,12 @@ class DeviceMap(Map):
 
 
 def _current(device: Any) -> Any:
-    """What a name such as "cuda" stands for. Lowering asks in the consumer's thread."""
+    """The device that a name such as "cuda" stands for. Lowering asks in the consumer's thread."""
     return adapter_kind(device).current(device)
 
 
 def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
-    """JAX takes it on trust that hosts which hold the same rows give it the same values."""
+    """Raises ValueError if hosts that hold the same rows could differ, which JAX never checks."""
     require_shared_order(source, "hosts that hold the same rows would differ", values=True)
     for split in splits_in(source):
         if not isinstance(split.node, ShardedBatch):

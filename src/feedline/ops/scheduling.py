@@ -54,7 +54,7 @@ class _SingleReader(PeekingCursor):
 
 @node("WithOptions", op="with_options")
 class WithOptions(OneToOne, SetsOptions):
-    """Only holds the options: an iterator collects them from its whole pipeline."""
+    """Holds options, and does nothing else: an iterator collects them from its whole pipeline."""
 
     options: Options
 

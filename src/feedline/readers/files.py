@@ -25,7 +25,7 @@ from feedline.sources.memory import Slices
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import TensorSpec
 
-# A state has this many fingerprints at most: one for each file, or for each run of files.
+# A state has this many fingerprints at most: one for each file, or for each group of files.
 _FINGERPRINTS = 16
 _DIGITS = 6
 _UNKNOWN = "?" * _DIGITS
@@ -115,7 +115,7 @@ class CandidateFiles(FileNames):
         return CandidateFiles(tuple(map(as_path, items)), storage=storage, name=name)
 
     def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
-        # They may appear later, or be names that a function makes paths of.
+        # The files may appear later, or the paths be names that a function makes paths of.
         are_files = all(self.storage.are_files(paths))
         return super()._fingerprint_sizes(paths) if are_files else _UNKNOWN
 
@@ -124,7 +124,7 @@ class CandidateFiles(FileNames):
 class ListedFiles(CandidateFiles):
     @staticmethod
     def matching(patterns: Any, storage: Storage, name: str | None = None) -> ListedFiles:
-        """The files that a reader would take, in its order. There must be some."""
+        """The files that a reader would take, in its order. Raises NoFilesError if none."""
         if not (paths := find_files(patterns, storage)):
             raise NoFilesError("No files match an empty list of patterns")
         return ListedFiles(paths, storage=storage, name=name)

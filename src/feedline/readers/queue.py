@@ -100,7 +100,7 @@ class QueuedFiles(Unary, OutsideSource, Salted, Probeable):
         return f"was saved with another queue than is at {self.address!r} now. Restore that queue"
 
     def salt(self) -> int | None:
-        """None for an unnamed worker, whose salt is drawn, and so is in its `OpenContext`."""
+        """A hash of the worker's name. None if unnamed: then `OpenContext` has a drawn salt."""
         name = self.worker
         return _kernels.crc32c(name.encode(errors="replace")) if isinstance(name, str) else None
 

@@ -37,9 +37,9 @@ class RecordCursor(Cursor):
     """Reads one file after another.
 
     Attributes:
-        number: The file that it stands in.
-        stop: The file before which it ends.
-        file: The one that it stands in, if that has been opened.
+        number: The index of the current file.
+        stop: The index of the file before which the cursor ends.
+        file: The current file, if it has been opened.
         max_bytes: About how much of a file one block may hold.
     """
 
@@ -91,10 +91,10 @@ class RecordCursor(Cursor):
 
 
 class FilesAheadCursor(Cursor):
-    """Has the runtime's threads do what need not be done in order, while reading goes on steadily.
+    """Reads files with the help of the runtime's threads, once reading goes on steadily.
 
-    They read and check the next stretches of a plain TFRecord file. A compressed file can only be
-    inflated from its start, so they inflate it and the next few files, each into a buffer.
+    The threads read and check the next stretches of a plain TFRecord file. A compressed file can
+    only be inflated from its start, so they inflate it and the next few, each into a buffer.
     """
 
     def __init__(self, plan: RecordFiles, context: OpenContext, cursor: RecordCursor) -> None:

@@ -63,7 +63,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
         return BLOCK_BYTES
 
     def reads_ahead(self) -> bool:
-        """Whether the runtime's threads help to read. They would load other ranks' records too."""
+        """Whether threads help to read. Before a shard they would load other ranks' records too."""
         purpose = self.purpose
         return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
 
@@ -84,7 +84,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
         )
 
     def warn_of_loss(self, what: str) -> None:
-        """For damage that costs many records but fills one position, which may be passed over."""
+        """Logs damage that costs many records but fills one position, which a skip may pass."""
         logger = logging.getLogger("feedline")
         logger.warning("%s: skip or shard may pass over this error: %s", self.label, what)
 

@@ -33,7 +33,7 @@ from feedline.spec.values import splits_of
 from feedline.tags import stored_function
 
 _OP = "load"
-# Where tf.data takes the number of cores.
+# How many shards take turns. tf.data takes the number of cores, so its order varies.
 _CYCLE_LENGTH = 16
 # A shard among others is read so far ahead, since each of its turns is short.
 _AHEAD_BYTES = 256 << 10
@@ -41,7 +41,7 @@ _MOST_AHEAD = 4096
 
 
 def elements_of(folder: SavedFolder) -> Plan:
-    """An element from each shard in turn."""
+    """The plan of a saved dataset's elements, which takes one from each shard in turn."""
     if len(folder.shards) == 1 and folder.shards[0].length is not None:
         return SavedShard.of(folder, 0)
     shards = _MixedShards(ShardList(folder, None), _itself, _CYCLE_LENGTH)
@@ -51,7 +51,11 @@ def elements_of(folder: SavedFolder) -> Plan:
 
 @node(op=_OP)
 class _Saved(ReadsFiles):
-    """The base of the nodes that read a saved dataset. A state knows it by its contents alone."""
+    """The base of the nodes that read a saved dataset.
+
+    Subclasses get `files`, and an `ordering` by which a state knows the dataset by its contents
+    alone.
+    """
 
     folder: SavedFolder
 
@@ -202,7 +206,7 @@ class _MixedShards(Interleave, ExplainsIndex):
 
 @node("SavedCount", op=_OP)
 class _Counted(AssertCardinality):
-    """TensorFlow records only the total, so a lost shard of its shows only at the end."""
+    """Checks the total count. TensorFlow records no other, so a lost shard shows at the end."""
 
     source: _MixedShards
 

@@ -83,13 +83,13 @@ class CsvFiles(RecordFiles, Fuses):
             "field_delim": csv.delimiter,
             "use_quote_delim": csv.quoted,
             "skip_rows": csv.skip_rows,
-            # A mark says where in its file each of them is.
+            # A mark says where in its file each column is.
             "columns": self.schema.digest(),
         }
 
 
 class _Unparsed(Strings):
-    """Rows of one CSV file, with what it takes to parse them. Such a block is only ever parsed."""
+    """A column of one CSV file's rows, with what parsing needs. Only `_ParseRows` gets one."""
 
     __slots__ = ("file", "scan")
 
@@ -100,7 +100,7 @@ class _Unparsed(Strings):
 
 @node(NOT_STORED, op=CsvFiles.op, work=Work.READING)
 class _ParseRows(Transform):
-    """The parsing of `files`, which unlike finding where rows start can run on many threads."""
+    """Parses the rows of `files`. Unlike finding where rows start, that can use many threads."""
 
     vectorized = True
     may_split_blocks = False

@@ -27,12 +27,12 @@ from feedline.tags import stored
 
 
 class _BadFeature(Exception):
-    """Its arguments are the feature's name, and what is wrong with it."""
+    """A feature that cannot be decoded. The arguments are its name, and what is wrong."""
 
 
 @stored("TfdsDecoder")
 class TreeDecoder:
-    """`wrap` makes a dataset of a plan; without it, steps are arrays."""
+    """The decoders of a tree of features. `wrap` makes datasets of steps; None leaves arrays."""
 
     def __init__(self, tree: Node, decode_images: bool, wrap: Callable[[Plan], Any] | None) -> None:
         self._tree = tree  # for iterator files, which store its arguments
@@ -182,7 +182,7 @@ class DecodeTfds(Transform):
 
 
 def _values_in(parsed: dict[str, Any], row: int, key: str) -> Array:
-    """A copy, so that an element does not pin its block."""
+    """One row's values of a feature, copied so that an element does not pin its block."""
     if isinstance(column := parsed[key], tuple):
         values, splits = column
         return np.array(values[splits[row] : splits[row + 1]])

@@ -22,6 +22,12 @@ from feedline.spec.dtypes import Indices
 
 @node("TFRecordFiles", op="TFRecordDataset")
 class TFRecordFiles(RecordFiles, RandomAccess):
+    """The records of TFRecord files.
+
+    Subclasses may write `open_file` and `to_block`, to give other elements than the records. They
+    get access by index, and wrap `rows` to match.
+    """
+
     def open_file(self, number: int, place: Mark = START) -> TFRecordFile:
         return TFRecordFile(self.paths[number], self.options, place)
 
@@ -51,7 +57,7 @@ class TFRecordFiles(RecordFiles, RandomAccess):
         return Rows(table.length, make, table.mean_record_bytes, least_request)
 
     def _table_for(self, context: OpenContext) -> RecordTable:
-        """One iteration keeps to one table. The next takes it too, if the files are the same."""
+        """The table of record offsets, fixed for one iteration, and reused if no file changes."""
         table: RecordTable | None = context.status.findings.get(self.logical)
         if table is None:
             table = _tables.get(self.logical)

@@ -1,4 +1,4 @@
-"""All that a stored pipeline can name without `allow_code`.
+"""The catalog: the classes and functions that a stored pipeline can name without `allow_code`.
 
 Operators and their helpers declare their own tags: see `feedline.tags`. The tables here give tags
 to the values of the lower layers and to the public functions.
@@ -16,7 +16,7 @@ from feedline.tags import stored, stored_function
 
 
 def _table(by_module: dict[str, str]) -> dict[str, str]:
-    """An entry is `name` or `tag=name`."""
+    """Maps each tag to `module:name`. A module's text lists entries `name` or `tag=name`."""
     entries = [(module, entry) for module, text in by_module.items() for entry in text.split()]
     return {
         entry.partition("=")[0]: f"feedline.{module}:{entry.rpartition('=')[2]}"

@@ -35,7 +35,7 @@ def seal_plan(plan: Plan, state: Any = None, keeps_classes: bool = False) -> Ite
 
 
 def state_to_pickle(dataset: PlanHolder) -> dict[str, Any]:
-    """Code is left to the caller's pickler, unless it needs cloudpickle."""
+    """A dataset's pickled state. Its code is left to the caller's pickler, if that can take it."""
     from feedline.serialization.pickling import is_plainly_picklable
 
     state = _state_beside_code(dataset)
@@ -53,10 +53,10 @@ def _state_beside_code(dataset: PlanHolder) -> dict[str, Any]:
 
 
 class SealedPlan:
-    """Everything that is wrong with it is a StateError, which calls it `what`."""
+    """A variant or an iterator file, being loaded. Any fault is a StateError that names `what`."""
 
     def __init__(self, data: bytearray, what: str, allow_code: bool) -> None:
-        """It takes `data` over, as the memory of the plan's arrays."""
+        """Takes `data` over, as the memory of the plan's arrays."""
         self._what = what
         try:
             self._contents, self._blobs = unseal(memoryview(data))
@@ -71,7 +71,7 @@ class SealedPlan:
         return self._contents["state"]
 
     def plan(self, code: Sequence[Any] = ()) -> Plan:
-        """A new one on each call. `code` is given if it was pickled apart."""
+        """Builds the plan, anew on each call. `code` is given if it was pickled apart."""
         contents = self._contents
         if contents.get("code"):
             code = self._unpickle()
@@ -83,7 +83,7 @@ class SealedPlan:
             raise self._refusal(f"cannot be loaded: {type(error).__name__}: {error}") from error
 
     def require_fit(self, target: Any, whose: str) -> None:
-        """Anything fits a `target` of None."""
+        """Raises StateError unless the elements fit the spec `target`. Anything fits None."""
         if target is None:
             return
         # On a plan of its own, since finding a spec calls functions, which may have states.

@@ -1,4 +1,4 @@
-"""From a plan to JSON data, blobs and the user's own objects, and back. Neither way runs those."""
+"""From a plan to JSON data, blobs and the user's objects, and back, with no user's code run."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ def name_of(value: Any) -> str:
 
 
 class Packer:
-    """Each of feedline's objects is listed once, after its parts, so what was shared stays so.
+    """Turns a plan into data. Each of feedline's objects is listed once, after its parts.
+
+    So what was shared stays shared. A subclass may override `_add_blob`, `_add_object` and
+    `_add_code` to store those differently.
 
     Attributes:
         code: The objects that are no data, each with the label of the operator that holds it.
@@ -91,7 +94,7 @@ class Packer:
         return {"number" if isinstance(value, np.generic) else "numbers": parts}
 
     def _encode_simple(self, value: Any) -> Any:
-        """The values that are rebuilt from parts, and need not keep their identity."""
+        """Encodes a value that is rebuilt from parts, and need not keep its identity."""
         if catalog.class_tag(value):
             return None
         if tag := catalog.function_tag(value):
@@ -179,7 +182,7 @@ def unpack(root: Any, objects: list[Any], blobs: Sequence[memoryview], code: Seq
 
 @functools.lru_cache(maxsize=256)
 def _describe_dtype(dtype: DType) -> Any:
-    """None if no data can stand for it."""
+    """A dtype as data; None if no data can stand for it."""
     if dtype.name == "bfloat16":
         return dtype.name
     description = dtype.descr if dtype.names and not dtype.hasobject else dtype.str

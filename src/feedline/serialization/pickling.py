@@ -19,7 +19,7 @@ StateOf: TypeAlias = Callable[[PlanHolder], Any]
 
 
 def _reduce_dataset(dataset: PlanHolder, state_of: StateOf) -> Any:
-    """Into the pickle under way, since an object may hold the dataset that calls it."""
+    """Reduces a dataset within the pickle under way, since its own function may hold it."""
     return copyreg.__newobj__, (type(dataset),), state_of(dataset)  # type: ignore[attr-defined]
 
 

@@ -90,7 +90,7 @@ class FolderCache(Cache, FixesSeeds):
         return folder
 
     def origin(self) -> dict[str, Any]:
-        """What it would be made from now, as far as that is known without reading the input."""
+        """What the cache would be made from now, as far as is known without reading the input."""
         stamps = list(_stamps(files_of(self.logical.source)).items())
         files = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()
         return {"pipeline": self.pipeline, "version": self.version, "files": files}

@@ -23,12 +23,12 @@ from feedline.spec import nest
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array, Indices
 
-# So much waits at most for an element that shows the dtype of a list which has only been empty.
+# While a list has only been empty, blocks are held up to this size until one shows its dtype.
 _MOST_HELD_BYTES = 32 << 20
 
 
 class Saver:
-    """Turns a plan's blocks into a pending's records, and finds the spec that covers them all."""
+    """Writes a plan's blocks to a `PendingSave`, and finds the spec that covers them all."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Saver:
         self.pending = pending()
 
     def add(self, block: Block) -> None:
-        """The block must have no failures."""
+        """Writes a block, which must have no failures, or holds it until its dtypes are known."""
         block = block.loaded()
         if self._encoders is not None:
             return self._write(block)

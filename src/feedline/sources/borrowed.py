@@ -31,7 +31,7 @@ def withdraw(handle: str) -> None:
 
 @node(NOT_STORED, op="from_string_handle", traits=Trait.LIVE | Trait.READS_SKIPPED)
 class Borrowed(Source, OutsideSource, Probeable):
-    """Takes one element at a time, since others may be drawing from the same iterator."""
+    """The elements of another iterator, taken one at a time since others may draw from it too."""
 
     handle: str
     may_draw: bool = set_by_lowering(default=True)

@@ -53,7 +53,7 @@ class Starter:
         self._put_back: tuple[Any, _Outcomes] = None, deque()
 
     def start(self) -> tuple[Iterator[Any], _Outcomes]:
-        """An iterator, and what was put back if the user hands out the same one again."""
+        """Calls the generator. Returns its iterator, and the items that were put back for it."""
         iterator: Iterator[Any] = iter(self._generator(*copy_element(self._args)))
         self._has_states = _has_state(iterator)
         if self._put_back[0] is not iterator:
@@ -64,7 +64,7 @@ class Starter:
         self._put_back = iterator, outcomes
 
     def has_states(self) -> bool | None:
-        """None if the generator fails, which the first read reports."""
+        """Whether the iterators have states; None if the generator fails, as a read will report."""
         if self._has_states is None:
             with contextlib.suppress(Exception):
                 self.start()
@@ -78,7 +78,7 @@ class Starter:
     traits=Trait.LIVE | Trait.CALLS_USER | Trait.READS_SKIPPED,
 )
 class Generated(Source, OutsideSource, TakesPurpose, FeedsBatch):
-    """Reads one element at a time, since the next may be long in coming.
+    """A generator's items, read one at a time since the next may be long in coming.
 
     It returns more at once only if a later `batch` must wait for all of them: see `Purpose`.
 
@@ -125,7 +125,7 @@ class Generated(Source, OutsideSource, TakesPurpose, FeedsBatch):
             return unsaveable(self.label, f"its state_dict() raised {error!r}")
 
     def starting_state(self, settled: dict[str, Deferred]) -> list[Any]:
-        """The state that a cursor starts from, if any. Whoever asks first settles it."""
+        """The state that a cursor starts from, if any. The first call stores it in `settled`."""
         if not settled and self.starter.has_states():
             settled.setdefault("start", self.state_of(self.starter.start()[0]))
         return [state.get() for state in settled.values()]
@@ -242,7 +242,7 @@ class _GeneratorCursor(Cursor):
 
 @dataclass
 class _ProbingCursor(_GeneratorCursor):
-    """Puts back what it took to find a spec, in case the iterator can be read only once."""
+    """Reads to find a spec, then puts the items back in case they can be read only once."""
 
     taken: _Outcomes = field(default_factory=deque)
 

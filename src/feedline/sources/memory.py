@@ -29,6 +29,8 @@ from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 
 @node("Slices", op="from_tensor_slices")
 class Slices(Indexed):
+    """The rows of a table for each leaf. Subclasses only build the tables in other ways."""
+
     tables: tuple[Table, ...]
     structure: nest.Structure | None
     length: int

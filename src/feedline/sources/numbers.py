@@ -22,6 +22,8 @@ from feedline.spec.specs import TensorSpec
 
 @node("Range", op="range")
 class Range(Indexed):
+    """The numbers of a Python `range`."""
+
     numbers: builtins.range
     dtype: DType
 
@@ -48,7 +50,7 @@ class Range(Indexed):
 
 @node("Counter", op="counter", traits=Trait.ENDLESS)
 class Counter(Indexed):
-    """Wraps around where the dtype does."""
+    """An endless count, which wraps around where the dtype does."""
 
     start: int
     step: int
@@ -72,6 +74,8 @@ class Counter(Indexed):
 
 @node("Random", op="random", seed="seed", traits=Trait.ENDLESS)
 class Random(Indexed):
+    """Endless random numbers below `LIMIT`, each computed from its index."""
+
     LIMIT: ClassVar[int] = 1 << 32
 
     seed: Seed

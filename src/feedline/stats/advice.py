@@ -38,7 +38,7 @@ _BY_WORK = {
 
 
 def advice_for(load: Load, consumer_share: float, is_prefetched: bool) -> str:
-    """`consumer_share` is the part of the time that the consumer spent on its own work."""
+    """The advice for a bottleneck. `consumer_share` is the part of the time in the user's loop."""
     advice = _advice_for_stage(load)
     if consumer_share > _BUSY_CONSUMER and not is_prefetched:
         return f"{advice} End the pipeline in prefetch(fl.AUTOTUNE), to work while the loop does."

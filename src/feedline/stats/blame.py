@@ -48,7 +48,7 @@ class Load(NamedTuple):
 
     @property
     def cores(self) -> float:
-        """How many it kept busy while it worked."""
+        """How many cores the stage kept busy while it worked."""
         return self.cpu_seconds / self.span_seconds if self.span_seconds else 0.0
 
 
@@ -61,7 +61,7 @@ class Stage:
 
 
 def blamed_stages(root: Meter, elapsed: float) -> list[Stage]:
-    """From the sources to the iterator."""
+    """Each stage with its part of the consumer's wait, from the sources to the iterator."""
     stages = list(_stages(root, 0, 1.0, False))
     maps = [stage for stage in stages if stage.load.work is Work.FUNCTION]
     hog = max(maps, key=lambda stage: stage.load.cpu_seconds, default=None)

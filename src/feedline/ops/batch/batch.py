@@ -36,7 +36,10 @@ from feedline.spec.uneven import to_ragged
 
 @node("Batch", op="batch", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, work=Work.COPYING)
 class Batch(Unary, Fuses):
-    """A batch covers `size` positions, and is one error if any of them failed.
+    """Stacks each `size` positions into a batch, which is one error if any of them failed.
+
+    Subclasses that join elements in another way write `stack` and `spec`, and clear `only_copies`.
+    They get the cursor, skipping and marks.
 
     A remainder that holds an error is never dropped: the error may stand for the rest of a file.
     """
@@ -88,7 +91,7 @@ class Batch(Unary, Fuses):
         return self.drop_remainder and may_drop(self, remainder)
 
     def stack(self, block: Block, start: int, stop: int) -> Any:
-        """One batch of a loaded block. Raises TypeError or ValueError if they make none."""
+        """One batch of a loaded block. Raises TypeError or ValueError if its rows do not stack."""
         spec, count = _ragged_rows_in(self.source)
         if not count or count == sum(map(is_ragged, block.columns)):
             return block.stack(start, stop)

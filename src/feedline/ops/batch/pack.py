@@ -41,7 +41,7 @@ class _Sequence(NamedTuple):
     traits=Trait.READS_SKIPPED,
 )
 class Pack(Plan):
-    """A failed input ends the row before it, and fills a position of its own."""
+    """Packs sequences into rows. A failed input ends the row before it, and fills a position."""
 
     source: Plan
     length: int
@@ -79,7 +79,7 @@ class Pack(Plan):
         return padding_of(by_path[path], values, path)
 
     def make_row(self, pieces: list[_Sequence]) -> dict[str, Any]:
-        """The pieces' sizes add up to a row's at most."""
+        """Joins pieces, whose sizes add up to `length` at most, into one padded row."""
         sizes, structure = [piece.size for piece in pieces], pieces[0].structure
         gap = self.length - sum(sizes)
         if any(piece.structure != structure for piece in pieces):

@@ -32,7 +32,7 @@ from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
     traits=Trait.READS_SKIPPED,
 )
 class Unbatch(Unary):
-    """A failed input fills one position."""
+    """Gives the rows of each input. A failed input fills one position."""
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _UnbatchCursor(self, context, mark)

@@ -39,7 +39,7 @@ class _Leafwise(Batch):
 
     @abstractmethod
     def settings(self, leaves: Any) -> list[Any]:
-        """Nests like `leaves`, which hold the further arguments of the methods below."""
+        """Nests shaped like `leaves`, with each leaf's further arguments for the methods below."""
 
     @abstractmethod
     def join_arrays(self, path: Path, arrays: list[Array], /, *settings: Any) -> Any: ...
@@ -84,6 +84,8 @@ class _Leafwise(Batch):
 
 @node("PaddedBatch", op="padded_batch")
 class PaddedBatch(_Leafwise):
+    """Pads each leaf's arrays to one shape, and stacks them."""
+
     shapes: Any
     values: Any
     # If set, the length of each unknown dimension; of the first, where no shape is given.
@@ -136,7 +138,7 @@ class PaddedBatch(_Leafwise):
 
 @node("RaggedBatch", op="ragged_batch")
 class RaggedBatch(_Leafwise):
-    """Which axes are ragged depends on the spec, never on a batch's own shapes."""
+    """Batches arrays as ragged values. The spec says which axes are ragged, never the data."""
 
     splits_dtype: DType
     input_spec: Any  # None if a function hides it; then every axis is ragged

@@ -1,6 +1,6 @@
-"""`cache`: a pass is read from what an earlier one kept, if there is that, and else fills it.
+"""`cache`: a pass reads what an earlier pass kept, or else reads the input and keeps it.
 
-Either way it has the same elements, so a mark from one opens in the other by its index.
+Both ways give the same elements, so a mark from one opens in the other by its index.
 """
 
 from __future__ import annotations
@@ -28,9 +28,9 @@ class Contents(NamedTuple):
     """What a whole pass has kept."""
 
     plan: Plan
-    seeds: list[int]  # those that its input had drawn
-    identity: int | None = None  # with one, the plan's marks hold wherever that is the same
-    cure: str | None = None  # a label for errors in reading it
+    seeds: list[int]  # those that the cache's input had drawn
+    identity: int | None = None  # if set, the plan's marks hold in contents of equal identity
+    cure: str | None = None  # a label for errors in reading the contents
 
 
 class Filling(ABC):
@@ -53,7 +53,11 @@ class Filling(ABC):
 
 @node(op="cache", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, traits=Trait.COMMITS_AT_END)
 class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
-    """The base of the caches. Subclasses write `find` and `new_filling`, for their store."""
+    """The base of the caches.
+
+    Subclasses write `find` and `new_filling` for their store. They get the cursors, the marks and
+    the handling of seeds.
+    """
 
     version: str | int | None
     fills: bool = set_by_lowering(default=True)
@@ -65,7 +69,7 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
     def new_filling(self, seeds: list[int]) -> Filling: ...
 
     def keeps_other_order(self) -> bool:
-        """Whether contents of other draws stay, though this pass cannot use them."""
+        """Whether contents that were filled with other seeds stay, unused by this pass."""
         return False
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -117,7 +121,7 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
 
 
 class _CacheCursor(Cursor):
-    """Reads the contents if it is given them, and else the input."""
+    """Reads a cache's contents, or the cache's input if `contents` is None."""
 
     def __init__(self, source: Cursor, index: int, contents: Contents | None) -> None:
         self._source = source
@@ -158,7 +162,7 @@ class _CacheCursor(Cursor):
 
 
 class _FillingCursor(_CacheCursor):
-    """Commits at the input's end, if it has given out every element and none of them failed."""
+    """Fills a cache as it reads. It commits at the end, if nothing was skipped or failed."""
 
     def __init__(self, source: Cursor, filling: Filling, length: int) -> None:
         super().__init__(source, 0, None)
@@ -169,7 +173,7 @@ class _FillingCursor(_CacheCursor):
         if self._filling is None:
             return super().read(n)
         # A consumer that knows the length may never ask for more, so the last element commits. It
-        # comes alone, so that a request which grew past it does not.
+        # is read alone, so that a request which only grew that far commits nothing.
         left = self._length - self._index
         block = super().read(min(n, left - 1) if left > 1 else n)
         if block and not block.failures:
@@ -197,7 +201,7 @@ class _FillingCursor(_CacheCursor):
         super().close()
 
     def _is_at_end(self) -> bool:
-        """An error may follow a known length, as from `assert_cardinality`."""
+        """Whether the input has ended. An error of `assert_cardinality` may follow its length."""
         self._source = peeking = PeekingCursor(self._source)
         return not peeking.stock(1)
 

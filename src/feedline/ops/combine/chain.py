@@ -37,7 +37,11 @@ from feedline.spec.dtypes import Indices
 
 @node(selects=Selects.BY_POSITION, drains=Drains.ALWAYS)
 class _Chain(Plan):
-    """The base of the nodes that read one pass after another. Subclasses write `open_pass`."""
+    """The base of the nodes that read one pass after another.
+
+    Subclasses write `open_pass` and `ordering`. They get a cursor that skips and picks across
+    passes.
+    """
 
     @abstractmethod
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
@@ -100,7 +104,7 @@ class Concatenate(_Chain, RandomAccess):
 
     @staticmethod
     def of(first: Plan, second: Plan, name: str | None) -> Concatenate:
-        """It takes constant time, since `sources` is put together only when it is first used."""
+        """Joins two plans in constant time, since `sources` is put together on first use."""
         specs, traits, depth = [], 0, 0
         for part in (first, second):
             is_chain, (its_traits, its_depth) = isinstance(part, Concatenate), summary_of(part)
@@ -170,7 +174,7 @@ class Concatenate(_Chain, RandomAccess):
 
     @functools.cached_property
     def _second_uses(self) -> set[int]:
-        """The inputs with a random operator that an earlier one has too. They reshuffle."""
+        """The inputs that share a random operator with an earlier input, and so reshuffle."""
         seen: set[Seed] = set()
         numbers = set()
         for number, source in enumerate(self.sources):

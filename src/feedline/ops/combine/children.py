@@ -40,7 +40,7 @@ from feedline.runtime.threads import TaskQueue
 
 @node(NOT_STORED, op="child", work=Work.ONE_CHILD)
 class Child(Source):
-    """What `function` makes of one input."""
+    """The dataset that an interleave's `function` makes of one input."""
 
     function: Callable[..., Any]
     input: Block
@@ -48,7 +48,7 @@ class Child(Source):
     parent_label: str
     draw: SeedAndEpoch | None  # the parent's, from which the seeds inside are derived
     purpose: Purpose
-    # Is told of the lowered plan. With it, the call is left to the thread that reads.
+    # Called with the lowered plan. If it is set, the thread that reads calls `function`.
     on_made: Callable[[Plan], object] | None
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -174,7 +174,7 @@ class Reading(NamedTuple):
     Attributes:
         limit: How many elements each may be ahead, exactly; or `AUTOTUNE`.
         gate: What a child holds while it reads, which bounds how many do at once.
-        ring: What a child calls whenever it has news.
+        ring: What a child calls whenever it has a block, an error or its end ready.
     """
 
     limit: int
@@ -194,7 +194,7 @@ class ChildReader(Prefetcher):
         mark: Mark,
         reading: Reading,
     ) -> None:
-        """`child` makes the node from its `on_made`."""
+        """`child` makes the child's node, given the callback for its `on_made`."""
         made: list[Plan] = []
         opening = partial(OpenContext.open, plan=child(made.append), mark=mark)
         super().__init__(opening, context, reading.limit, reading.max_bytes, reading.queue)
@@ -207,11 +207,11 @@ class ChildReader(Prefetcher):
         # How many elements the consumer has taken, has come to await, and the reader has read.
         self._given = self._demanded = self._fetched = 0
         self._counted = 0  # the elements at hand that the reader counts as ahead
-        self._handed_on = 0  # those that the consumer may still have to get through
+        self._handed_on = 0  # elements given out that count as ahead until the next `start`
 
     @property
     def needs_demand(self) -> bool:
-        """Whether its source returns several elements at once only if the consumer awaits them."""
+        """Whether the child's source gives several elements at once only after `expect`."""
         return bool(self._made) and self._has_waiting_source
 
     @cached_property
@@ -224,7 +224,7 @@ class ChildReader(Prefetcher):
         self._demanded = self._given + count
 
     def start(self) -> bool:
-        """Also says that the consumer has come back for more."""
+        """Begins to read ahead, and frees the room of the elements that the consumer has used."""
         if self._handed_on:
             handed_on, self._handed_on = self._handed_on, 0
             self._make_room(0, handed_on, 0)

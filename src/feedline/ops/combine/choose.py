@@ -89,7 +89,7 @@ def sample(
     stop_on_empty: bool,
     name: str | None,
 ) -> Plan:
-    """`weights` is None, a weight for each source, or a plan of those."""
+    """The plan of `sample_from_datasets`. `weights` is None, one for each source, or a plan."""
     numbers = _Numbers(seed, each_epoch, name=name)
     if isinstance(weights, Plan):
         choices: Plan = _ByVaryingWeights(Zip.pair(numbers, weights), None, len(sources), name=name)

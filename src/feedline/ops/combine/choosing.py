@@ -24,7 +24,7 @@ _FAILED = -1
 
 
 class ChoosingCursor(BufferedCursor):
-    """Moves as many choices at once as the inputs have elements for.
+    """Serves choices in bulk: as many at once as the inputs have elements at hand for.
 
     With `ends_on_last_input`, the last input that is left is read without any choices.
     """

@@ -42,7 +42,10 @@ class Parallelism:
     traits=Trait.SEEDS_CHILDREN,
 )
 class Interleave(TakesPurpose):
-    """Takes turns among the datasets, its children, that a function makes of the inputs."""
+    """Takes turns among the datasets, its children, that a function makes of the inputs.
+
+    Subclasses get the cursor. They write `spec` and `cardinality` if they know their children.
+    """
 
     source: Plan
     make_child: Callable[..., Any]
@@ -98,5 +101,7 @@ class Interleave(TakesPurpose):
 
 @node("FlatMap", op="flat_map")
 class FlatMap(Interleave):
+    """An interleave of one child at a time."""
+
     def ordering(self) -> dict[str, Any] | None:
         return {}

@@ -81,7 +81,7 @@ class _Ring(NamedTuple):
 
 
 class InterleaveCursor(Cursor):
-    """Moves as many turns at once as the children have elements for.
+    """Takes the children's turns in bulk: as many at once as they have elements at hand for.
 
     Its work follows the turns that it moves, and not the length of the cycle. In a sloppy order, a
     child that has nothing ready loses its turn.
@@ -107,7 +107,7 @@ class InterleaveCursor(Cursor):
         # Each member's entry in the mark. Those of the slots in `_moved` are out of date.
         self._entries: dict[int, Mark] = {}
         self._moved: set[int] = set()
-        self._to_start: list[_Member] = []  # what must hear that the consumer wants more
+        self._to_start: list[_Member] = []  # whose readers need `start` before the next read
         self._reads_small_records = False
         self._news: SimpleQueue[None] = SimpleQueue()
         self._workers: ChildWorkers | None = None
@@ -202,7 +202,7 @@ class InterleaveCursor(Cursor):
         return Reading(parallelism.elements_ahead, context.buffer_bytes // most, queue, gate, ring)
 
     def _read_in_sequence(self, n: int) -> Block | None:
-        """What `_deal` would come to, without its cost for each of many small children."""
+        """Reads one child after another, without the cost of `_deal` for each small child."""
         members = self._members
         while members or self._open_next():
             if block := members[0].cursor.read(n):
@@ -252,7 +252,7 @@ class InterleaveCursor(Cursor):
         return 0, []
 
     def _announce(self, count: int) -> None:
-        """Tells the children that wait for it how many of the next `count` elements are theirs."""
+        """Tells each child that `needs_demand` its share of the next `count` elements."""
         if (ring := self._open_ring()) and self._members[
             ring.slots[ring.first]
         ].cursor.needs_demand:
@@ -263,7 +263,10 @@ class InterleaveCursor(Cursor):
                 self._members[slot].cursor.expect(share)
 
     def _stock_to_read(self, member: _Member, share: int, is_first: bool) -> int:
-        """It waits only for the first member, so that no element is held back by a later one."""
+        """How many elements a member has at hand. Only the first member is waited for.
+
+        So a later member never holds back an earlier one's elements.
+        """
         is_ready = is_first or not self._reading or member.cursor.is_ready()
         return member.cursor.stock(share) if is_ready else 0
 

@@ -33,7 +33,7 @@ _FIRST_SKIP = 4096
     "Zip", op="zip", selects=Selects.BY_POSITION, drains=Drains.SHORTEST_INPUT, inputs=("sources",)
 )
 class Zip(RandomAccess):
-    """A position is one error if it failed in any input."""
+    """Joins an element of each input. A position is one error if it failed in any input."""
 
     sources: tuple[Plan, ...]
     structure: nest.Structure

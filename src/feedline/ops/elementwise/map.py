@@ -28,6 +28,11 @@ _FEWEST_COLLECTED = 32
 
 @node("Map", op="map", work=Work.FUNCTION, traits=Trait.CALLS_USER)
 class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
+    """Calls a user's function on each element, on threads or in an executor's workers.
+
+    Subclasses get that with `apply`, and may override it for the blocks that they know.
+    """
+
     function: Callable[..., Any]
     signature: Any = None  # the declared spec of the results, if there is one
     executor: str = THREAD
@@ -95,7 +100,7 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
         return max(usual, 2 * workers * TASK_BYTES)  # or large results would leave workers idle
 
     def _apply_by_column(self, block: Block, scope: Scope) -> Block:
-        """Takes dicts apart as they come. A `batch` would do so once they have left the cache."""
+        """`apply`, but splits each resulting dict into columns while it is in the CPU's cache."""
         collector = _kernels.Collector(len(block))
         try:
             return _with_collected(
@@ -110,7 +115,7 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
 
 
 def _with_collected(results: Block, collector: _kernels.Collector) -> Block:
-    """The results, with the first of them back from the collector that took them."""
+    """The results, with the leading ones, which the collector took, put back."""
     if not (count := len(collector)):
         return results
     columns = {

@@ -58,7 +58,7 @@ class ParseExample(Transform):
         return self._parse_records(records, checked.failures)
 
     def _parse_records(self, records: Records, earlier: Failures) -> Block:
-        """Gives columns, which `batch` only has to cut."""
+        """Parses single records into columns, which a later `batch` only has to cut."""
         parsed, errors = self.parser.parse_columns(records)
         columns = {name: self._to_column(name, value) for name, value in parsed.items()}
         failures = {at: self.label_error(error) for at, error in errors.items()}
@@ -83,7 +83,7 @@ def is_pair(value: Any) -> bool:
 
 
 def place_of_records(second: Any) -> int:
-    """Where the records are in a pair that ends with this: before a mask, or after a key."""
+    """The index of the records in a pair that ends in `second`: before a mask, or after a key."""
     return 0 if isinstance(second, np.ndarray | TensorSpec) and second.dtype == np.bool_ else 1
 
 

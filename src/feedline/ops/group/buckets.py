@@ -83,7 +83,7 @@ class Buckets:
 
     @stored_function("bucket_of_like_leaves")
     def _bucket_of_like_leaves(self, *element: Any) -> int:
-        """Without a spec, an array of another length may be a label, which must not be padded."""
+        """`_bucket_of`, but refuses arrays of unequal lengths: one may be a label, not to pad."""
         leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, SparseTensor)]
         if len(lengths := {len(leaf) for leaf in leaves if getattr(leaf, "shape", ())}) > 1:
             raise ValueError(

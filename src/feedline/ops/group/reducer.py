@@ -54,7 +54,7 @@ class Reducer:
     traits=Trait.CALLS_USER | Trait.READS_SKIPPED,
 )
 class GroupByReducer(Plan):
-    """Each input that failed fills a position before the results, and changes no state."""
+    """Reduces each key's inputs. A failed one changes no state, and comes before the results."""
 
     source: Plan
     key_of: Callable[..., Any]

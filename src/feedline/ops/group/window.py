@@ -33,7 +33,7 @@ _INPUTS_AHEAD = 64
     traits=Trait.READS_SKIPPED,
 )
 class Window(Unary):
-    """A window that covers a failed element is that error, and is never dropped."""
+    """Gives sliding windows. One that covers a failed element is that error, and is not dropped."""
 
     size: int
     shift: int

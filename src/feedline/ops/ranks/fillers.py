@@ -53,7 +53,7 @@ class Mender:
         self._spare: Block | None = None  # for a dataset that cannot start again
 
     def cut(self, cut: Callable[[Block], Block], block: Block) -> Block:
-        """What `cut` makes of `block`, which holds whole batches, once it is mended."""
+        """Replaces the failed rows of `block`, which holds whole batches, and calls `cut` on it."""
         sound = np.ones(len(block), bool)
         sound[list(block.failures)] = False
         by_batch = sound.reshape(-1, self._size)

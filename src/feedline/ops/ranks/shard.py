@@ -28,7 +28,7 @@ _LARGEST_READ = 1 << 16
     traits=Trait.SPLITS | Trait.MOVES_UPSTREAM,
 )
 class Shard(Unary, RandomAccess, Probeable, Salted):
-    """Skips the other shards' elements, so no one-to-one operator before it works on them."""
+    """Takes every `count`-th element. It skips the others, so no `map` before it works on them."""
 
     count: int
     index: int
@@ -74,7 +74,7 @@ class Shard(Unary, RandomAccess, Probeable, Salted):
     drains=Drains.ALWAYS,
 )
 class Turns(Unary):
-    """One of several readers' turns through a pipeline of which all have the same draws.
+    """One DataLoader worker's turns through a pipeline that all workers run with the same seeds.
 
     Unlike `Shard` it changes no draw and is no stage of a state, so the turns make up that very
     pipeline, and can start from its state.

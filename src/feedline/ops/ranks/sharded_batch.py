@@ -180,7 +180,7 @@ class _RankBatchCursor(Cursor):
 class _Share(Unary):
     """A rank's elements of each global batch, given out once that batch is known to count."""
 
-    # Its input has all the one-to-one operators, in which a record may still fail.
+    # The logical node, whose input still has the one-to-one operators in which a record may fail.
     whole: ShardedBatch
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -209,7 +209,7 @@ class _ShareCursor(BufferedCursor):
         self._context = context
         self._batches = 0
         self._spare: Block | None = None  # a row to pad with, if the input cannot start again
-        # Unless there is one, the remainder cannot hide a loss, and need not be read to find out.
+        # Unless a loss has been reported, the remainder hides none, and need not be read again.
         self._losses: deque[Loss] = deque(maxlen=1)
         watched = context.listening(Loss, self._losses.append)
         self._source = watched.open_input(plan.source, mark, "input")
@@ -279,7 +279,7 @@ class _ShareCursor(BufferedCursor):
         return [real, filler.copy_rows(np.zeros(missing, np.int64))]
 
     def _first_record(self) -> Block:
-        """Padding that later functions can work on, and that is the same at any world size."""
+        """The record to pad with: real data for later functions, the same at any world size."""
         if found := first_sound_row(self._context, self._split.source):
             with reopened(self._context, self._plan.source) as source:
                 if block := pick_fully(source, np.array([found[0]]), found[0] + 1)[0]:

@@ -16,7 +16,7 @@ class Split(NamedTuple):
     world_size: int
 
     def arguments_for(self, rank: int, world_size: int) -> str:
-        """What a user would pass it to take another part."""
+        """The arguments that a user would pass to this operator to take that part."""
         if isinstance(self.node, Shard):
             return f"num_shards={world_size}, index={rank}"
         return f"rank={rank}, world_size={world_size}"

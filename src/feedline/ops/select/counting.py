@@ -21,7 +21,7 @@ from feedline.spec.dtypes import Indices
 
 @node(selects=Selects.BY_POSITION)
 class _Counted(Unary, RandomAccess):
-    """The base of the nodes whose only argument is a count."""
+    """The base of the nodes whose only argument is a count. Subclasses write `open` and `rows`."""
 
     count: int  # -1 for all, or for ever
 
@@ -34,6 +34,8 @@ class _Counted(Unary, RandomAccess):
 
 @node("Take", op="take", drains=Drains.NOT_ALWAYS)
 class Take(_Counted):
+    """The first `count` elements of `source`."""
+
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if self.count < 0:
             return context.open(self.source, mark)
@@ -82,6 +84,8 @@ class _TakeCursor(UnaryCursor):
 
 @node("Skip", op="skip", drains=Drains.ALWAYS)
 class Skip(_Counted):
+    """All but the first `count` elements of `source`."""
+
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         left = mark.get("left", sys.maxsize if self.count < 0 else self.count)
         return _SkipCursor(
@@ -128,7 +132,7 @@ class _SkipCursor(UnaryCursor):
 
 @node("AssertCardinality", op="assert_cardinality", drains=Drains.NOT_ALWAYS)
 class AssertCardinality(_Counted, Probeable):
-    """Where the input turns out longer or shorter, one error takes the place of the rest."""
+    """Declares a length. If the input has another, one error takes the place of the rest."""
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _AssertingCursor(context.open_input(self.source, mark), self, mark.get("passed", 0))

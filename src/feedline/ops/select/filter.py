@@ -24,7 +24,7 @@ from feedline.spec.dtypes import Indices
 
 @node(selects=Selects.BY_CONTENT, drains=Drains.ALWAYS, traits=Trait.READS_SKIPPED)
 class _Filter(Unary):
-    """The base of the nodes that keep some of their inputs. Subclasses write `choose`."""
+    """The base of the nodes that keep some inputs. Subclasses write `choose`, and get a cursor."""
 
     @abstractmethod
     def choose(self, block: Block, context: OpenContext) -> Indices | None:

@@ -81,7 +81,7 @@ def _why_not_indexed(plan: Plan) -> str | None:
 
 
 class _PermutedCursor(IndexedCursor):
-    """Closing it stops the work on the input's rows, which have no cursors of their own."""
+    """Reads the permuted rows. It stops their work on `close`, since they have no cursors."""
 
     def __init__(self, rows: Rows, scope: Scope, mark: Mark, is_size_unknown: bool) -> None:
         super().__init__(rows, mark)

@@ -36,6 +36,8 @@ _LONGEST_JUMP = 1 << 61
     traits=Trait.HOLDS_INPUTS,
 )
 class Shuffle(Unary, ChecksRanks):
+    """Draws from a sliding buffer. Subclasses only give it another tag and `op`."""
+
     capacity: int
     seed: Seed
     reshuffle: bool
@@ -63,7 +65,10 @@ class Shuffle(Unary, ChecksRanks):
 
 
 class _ShuffleCursor(ReadingCursor):
-    """A step gives out a random slot. The next input refills it, or else the last slot."""
+    """Gives out a random slot of the buffer at each step, and refills it with the next input.
+
+    Once the input has ended, the last slot's element moves into the empty one.
+    """
 
     def __init__(self, plan: Shuffle, context: OpenContext, key: int, mark: Mark) -> None:
         self._capacity = plan.capacity
@@ -82,7 +87,7 @@ class _ShuffleCursor(ReadingCursor):
         self._can_jump = not has(
             plan.source, Trait.READS_SKIPPED | Trait.LIVE | Trait.COMMITS_AT_END
         )
-        # The mark that it was opened from, while the buffer of that mark has not been read.
+        # The mark that the cursor was opened from, until that mark's buffer has been rebuilt.
         self._saved: Mark | None = mark if "step" in mark else None
         if mark.get("ended"):
             self._places, self._input.ended = np.arange(0), True
