@@ -317,8 +317,8 @@ class _Recipe:
         records = self._records_of(self.files(), keyed or self.filter_fn is not None)
         if self.filter_fn is not None:
             select = partial(_select, self.filter_fn, keyed)
-            lots = records.batch(self.read_batch_size, name=name)
-            records = lots.map(select, workers, name=name).unbatch(name=name)
+            chunks = records.batch(self.read_batch_size, name=name)
+            records = chunks.map(select, workers, name=name).unbatch(name=name)
         if self.randomize_input:
             records = records.shuffle(self.queue_capacity, self.seed, name=name)
         records = self.for_each_epoch(records)
@@ -366,7 +366,7 @@ class _SharedRecipe(_Recipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.randomize_input:
-            self.read_batch_size = 1  # a larger lot could reach into the next file
+            self.read_batch_size = 1  # a larger batch could reach into the next file
 
     def files(self) -> Dataset:
         path = own_address(self.name, self.file_pattern) if self.queue is None else self.queue

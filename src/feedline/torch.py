@@ -216,9 +216,9 @@ class _Reading:
             stride = worker.num_workers if saved or not _is_split_by_queue(plan) else 1
             share = {"worker": worker.id, "workers": worker.num_workers, "stride": stride}
             if saved:
-                outline = Fingerprint(plan)
-                draws, position = decode_state(saved, outline)
-                saved = encode_state(outline, draws, {"input": position})
+                fingerprint = Fingerprint(plan)
+                draws, position = decode_state(saved, fingerprint)
+                saved = encode_state(fingerprint, draws, {"input": position})
         if share:
             index = share["worker"] % share["stride"]
             plan = Turns(plan, share["stride"], index)
@@ -336,8 +336,8 @@ def _checked(state: Any, plan: Plan) -> _Data:
             "a dataset from to_torch() returned."
         )
     require_version(state, _VERSION)
-    outline, worker = Fingerprint(plan), get_worker_info()
-    iterator = encode_state(outline, *decode_state(state["iterator"], outline))
+    fingerprint, worker = Fingerprint(plan), get_worker_info()
+    iterator = encode_state(fingerprint, *decode_state(state["iterator"], fingerprint))
     share = state["share"] and {key: int(value) for key, value in state["share"].items()}
     here = worker and (worker.id, worker.num_workers)
     if share and (share["worker"], share["workers"]) != here:

@@ -31,3 +31,11 @@ def test_a_mixture_of_endless_datasets_is_not_repeated():
 def test_many_inputs_are_cut_short():
     lines = D.zip(*[D.range(1)] * 1000).explain().splitlines()
     assert (len(lines), lines[-1]) == (10, "└─ 992 more inputs")
+
+
+def test_an_order_is_called_sloppy_only_where_it_is():
+    sloppy = fl.Options(deterministic=False)
+    interleaved = D.range(4).interleave(D.range, 2, num_parallel_calls=2)
+    assert "sloppy" not in interleaved.explain()
+    assert "sloppy" in interleaved.with_options(sloppy).explain()
+    assert "sloppy" not in interleaved.filter(never).with_options(sloppy).explain()

@@ -32,7 +32,7 @@ class Prefetch(OneToOne):
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose._replace(awaited=1)  # its blocks do not end where its consumer's do
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         return ["runs its input on another thread"] * self._runs_ahead()
 
     def _runs_ahead(self) -> bool:

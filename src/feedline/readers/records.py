@@ -13,6 +13,7 @@ from feedline.engine.data.columns import Strings
 from feedline.engine.plan.capabilities import ExplainsIndex, TakesPurpose
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.paths import as_path
@@ -67,7 +68,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
         purpose = self.purpose
         return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         return ["reads ahead in parallel, if its files are large"] * self.reads_ahead()
 
     def spec(self, of: SpecOf) -> Any:

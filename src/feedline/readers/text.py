@@ -11,6 +11,7 @@ from feedline.engine.data.columns import Dense, Strings
 from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.capabilities import Fuses
 from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.csv.dialect import CsvOptions
@@ -120,8 +121,8 @@ class _ParseRows(Transform):
     def spec(self, of: SpecOf) -> Any:
         return of(self.files)
 
-    def notes(self) -> list[str]:
-        return ["parses the rows", *super().notes()]
+    def notes(self, options: Options) -> list[str]:
+        return ["parses the rows", *super().notes(options)]
 
 
 @node("FixedFiles", op="FixedLengthRecordDataset")

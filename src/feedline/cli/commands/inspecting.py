@@ -175,13 +175,13 @@ def _of_checkpoint(checkpoint: Checkpoint, damage: DamageReport) -> Report:
 
 
 def _of_iterator(file: IteratorFile) -> Report:
-    from feedline.serialization.outline import outline_of
+    from feedline.serialization.summary import stages_of
 
     try:
         state, code = file.contents.get("state"), file.contents.get("code")
         return {
             **_of_files([file.path], file.storage, DamageReport()),
-            "pipeline": outline_of(file.contents),
+            "pipeline": stages_of(file.contents),
             "pickled": list(map(str, code["names"])) if code else [],
             "state": state,
         }

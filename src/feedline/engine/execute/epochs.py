@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.traits import Trait
 from feedline.engine.plan.tree import is_per_rank, seeds_of, walk
 
 _PACKAGE = __file__.removesuffix(os.path.join("engine", "execute", "epochs.py"))
@@ -23,7 +24,7 @@ class Pass:
         after_split = [node for node in nodes if is_per_rank(node) == is_per_rank(plan)]
         self._takes = {str(node.ordering()) for node in after_split if node.op == "take"}
         # A peek at any dataset that shares a seed moves the epoch on.
-        shared = [*seeds_of(plan), *(node for node in nodes if node.op == "sharded_batch")]
+        shared = [*seeds_of(plan), *(node for node in nodes if node.traits() & Trait.PER_RANK)]
         earlier = [_latest[part] for part in shared if is_per_rank(plan) and part in _latest]
         if not all(each.settle() and each._takes <= self._takes for each in earlier):
             warn_of_unfinished_pass("Name the epoch with ds.iterator(epoch=k)")

@@ -143,10 +143,11 @@ class Iteration:
                     self.meter.serve(self._fetch)
                     continue
                 stop = failures[-1][0] if failures else len(delivery.elements)
-                run = delivery.elements[start:stop][::-1]
-                delivery.elements[start:stop] = [None] * len(run)  # the consumer decides their life
+                sound = delivery.elements[start:stop][::-1]
+                # Only the consumer keeps an element alive from here on.
+                delivery.elements[start:stop] = [None] * len(sound)
                 delivery.released = stop
-                self.ready += run
+                self.ready += sound
         return None
 
     def skip(self, n: int) -> int:

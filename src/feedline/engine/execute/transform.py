@@ -16,6 +16,7 @@ from feedline.engine.execute.calls import BlockFull
 from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import Mark, advanced
@@ -125,7 +126,7 @@ class Transform(OneToOne, Probeable):
     def for_probe(self) -> Plan:
         return self.rewritten(workers=None)
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         if self.workers is None:
             return []
         size = self.autotuned_workers() if self.workers == AUTOTUNE else self.workers

@@ -19,6 +19,7 @@ from typing import (
 )
 
 from feedline.engine.cursors.cursor import Cursor
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import Mark
@@ -175,7 +176,7 @@ class Plan:
             "to continue that run"
         )
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         """What `Dataset.explain` says about how the lowered node runs."""
         return []
 

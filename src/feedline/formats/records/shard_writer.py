@@ -53,13 +53,13 @@ class ShardWriter:
         self._waiting.setdefault(number, []).append(data)
         self._waiting_bytes += len(data)
         if self._waiting_bytes >= min(_SHARD_BYTES * (1 + len(self._waiting)), _MOST_BYTES):
-            lot = self._take_lot()
-            self._writing = in_background(lambda: self._store(lot, last=False))
+            by_shard = self._take_waiting()
+            self._writing = in_background(lambda: self._store(by_shard, last=False))
 
     def commit(self) -> None:
         """Puts the shards at their paths. No file appears until all are on the disk."""
-        lot = self._take_lot()
-        self._store({number: [] for number in self.shards} | lot, last=True)
+        by_shard = self._take_waiting()
+        self._store({number: [] for number in self.shards} | by_shard, last=True)
         files = [shard.file for shard in self.shards.values()]
         concurrently(lambda file: file.sync(), files, _SYNCS_AT_ONCE)
         concurrently(lambda file: file.commit(), files, _SYNCS_AT_ONCE)
@@ -72,15 +72,15 @@ class ShardWriter:
         for shard in self.shards.values():
             shard.file.discard()
 
-    def _take_lot(self) -> dict[int, list[Bytes]]:
+    def _take_waiting(self) -> dict[int, list[Bytes]]:
         if self._writing:
             result_of(self._writing)
-        lot, self._waiting, self._waiting_bytes = self._waiting, {}, 0
-        return lot
+        by_shard, self._waiting, self._waiting_bytes = self._waiting, {}, 0
+        return by_shard
 
-    def _store(self, lot: dict[int, list[Bytes]], last: bool) -> None:
-        while lot:
-            number, pieces = lot.popitem()
+    def _store(self, by_shard: dict[int, list[Bytes]], last: bool) -> None:
+        while by_shard:
+            number, pieces = by_shard.popitem()
             shard = self.shards.get(number) or self.start(number)
             data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
             if stored := shard.compressor.compress(data, last):

@@ -24,6 +24,7 @@ from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node, set_by_lowering
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.plan.tree import is_per_rank
@@ -68,7 +69,7 @@ class Batch(Unary, Fuses):
             return self.rewritten(source=self.source.feeding_batch())
         return self
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         return ["fused: the next stage stacks each batch in its own memory"] * self.leaves_unstacked
 
     def ordering(self) -> dict[str, Any]:

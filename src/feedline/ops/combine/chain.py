@@ -162,11 +162,9 @@ class Concatenate(_Chain, RandomAccess):
             blocks = [parts[at].make(indices[owners == at] - bounds[at]) for at in present]
             return concatenate(blocks).take(np.argsort(np.argsort(owners, kind="stable")))
 
-        row_bytes, lot = (
-            max(part.row_bytes for part in parts),
-            max(part.least_request for part in parts),
-        )
-        return Rows(int(bounds[-1]), make, row_bytes, lot)
+        row_bytes = max(part.row_bytes for part in parts)
+        least_request = max(part.least_request for part in parts)
+        return Rows(int(bounds[-1]), make, row_bytes, least_request)
 
     def _context_for(self, context: OpenContext, number: int) -> OpenContext:
         context = context.branch(number)

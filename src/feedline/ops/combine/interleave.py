@@ -66,15 +66,13 @@ class Interleave(TakesPurpose):
         is_own = tag_of(self.make_child) or tag_of(type(self.make_child))
         return super().traits() | (0 if is_own else Trait.CALLS_USER | Trait.LIVE)
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         notes = [f"takes turns among {self.cycle_length} datasets"] * (self.cycle_length > 1)
         if parallelism := self.parallelism:
-            most = self.cycle_length if parallelism.workers == AUTOTUNE else parallelism.workers
-            notes.append(f"parallel, {most} at once")
+            most = parallelism.workers
+            notes.append("parallel" if most == AUTOTUNE else f"parallel, {most} at once")
             notes += [f"in {self.executor} workers"] * (self.executor != THREAD)
-            notes += ["sloppy"] * (
-                parallelism.deterministic is False and self.purpose.sloppy_multiple > 0
-            )
+            notes += ["sloppy"] * (self.sloppy_multiple(options) > 0)
         return notes
 
     @property

@@ -47,19 +47,19 @@ class ChildWorkers:
         wanted = parallelism.workers
         count = capacity_of(parallelism.executor) if wanted == AUTOTUNE else wanted
         self.count = min(count, plan.cycle_length)
-        self._guests: dict[Worker, weakref.WeakSet[Cursor]] = {
+        self._children_of: dict[Worker, weakref.WeakSet[Cursor]] = {
             pool.borrow(): weakref.WeakSet() for _ in range(self.count)
         }
 
     def read(self, child: Child, context: OpenContext, mark: Mark, reading: Reading) -> ChildReader:
-        worker = min(self._guests, key=lambda worker: len(self._guests[worker]))
-        guests = self._guests[worker]
-        plan = _RemoteChild(child, worker, self.function, guests, reading.max_bytes // 4)
+        worker = min(self._children_of, key=lambda worker: len(self._children_of[worker]))
+        siblings = self._children_of[worker]
+        plan = _RemoteChild(child, worker, self.function, siblings, reading.max_bytes // 4)
         return _RemoteReader(lambda _: plan, context, mark, reading._replace(limit=AUTOTUNE))
 
     def close(self) -> None:
-        while self._guests:
-            self._pool.give_back(self._guests.popitem()[0])
+        while self._children_of:
+            self._pool.give_back(self._children_of.popitem()[0])
 
 
 class _RemoteReader(ChildReader):
@@ -73,7 +73,7 @@ class _RemoteChild(Source):
     child: Child
     worker: Worker
     function: RemoteObject
-    guests: weakref.WeakSet[Cursor]
+    siblings: weakref.WeakSet[Cursor]  # the children that are open in the same worker
     reply_bytes: int
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
@@ -111,7 +111,7 @@ class _RemoteCursor(Cursor):
         # The first element comes alone, so that a state inside a block has the child's digest.
         self._largest_read = 1
         self._growth = sys.maxsize
-        plan.guests.add(self)
+        plan.siblings.add(self)
         if mark:
             self._move(0, reads=False)  # a restore must find out now if the child has changed
 
@@ -127,7 +127,7 @@ class _RemoteCursor(Cursor):
 
     def close(self) -> None:
         self._host = None  # its worker closes it at the next call
-        self._plan.guests.discard(self)
+        self._plan.siblings.discard(self)
 
     def _new_host(self) -> RemoteObject:
         plan = self._plan

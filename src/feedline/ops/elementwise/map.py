@@ -14,6 +14,7 @@ from feedline.engine.execute.transform import Apply, Transform
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses, TakesPurpose
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Trait, Work
 from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD
 from feedline.executors.capacity import capacity_of
@@ -68,10 +69,10 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
     def feeding_batch(self) -> Plan:
         return self.rewritten(feeds_batch=True)
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         where = [] if self.executor == THREAD else [f"in {self.executor} workers"]
         fused = ["fused: its results go straight into the batch's columns"] * self.feeds_batch
-        return [*super().notes(), *where, *fused]
+        return [*super().notes(options), *where, *fused]
 
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)

@@ -9,6 +9,7 @@ from feedline.engine.data.block import Block
 from feedline.engine.data.columns import StringBatches, Strings
 from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
 from feedline.engine.plan.tree import has
@@ -75,5 +76,5 @@ class ParseCall(ParseExample):
     def spec(self, of: SpecOf) -> Any:
         return of(self.original)
 
-    def notes(self) -> list[str]:
-        return ["fused: parses the records where they lie", *super().notes()]
+    def notes(self, options: Options) -> list[str]:
+        return ["fused: parses the records where they lie", *super().notes(options)]

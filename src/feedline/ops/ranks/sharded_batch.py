@@ -16,6 +16,7 @@ from feedline.engine.data.columns import Objects
 from feedline.engine.plan.capabilities import Expands, Salted
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.plan.node import NOT_STORED, CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import require_shared_order
 from feedline.engine.plan.traits import Drains, Selects, Trait
@@ -108,8 +109,8 @@ class _RankBatch(Batch):
     def cardinality(self, of: CountOf) -> int:
         return of(self.whole)
 
-    def notes(self) -> list[str]:
-        return [f"stacks {self.size} elements", *super().notes()]
+    def notes(self, options: Options) -> list[str]:
+        return [f"stacks {self.size} elements", *super().notes(options)]
 
 
 class _Padded(NamedTuple):
@@ -192,7 +193,7 @@ class _Share(Unary):
     def ordering(self) -> None:
         return None
 
-    def notes(self) -> list[str]:
+    def notes(self, options: Options) -> list[str]:
         whole = self.whole
         return [f"takes rank {whole.rank}'s {whole.local_size} of every {whole.size} elements"]
 

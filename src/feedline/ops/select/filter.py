@@ -40,9 +40,7 @@ class _Filter(Unary):
         return {}
 
 
-@node(
-    "Filter", op="filter", work=Work.SERIAL_FUNCTION, traits=Trait.CALLS_USER | Trait.READS_SKIPPED
-)
+@node("Filter", op="filter", work=Work.SERIAL_FUNCTION, traits=Trait.CALLS_USER)
 class Filter(_Filter):
     predicate: Callable[..., Any]
 

@@ -11,7 +11,7 @@ from feedline.engine.plan.node import Plan
 from feedline.serialization import catalog
 
 
-def outline_of(contents: Mapping[str, Any]) -> list[dict[str, Any]]:
+def stages_of(contents: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each operator after its inputs, with the plain arguments that are not at their defaults.
 
     Objects are left out, and so are `storage_options`, which may hold credentials.
