@@ -7,6 +7,7 @@ from checkpoints_by_hand import V1_TYPES, V2_TYPES, as_given, same, sample
 from common import examples_in, run_python
 
 from feedline import checkpoint as ck
+from feedline.checkpoint.write import bundle_files
 
 ops = tf.raw_ops
 CASES = [("v1", kind) for kind in V1_TYPES] + [("v2", kind) for kind in V2_TYPES]
@@ -88,7 +89,7 @@ def test_each_merges_the_others_bundles(tmp_path):
 
 def test_they_read_the_checkpoint_that_stands_in_during_an_overwrite(tmp_path, monkeypatch):
     ck.save(tmp_path / "c", {"step": 1})
-    monkeypatch.setattr(ck.bundle_files, "copy_atomic", lambda *_: 1 / 0)
+    monkeypatch.setattr(bundle_files, "copy_atomic", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         ck.save(tmp_path / "c", {"step": 2})
     assert tf.train.load_variable(str(tmp_path / "c"), "step") == 2
