@@ -1,6 +1,7 @@
 """Files that the runtime's threads read ahead give what one thread reads, damage included."""
 
 import gzip
+import itertools
 import os
 import random
 import threading
@@ -20,7 +21,8 @@ D = fl.Dataset
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     monkeypatch.setattr(record_cursors, "_WARM_UP_BYTES", 100)
-    monkeypatch.setattr(record_cursors, "_WINDOW_BYTES_PER_CORE", 4000)
+    monkeypatch.setattr(record_cursors, "_LEAST_BUSY_SHARE", 0)
+    monkeypatch.setattr("feedline.readers.records.BLOCK_BYTES", 4000)
     for module in ("runtime.threads", "readers.records"):
         monkeypatch.setattr(f"feedline.{module}.usable_cores", lambda: 3)
 
@@ -32,6 +34,15 @@ def without_help(dataset):
 
 def has_threads():
     return any(thread.name == "feedline" for thread in threading.enumerate())
+
+
+def three_files(tmp_path, compression):
+    """Also waits for the writer's threads, which end a moment after their work."""
+    paths = D.range(9000).map(lambda n: b"%50d" % n).write_tfrecords(tmp_path / "t", 3, compression)
+    for thread in threading.enumerate():
+        if thread.name == "feedline":
+            thread.join()
+    return paths
 
 
 def random_file(rng, path):
@@ -67,7 +78,7 @@ def test_random_files_with_skips_and_resumes(tmp_path, seed):
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
 def test_threads_help_once_reading_has_warmed_up_and_close_their_files(tmp_path, compression):
-    paths = D.range(9000).map(lambda n: b"%50d" % n).write_tfrecords(tmp_path / "t", 3, compression)
+    paths = three_files(tmp_path, compression)
     dataset, descriptors = fl.TFRecordDataset(paths, buffer_size=200), os.listdir("/dev/fd")
     assert "reads ahead" in dataset.explain()
     assert "reads ahead" not in without_help(dataset).explain() + dataset.shard(2, 0).explain()
@@ -77,6 +88,17 @@ def test_threads_help_once_reading_has_warmed_up_and_close_their_files(tmp_path,
         values(iterator, 100)
         assert has_threads()
     assert not has_threads() and len(os.listdir("/dev/fd")) <= len(descriptors)
+
+
+def test_no_threads_help_a_reader_that_mostly_waits_for_its_consumer(tmp_path, monkeypatch):
+    paths = three_files(tmp_path, "GZIP")
+    # By this clock, each read takes a second, after a pause of a minute.
+    times = itertools.accumulate(itertools.cycle([1, 60]))
+    monkeypatch.setattr(record_cursors, "perf_counter", lambda: next(times))
+    monkeypatch.setattr(record_cursors, "_LEAST_BUSY_SHARE", 0.15)
+    with iter(fl.TFRecordDataset(paths, buffer_size=200)) as iterator:
+        values(iterator, 2000)
+        assert not has_threads()
 
 
 def test_a_next_file_that_is_missing_is_raised_at_its_place(tmp_path):

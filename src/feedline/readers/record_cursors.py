@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from functools import cached_property, partial
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,8 +29,12 @@ _NO_POSITIONS = np.empty(0, np.int64)
 _LARGEST_COUNT = 1 << 62
 # Reading ahead begins once so much has been read in a row, so a peek starts no thread.
 _WARM_UP_BYTES = 1 << 20
-# How far a plain file is read ahead for each core. More would not stay in the cache.
-_WINDOW_BYTES_PER_CORE = 4 << 20
+# It also waits until reading has taken this share of the time. Before a slow consumer, such as
+# one that decodes images, threads would gain nothing and still cost memory.
+_LEAST_BUSY_SHARE = 0.15
+# How many blocks of a plain file are read ahead. A shorter window would need smaller blocks,
+# which cost more than the threads save.
+_BLOCKS_AHEAD = 3
 _MOST_FILES_AHEAD = 8
 
 
@@ -102,6 +107,9 @@ class FilesAheadCursor(Cursor):
         self._context = context
         self._direct = cursor
         self._cold_bytes = _WARM_UP_BYTES
+        self._opened_at = perf_counter()
+        self._reading_seconds = 0.0
+        self._needs_help = False
         # A cursor for each file that is being inflated. They take the place of `_direct`.
         self._inflating: deque[Prefetcher] = deque()
         self._next_file = 0
@@ -111,10 +119,12 @@ class FilesAheadCursor(Cursor):
             if block := self._inflating[0].read(n):
                 return block
             self._next()
-        block = self._direct.read(n)
+        block = self._direct.read(n) if self._needs_help else self._read_and_judge(n)
         if self._cold_bytes > 0:
             self._cold_bytes -= block.nbytes() if block else 0
-        elif (file := self._direct.file) and not self._context.status.restoring:
+        elif (
+            self._needs_help and (file := self._direct.file) and not self._context.status.restoring
+        ):
             self._start_inflating() if file.compression else self._read_stretches(file)
         return block
 
@@ -141,6 +151,15 @@ class FilesAheadCursor(Cursor):
         for cursor in self._inflating or [self._direct]:
             cursor.close()
 
+    def _read_and_judge(self, n: int) -> Block | None:
+        start = perf_counter()
+        block = self._direct.read(n)
+        end = perf_counter()
+        self._reading_seconds += end - start
+        is_busy = self._reading_seconds >= _LEAST_BUSY_SHARE * (end - self._opened_at)
+        self._needs_help = is_busy and self._cold_bytes <= 0
+        return block
+
     @cached_property
     def _cores(self) -> int:
         return self._context.scope.runtime.cpu.size
@@ -151,9 +170,9 @@ class FilesAheadCursor(Cursor):
         return runtime.queue(self._cores, runtime.storage)
 
     def _read_stretches(self, file: RecordFile) -> None:
-        window = min(self._cores * _WINDOW_BYTES_PER_CORE, self._context.buffer_bytes)
+        window = min(_BLOCKS_AHEAD * self._plan.block_bytes(), self._context.buffer_bytes)
         # A larger block would overtake the threads.
-        self._direct.max_bytes = min(self._plan.block_bytes(), window // 3 + 1)
+        self._direct.max_bytes = max(1, window // _BLOCKS_AHEAD)
         # Each task goes on while stretches are waiting, and this thread reads those that are left.
         for task in file.read_ahead(window)[: self._cores]:
             if self._queue.has_waiting or not self._queue.submit(partial(self._watch.call, task)):
