@@ -13,6 +13,7 @@ from common import summarize, through_json, values, write
 
 import feedline as fl
 from feedline import _kernels
+from feedline.engine.cursors.sizing import block_sizes_from
 from feedline.readers import record_cursors
 
 D = fl.Dataset
@@ -112,13 +113,25 @@ def test_a_next_file_that_is_missing_is_raised_at_its_place(tmp_path):
     assert len(values(iterator)) == 600
 
 
-def test_csv_rows_are_parsed_in_parallel_to_the_same_values(tmp_path):
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lambda text: gzip.compress(text)[:-99]])
+def test_csv_rows_are_parsed_in_parallel_to_the_same_values(tmp_path, compress, keyed):
     lines = [f"{n},{'x' if n % 997 == 5 else n / 4},city {n % 7},{n:040}" for n in range(6000)]
-    paths = [write(tmp_path / name, "\n".join(lines).encode()) for name in "ab"]
-    dataset = fl.CsvDataset(paths, ["int64", "float32", "string", "string"])
+    paths = [write(tmp_path / name, compress("\n".join(lines).encode())) for name in "ab"]
+    dataset = fl.CsvDataset(paths, ["int64", "float32", "string", "string"], keyed=keyed)
     assert "parses the rows; parallel" in dataset.explain()
     for tail in (lambda d: d.shuffle(50, 0), lambda d: d.ignore_errors().batch(700)):
         assert summarize(tail(dataset)) == summarize(tail(without_help(dataset)))
+
+
+def test_unparsed_csv_rows_can_be_taken_in_parts_from_a_block_that_was_inflated_ahead(tmp_path):
+    text = "".join(f"{n},{'x' if n == 2001 else n}\n" for n in range(20_000)).encode()
+    dataset = fl.CsvDataset([write(tmp_path / "t", gzip.compress(text))], ["int64", "int64"])
+    expected, sizes = summarize(without_help(dataset)), itertools.cycle([1, 7, 500, 30, 3])
+    with block_sizes_from(lambda: next(sizes)), iter(dataset) as iterator:
+        assert summarize(iterator, 3000) == expected[:3000]
+        iterator.skip(5000)
+        assert summarize(iterator) == expected[8000:]
 
 
 FEATURES = {"n": fl.FixedLenFeature([], "int64")}

@@ -23,6 +23,7 @@ from feedline.formats.records.text_reader import LineFile
 from feedline.readers.records import RecordFiles
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.scope import Scope
+from feedline.spec.dtypes import Indices
 
 # Parsed rows take several times their text, and should stay in the cache until they are batched.
 _CSV_BLOCK_BYTES = 1 << 20
@@ -58,7 +59,9 @@ class CsvFiles(RecordFiles, Fuses):
     def to_block(self, file: CsvFile, scan: ScanResult) -> Block:
         if not self.leaves_unparsed:
             return super().to_block(file, scan)
-        return Block([_Unparsed(file, scan)], len(scan.records))
+        rows = _Unparsed(scan.records, file)
+        columns = rows if scan.keys is None else (Strings(scan.keys), rows)
+        return Block.of_columns(columns, len(scan.records), scan.errors)
 
     def open_file(self, number: int, place: Mark = START) -> CsvFile:
         return CsvFile(self.paths[number], self.options, place, self.csv, self.schema)
@@ -90,13 +93,19 @@ class CsvFiles(RecordFiles, Fuses):
 
 
 class _Unparsed(Strings):
-    """A column of one CSV file's rows, with what parsing needs. Only `_ParseRows` gets one."""
+    """A column of rows, with the CSV file that can parse them. Only `_ParseRows` gets one."""
 
-    __slots__ = ("file", "scan")
+    __slots__ = ("file",)
 
-    def __init__(self, file: CsvFile, scan: ScanResult) -> None:
-        super().__init__(scan.records)
-        self.file, self.scan = file, scan
+    def __init__(self, rows: ByteStrings, file: CsvFile) -> None:
+        super().__init__(rows)
+        self.file = file
+
+    def slice(self, start: int, stop: int) -> _Unparsed:
+        return _Unparsed(self.strings.slice(start, stop), self.file)
+
+    def take(self, indices: Indices) -> _Unparsed:
+        return _Unparsed(self.strings.take(indices), self.file)
 
 
 @node(NOT_STORED, op=CsvFiles.op, work=Work.READING)
@@ -104,14 +113,15 @@ class _ParseRows(Transform):
     """Parses the rows of `files`. Unlike finding where rows start, that can use many threads."""
 
     vectorized = True
-    may_split_blocks = False
 
     files: CsvFiles
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        [rows] = block.columns
-        assert isinstance(rows, _Unparsed)
-        block = self.files.to_block(rows.file, rows.scan)
+        first, rows = block.columns[0], block.columns[-1]
+        assert isinstance(first, Strings) and isinstance(rows, _Unparsed)
+        keys = first.strings if self.files.options.keyed else None
+        scan = ScanResult(rows.strings, len(block), dict(block.failures), keys)
+        block = self.files.to_block(rows.file, scan)
         # The cells become `bytes` while they are still in this core's cache.
         block.columns = [
             Dense(c.strings.to_array()) if type(c) is Strings else c for c in block.columns

@@ -73,8 +73,6 @@ class Transform(OneToOne, Probeable):
     workers: int | None  # None works in the consumer's thread, and never ahead
     # Whether the work is so cheap for one element that a whole request should be one task.
     vectorized: ClassVar[bool] = False
-    # Whether `apply` can take a slice of a block of its input.
-    may_split_blocks: ClassVar[bool] = True
 
     @abstractmethod
     def apply(self, block: Block, scope: Scope) -> Block:
@@ -184,7 +182,6 @@ class TransformPool:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
         self._task = plan.task()
         self._is_native = plan.is_native()
-        self._may_split = plan.may_split_blocks
         self._scope = scope
         self._queue = plan.new_queue(scope.runtime, self.size)
         self.meter = current_meter()
@@ -209,7 +206,7 @@ class TransformPool:
 
     def apply_together(self, block: Block) -> Block:
         """The outputs for one block, which all the workers share."""
-        if self._is_trivial(block) or not self._may_split:
+        if self._is_trivial(block):
             return apply_to_all(self._task, block, self._scope)
         share = -(-len(block) // self.size)
         parts = [block.slice(at, min(at + share, len(block))) for at in range(0, len(block), share)]
