@@ -105,9 +105,6 @@ def estimate_bytes(element: object, /) -> int:
 def unpinned(items: list[Any], /) -> list[Any]:
     """The items, with a copy for each array in them that is a small view of a large one."""
 
-def is_plain_data(value: Any, /) -> bool:
-    """Whether it holds only numbers, strings and arrays of those, in dicts, tuples and lists."""
-
 def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
     """Whether `mapping` is a dict of these very objects: key, value, key, value, and so on."""
 

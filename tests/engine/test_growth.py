@@ -24,6 +24,7 @@ D = fl.Dataset
         "D.range(-30_000, 1000).map(grow, 2)",
         "D.range(1000).scan(0, lambda s, n: (s, grow(n))).map(shrink).batch(1000)",
         "D.from_generator(lambda: map(grow, range(1000))).map(shrink).batch(1000)",
+        "D.from_generator(lambda: map(grow, range(-3000, 1000))).map(shrink).batch(1000)",
         "D.zip(large, large).global_shuffle(0).map(lambda a, b: shrink(a)).batch(1000)",
         "D.zip(large, large).shard(2, 0).map(lambda a, b: shrink(a)).batch(1000)",
         "D.range(1000).map(lambda n: grow(n).reshape(500, -1)).unbatch().batch(2)"

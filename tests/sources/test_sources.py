@@ -249,6 +249,36 @@ def test_a_map_gets_each_item_before_the_generator_goes_on(tmp_path):
     assert np.concatenate(list(batches)).tolist() == list(range(200))
 
 
+@pytest.mark.parametrize("before", [lambda d: d, lambda d: d.skip(0).take(200)])
+def test_a_generator_may_reuse_the_file_that_it_names(tmp_path, before):
+    def paths():
+        for n in range(200):
+            yield str(write(tmp_path / "scratch", b"%d" % n))
+
+    def read(path):
+        with open(path) as file:
+            return int(file.read())
+
+    batches = before(D.from_generator(paths)).map(read).batch(10)
+    assert np.concatenate(list(batches)).tolist() == list(range(200))
+
+
+@pytest.mark.parametrize("operator", ["map", "filter"])
+def test_a_function_may_add_to_the_generators_work(operator):
+    todo = [1]
+
+    def nodes():
+        while todo:
+            yield todo.pop(0)
+
+    def visit(n):
+        todo.extend([2 * n, 2 * n + 1] if n < 32 else [])
+        return n if operator == "map" else True
+
+    batches = getattr(D.from_generator(nodes), operator)(visit).batch(8)
+    assert np.concatenate(list(batches)).tolist() == list(range(1, 64))
+
+
 def test_a_batch_does_not_ask_an_iterator_that_has_ended():
     class Resuming:
         def __init__(self):

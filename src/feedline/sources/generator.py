@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
-from feedline import _kernels
 from feedline.engine.cursors.cursor import Cursor
-from feedline.engine.cursors.sizing import ByteLimit
-from feedline.engine.data.block import Block
-from feedline.engine.execute.calls import call_on_each
-from feedline.engine.plan.capabilities import FeedsBatch, OutsideSource, TakesPurpose
+from feedline.engine.data.block import BLOCK_BYTES, Block
+from feedline.engine.execute.calls import BlockFull, call_on_each
+from feedline.engine.plan.capabilities import OutsideSource, TakesPurpose
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, Source, SpecOf, node, set_by_lowering
+from feedline.engine.plan.node import Source, SpecOf, node
 from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.state.marks import (
     ENDED,
@@ -77,7 +75,7 @@ class Starter:
     work=Work.PYTHON_SOURCE,
     traits=Trait.LIVE | Trait.CALLS_USER | Trait.READS_SKIPPED,
 )
-class Generated(Source, OutsideSource, TakesPurpose, FeedsBatch):
+class Generated(Source, OutsideSource, TakesPurpose):
     """A generator's items, read one at a time since the next may be long in coming.
 
     It returns more at once only if a later `batch` must wait for all of them: see `Purpose`.
@@ -88,10 +86,6 @@ class Generated(Source, OutsideSource, TakesPurpose, FeedsBatch):
     starter: Starter
     signature: Any
     replayable: bool
-    feeds_batch: bool = set_by_lowering(default=False)
-
-    def feeding_batch(self) -> Plan:
-        return self.rewritten(feeds_batch=True)
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         kind = _ProbingCursor if self.purpose.is_probe else _GeneratorCursor
@@ -139,10 +133,6 @@ class _GeneratorCursor(Cursor):
     iterator: Any = None
     put_back: _Outcomes = field(default_factory=deque)
     count: int = 0
-    # Set by an item such as an open file, which later functions may need before the next is made.
-    is_in_lockstep: bool = False
-    is_paused: bool = False  # whether the block under way must take no more items
-    limit: ByteLimit = field(default_factory=ByteLimit)
     settled: dict[str, Deferred] = field(default_factory=dict)  # see `starting_state`
     # The user's state may be costly to get, so it is asked for once at each position.
     last_mark: tuple[int, Mark] | None = None
@@ -158,11 +148,7 @@ class _GeneratorCursor(Cursor):
             ) from error
 
     def read(self, n: int) -> Block | None:
-        if n == 1 or self.is_in_lockstep or self.plan.purpose.awaited == 1:
-            return self._step(self._next_element, 1)
-        block = self._step(self._next_element, min(n, self.plan.purpose.awaited, self.limit.most))
-        self.limit.record(block)
-        return block
+        return self._step(self._next_element, min(n, self.plan.purpose.awaited))
 
     def skip(self, n: int) -> int:
         passed = 0
@@ -203,19 +189,20 @@ class _GeneratorCursor(Cursor):
             return None
         # Each place after the end still costs a call, so blocks grow only as items come.
         no_arguments = Block.of([()] * min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK))
-        results, failures = call_on_each(
-            get, no_arguments, self.context.scope, self.plan.label, True
-        )
-        self.is_paused = False
+        try:
+            results, failures = call_on_each(
+                get, no_arguments, self.context.scope, self.plan.label, True, max_bytes=BLOCK_BYTES
+            )
+        except BlockFull as full:
+            results, failures = full.done.elements(), dict(full.done.failures)
         if results[-1] is _END:
             results = [result for result in results if result is not _END]
-            if self.ended:
-                self.close()
+            self.close()
         self.count += len(results)
         return Block.of(results, failures) if results else None
 
     def _next_item(self) -> Any:
-        if self.ended or self.is_paused:
+        if self.ended:
             return _END
         if self.iterator is None:
             self._start()
@@ -233,8 +220,6 @@ class _GeneratorCursor(Cursor):
 
     def _next_element(self) -> Any:
         item = self._next_item()
-        if not (self.plan.feeds_batch or item is _END or _kernels.is_plain_data(item)):
-            self.is_in_lockstep = self.is_paused = True
         if item is _END or self.plan.signature is None:
             return item
         return conform(self.plan.signature, item, lenient=True)

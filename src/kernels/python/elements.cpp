@@ -232,27 +232,6 @@ nb::object unpinned(nb::handle value, int depth) {
   return changed;
 }
 
-bool is_plain_data(PyObject* value, int depth) {
-  if (PyArray_Check(value)) return !PyDataType_REFCHK(PyArray_DESCR(as_array(value)));
-  if (PyLong_Check(value) || PyFloat_Check(value) || PyBytes_Check(value) ||
-      PyUnicode_Check(value) || value == Py_None || PyArray_IsScalar(value, Generic)) {
-    return true;
-  }
-  if (depth > kMaxNesting) return false;
-  if (PyDict_CheckExact(value)) {
-    PyObject *key, *item;
-    for (Py_ssize_t at = 0; PyDict_Next(value, &at, &key, &item);) {
-      if (!is_plain_data(item, depth + 1)) return false;
-    }
-    return true;
-  }
-  if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value)) return false;
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(value); ++i) {
-    if (!is_plain_data(PySequence_Fast_GET_ITEM(value, i), depth + 1)) return false;
-  }
-  return true;
-}
-
 // `flat` is key, value, key, value, and so on.
 bool has_items(nb::handle dict, nb::tuple flat) {
   if (!PyDict_CheckExact(dict.ptr()) || 2 * nb::len(dict) != flat.size()) return false;
@@ -276,9 +255,6 @@ void bind_elements(nb::module_& module) {
     nb::object changed = unpinned(items, 0);
     return changed ? changed : nb::object(items);
   });
-  module.def(
-      "is_plain_data", [](nb::handle value) { return is_plain_data(value.ptr(), 0); },
-      nb::arg().none());
   module.def("has_items", has_items);
 }
 

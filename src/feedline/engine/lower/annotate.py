@@ -12,6 +12,9 @@ def annotate(plan: Plan, purpose: Purpose) -> Plan:
     if not has(plan, Trait.TAKES_PURPOSE):
         return plan
     inner = plan.input_purpose(purpose)
+    if plan.traits() & Trait.CALLS_USER:
+        # A user's function may share state with a generator before it, so the two take turns.
+        inner = inner._replace(awaited=1)
     plan = map_inputs(plan, lambda each: annotate(each, inner))
     if isinstance(plan, TakesPurpose) and plan.traits() & Trait.TAKES_PURPOSE:
         return plan.for_purpose(purpose)
