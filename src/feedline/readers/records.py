@@ -10,7 +10,7 @@ from typing import Any
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Strings
-from feedline.engine.plan.capabilities import ExplainsIndex, TakesPurpose
+from feedline.engine.plan.capabilities import ExplainsIndex, SkipsInPart, TakesPurpose
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.options import Options
@@ -29,7 +29,7 @@ from feedline.tags import stored
 
 
 @node(work=Work.READING)
-class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
+class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
     """The base of the sources that give the records of one file after another.
 
     Subclasses write `open_file`; also `to_columns` and `record_spec` if a record is no string. They
@@ -67,6 +67,9 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex):
         """Whether threads help to read. Before a shard they would load other ranks' records too."""
         purpose = self.purpose
         return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
+
+    def work_to_skip(self) -> tuple[str, None]:
+        return "passes over all the records, and decompresses them if need be", None
 
     def notes(self, options: Options) -> list[str]:
         return ["reads ahead in parallel, if its files are large"] * self.reads_ahead()

@@ -159,3 +159,14 @@ class FeedsBatch(Plan):
 
     @abstractmethod
     def feeding_batch(self) -> Plan: ...
+
+
+class SkipsInPart(Plan):
+    """A node that does a part of its work even for the elements that it skips.
+
+    Subclasses write `work_to_skip`. `Dataset.explain` then shows what each rank repeats.
+    """
+
+    @abstractmethod
+    def work_to_skip(self) -> tuple[str, Plan | None]:
+        """That part in words, and the input that the node must read in full, if there is one."""

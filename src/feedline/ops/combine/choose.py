@@ -11,9 +11,10 @@ from feedline.engine.data.columns import Dense
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.execute.specs import common_spec_of
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.capabilities import ChecksRanks
+from feedline.engine.plan.capabilities import ChecksRanks, SkipsInPart
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, SpecOf, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import MAY_HANG, OUT_OF_STEP, require_shared_order
 from feedline.engine.plan.traits import Drains, Selects, Trait
@@ -34,7 +35,7 @@ from feedline.spec.dtypes import Array
     drains=Drains.NOT_ALWAYS,
     inputs=("sources", "choices"),
 )
-class Choose(ChecksRanks):
+class Choose(ChecksRanks, SkipsInPart):
     """Takes each element from a chosen input. A choice that failed, or names none, is one error."""
 
     sources: tuple[Plan, ...]
@@ -59,6 +60,9 @@ class Choose(ChecksRanks):
             cardinality_of(source) == INFINITE_CARDINALITY and not has(source, Trait.LIVE)
             for source in self.sources
         )
+
+    def work_to_skip(self) -> tuple[str, Plan]:
+        return "goes through all the choices", self.choices
 
     def why_out_of_step(self) -> str | None:
         if is_per_rank(self.choices):
@@ -112,6 +116,9 @@ class _Numbers(Random):
 class _ByWeights(Transform):
     weights: Array
 
+    def notes(self, options: Options) -> list[str]:
+        return ["draws the choices"]
+
     def apply(self, block: Block, scope: Scope) -> Block:
         return Block([Dense(_draw(block.stack(0, len(block)), self.weights))], len(block))
 
@@ -119,6 +126,9 @@ class _ByWeights(Transform):
 @node("ByVaryingWeights", op=Sample.op)
 class _ByVaryingWeights(Transform):
     count: int
+
+    def notes(self, options: Options) -> list[str]:
+        return ["draws the choices"]
 
     def apply(self, block: Block, scope: Scope) -> Block:
         return Block.of(*call_on_each(self._choose, block, scope, self.label, adopt=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline.engine.cursors.cursor import Cursor
-from feedline.engine.plan.capabilities import TakesPurpose
+from feedline.engine.plan.capabilities import SkipsInPart, TakesPurpose
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, node
 from feedline.engine.plan.options import Options
@@ -41,7 +41,7 @@ class Parallelism:
     work=Work.CHILDREN,
     traits=Trait.SEEDS_CHILDREN,
 )
-class Interleave(TakesPurpose):
+class Interleave(TakesPurpose, SkipsInPart):
     """Takes turns among the datasets, its children, that a function makes of the inputs.
 
     Subclasses get the cursor. They write `spec` and `cardinality` if they know their children.
@@ -74,6 +74,12 @@ class Interleave(TakesPurpose):
             notes += [f"in {self.executor} workers"] * (self.executor != THREAD)
             notes += ["sloppy"] * (self.sloppy_multiple(options) > 0)
         return notes
+
+    def work_to_skip(self) -> tuple[str, Plan]:
+        return (
+            f"makes each dataset and {'reads' if self.parallelism else 'skips in'} it",
+            self.source,
+        )
 
     @property
     def executor(self) -> str:
