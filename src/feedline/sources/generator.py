@@ -188,10 +188,10 @@ class _GeneratorCursor(Cursor):
         if self.ended or not most:
             return None
         # Each place after the end still costs a call, so blocks grow only as items come.
-        no_arguments = Block.of([()] * min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK))
+        calls = 1 if most == 1 else min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK)
         try:
             results, failures = call_on_each(
-                get, no_arguments, self.context.scope, self.plan.label, True, max_bytes=BLOCK_BYTES
+                get, calls, self.context.scope, self.plan.label, True, max_bytes=BLOCK_BYTES
             )
         except BlockFull as full:
             results, failures = full.done.elements(), dict(full.done.failures)

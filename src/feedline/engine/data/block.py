@@ -92,9 +92,9 @@ class Block:
 
     def elements(self, views: bool = False) -> list[Any]:
         """The elements as a user gets them, with filler at the failed positions."""
-        leaves = [column.views() if views else column.rows() for column in self.columns]
         if self.structure is None:
-            return leaves[0]
+            return self.columns[0].views() if views else self.columns[0].rows()
+        leaves = [column.views() if views else column.rows() for column in self.columns]
         rows = zip(*leaves, strict=True) if leaves else [()] * self._size
         return list(map(self.structure.unflatten, rows))
 

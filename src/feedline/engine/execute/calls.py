@@ -31,7 +31,7 @@ class BlockFull(Exception):
 
 def call_on_each(
     function: Callable[..., Any],
-    block: Block,
+    block: Block | int,
     scope: Scope,
     label: str,
     adopt: bool,
@@ -42,6 +42,7 @@ def call_on_each(
     """The results, with None at failed positions, and the failures old and new.
 
     Args:
+        block: The inputs, or how many calls to make without any.
         adopt: Whether to make the results elements that the function can no longer reach. The block
             is then used up, so that an input which nothing else refers to passes without a copy.
         unpack: Whether a tuple is unpacked into the function's arguments.
@@ -51,13 +52,17 @@ def call_on_each(
     Raises:
         BlockFull: The results have reached `max_bytes`, and inputs are left.
     """
-    waiting = block.elements(views=not adopt)
-    if adopt:
-        waiting.reverse()
+    waiting: list[Any]
+    if isinstance(block, int):
+        waiting, failures = [()] * block, {}
     else:
-        waiting = waiting[::-1]
+        waiting = block.elements(not adopt)
+        failures = dict(block.failures) if block.failures else {}
+        if adopt:
+            waiting.reverse()
+        else:
+            waiting = waiting[::-1]
     results: list[Any] = []
-    failures = dict(block.failures)
     unpacked = tuple if unpack else None
     for position in range(len(waiting)):
         if scope.stopped:

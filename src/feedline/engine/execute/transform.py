@@ -153,13 +153,19 @@ class _SerialCursor(PeekingCursor):
         self._pick_limit = ByteLimit()
 
     def read(self, n: int) -> Block | None:
-        # Holding inputs costs a mark before each read.
-        holds = self._block or (n > 1 and self._may_fill_up)
-        block = super().read(n) if holds else self._source.read(n)
+        before = None
+        if is_holding := self._block is not None:
+            block = super().read(n)
+        else:
+            # Inputs can be held only if a mark was taken before they were read, which has a cost.
+            before = self._source.mark() if n > 1 and self._may_fill_up else None
+            block = self._source.read(n)
         try:
-            return block and self._task(block, self._scope)
+            return None if block is None else self._task(block, self._scope)
         except BlockFull as full:
-            if not holds:
+            if before is not None:
+                self._before, self._used = before, len(full.done) + len(full.rest)
+            elif not is_holding:
                 return concatenate([full.done, apply_to_all(self._task, full.rest, self._scope)])
             self._put_back(full.rest)
             return full.done
