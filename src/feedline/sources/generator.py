@@ -188,7 +188,7 @@ class _GeneratorCursor(Cursor):
         if self.ended or not most:
             return None
         # Each place after the end still costs a call, so blocks grow only as items come.
-        calls = 1 if most == 1 else min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK)
+        calls = min(most, _FIRST_BLOCK + self.count, _LONGEST_BLOCK)
         try:
             results, failures = call_on_each(
                 get, calls, self.context.scope, self.plan.label, True, max_bytes=BLOCK_BYTES

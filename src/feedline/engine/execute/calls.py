@@ -56,7 +56,7 @@ def call_on_each(
     if isinstance(block, int):
         waiting, failures = [()] * block, {}
     else:
-        waiting = block.elements(not adopt)
+        waiting = block.elements(views=not adopt)
         failures = dict(block.failures) if block.failures else {}
         if adopt:
             waiting.reverse()

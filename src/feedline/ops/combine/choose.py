@@ -112,23 +112,25 @@ class _Numbers(Random):
     pass
 
 
-@node("ByWeights", op=Sample.op)
-class _ByWeights(Transform):
-    weights: Array
+@node()
+class _Draws(Transform):
+    """The base of the nodes that turn random numbers into choices. Subclasses write `apply`."""
 
     def notes(self, options: Options) -> list[str]:
         return ["draws the choices"]
+
+
+@node("ByWeights", op=Sample.op)
+class _ByWeights(_Draws):
+    weights: Array
 
     def apply(self, block: Block, scope: Scope) -> Block:
         return Block([Dense(_draw(block.stack(0, len(block)), self.weights))], len(block))
 
 
 @node("ByVaryingWeights", op=Sample.op)
-class _ByVaryingWeights(Transform):
+class _ByVaryingWeights(_Draws):
     count: int
-
-    def notes(self, options: Options) -> list[str]:
-        return ["draws the choices"]
 
     def apply(self, block: Block, scope: Scope) -> Block:
         return Block.of(*call_on_each(self._choose, block, scope, self.label, adopt=True))
