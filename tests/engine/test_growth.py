@@ -25,6 +25,8 @@ D = fl.Dataset
         "D.range(1000).scan(0, lambda s, n: (s, grow(n))).map(shrink).batch(1000)",
         "D.from_generator(lambda: map(grow, range(1000))).map(shrink).batch(1000)",
         "D.from_generator(lambda: map(grow, range(-3000, 1000))).map(shrink).batch(1000)",
+        "D.from_generator(lambda: map(record, range(-3000, 1000)))"
+        ".parse_example({'n': fl.FixedLenFeature([], 'int64')}).batch(1000)",
         "D.zip(large, large).global_shuffle(0).map(lambda a, b: shrink(a)).batch(1000)",
         "D.zip(large, large).shard(2, 0).map(lambda a, b: shrink(a)).batch(1000)",
         "D.range(1000).map(lambda n: grow(n).reshape(500, -1)).unbatch().batch(2)"
@@ -37,6 +39,7 @@ def test_large_intermediates_are_not_held(pipeline):
         D = fl.Dataset
         grow = lambda n: np.ones(500_000 if n >= 0 else 1, "u1")
         shrink = lambda x: x[:100].copy()
+        record = lambda n: fl.serialize_example(dict(n=n, unread=grow(n).tobytes()))
         large = D.range(1000).map(grow)
         for _ in {pipeline}:
             pass
