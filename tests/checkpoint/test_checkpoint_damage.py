@@ -29,8 +29,8 @@ from protobuf_by_hand import field, varint
 import feedline as fl
 from feedline import checkpoint as ck
 from feedline.checkpoint.tensors.values import Destination
-from feedline.formats.atomic import AtomicFile
-from feedline.formats.ranges import RangedFile
+from feedline.io.atomic import AtomicFile
+from feedline.io.ranges import RangedFile
 from feedline.runtime import background
 
 ARRAYS = {
@@ -314,7 +314,7 @@ PAIRS = [(None, "v2"), *itertools.product(CHANGES, repeat=2)]
 def test_a_save_is_killed_at_each_step(tmp_path, earlier, later):
     code = f"""
         import itertools, os, shutil, signal, sys, feedline as fl
-        from feedline.formats.atomic import AtomicFile
+        from feedline.io.atomic import AtomicFile
         for step in itertools.count():
             shutil.copytree(sys.argv[1] + "/earlier", folder := f"{{sys.argv[1]}}/{{step}}")
             if not os.fork():

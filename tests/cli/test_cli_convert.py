@@ -22,8 +22,8 @@ from command_line import (
 from tfds_by_hand import numbered
 
 import feedline as fl
-from feedline.formats.atomic import AtomicFile
 from feedline.formats.proto.protobuf import delimited
+from feedline.io.atomic import AtomicFile
 
 FORMATS = ("v1", "v2", "safetensors")
 

@@ -24,7 +24,7 @@ STEPS = [
     (os, "replace"),
     (os, "rmdir"),
     (os, "unlink"),
-    (fl.formats.atomic.AtomicFile, "write"),
+    (fl.io.atomic.AtomicFile, "write"),
 ]
 
 
@@ -67,7 +67,7 @@ def found_in(folder):
 def test_a_save_is_killed_at_each_step(tmp_path, theirs, earlier):
     code = f"""
         import itertools, os, shutil, signal, sys, feedline as fl
-        from feedline.formats.atomic import AtomicFile
+        from feedline.io.atomic import AtomicFile
         new = fl.Dataset.from_elements({NEW})
         for step in itertools.count():
             folder = f"{{sys.argv[1]}}/{{step}}"

@@ -7,7 +7,7 @@ import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from feedline.formats import remote
+from feedline.io import remote
 
 
 class Server:

@@ -19,7 +19,7 @@ from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.versions.listing import list_file
 from feedline.checkpoint.versions.safetensors import check_storable
 from feedline.errors import DataLossError
-from feedline.formats.storage import threads_for
+from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
 
 

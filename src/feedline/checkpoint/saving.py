@@ -10,9 +10,9 @@ from feedline.checkpoint.write.bundle_files import remove_bundle
 from feedline.checkpoint.write.v1_writer import TensorSliceWriter
 from feedline.checkpoint.write.v2_writer import BundleWriter
 from feedline.checkpoint.write.writer import check_name, make_parent, path_to_write
-from feedline.formats.atomic import create_atomic
-from feedline.formats.paths import Path
-from feedline.formats.storage import Storage
+from feedline.io.atomic import create_atomic
+from feedline.io.paths import Path
+from feedline.io.storage import Storage
 from feedline.spec import nest
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from feedline.formats.storage import Storage
+from feedline.io.storage import Storage
 
 
 class Invocation(NamedTuple):

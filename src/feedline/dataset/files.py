@@ -9,15 +9,15 @@ from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_buffer_size, as_cycle_length, as_seed
 from feedline.engine.plan.node import Plan, label_of
 from feedline.engine.plan.tree import walk
-from feedline.formats.compression import check_compression
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.inference import infer_schema
 from feedline.formats.csv.schema import schema_of_defaults
 from feedline.formats.encodings import check_encoding
-from feedline.formats.paths import find_files
 from feedline.formats.records.fixed_reader import FixedLayout
 from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
-from feedline.formats.storage import Storage
+from feedline.io.compression import check_compression
+from feedline.io.paths import find_files
+from feedline.io.storage import Storage
 from feedline.readers.files import CandidateFiles, ListedFiles
 from feedline.readers.records import with_keys
 from feedline.readers.text import CsvFiles, FixedFiles, LineFiles

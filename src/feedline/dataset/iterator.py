@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Self
 from feedline.dataset.base import plan_of, wrap
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.specs import element_spec, require_spec_fit, spec_if_any
-from feedline.formats.atomic import write_atomic
-from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage
+from feedline.io.atomic import write_atomic
+from feedline.io.paths import Path, as_path
+from feedline.io.storage import Storage
 from feedline.serialization.files import SealedPlan, seal_plan
 from feedline.sources.borrowed import lend, withdraw
 from feedline.sources.unset import Unset

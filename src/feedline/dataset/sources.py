@@ -15,8 +15,8 @@ from feedline.dataset.arguments import (
 from feedline.dataset.base import DatasetBase, wrap
 from feedline.engine.execute.calls import adopted
 from feedline.engine.plan.node import label_of
-from feedline.formats.paths import list_paths
-from feedline.formats.storage import Storage
+from feedline.io.paths import list_paths
+from feedline.io.storage import Storage
 from feedline.ops.elementwise.map import Declared
 from feedline.readers.files import ListedFiles
 from feedline.readers.sequence import from_sequence

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from feedline.dataset.arguments import as_signature
 from feedline.dataset.base import DatasetBase, plan_of, wrap
 from feedline.engine.plan.node import Plan, label_of
-from feedline.formats.compression import GZIP, PLAIN, SNAPPY, ZLIB, check_compression
-from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage
+from feedline.io.compression import GZIP, PLAIN, SNAPPY, ZLIB, check_compression
+from feedline.io.paths import Path, as_path
+from feedline.io.storage import Storage
 from feedline.ops.cache.memory_cache import MemoryCache
 from feedline.serialization.files import SealedPlan, seal_plan, state_to_pickle
 from feedline.spec.arguments import checking, flag, function, integer

@@ -10,9 +10,9 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_seed
 from feedline.dataset.base import wrap
-from feedline.formats.paths import NoFilesError, Path, as_path
 from feedline.formats.records.record_file import ReadOptions
-from feedline.formats.storage import Storage
+from feedline.io.paths import NoFilesError, Path, as_path
+from feedline.io.storage import Storage
 from feedline.runtime.cores import AUTOTUNE
 from feedline.spec.arguments import checking, flag, integer
 

@@ -12,8 +12,8 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.engine.execute.states import verified
 from feedline.engine.state.seeds import FreshSeed, new_seed
-from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage, is_url
+from feedline.io.paths import Path, as_path
+from feedline.io.storage import Storage, is_url
 from feedline.readers.files import ListedFiles
 from feedline.readers.queue import RAY_PREFIX, QueuedFiles, claims_done, is_on_disk, log_at
 from feedline.spec.arguments import checking, flag, integer

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedline import _kernels
-from feedline.formats.compression import zlib_ng
-from feedline.formats.open_file import Bytes
+from feedline.io.compression import zlib_ng
+from feedline.io.open_file import Bytes
 
 VERSION = 1
 

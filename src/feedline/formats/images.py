@@ -8,9 +8,9 @@ import numpy as np
 
 from feedline.errors import ParseError
 from feedline.faults import is_machine_fault
-from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
-from feedline.formats.open_file import as_own_failure
 from feedline.formats.serialized import as_record
+from feedline.io.lookalikes import HEAD_BYTES, describe_contents
+from feedline.io.open_file import as_own_failure
 from feedline.spec.arguments import integer
 from feedline.spec.dtypes import Array
 

@@ -18,8 +18,8 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, Source, SpecOf, node
 from feedline.engine.plan.tree import walk
 from feedline.engine.state.seeds import Seed
-from feedline.formats.paths import NoFilesError, as_path, base_name, find_files
-from feedline.formats.storage import Storage
+from feedline.io.paths import NoFilesError, as_path, base_name, find_files
+from feedline.io.storage import Storage
 from feedline.ops.select.shuffle import Shuffle
 from feedline.sources.memory import Slices
 from feedline.spec.dtypes import Indices

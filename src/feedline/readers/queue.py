@@ -18,8 +18,8 @@ from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import FreshSeed, derive_key
 from feedline.errors import StateError
-from feedline.formats.open_file import as_own_failure
-from feedline.formats.paths import each_pattern, full_name
+from feedline.io.open_file import as_own_failure
+from feedline.io.paths import each_pattern, full_name
 from feedline.readers.files import ListedFiles
 
 if TYPE_CHECKING:

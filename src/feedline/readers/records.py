@@ -16,8 +16,8 @@ from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.paths import as_path
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.io.paths import as_path
 from feedline.ops.combine.interleave import Interleave, Parallelism
 from feedline.ops.scheduling import Prefetch
 from feedline.ops.select.counting import Skip, Take

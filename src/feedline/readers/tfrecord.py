@@ -13,8 +13,8 @@ from feedline.engine.plan.node import node
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.records.record_table import RecordTable
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.remote import CONCURRENT_REQUESTS
-from feedline.formats.storage import threads_for
+from feedline.io.remote import CONCURRENT_REQUESTS
+from feedline.io.storage import threads_for
 from feedline.readers.records import RecordFiles
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices

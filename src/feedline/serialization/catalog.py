@@ -40,7 +40,7 @@ _VALUE_CLASSES = _table(
             RowLengths RowLimits RowSplits RowStarts UniformRowLength ValueRowIds""",
         "formats.records.record_file": "ReadOptions",
         "formats.saved.folder": "SavedFolder StoredShard",
-        "formats.storage": "Storage",
+        "io.storage": "Storage",
         "formats.tfds.features": """
             TfdsCodec=Codec TfdsGroup=FeatureGroup TfdsLeaf=Leaf TfdsSteps=Steps""",
         "formats.tfds.leaves": "TfdsLeafDecoder=LeafDecoder",

@@ -12,7 +12,7 @@ from feedline.engine.execute.specs import PlanHolder, require_spec_fit
 from feedline.engine.plan.node import Plan
 from feedline.errors import StateError
 from feedline.formats.container import seal, unseal
-from feedline.formats.open_file import Bytes
+from feedline.io.open_file import Bytes
 from feedline.serialization.packing import Packer, name_of, unpack
 
 _NAMED_OBJECTS = 3

@@ -18,13 +18,13 @@ from feedline.engine.plan.node import node
 from feedline.engine.plan.tree import files_of, seeds_of
 from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
 from feedline.errors import DataLossError, add_label
-from feedline.formats.compression import PLAIN
 from feedline.formats.container import checksum_of
-from feedline.formats.paths import full_name
 from feedline.formats.saved.folder import SavedFolder, read_folder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.pending_save import PendingSave
-from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.io.compression import PLAIN
+from feedline.io.paths import full_name
+from feedline.io.storage import Storage, is_url, threads_for
 from feedline.ops.cache.cache import Cache, Contents, Filling
 from feedline.readers.saved import elements_of
 from feedline.runtime.background import concurrently

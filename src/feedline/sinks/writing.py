@@ -19,7 +19,7 @@ from feedline.formats.example.serializer import serialize_example
 from feedline.formats.records.shard_writer import ShardWriter
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.pending_save import PendingSave
-from feedline.formats.storage import Storage
+from feedline.io.storage import Storage
 from feedline.sinks.progress import progress_bar
 from feedline.sinks.saver import Saver
 from feedline.spec import nest

@@ -12,14 +12,14 @@ from feedline.checkpoint.locate.shard_sets import ANY_SHARD, set_of
 from feedline.checkpoint.versions.listing import seems_a_checkpoint
 from feedline.checkpoint.versions.v2 import INDEX
 from feedline.errors import Cure, DataLossError, Explanation, make_error
-from feedline.formats.paths import (
+from feedline.io.paths import (
     NoFilesError,
     find_files,
     split_query,
     status_unless_refused,
     unnumbered,
 )
-from feedline.formats.storage import Storage, threads_for
+from feedline.io.storage import Storage, threads_for
 from feedline.runtime.background import concurrently
 
 _DATA = re.compile(r"(.*)\.data-[0-9]{5,}-of-[0-9]{5,}", re.DOTALL)

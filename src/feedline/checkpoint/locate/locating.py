@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline.checkpoint.locate.finder import Finder
-from feedline.formats.paths import (
+from feedline.io.paths import (
     NoFilesError,
     each_pattern,
 )
-from feedline.formats.remote import Url
-from feedline.formats.storage import Storage, anchored, is_url
+from feedline.io.remote import Url
+from feedline.io.storage import Storage, anchored, is_url
 
 
 class Location(NamedTuple):

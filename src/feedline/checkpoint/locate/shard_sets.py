@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from feedline.formats.paths import split_query
-from feedline.formats.storage import Storage
+from feedline.io.paths import split_query
+from feedline.io.storage import Storage
 
 ANY_SHARD = "-?????-of-?????"
 

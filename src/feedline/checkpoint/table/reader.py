@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from feedline import _kernels
-from feedline.formats import snappy
 from feedline.formats.proto.protobuf import read_varint
-from feedline.formats.ranges import CheckedRange, MemorySource, RangedFile
+from feedline.io import snappy
+from feedline.io.ranges import CheckedRange, MemorySource, RangedFile
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40

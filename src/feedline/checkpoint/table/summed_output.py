@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from feedline import _kernels
-from feedline.formats.atomic import AtomicFile
-from feedline.formats.open_file import Bytes
+from feedline.io.atomic import AtomicFile
+from feedline.io.open_file import Bytes
 from feedline.runtime.background import in_background, result_of
 
 _BUFFER_BYTES = 256 << 10

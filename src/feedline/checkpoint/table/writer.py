@@ -7,9 +7,9 @@ from itertools import chain
 from feedline import _kernels
 from feedline.checkpoint.table.reader import BLOCK_BYTES, HANDLES_BYTES, MAGIC, PLAIN
 from feedline.checkpoint.table.summed_output import SummedOutput
-from feedline.formats.atomic import AtomicFile
-from feedline.formats.open_file import Bytes
 from feedline.formats.proto.protobuf import varint
+from feedline.io.atomic import AtomicFile
+from feedline.io.open_file import Bytes
 
 _RESTART_INTERVAL = 16
 

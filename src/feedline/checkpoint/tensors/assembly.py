@@ -14,7 +14,7 @@ from feedline.checkpoint.tensors.slices import box_of, describe, resolve
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
-from feedline.formats.ranges import RangedFile
+from feedline.io.ranges import RangedFile
 from feedline.runtime.background import concurrently
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import STRING, Array, DType

@@ -11,7 +11,7 @@ from feedline.checkpoint.tensors.dtypes import type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text, box_of
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
-from feedline.formats.ranges import RangedFile
+from feedline.io.ranges import RangedFile
 
 
 class Piece(ABC):

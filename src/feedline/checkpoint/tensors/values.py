@@ -16,8 +16,8 @@ from feedline.checkpoint.tensors.boxes import (
     volume,
     whole,
 )
-from feedline.formats.ranges import CheckedRange
 from feedline.formats.serialized import as_record
+from feedline.io.ranges import CheckedRange
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Array, DType
 

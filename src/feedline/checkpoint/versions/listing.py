@@ -8,10 +8,10 @@ from feedline.checkpoint.versions.safetensors import is_safetensors, list_safete
 from feedline.checkpoint.versions.v1 import list_v1
 from feedline.checkpoint.versions.v2 import Bundle, shards_in
 from feedline.errors import DataLossError
-from feedline.formats import lookalikes
 from feedline.formats.proto.protobuf import read_varint
-from feedline.formats.ranges import RangedFile
-from feedline.formats.storage import Storage
+from feedline.io import lookalikes
+from feedline.io.ranges import RangedFile
+from feedline.io.storage import Storage
 
 
 def list_file(path: str, storage: Storage) -> tuple[Listing, Bundle | None]:

@@ -17,8 +17,8 @@ from feedline.checkpoint.tensors.dtypes import code_for, dtype_for, type_name
 from feedline.checkpoint.tensors.slices import as_shape
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
-from feedline.formats.atomic import AtomicFile
-from feedline.formats.ranges import CheckedRange, RangedFile
+from feedline.io.atomic import AtomicFile
+from feedline.io.ranges import CheckedRange, RangedFile
 from feedline.spec.dtypes import Array
 
 SUFFIX = ".safetensors"

@@ -22,10 +22,10 @@ from feedline.checkpoint.versions.messages import (
     slice_key,
 )
 from feedline.errors import DataLossError
-from feedline.formats.paths import split_query
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
-from feedline.formats.ranges import CheckedRange, RangedFile
-from feedline.formats.storage import Storage
+from feedline.io.paths import split_query
+from feedline.io.ranges import CheckedRange, RangedFile
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
 INDEX = ".index"

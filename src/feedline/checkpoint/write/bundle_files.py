@@ -19,10 +19,10 @@ from feedline.checkpoint.versions.messages import (
     slice_key,
 )
 from feedline.checkpoint.versions.v2 import INDEX, Place, data_path
-from feedline.formats.atomic import AtomicFile, copy_atomic, create_atomic, locked
 from feedline.formats.proto.protobuf import delimited, fixed32_field, number_field
 from feedline.formats.proto.tensor_proto import encode_shape
-from feedline.formats.storage import Storage
+from feedline.io.atomic import AtomicFile, copy_atomic, create_atomic, locked
+from feedline.io.storage import Storage
 
 
 class Index:

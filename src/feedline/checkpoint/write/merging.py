@@ -13,9 +13,9 @@ from feedline.checkpoint.write.bundle_files import Index, install_bundle, remove
 from feedline.checkpoint.write.v2_writer import prefix_to_write
 from feedline.checkpoint.write.writer import make_parent
 from feedline.errors import DataLossError
-from feedline.formats.atomic import copy_atomic, write_atomic
-from feedline.formats.paths import Path, each_pattern
-from feedline.formats.storage import Storage, is_url
+from feedline.io.atomic import copy_atomic, write_atomic
+from feedline.io.paths import Path, each_pattern
+from feedline.io.storage import Storage, is_url
 from feedline.spec.arguments import flag
 
 

@@ -19,12 +19,12 @@ from feedline.checkpoint.versions.messages import (
 )
 from feedline.checkpoint.write.bundle_files import remove_bundle
 from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to_write
-from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.open_file import Bytes
-from feedline.formats.paths import Path
 from feedline.formats.proto.protobuf import delimited, delimiter, number_field
 from feedline.formats.proto.tensor_proto import encode_shape
-from feedline.formats.storage import Storage
+from feedline.io.atomic import AtomicFile, create_atomic
+from feedline.io.open_file import Bytes
+from feedline.io.paths import Path
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
 # Protobuf's limit, less the margin that TensorFlow leaves.

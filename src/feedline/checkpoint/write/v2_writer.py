@@ -11,9 +11,9 @@ from feedline.checkpoint.tensors.values import raw_bytes_of, strings_of
 from feedline.checkpoint.versions.v2 import INDEX, Place, data_path, sum_lengths
 from feedline.checkpoint.write.bundle_files import Index, install_bundle
 from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to_write
-from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.paths import Path
-from feedline.formats.storage import Storage
+from feedline.io.atomic import AtomicFile, create_atomic
+from feedline.io.paths import Path
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
 

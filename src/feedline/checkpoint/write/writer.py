@@ -10,10 +10,10 @@ from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, is_too_large, 
 from feedline.checkpoint.tensors.dtypes import as_tensor, code_for, type_name
 from feedline.checkpoint.tensors.slices import Extents, as_shape, as_text, box_of, resolve
 from feedline.checkpoint.versions.messages import encode_name
-from feedline.formats.atomic import AtomicFile
-from feedline.formats.file_writer import FileWriter
-from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage, anchored
+from feedline.io.atomic import AtomicFile
+from feedline.io.file_writer import FileWriter
+from feedline.io.paths import Path, as_path
+from feedline.io.storage import Storage, anchored
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array
 

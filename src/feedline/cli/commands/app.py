@@ -17,7 +17,7 @@ from feedline.cli.failures import MISUSED, OK, Misuse
 from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
 from feedline.formats.example.discovery import SAMPLED_RECORDS
-from feedline.formats.storage import Storage
+from feedline.io.storage import Storage
 
 # A command's work, which returns the exit status.
 Work: TypeAlias = Callable[[], int]

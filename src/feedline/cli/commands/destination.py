@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from feedline.cli.failures import Misuse
 from feedline.cli.targets.damage_report import DamageReport
-from feedline.formats.remote import Url
-from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.io.remote import Url
+from feedline.io.storage import Storage, is_url, threads_for
 from feedline.runtime.background import concurrently
 
 

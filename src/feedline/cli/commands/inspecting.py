@@ -25,8 +25,8 @@ from feedline.cli.targets.target import (
     missing,
 )
 from feedline.errors import DataLossError
-from feedline.formats.paths import spread
-from feedline.formats.storage import Storage, is_url, threads_for
+from feedline.io.paths import spread
+from feedline.io.storage import Storage, is_url, threads_for
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import dtype_name
 from feedline.spec.specs import RaggedTensorSpec, SparseTensorSpec

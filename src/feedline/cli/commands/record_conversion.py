@@ -34,11 +34,11 @@ from feedline.cli.targets.target import (
     sound_records,
 )
 from feedline.errors import DataLossError, is_loss
-from feedline.formats.compression import GZIP, PLAIN, ZLIB
 from feedline.formats.example.json_lines import NoExample, encode_json_lines
 from feedline.formats.example.parse_errors import origin_of
-from feedline.formats.paths import ShardSet, path_in
 from feedline.formats.records.shard_writer import ShardWriter
+from feedline.io.compression import GZIP, PLAIN, ZLIB
+from feedline.io.paths import ShardSet, path_in
 
 _ENDING = re.compile(r"(?P<json>\.(jsonl?|ndjson))?(?P<packed>\.(gz|gzip|zz|zlib))?\Z", re.I)
 _COMPRESSIONS = {"none": PLAIN, "gzip": GZIP, "gz": GZIP, "zlib": ZLIB, "zz": ZLIB}

@@ -13,11 +13,11 @@ from feedline.cli.failures import Misuse
 from feedline.cli.render import output
 from feedline.cli.render.values import summarize
 from feedline.errors import ParseError
-from feedline.formats.atomic import write_atomic
 from feedline.formats.images import decode_image, image_format, require_pillow
-from feedline.formats.lookalikes import HEAD_BYTES
-from feedline.formats.paths import spread
-from feedline.formats.storage import Storage
+from feedline.io.atomic import write_atomic
+from feedline.io.lookalikes import HEAD_BYTES
+from feedline.io.paths import spread
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import Array
 from feedline.spec.values import RaggedTensor
 

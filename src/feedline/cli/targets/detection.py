@@ -27,7 +27,9 @@ from feedline.cli.targets.target import (
     Records,
     Target,
 )
-from feedline.formats.paths import (
+from feedline.formats.saved.manifest import METADATA, SPEC
+from feedline.formats.tfds.folder import INFO
+from feedline.io.paths import (
     NoFilesError,
     ShardSet,
     base_name,
@@ -35,9 +37,7 @@ from feedline.formats.paths import (
     path_in,
     status_unless_refused,
 )
-from feedline.formats.saved.manifest import METADATA, SPEC
-from feedline.formats.storage import is_url, threads_for
-from feedline.formats.tfds.folder import INFO
+from feedline.io.storage import is_url, threads_for
 from feedline.runtime.background import concurrently
 
 # The files by which a folder is known.

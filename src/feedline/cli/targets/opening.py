@@ -10,9 +10,9 @@ from feedline.cli.targets.sniffing import Sniffed
 from feedline.cli.targets.target import SAVED, TFDS, TFRECORD, Part, Saved, Tfds
 from feedline.formats.records.record_file import ReadOptions, RecordFile
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.storage import Storage
 from feedline.formats.tfds.folder import Folder
 from feedline.formats.tfds.splits import SpanFile, find_spans
+from feedline.io.storage import Storage
 
 
 def parts_of(kind: str, files: Sequence[Sniffed]) -> list[Part]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from feedline.cli.render import output
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.target import Part, Records, Saved, errors_of
-from feedline.formats.storage import is_url
+from feedline.io.storage import is_url
 from feedline.runtime.background import concurrently
 from feedline.runtime.cores import usable_cores
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from feedline.cli.targets.sniffing import UNKNOWN, Sniffed
 from feedline.cli.targets.target import ITERATOR, JSONL
-from feedline.formats.paths import base_name, split_query, unnumbered
-from feedline.formats.storage import Storage
+from feedline.io.paths import base_name, split_query, unnumbered
+from feedline.io.storage import Storage
 
 # Not every program pads its numbers to five digits.
 _SHARD = re.compile(r"(.*[-_.])([0-9]{1,6})([-_]of[-_]([0-9]{1,6})(?:\.[^/]*)?)", re.DOTALL)

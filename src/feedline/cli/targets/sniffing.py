@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from feedline import _kernels
 from feedline.cli.targets.target import CHECKPOINT, ITERATOR, JSONL, TFRECORD
-from feedline.formats.compression import Inflater, sniff_compression
 from feedline.formats.container import is_sealed
 from feedline.formats.encodings import guess_wide_encoding
-from feedline.formats.lookalikes import HEAD_BYTES, describe_contents, is_text
-from feedline.formats.open_file import FileStream, MemoryFile, read_up_to
-from feedline.formats.storage import Storage
+from feedline.io.compression import Inflater, sniff_compression
+from feedline.io.lookalikes import HEAD_BYTES, describe_contents, is_text
+from feedline.io.open_file import FileStream, MemoryFile, read_up_to
+from feedline.io.storage import Storage
 
 # The kinds that no command takes as they are.
 SIGNPOST = "signpost"  # holds no tensors, but leads to a checkpoint

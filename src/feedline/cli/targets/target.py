@@ -14,7 +14,7 @@ import numpy as np
 from feedline._kernels import ByteStrings
 from feedline.errors import DataLossError, mark_as_loss
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
-from feedline.formats.storage import Storage
+from feedline.io.storage import Storage
 
 if TYPE_CHECKING:
     from feedline.checkpoint.audit import Audit

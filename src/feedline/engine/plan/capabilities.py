@@ -12,7 +12,7 @@ from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed
-from feedline.formats.storage import Storage
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

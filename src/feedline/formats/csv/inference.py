@@ -22,9 +22,9 @@ from feedline.formats.csv.schema import (
     as_list,
     check_one_selection,
 )
-from feedline.formats.paths import spread
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.text_reader import line_error
+from feedline.io.paths import spread
 from feedline.spec.arguments import integer
 from feedline.spec.dtypes import STRING, DType
 

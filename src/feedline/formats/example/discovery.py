@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.compression import check_compression
 from feedline.formats.example.features import (
     Feature,
     FixedLenFeature,
@@ -19,11 +18,12 @@ from feedline.formats.example.features import (
     VarLenFeature,
 )
 from feedline.formats.example.parse_errors import Problem, error_in_record, error_in_single
-from feedline.formats.paths import find_files, spread
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.serialized import as_record
-from feedline.formats.storage import Storage
+from feedline.io.compression import check_compression
+from feedline.io.paths import find_files, spread
+from feedline.io.storage import Storage
 from feedline.spec.arguments import checking, flag, integer
 from feedline.spec.dtypes import Array, DType, Indices, dtype_name
 from feedline.spec.values import RaggedTensor

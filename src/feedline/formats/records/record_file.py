@@ -20,10 +20,10 @@ from feedline.errors import (
     make_error,
     mark_as_loss,
 )
-from feedline.formats.compression import PLAIN, decompressed, sniff_compression
-from feedline.formats.lookalikes import HEAD_BYTES
-from feedline.formats.open_file import ByteStream, FileStream, OpenFile, read_up_to
-from feedline.formats.storage import Storage
+from feedline.io.compression import PLAIN, decompressed, sniff_compression
+from feedline.io.lookalikes import HEAD_BYTES
+from feedline.io.open_file import ByteStream, FileStream, OpenFile, read_up_to
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from collections.abc import Callable
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.atomic import write_atomic
-from feedline.formats.open_file import FileVersion
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.storage import Storage, is_url
+from feedline.io.atomic import write_atomic
+from feedline.io.open_file import FileVersion
+from feedline.io.storage import Storage, is_url
 from feedline.spec.dtypes import Indices
 
 _MAGIC = b"fl-offs1"  # its last byte is the format's version

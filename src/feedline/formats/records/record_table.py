@@ -11,8 +11,8 @@ from feedline._kernels import ByteStrings
 from feedline.formats.records.record_file import ReadOptions, key_prefix
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.remote import CONCURRENT_REQUESTS, Url
-from feedline.formats.storage import is_url, threads_for
+from feedline.io.remote import CONCURRENT_REQUESTS, Url
+from feedline.io.storage import is_url, threads_for
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 

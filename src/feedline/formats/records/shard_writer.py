@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
-from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.compression import Compressor
-from feedline.formats.open_file import Bytes
-from feedline.formats.storage import Storage
+from feedline.io.atomic import AtomicFile, create_atomic
+from feedline.io.compression import Compressor
+from feedline.io.open_file import Bytes
+from feedline.io.storage import Storage
 from feedline.runtime.background import concurrently, in_background, result_of
 
 # How much waits in memory before it is written: for each shard, and in all.

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, ParseError, make_error
-from feedline.formats.compression import sniff_compression
 from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
-from feedline.formats.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
-from feedline.formats.open_file import ByteStream, FileStream, read_up_to
 from feedline.formats.records.record_file import ReadOptions, RecordFile, damage_error
+from feedline.io.compression import sniff_compression
+from feedline.io.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
+from feedline.io.open_file import ByteStream, FileStream, read_up_to
 
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input

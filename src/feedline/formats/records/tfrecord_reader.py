@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
 from feedline.errors import Cure, DataLossError
-from feedline.formats.compression import GZIP, PLAIN, Inflater, guess_compression
-from feedline.formats.lookalikes import describe_contents
 from feedline.formats.records.record_file import RecordFile
+from feedline.io.compression import GZIP, PLAIN, Inflater, guess_compression
+from feedline.io.lookalikes import describe_contents
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline import _kernels
-from feedline.formats.atomic import AtomicFile, create_atomic
-from feedline.formats.compression import Compressor, check_compression
-from feedline.formats.file_writer import FileWriter
-from feedline.formats.paths import Path, as_path
-from feedline.formats.storage import Storage
+from feedline.io.atomic import AtomicFile, create_atomic
+from feedline.io.compression import Compressor, check_compression
+from feedline.io.file_writer import FileWriter
+from feedline.io.paths import Path, as_path
+from feedline.io.storage import Storage
 
 _BUFFER_BYTES = 1 << 20
 # How much of a large record is compressed at once.

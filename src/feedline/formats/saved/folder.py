@@ -27,7 +27,7 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import decode_spec
-from feedline.formats.storage import Storage, threads_for
+from feedline.io.storage import Storage, threads_for
 from feedline.runtime.background import concurrently
 from feedline.spec import nest
 from feedline.spec.arguments import checking

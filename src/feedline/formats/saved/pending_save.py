@@ -10,9 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from feedline.formats.atomic import locked, prepared, sync_folder, write_atomic
 from feedline.formats.container import checksum_of
-from feedline.formats.open_file import Bytes
 from feedline.formats.records.shard_writer import ShardWriter
 from feedline.formats.saved.folder import current_run, read_if_there
 from feedline.formats.saved.leaves import stored_code, stored_leaves
@@ -25,7 +23,9 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import encode_spec, nest_types
-from feedline.formats.storage import Storage, is_url
+from feedline.io.atomic import locked, prepared, sync_folder, write_atomic
+from feedline.io.open_file import Bytes
+from feedline.io.storage import Storage, is_url
 
 # TensorFlow's runs have 20 digits at most, so only feedline's are ever swept away.
 _RUN_DIGITS = 24

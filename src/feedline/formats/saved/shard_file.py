@@ -12,12 +12,12 @@ import numpy as np
 from feedline import _kernels
 from feedline._kernels import ByteStrings, RecordReader
 from feedline.errors import DataLossError, FeedlineError
-from feedline.formats import snappy
-from feedline.formats.compression import GZIP, PLAIN, SNAPPY, guess_compression
-from feedline.formats.open_file import MemoryFile, OpenFile, as_own_failure
 from feedline.formats.records.record_file import ReadOptions, damage_error
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
+from feedline.io import snappy
+from feedline.io.compression import GZIP, PLAIN, SNAPPY, guess_compression
+from feedline.io.open_file import MemoryFile, OpenFile, as_own_failure
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:

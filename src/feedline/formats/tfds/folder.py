@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
-from feedline.formats.lookalikes import HEAD_BYTES, describe_contents
-from feedline.formats.paths import NoFilesError, path_in
-from feedline.formats.storage import Storage
+from feedline.io.lookalikes import HEAD_BYTES, describe_contents
+from feedline.io.paths import NoFilesError, path_in
+from feedline.io.storage import Storage
 
 INFO = "dataset_info.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.formats.compression import zlib_ng
 from feedline.formats.example.features import Feature, FixedLenFeature, RaggedFeature
 from feedline.formats.images import decode_image
 from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.tfds.features import FLAT_VALUES, ROW_LENGTHS, Codec, Leaf, Shape
+from feedline.io.compression import zlib_ng
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import STRING, Array, DType
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, TensorSpec

@@ -32,8 +32,8 @@ from feedline.engine.plan.tree import (
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import SeedAndEpoch, derive_key
 from feedline.errors import StateError, mark_as_loss
-from feedline.formats.open_file import is_own_failure
-from feedline.formats.paths import NoFilesError
+from feedline.io.open_file import is_own_failure
+from feedline.io.paths import NoFilesError
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.threads import TaskQueue
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from feedline.errors import Cure, Explanation, make_error
-from feedline.formats.open_file import (
+from feedline.io.open_file import (
     Bytes,
     FileStatus,
     FileVersion,

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.open_file import FileVersion
-from feedline.formats.remote import Url
-from feedline.formats.storage import Storage, is_url
+from feedline.io.open_file import FileVersion
+from feedline.io.remote import Url
+from feedline.io.storage import Storage, is_url
 from feedline.runtime.cores import usable_cores
 
 # With more threads, copies are bound by memory's speed, and requests hold too much memory.

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from feedline.formats.open_file import FileStatus
-from feedline.formats.storage import Storage, check_regular, folder_error, is_url
+from feedline.io.open_file import FileStatus
+from feedline.io.storage import Storage, check_regular, folder_error, is_url
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

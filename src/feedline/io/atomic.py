@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
 from typing import Self
 
-from feedline.formats.open_file import Bytes, FileStream, hidden_beside
-from feedline.formats.remote import RANGE_BYTES, Url
-from feedline.formats.storage import Storage, anchored, check_regular, is_url
+from feedline.io.open_file import Bytes, FileStream, hidden_beside
+from feedline.io.remote import RANGE_BYTES, Url
+from feedline.io.storage import Storage, anchored, check_regular, is_url
 
 
 class AtomicFile:

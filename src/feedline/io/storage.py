@@ -11,8 +11,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from feedline.formats import remote
-from feedline.formats.open_file import FileStatus, FileVersion, OpenFile, as_own_failure
+from feedline.io import remote
+from feedline.io.open_file import FileStatus, FileVersion, OpenFile, as_own_failure
 from feedline.runtime.background import concurrently
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")

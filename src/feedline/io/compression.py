@@ -6,9 +6,9 @@ from typing import Any
 
 from zlib_ng import zlib_ng as _zlib_ng
 
-from feedline.formats import snappy
-from feedline.formats.lookalikes import HEAD_BYTES, is_text
-from feedline.formats.open_file import Bytes, ByteStream, FileStream, OpenFile, read_up_to
+from feedline.io import snappy
+from feedline.io.lookalikes import HEAD_BYTES, is_text
+from feedline.io.open_file import Bytes, ByteStream, FileStream, OpenFile, read_up_to
 from feedline.runtime.background import concurrently
 from feedline.runtime.cores import usable_cores
 

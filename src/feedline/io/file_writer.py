@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Self
 
-from feedline.formats.atomic import AtomicFile
+from feedline.io.atomic import AtomicFile
 
 
 class FileWriter(ABC):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from feedline.formats.open_file import Bytes, FileStream, OpenFile, read_up_to
+from feedline.io.open_file import Bytes, FileStream, OpenFile, read_up_to
 
 # TensorFlow loads no larger block, though it writes them.
 BLOCK_BYTES = 256 << 10
