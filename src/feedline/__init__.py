@@ -48,6 +48,7 @@ from feedline.formats.images import decode_image
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
 from feedline.ops.group.reducer import Reducer
+from feedline.redaction import redact_logs as _redact_logs
 from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
@@ -67,6 +68,7 @@ else:  # on first use, since a pipeline needs none of its modules
 
 
 _moved.find_moved_modules()
+_redact_logs()
 
 __version__ = "0.1.0"
 

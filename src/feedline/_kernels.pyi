@@ -185,8 +185,10 @@ def gather_records(
     sizes: _Indices,
     fetched: tuple[bytes, ...],
     /,
-) -> tuple[ByteStrings, list[int]]:
+) -> tuple[ByteStrings, list[int], list[int]]:
     """The records at these places, and the indices of those that could not be read.
+
+    Last come the size, inode and mtime that each file had once it was read, or three zeros.
 
     With `fetched`, the bytes at each place, it opens no file.
     """

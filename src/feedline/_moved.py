@@ -52,17 +52,17 @@ MODULES = {
     "formats.fixed_reader": "formats.records.fixed_reader",
     "formats.json_example": "formats.example.json_example",
     "formats.json_lines": "formats.example.json_lines",
-    "formats.lookalikes": "io.lookalikes",
-    "formats.open_file": "io.open_file",
+    "formats.lookalikes": "io.signatures",
+    "formats.open_file": "io.stores.store",
     "formats.parse_errors": "formats.example.parse_errors",
     "formats.partitions": "formats.example.partitions",
     "formats.paths": "io.paths",
     "formats.protobuf": "formats.proto.protobuf",
-    "formats.ranges": "io.ranges",
+    "formats.ranges": "io.file",
     "formats.record_file": "formats.records.record_file",
     "formats.record_offsets": "formats.records.record_offsets",
     "formats.record_table": "formats.records.record_table",
-    "formats.remote": "io.remote",
+    "formats.remote": "io.stores.remote",
     "formats.resync": "formats.records.resync",
     "formats.sealed": "formats.container",
     "formats.sequence_parser": "formats.example.sequence_parser",
@@ -86,6 +86,8 @@ MODULES = {
 # From an old module and a name in it to that name today.
 RENAMED = {
     ("distributed.board", "Board"): "SharedEpoch",
+    ("formats.ranges", "RangedFile"): "File",
+    ("formats.ranges", "_RemoteFile"): "File",
     ("formats.table", "Table"): "SortedTable",
 }
 # The modules that `publish` has been called for.

@@ -21,7 +21,7 @@ from feedline.dataset.files import (
 from feedline.distributed.file_queue import FileQueue
 from feedline.formats.example.features import Features
 from feedline.formats.example.json_example import decode_json_example
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.ops.scheduling import OnDemand
 from feedline.readers.queue import own_address
 from feedline.runtime.cores import AUTOTUNE

@@ -8,6 +8,8 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from feedline.redaction import redact
+
 _Error = TypeVar("_Error", bound=Exception)
 
 # Keys in an exception's `__dict__`, which users' pickles hold.
@@ -17,6 +19,9 @@ _IS_LOSS = "_is_loss"
 
 class FeedlineError(Exception):
     """The base of feedline's own errors."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redact(each) if isinstance(each, str) else each for each in args))
 
 
 class DataLossError(FeedlineError):
@@ -36,7 +41,7 @@ class DataLossError(FeedlineError):
         record: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.path = path
+        self.path = path and redact(path)
         self.offset = offset
         self.record = record
 
@@ -59,7 +64,7 @@ class ParseError(FeedlineError, ValueError):
     ) -> None:
         super().__init__(message)
         self.feature = feature
-        self.path = path
+        self.path = path and redact(path)
         self.record = record
 
 
@@ -81,6 +86,7 @@ class Cure(enum.StrEnum):
     GIVE_ENCODING = "give the reader the file's encoding="
     GIVE_ELEMENT_SPEC = "pass element_spec"
     CHECK_STORAGE_OPTIONS = "check storage_options"
+    RETRY_LONGER = "to keep trying for longer, raise retry_seconds in storage_options"
     OPEN_ONE_OF = "open one of"
 
 
@@ -105,7 +111,7 @@ class Explanation(NamedTuple):
     def __str__(self) -> str:
         start = "".join(f"{part}: " for part in (*self.labels, self.place) if part)
         cures = "".join(f". {cure}" if cure[0].isupper() else f"; {cure}" for cure in self.cures)
-        return start + self.problem + cures + self.ending
+        return redact(start + self.problem + cures + self.ending)
 
 
 def make_error(kind: Callable[..., _Error], explanation: Explanation, *details: Any) -> _Error:

@@ -1,4 +1,4 @@
-"""Telling a fault of the machine from a fault of one element.
+"""Telling a fault of the machine or the network from a fault of one element.
 
 No framework is imported. Frameworks' errors are known by their classes' names, or, where they
 raise a plain `RuntimeError`, by their messages.
@@ -11,6 +11,10 @@ _CLASS_NAMES = {
     *("OutOfMemoryError", "ResourceExhaustedError"),
     *("AcceleratorError", "CudaError", "CudaAPIError", "CUDADriverError", "CUDARuntimeError"),
 }
+_NETWORK_CLASS_NAME = re.compile(
+    r"Connect(ion)?(Closed)?Error|Timeout|IncompleteRead|ChunkedEncodingError|ClientPayloadError"
+    r"|NetworkError|RemoteProtocolError|ResponseStreamingError|Service(Request|Response)Error"
+)
 _PHRASES = re.compile(
     r"out of memory|(can't|cannot|failed to) allocate|(not enough|insufficient) memory|bad_alloc"
     r"|invalid buffer size|RESOURCE_EXHAUSTED|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_"
@@ -24,10 +28,24 @@ def is_machine_fault(error: BaseException) -> bool:
 
     An error that was raised `from` such a fault counts too.
     """
+    return any(map(_is_fault_itself, causes_of(error)))
+
+
+def is_network_fault(error: BaseException) -> bool:
+    """Whether a connection failed or timed out, in Python's words or in an HTTP library's."""
+    kinds = (kind for cause in causes_of(error) for kind in type(cause).__mro__)
+    return any(_NETWORK_CLASS_NAME.search(kind.__name__) for kind in kinds) or any(
+        isinstance(getattr(cause, "reason", None), ConnectionError | TimeoutError)  # urllib's
+        for cause in causes_of(error)
+    )
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The error, the one that it was raised `from`, and so on."""
     chain = [error]
     while (cause := chain[-1].__cause__) is not None and not any(cause is each for each in chain):
         chain.append(cause)
-    return any(map(_is_fault_itself, chain))
+    return chain
 
 
 def _is_fault_itself(error: BaseException) -> bool:

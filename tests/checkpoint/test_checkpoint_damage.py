@@ -30,7 +30,7 @@ import feedline as fl
 from feedline import checkpoint as ck
 from feedline.checkpoint.tensors.values import Destination
 from feedline.io.atomic import AtomicFile
-from feedline.io.ranges import RangedFile
+from feedline.io.file import File
 from feedline.runtime import background
 
 ARRAYS = {
@@ -274,7 +274,7 @@ def test_ctrl_c_leaves_no_thread_writing_to_out(tmp_path, monkeypatch, kind):
         monkeypatch.setattr(background, "wait_for", lambda f: (is_waited_for.set(), wait_for(f)))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(RangedFile, "threads", 2)
+    monkeypatch.setattr(File, "threads", 2)
     monkeypatch.setattr(Destination, "fill", fill_late)
     monkeypatch.setattr(background, "wait_for", interrupt)
     with pytest.raises(KeyboardInterrupt):

@@ -255,7 +255,7 @@ WRONG = {
     "data -": "writes only files",
     "data model.index/out": "is a file, where a folder is needed",
     "data out --to v2": "is for checkpoints",
-    "data out.zst": "pass --to",
+    "data out.bz2": "pass --to",
     "data out@2 --shards 3": "asks for 2 shards",
     "data out@100000": "99,999 at most",
     "data out --shards 0": "--shards",

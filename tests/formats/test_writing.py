@@ -109,7 +109,7 @@ def test_bad_destinations_fail_at_once(tmp_path):
     with pytest.raises(IsADirectoryError):
         fl.TFRecordWriter(tmp_path)
     with pytest.raises(ValueError, match="'GZIP', 'ZLIB'"):
-        fl.TFRecordWriter(tmp_path / "f", "zstd")
+        fl.TFRecordWriter(tmp_path / "f", "lz4")
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_a_compressed_stream_cut_anywhere_is_raised(tmp_path, compression):
 
 
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
-@pytest.mark.parametrize("damage", [lambda d: flip(d, len(d) - 2), lambda d: d + bytes(9)])
+@pytest.mark.parametrize("damage", [lambda d: flip(d, len(d) - 2), lambda d: d + b'junk'])
 def test_a_bad_trailer_or_junk_loses_no_record(tmp_path, compression, damage):
     records = [b"%d" % i * 40 for i in range(2000)]
     *good, error = read(write(tmp_path / "f", damage(COMPRESSORS[compression](frame(*records)))))
@@ -230,10 +230,11 @@ def test_a_record_over_the_limit_costs_only_itself(tmp_path, compression):
 
 def test_a_file_that_shrinks_while_it_is_read(tmp_path):
     path = write(tmp_path / "f", frame(*[b"x" * 84] * 100))
-    iterator = iter(fl.TFRecordDataset(path, buffer_size=88))
+    iterator = iter(fl.TFRecordDataset(path, buffer_size=88).ignore_errors())
     next(iterator)
     os.truncate(path, 5000)
-    assert values(iterator) == [b"x" * 84] * 49 + [fl.DataLossError]
+    with pytest.raises(OSError, match="it had 10000 bytes, and has 5000"):
+        list(iterator)
 
 
 def test_errors_are_named_and_survive_pickling(tmp_path):

@@ -157,7 +157,7 @@ def test_a_shuffle_buffer_pins_little_more_than_its_strings(tmp_path):
     path = write(tmp_path / "t", _kernels.frame_record(bytes(1000)) * 4000)
     plan, slots, most = fl.TFRecordDataset(path)._plan, _kernels.StringSlots(), 0
     for round_ in range(60):
-        records = plan.open_file(0).scan(4000, None, 1 << 30).records
+        records = plan.open_file(0, plan.options, {}).scan(4000, None, 1 << 30).records
         if round_ < 10:
             slots.append(records)
         else:

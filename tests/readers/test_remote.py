@@ -33,7 +33,8 @@ FORMATS = {
 def read(request, tmp_path, server):
     data, reader = FORMATS[request.param]
     url = "watched://" + write(tmp_path / "f", data)
-    return lambda **options: reader(url, storage_options={"server": server}, **options)
+    storage = {"server": server, "retry_seconds": 0.3}
+    return lambda **options: reader(url, storage_options=storage, **options)
 
 
 def test_reads_are_large(read, server):
@@ -80,9 +81,9 @@ def test_retries_end_and_lose_nothing(read, server):
 
     server.answer, seen = answer, []
     iterator = iter(read(buffer_size=RANGE).ignore_errors())
-    with pytest.raises(OSError, match=rf"byte {3 * RANGE} of 'watched://.* 5 attempt.*no reply"):
+    with pytest.raises(OSError, match=rf"byte {3 * RANGE} of 'watched://.* attempts.*no reply"):
         seen.extend(iterator)
-    assert server.requests.count((3 * RANGE, 4 * RANGE)) == 5
+    assert server.requests.count((3 * RANGE, 4 * RANGE)) > 1
 
     server.answer = lambda start, data: data
     resumed = iter(read().ignore_errors())

@@ -1,13 +1,14 @@
 """A file system that counts and fails its requests, and S3 on a server of the tests' own."""
 
 import contextlib
+import itertools
 import logging
 
 import fsspec
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from feedline.io import remote
+from feedline.io.stores import retries
 
 
 class Server:
@@ -40,7 +41,7 @@ fsspec.register_implementation("watched", Watched, clobber=True)
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(remote, "_RETRY_SECONDS", (0,) * len(remote._RETRY_SECONDS))
+    monkeypatch.setattr(retries, "_pauses", lambda: itertools.repeat(0))
     return Server()
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from feedline.checkpoint.locate.locating import Location
 from feedline.checkpoint.reader import TensorSliceReader
-from feedline.io.open_file import FileVersion
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.io.storage import Storage
+from feedline.io.stores.store import FileVersion
 
 
 @dataclass

@@ -18,7 +18,7 @@ from feedline.checkpoint.tensors.slices import TensorSlice
 from feedline.checkpoint.tensors.stored import Listing, StoredTensor, combine
 from feedline.checkpoint.versions.listing import list_file
 from feedline.errors import DataLossError
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Array, DType

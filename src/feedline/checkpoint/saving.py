@@ -11,7 +11,7 @@ from feedline.checkpoint.write.v1_writer import TensorSliceWriter
 from feedline.checkpoint.write.v2_writer import BundleWriter
 from feedline.checkpoint.write.writer import check_name, make_parent, path_to_write
 from feedline.io.atomic import create_atomic
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.io.storage import Storage
 from feedline.spec import nest
 from feedline.spec.arguments import checking

@@ -17,6 +17,7 @@ SHELL_CURES: dict[str, str | None] = {
     Cure.GIVE_ENCODING: "convert the file to UTF-8",
     Cure.GIVE_ELEMENT_SPEC: None,
     Cure.CHECK_STORAGE_OPTIONS: "check your credentials, or --storage-option",
+    Cure.RETRY_LONGER: "to keep trying for longer, pass --storage-option retry_seconds=600",
     Cure.OPEN_ONE_OF: "name one of",
 }
 

@@ -34,14 +34,16 @@ class TFRecordDataset(Dataset):
         filenames: A path or URL, a glob, `name@8` (for `name-00000-of-00008` and the rest), a list
             of these, or a dataset of paths. A path that exists is never read as a glob, and a
             glob's matches are sorted.
-        compression_type: `"GZIP"`, `"ZLIB"` or `""`. None detects it for each file.
+        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"BZIP2"`, `"LZ4"`, `"SNAPPY"` or `""`. None
+            detects it for each file.
         buffer_size: How many bytes to read at a time.
         num_parallel_reads: How many files to read at once, a record from each in turn. `AUTOTUNE`
             is 16. None gives one file after another, and may read ahead on other threads.
         name: A name for errors.
         max_record_bytes: A longer record is a `DataLossError`.
         keyed: Whether an element is `(b"<path>:<byte offset>", record)`.
-        storage_options: For fsspec, if the paths are URLs.
+        storage_options: For fsspec, if the paths are URLs. `retry_seconds` (60) and `stall_seconds`
+            (30) in it say how long a failing request is retried, and a silent one awaited.
 
     Raises:
         FileNotFoundError: No files match a pattern.

@@ -10,9 +10,9 @@ from feedline.dataset.base import plan_of, wrap
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.specs import element_spec, require_spec_fit, spec_if_any
 from feedline.io.atomic import write_atomic
-from feedline.io.paths import Path, as_path
+from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
-from feedline.serialization.files import SealedPlan, seal_plan
+from feedline.serialization.files import SealedPlan, may_hold_secrets, seal_plan
 from feedline.sources.borrowed import lend, withdraw
 from feedline.sources.unset import Unset
 from feedline.spec.arguments import checking, flag, integer
@@ -117,13 +117,14 @@ class Iterator:
         """Writes the pipeline and the position to one file, which appears whole or not at all.
 
         Arrays in memory go into it, and files by their paths. Your functions and objects are
-        stored with cloudpickle.
+        stored with cloudpickle. If it holds `storage_options` or a URL's secrets, only its owner
+        can read it.
 
         Raises:
             StateError: Something cannot be saved; the message names it. Iterating goes on.
         """
-        pieces = seal_plan(self._iteration.plan, self._iteration.state())
-        write_atomic(as_path(path), pieces, Storage(storage_options))
+        pieces = list(seal_plan(self._iteration.plan, self._iteration.state()))
+        write_atomic(as_path(path), pieces, Storage(storage_options), may_hold_secrets(pieces))
 
     def restore(
         self,

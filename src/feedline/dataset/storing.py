@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from feedline.dataset.arguments import as_signature
 from feedline.dataset.base import DatasetBase, plan_of, wrap
 from feedline.engine.plan.node import Plan, label_of
-from feedline.io.compression import GZIP, PLAIN, SNAPPY, ZLIB, check_compression
-from feedline.io.paths import Path, as_path
+from feedline.io.compression import WRITABLE, check_compression
+from feedline.io.names import Path, as_path
+from feedline.io.signatures import PLAIN, SNAPPY
 from feedline.io.storage import Storage
 from feedline.ops.cache.memory_cache import MemoryCache
 from feedline.serialization.files import SealedPlan, seal_plan, state_to_pickle
@@ -40,7 +41,8 @@ class Storing(DatasetBase):
 
         Args:
             path: The folder, or its URL. It is made if need be.
-            compression: `"GZIP"`, `"SNAPPY"`, `"ZLIB"`, or None for none.
+            compression: `"GZIP"`, `"SNAPPY"`, `"ZLIB"`, None for none, or `"ZSTD"`, which
+                TensorFlow cannot load.
             shard_func: From an element to its shard, an integer. By default there is one shard,
                 which keeps the order.
             overwrite: Whether to replace a dataset that is there. The pipeline may read from it.
@@ -69,10 +71,11 @@ class Storing(DatasetBase):
         *,
         storage_options: Mapping[str, Any] | None = None,
     ) -> Dataset:
-        """The dataset that `save`, or TensorFlow's, wrote to a folder.
+        """The dataset that `save`, or tf.data's `save` or `snapshot`, wrote to a folder.
 
         Args:
-            element_spec: The spec, which is otherwise read from the folder. It must agree.
+            element_spec: The spec, which is otherwise read from the folder. It must agree. A
+                snapshot needs it.
             compression: None detects it. Another value must agree.
             reader_func: From a dataset of the shards' datasets to one dataset. It is called now.
                 By default, 16 shards at a time give an element each in turn.
@@ -157,7 +160,7 @@ class Storing(DatasetBase):
             if place[0].endswith("/"):
                 raise ValueError(f"{place[0]!r} names a folder; add the start of the files' names")
             count, shown = integer(num_shards, "num_shards", 1), flag(progress, "progress")
-            compression = check_compression(compression_type) or PLAIN
+            compression = check_compression(compression_type, WRITABLE) or PLAIN
         return write_tfrecords(self._plan, *place, count, compression, shown)
 
     def to_variant(self) -> bytes:
@@ -222,8 +225,8 @@ def _as_compression(compression: Any) -> str | None:
         raise TypeError(f"compression must be a str or None, not {compression!r}")
     if compression is None or (kind := compression.upper()) == "AUTO":
         return None
-    if kind not in (PLAIN, "NONE", GZIP, SNAPPY, ZLIB):
+    if kind not in (PLAIN, "NONE", SNAPPY, *WRITABLE):
         raise ValueError(
-            f"compression must be 'GZIP', 'SNAPPY', 'ZLIB' or None, not {compression!r}"
+            f"compression must be 'GZIP', 'SNAPPY', 'ZLIB', 'ZSTD' or None, not {compression!r}"
         )
     return PLAIN if kind == "NONE" else kind

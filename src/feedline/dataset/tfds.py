@@ -11,7 +11,8 @@ from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_seed
 from feedline.dataset.base import wrap
 from feedline.formats.records.record_file import ReadOptions
-from feedline.io.paths import NoFilesError, Path, as_path
+from feedline.io.errors import NoFilesError
+from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
 from feedline.runtime.cores import AUTOTUNE
 from feedline.spec.arguments import checking, flag, integer

@@ -12,10 +12,11 @@ from typing import Any
 from feedline.dataset import Dataset
 from feedline.engine.execute.states import verified
 from feedline.engine.state.seeds import FreshSeed, new_seed
-from feedline.io.paths import Path, as_path
-from feedline.io.storage import Storage, is_url
+from feedline.io.names import Path, as_path, is_url
+from feedline.io.storage import Storage
 from feedline.readers.files import ListedFiles
 from feedline.readers.queue import RAY_PREFIX, QueuedFiles, claims_done, is_on_disk, log_at
+from feedline.redaction import redact
 from feedline.spec.arguments import checking, flag, integer
 
 
@@ -109,7 +110,7 @@ class FileQueue:
         return log_at(self._plan.address).workers(self._plan.identity)
 
     def __repr__(self) -> str:
-        return f"<FileQueue {self._plan.address!r} of {len(self._plan.source.paths)} files>"
+        return f"<FileQueue {redact(self._plan.address)!r} of {len(self._plan.source.paths)} files>"
 
 
 def _as_address(path: Any) -> str:

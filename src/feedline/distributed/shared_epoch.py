@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from feedline.io.open_file import nameless_file
+from feedline.io.streams import nameless_file
 
 
 class SharedEpoch:

@@ -17,7 +17,7 @@ from feedline.executors.connection import WorkerConnection, WorkerDied
 from feedline.executors.launcher import PLAIN, WITH_TORCH
 from feedline.executors.service import Surroundings
 from feedline.executors.wire import Packed, pack
-from feedline.io.open_file import nameless_file
+from feedline.io.streams import nameless_file
 
 _REAP_SECONDS = 2.0
 _START = (

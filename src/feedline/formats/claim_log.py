@@ -22,6 +22,17 @@ _APPLICATION_ID = int.from_bytes(b"FLQU")
 # SQLite's own wait cannot be interrupted, so it is short, and tried again.
 _BUSY_SECONDS = 0.5
 _PATIENCE_SECONDS = 120
+# A pause between two tries, in which a fork or another thread can take `_NO_FORK`.
+_YIELD_SECONDS = 0.001
+
+# A fork waits until no connection is open. SQLite notes its locks in the process's memory, so a
+# child would inherit a lock that nobody ever releases.
+_NO_FORK = threading.RLock()
+os.register_at_fork(
+    before=_NO_FORK.acquire,
+    after_in_parent=_NO_FORK.release,
+    after_in_child=_NO_FORK._at_fork_reinit,  # type: ignore[attr-defined]
+)
 
 _TABLES = (
     "CREATE TABLE queue (settings TEXT NOT NULL, tickets INTEGER, issued INTEGER NOT NULL)",
@@ -41,7 +52,6 @@ class ClaimLog:
     def __init__(self, path: str | None, label: str | None = None) -> None:
         self._path = path
         self._label = label or f"the queue {path!r}"
-        self._lock = threading.Lock()
         self._memory = None if path else _connect(":memory:")
 
     def settle(self, settings: dict[str, Any], tickets: int | None) -> dict[str, Any]:
@@ -128,13 +138,18 @@ class ClaimLog:
     @contextlib.contextmanager
     def _transaction(self, may_create: bool = False) -> Iterator[sqlite3.Connection]:
         """Runs one transaction. A file gets a new connection, since none may cross a fork."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         try:
-            with self._lock, contextlib.ExitStack() as stack:
-                database = self._memory or stack.enter_context(self._open(may_create))
-                with database:
-                    _patiently(database, "BEGIN IMMEDIATE")
-                    yield database
-                    _patiently(database, "COMMIT")
+            while True:
+                with _NO_FORK, contextlib.ExitStack() as stack:
+                    database = self._memory or stack.enter_context(self._open(may_create))
+                    if _try(database, "BEGIN IMMEDIATE", deadline):
+                        with database:
+                            yield database
+                            while not _try(database, "COMMIT", deadline):
+                                pass
+                        return
+                time.sleep(_YIELD_SECONDS)
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
@@ -159,15 +174,15 @@ def _connect(address: str) -> sqlite3.Connection:
     )
 
 
-def _patiently(database: sqlite3.Connection, statement: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            database.execute(statement)
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
+def _try(database: sqlite3.Connection, statement: str, deadline: float) -> bool:
+    """Runs a statement. Returns False if another process has the database, until the deadline."""
+    try:
+        database.execute(statement)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            raise
+        return False
+    return True
 
 
 def _one(database: sqlite3.Connection, query: str, *values: Any) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from feedline import _kernels
-from feedline.io.compression import zlib_ng
-from feedline.io.open_file import Bytes
+from feedline.io.signatures import zlib_ng
+from feedline.io.streams import Bytes
 
 VERSION = 1
 
@@ -35,10 +35,6 @@ def seal(contents: dict[str, Any], blobs: Sequence[Bytes]) -> Iterator[Bytes]:
             checksum = zlib_ng.crc32(piece, checksum)
             yield piece
     yield _CHECKSUM.pack(checksum)
-
-
-def is_sealed(head: bytes) -> bool:
-    return head.startswith(_MAGIC)
 
 
 def unseal(data: Bytes) -> tuple[dict[str, Any], list[memoryview]]:

@@ -3,7 +3,7 @@
 import codecs
 from typing import Any
 
-from feedline.io.open_file import ByteStream, read_up_to
+from feedline.io.streams import ByteStream, read_up_to
 
 UTF8 = "utf-8"
 _INPUT_BYTES = 64 << 10

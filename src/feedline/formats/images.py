@@ -1,7 +1,6 @@
 """Encoded images as arrays, through Pillow."""
 
 import io
-import re
 from typing import Any
 
 import numpy as np
@@ -9,19 +8,13 @@ import numpy as np
 from feedline.errors import ParseError
 from feedline.faults import is_machine_fault
 from feedline.formats.serialized import as_record
-from feedline.io.lookalikes import HEAD_BYTES, describe_contents
-from feedline.io.open_file import as_own_failure
+from feedline.io.errors import as_own_failure
+from feedline.io.signatures import HEAD_BYTES, IMAGES, describe_contents, identify
 from feedline.spec.arguments import integer
 from feedline.spec.dtypes import Array
 
 # Not all of Pillow's formats: some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
-# The formats whose start is unlikely to be that of anything else.
-_SIGNATURE = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})"
-    rb"|(?P<WebP>RIFF.{4}WEBP)|(?P<TIFF>II\*\0|MM\0\*)",
-    re.DOTALL,
-)
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _OWN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # any other mode has 3
 _DEEP_MODES = ("I", "F")  # one channel of over 8 bits
@@ -41,8 +34,7 @@ def require_pillow() -> Any:
 
 def image_format(data: bytes) -> str | None:
     """Returns the format that the data starts like, such as "PNG". It needs no Pillow."""
-    found = _SIGNATURE.match(data)
-    return found and found.lastgroup
+    return name if (name := identify(data).name) in IMAGES else None
 
 
 def decode_image(data: Any, channels: int | None = None) -> Array:

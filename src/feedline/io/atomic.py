@@ -1,16 +1,20 @@
 """Files that appear whole or not at all."""
 
 import contextlib
-import fcntl
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from io import FileIO
 from typing import Self
 
-from feedline.io.open_file import Bytes, FileStream, hidden_beside
-from feedline.io.remote import RANGE_BYTES, Url
-from feedline.io.storage import Storage, anchored, check_regular, is_url
+from feedline.io.file import RANGE_BYTES
+from feedline.io.names import anchored, hidden_beside, is_url
+from feedline.io.storage import Storage
+from feedline.io.stores.local import check_regular, sync_folder
+from feedline.io.streams import Bytes, FileStream
+from feedline.redaction import redact
+
+_OWNER_ONLY = 0o600
 
 
 class AtomicFile:
@@ -20,7 +24,7 @@ class AtomicFile:
     discards it, unless it was committed.
     """
 
-    def __init__(self, path: str, through_link: bool = True) -> None:
+    def __init__(self, path: str, through_link: bool = True, is_private: bool = False) -> None:
         if not os.path.basename(path):
             raise IsADirectoryError(f"{path!r} names a folder; add a file's name")
         self._path = os.path.realpath(path) if through_link else anchored(path)
@@ -31,10 +35,12 @@ class AtomicFile:
         except FileNotFoundError:
             existing = None
         try:
-            self._file = FileIO(self._aside, "x")
+            self._file = FileIO(self._aside, "x", opener=_open_privately if is_private else None)
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
         self._mode = stat.S_IMODE(existing.st_mode) if existing else None
+        if is_private and self._mode is not None:
+            self._mode &= _OWNER_ONLY
         self._is_synced = False
         self._keep_mode(stat.S_IWUSR)
 
@@ -105,13 +111,19 @@ class AtomicFile:
             raise
 
 
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, _OWNER_ONLY)
+
+
 class _Upload(AtomicFile):
     """An atomic file for a URL: a temporary file, which `commit` uploads."""
 
     def __init__(self, path: str, storage: Storage) -> None:
         import tempfile  # slow to import
 
-        self._url, self._path, self._storage = Url(path, storage.options), path, storage
+        storage.locate(path)  # so that a wrong URL fails before anything is written
+        self._path, self._storage = redact(path), storage
+        self._url = path
         descriptor, self._aside = tempfile.mkstemp(prefix="feedline-")
         self._file = FileIO(descriptor, "w")
 
@@ -120,81 +132,50 @@ class _Upload(AtomicFile):
 
     def commit(self, beside: str | None = None) -> None:
         self.sync()
-        (Url(beside, self._storage.options) if beside else self._url).upload(self._aside)
+        store, own_path = self._storage.locate(beside or self._url)
+        store.upload(self._aside, own_path)
         self.discard()
 
 
-def create_atomic(path: str, storage: Storage, through_link: bool = True) -> AtomicFile:
-    """Starts an atomic file. Without `through_link`, it replaces a link, not the link's target."""
-    return _Upload(path, storage) if is_url(path) else AtomicFile(path, through_link)
+def create_atomic(
+    path: str, storage: Storage, through_link: bool = True, is_private: bool = False
+) -> AtomicFile:
+    """Starts an atomic file.
+
+    Without `through_link`, it replaces a link, not the link's target. If `is_private`, only its
+    owner may read it; a store's own rules decide that for a URL.
+    """
+    return _Upload(path, storage) if is_url(path) else AtomicFile(path, through_link, is_private)
 
 
 @contextlib.contextmanager
-def prepared(path: str, pieces: Iterable[Bytes], storage: Storage) -> Iterator[AtomicFile]:
+def prepared(
+    path: str, pieces: Iterable[Bytes], storage: Storage, is_private: bool = False
+) -> Iterator[AtomicFile]:
     """Writes a whole file, which is discarded unless the block commits it."""
-    with create_atomic(path, storage) as file:
+    with create_atomic(path, storage, is_private=is_private) as file:
         for piece in pieces:
             file.write(piece)
         file.sync()
         yield file
 
 
-def write_atomic(path: str, pieces: Iterable[Bytes], storage: Storage) -> None:
-    with prepared(path, pieces, storage) as file:
+def write_atomic(
+    path: str, pieces: Iterable[Bytes], storage: Storage, is_private: bool = False
+) -> None:
+    with prepared(path, pieces, storage, is_private) as file:
         file.commit()
 
 
 def copy_atomic(source: str, target: str, storage: Storage) -> None:
     """Copies a file, by a hard link or within a store if it can. A link at `target` is replaced."""
-    if is_url(source) and is_url(target):
-        if Url(target, storage.options).copy_within_store(Url(source, storage.options)):
-            return
-    elif not is_url(source) and not is_url(target) and _link(source, target):
+    (store, own_source), (other, own_target) = storage.locate(source), storage.locate(target)
+    if store is other and store.copy(own_source, own_target):
         return
     with create_atomic(target, storage, through_link=False) as copy:
         with contextlib.closing(storage.open(source)) as file:
             stream = FileStream(file)
             while piece := stream.read(RANGE_BYTES):
                 copy.write(piece)
+            file.check()
         copy.commit()
-
-
-def _link(source: str, target: str) -> bool:
-    aside = hidden_beside(target)
-    try:
-        try:
-            os.link(os.path.realpath(source), aside)
-        except OSError:  # another device, or a file system without links
-            return False
-        os.replace(aside, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(aside)
-    sync_folder(os.path.dirname(os.path.abspath(target)))
-    return True
-
-
-def sync_folder(path: str) -> None:
-    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-@contextlib.contextmanager
-def locked(folder: str, wait: bool = True) -> Iterator[bool]:
-    """Locks a folder, and gives whether that worked. URLs and some network disks have no locks."""
-    descriptor, is_locked, pid = None, False, os.getpid()
-    try:
-        with contextlib.suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_locked = True
-        yield is_locked
-    finally:
-        if descriptor is not None:
-            if is_locked and pid == os.getpid():
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would hold it
-            os.close(descriptor)

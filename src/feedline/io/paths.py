@@ -2,48 +2,35 @@
 
 import logging
 import os
-import posixpath
-import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.io.open_file import FileStatus
-from feedline.io.storage import Storage, check_regular, folder_error, is_url
-
-Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
-_SHARDS = re.compile(r"(?P<prefix>.*)@(?P<count>[1-9][0-9]*)(?P<suffix>\.[^/@]*)?", re.DOTALL)
-_SHARDS_AT_ONCE = 256
-_QUERY = re.compile(r"(.*\bhttps?://[^?]*)(\?[\w-]+=.*)", re.DOTALL)
-_SIGNED = re.compile(r"https?://.*[?&]([\w-]*signature|sig)=", re.IGNORECASE)
+from feedline.io.errors import NoFilesError, folder_error
+from feedline.io.names import as_path, is_url
+from feedline.io.passes import in_current_pass
+from feedline.io.shard_set import ShardSet
+from feedline.io.storage import Storage
+from feedline.io.stores.local import check_regular
+from feedline.io.stores.retries import has_outlasted_retries
+from feedline.io.stores.store import FileStatus
 
 _Item = TypeVar("_Item")
 
 
-class NoFilesError(FileNotFoundError, ValueError):
-    """A pattern matches nothing, which is both a missing file and a wrong argument."""
-
-
-def as_path(value: Any) -> str:
-    if isinstance(value, np.ndarray) and value.shape == ():
-        value = value.item()
-    if not isinstance(value, str | bytes | os.PathLike):
-        raise TypeError(f"a path must be a str, bytes or a PathLike, not {value!r}")
-    return str(os.fsdecode(value))
-
-
 def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """Returns the files that a pattern, or a list of them, names. Every pattern must match."""
-    return tuple(path for pattern in each_pattern(patterns) for path in _expand(pattern, storage))
+    found, storage = _looked_at(patterns, storage)
+    return tuple(path for pattern in found for path in _expand(pattern, storage))
 
 
 def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """Returns the files and folders that the patterns name, sorted. One match is enough."""
     paths: list[str] = []
     misses = []
-    for pattern in each_pattern(patterns):
+    found, storage = _looked_at(patterns, storage)
+    for pattern in found:
         try:
             paths += _expand(pattern, storage, folders=True)
         except NoFilesError as error:
@@ -53,54 +40,6 @@ def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     for miss in misses:
         logging.getLogger("feedline").warning("list_files: %s", miss)
     return tuple(sorted(paths, key=os.fsencode))
-
-
-def base_name(path: str) -> str:
-    return os.path.basename(_unsigned(path))
-
-
-def unnumbered(path: str) -> str:
-    """Replaces each number with 0, so that names which differ only in numbers become equal."""
-    return re.sub("[0-9]+", "0", path)
-
-
-def full_name(path: str) -> str:
-    return _unsigned(path) if is_url(path) else os.path.abspath(path)
-
-
-def split_query(path: str) -> tuple[str, str]:
-    """Splits a web address from its `?query`, so that a suffix can go between them."""
-    found = _QUERY.fullmatch(path)
-    return (found[1], found[2]) if found else (path, "")
-
-
-def _unsigned(path: str) -> str:
-    """Drops the query of a signed URL, which changes each time that the URL is signed."""
-    return path.partition("?")[0] if _SIGNED.match(path) else path
-
-
-def path_in(folder: str, name: str) -> str:
-    """Joins a folder and a name, even in a chained URL such as `zip://folder::all.zip`."""
-    if (inner := re.match(r"(.*?://.*?)(::(?![^/]*\]).+)", folder, re.DOTALL)) is not None:
-        return posixpath.join(inner[1], name) + inner[2]
-    return posixpath.join(folder, name)
-
-
-class ShardSet(NamedTuple):
-    """Files that are named like `train-00003-of-00008.gz`."""
-
-    prefix: str
-    size: int
-    suffix: str = ""
-
-    @staticmethod
-    def parse(pattern: str) -> "ShardSet | None":
-        """Returns the set that a pattern such as `train@8.gz` names, or None for any other."""
-        found = _SHARDS.fullmatch(pattern)
-        return found and ShardSet(found["prefix"], int(found["count"]), found["suffix"] or "")
-
-    def path(self, index: int) -> str:
-        return f"{self.prefix}-{index:05}-of-{self.size:05}{self.suffix}"
 
 
 def spread(paths: Sequence[_Item], count: int) -> Sequence[_Item]:
@@ -118,9 +57,22 @@ def each_pattern(patterns: Any) -> list[str]:
     return [as_path(patterns)]
 
 
+def _looked_at(patterns: Any, storage: Storage) -> tuple[list[str], Storage]:
+    """Returns the patterns, and a view that has looked at the plain URLs among them all at once."""
+    found, view = each_pattern(patterns), in_current_pass(storage)
+    if urls := [pattern for pattern in found if is_url(pattern) and not _is_pattern(pattern)]:
+        view.statuses(urls)
+    return found, view
+
+
+def _is_pattern(url: str) -> bool:
+    return "*" in url or bool(ShardSet.parse(url))
+
+
 def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
     if is_url(pattern):
-        if status := status_unless_refused(pattern, storage):
+        status = None if _is_pattern(pattern) else storage.statuses([pattern])[0]
+        if status := status or status_unless_refused(pattern, storage):
             if status.is_folder and not folders:
                 raise folder_error(pattern)
             return [pattern]
@@ -141,21 +93,21 @@ def status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
     """Like `Storage.status`, but gives None if a server refuses a pattern, as some do."""
     try:
         return storage.status(url)
-    except OSError:
-        if _SHARDS.fullmatch(url) or "*" in url:
+    except OSError as error:
+        if _is_pattern(url) and not has_outlasted_retries(error):
             return None
         raise
 
 
 def _expand_shards(shards: ShardSet, pattern: str, storage: Storage) -> list[str]:
-    paths = []
-    for start in range(0, shards.size, _SHARDS_AT_ONCE):
-        some = list(map(shards.path, range(shards.size)[start : start + _SHARDS_AT_ONCE]))
-        for path, is_there in zip(some, storage.are_files(some), strict=True):
+    def require(paths: list[str]) -> list[str]:
+        for path, is_there in zip(paths, storage.are_files(paths), strict=True):
             if not is_there:
                 raise NoFilesError(f"No files match {path!r}, a shard of {pattern!r}")
-        paths += some
-    return paths
+        return paths
+
+    require([shards.path(0)])  # so that a wrong count is refused at once, however large it is
+    return require(shards.paths())
 
 
 def _readings_of(pattern: str) -> list[str]:

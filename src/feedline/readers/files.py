@@ -18,7 +18,10 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import CountOf, Plan, Source, SpecOf, node
 from feedline.engine.plan.tree import walk
 from feedline.engine.state.seeds import Seed
-from feedline.io.paths import NoFilesError, as_path, base_name, find_files
+from feedline.io.errors import NoFilesError
+from feedline.io.names import as_path, base_name
+from feedline.io.passes import in_current_pass
+from feedline.io.paths import find_files
 from feedline.io.storage import Storage
 from feedline.ops.select.shuffle import Shuffle
 from feedline.sources.memory import Slices
@@ -47,11 +50,12 @@ class FileSource(Source, ReadsFiles):
         return {}
 
     def ordering(self) -> dict[str, Any]:
-        groups = self._groups()
+        groups, storage = self._groups(), in_current_pass(self.storage)
+        storage.statuses(self.paths)  # all at once, which takes one listing
         return {
             "files": len(self.paths),
             "names": "".join(fingerprint(map(base_name, paths)) for paths in groups),
-            "sizes": "".join(map(self._fingerprint_sizes, groups)),
+            "sizes": "".join(self._fingerprint_sizes(paths, storage) for paths in groups),
             **self.framing(),
         }
 
@@ -78,8 +82,8 @@ class FileSource(Source, ReadsFiles):
     def describe_files(self) -> str:
         return f"the file {self.paths[0]!r}" if len(self.paths) == 1 else self.label
 
-    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
-        return fingerprint(version.size for version in self.storage.versions(paths))
+    def _fingerprint_sizes(self, paths: tuple[str, ...], storage: Storage) -> str:
+        return fingerprint(version.size for version in storage.versions(paths))
 
     def _groups(self) -> list[tuple[str, ...]]:
         size = math.ceil(len(self.paths) / _FINGERPRINTS) or 1
@@ -91,6 +95,7 @@ class FileNames(FileSource, Indexed):
     """The paths themselves, for reading several files at once."""
 
     def rows(self, context: OpenContext) -> Rows:
+        context.files.expect(self.paths, self.storage)
         return Rows(len(self.paths), self._make)
 
     def cardinality(self, of: CountOf) -> int:
@@ -114,10 +119,10 @@ class CandidateFiles(FileNames):
             return None
         return CandidateFiles(tuple(map(as_path, items)), storage=storage, name=name)
 
-    def _fingerprint_sizes(self, paths: tuple[str, ...]) -> str:
+    def _fingerprint_sizes(self, paths: tuple[str, ...], storage: Storage) -> str:
         # The files may appear later, or the paths be names that a function makes paths of.
-        are_files = all(self.storage.are_files(paths))
-        return super()._fingerprint_sizes(paths) if are_files else _UNKNOWN
+        are_files = all(storage.are_files(paths))
+        return super()._fingerprint_sizes(paths, storage) if are_files else _UNKNOWN
 
 
 @node("ListedFiles", op="list_files")

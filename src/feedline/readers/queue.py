@@ -18,8 +18,9 @@ from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import FreshSeed, derive_key
 from feedline.errors import StateError
-from feedline.io.open_file import as_own_failure
-from feedline.io.paths import each_pattern, full_name
+from feedline.io.errors import as_own_failure
+from feedline.io.names import full_name
+from feedline.io.paths import each_pattern
 from feedline.readers.files import ListedFiles
 
 if TYPE_CHECKING:

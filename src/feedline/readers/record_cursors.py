@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from functools import cached_property, partial
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
 from feedline.engine.plan.context import Loss, OpenContext
-from feedline.engine.state.marks import Mark
-from feedline.formats.records.record_file import RecordFile
+from feedline.engine.state.marks import START, Mark
+from feedline.formats.records.record_file import RecordFile, ScanResult
+from feedline.io.passes import PassStorage
 from feedline.runtime.threads import TaskQueue
 from feedline.spec.dtypes import Indices
 
@@ -36,6 +37,7 @@ _LEAST_BUSY_SHARE = 0.15
 # which cost more than the threads save.
 _BLOCKS_AHEAD = 3
 _MOST_FILES_AHEAD = 8
+_MOST_URLS_AHEAD = 16
 
 
 class RecordCursor(Cursor):
@@ -54,7 +56,10 @@ class RecordCursor(Cursor):
         self.number: int = mark.get("file", 0)
         self.stop = len(plan.paths)
         self.max_bytes = plan.block_bytes()
-        self.file = plan.open_file(self.number, mark) if mark.get("offset") else None
+        self._options = plan.options_in(context)
+        self._storage = cast(PassStorage, self._options.storage)
+        self._cold_bytes = _WARM_UP_BYTES
+        self.file = plan.open_file(self.number, self._options, mark) if mark.get("offset") else None
 
     def read(self, n: int) -> Block | None:
         return self._scan(n, None)[0]
@@ -74,18 +79,21 @@ class RecordCursor(Cursor):
     def close(self) -> None:
         if self.file:
             self.file.close()
+        self._storage.close()
 
     def _scan(self, count: int, positions: Indices | None) -> Picked:
         plan, context = self._plan, self._context
         while self.number < self.stop:
             context.scope.check()
-            file = self.file = self.file or plan.open_file(self.number)
+            file = self.file = self.file or plan.open_file(self.number, self._options, START)
             scan = file.scan(min(count, _LARGEST_COUNT), positions, self.max_bytes)
             if file.early_end:
                 context.report(Loss())
             may_go_unseen = plan.purpose.shard_follows or not scan.errors
             if file.early_end and may_go_unseen and not context.status.restoring:
                 plan.warn_of_loss(str(file.early_end))
+            if file.is_remote and not context.status.restoring:
+                self._fetch_ahead(file, scan)
             if file.ended:
                 file.close()
                 self.file = None
@@ -93,6 +101,19 @@ class RecordCursor(Cursor):
             if scan.passed:
                 return (plan.to_block(file, scan) if scan.records else None), scan.passed
         return None, 0
+
+    def _fetch_ahead(self, file: RecordFile, scan: ScanResult) -> None:
+        """Keeps several requests under way, for this file and the next, to hide their latency."""
+        plan = self._plan
+        if self._cold_bytes > 0:
+            self._cold_bytes -= _WARM_UP_BYTES // 2 if file.ended else scan.records.nbytes
+        elif plan.purpose.may_read_ahead and not file.ended:
+            # `FilesAheadCursor` opens the next compressed files itself.
+            stop = 0 if file.compression and plan.reads_ahead() else self.stop
+            following = plan.paths[self.number + 1 : min(stop, self.number + _MOST_URLS_AHEAD)]
+            self._storage.fetch_ahead(
+                following, self._context.buffer_bytes, self._options.range_bytes
+            )
 
 
 class FilesAheadCursor(Cursor):

@@ -14,10 +14,11 @@ from feedline.engine.plan.capabilities import ExplainsIndex, SkipsInPart, TakesP
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.options import Options
-from feedline.engine.plan.traits import Work
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.plan.traits import Trait, Work
+from feedline.engine.state.marks import Mark
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
-from feedline.io.paths import as_path
+from feedline.io.names import as_path
+from feedline.io.passes import PassStorage
 from feedline.ops.combine.interleave import Interleave, Parallelism
 from feedline.ops.scheduling import Prefetch
 from feedline.ops.select.counting import Skip, Take
@@ -28,7 +29,7 @@ from feedline.spec.specs import TensorSpec
 from feedline.tags import stored
 
 
-@node(work=Work.READING)
+@node(work=Work.READING, traits=Trait.OPENS_FILES)
 class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
     """The base of the sources that give the records of one file after another.
 
@@ -39,7 +40,12 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
     options: ReadOptions
 
     @abstractmethod
-    def open_file(self, number: int, place: Mark = START) -> RecordFile: ...
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> RecordFile: ...
+
+    def options_in(self, context: OpenContext) -> ReadOptions:
+        """The options for `open_file`, with which each file is as this pass first saw it."""
+        storage = PassStorage(self.storage, context.files, context.scope.check)
+        return replace(self.options, storage=storage)
 
     def to_columns(self, file: Any, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         """The nest of columns that the records make, and the errors in making it."""
@@ -56,6 +62,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
         return TensorSpec((), "string")
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        context.files.statuses(self.paths, self.storage)  # which fixes their versions for the pass
         cursor = RecordCursor(self, context, mark)
         return FilesAheadCursor(self, context, cursor) if self.reads_ahead() else cursor
 

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from feedline import _kernels
 from feedline._kernels import ByteStrings
 from feedline.engine.cursors.buffered import PeekingCursor
@@ -16,7 +18,7 @@ from feedline.engine.execute.indexed import Indexed
 from feedline.engine.plan.capabilities import ExplainsIndex, Files, ReadsFiles, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.marks import Mark
 from feedline.errors import DataLossError
 from feedline.formats.records.record_file import ReadOptions, ScanResult, damage_error
 from feedline.formats.saved.folder import SavedFolder
@@ -38,15 +40,19 @@ _CYCLE_LENGTH = 16
 # A shard among others is read so far ahead, since each of its turns is short.
 _AHEAD_BYTES = 256 << 10
 _MOST_AHEAD = 4096
+# A guess, since a snapshot has no count. Blocks are bounded in bytes anyway.
+_SNAPSHOT_ELEMENT_BYTES = 1 << 10
 
 
 def elements_of(folder: SavedFolder) -> Plan:
     """The plan of a saved dataset's elements, which takes one from each shard in turn."""
     if len(folder.shards) == 1 and folder.shards[0].length is not None:
         return SavedShard.of(folder, 0)
-    shards = _MixedShards(ShardList(folder, None), _itself, _CYCLE_LENGTH)
+    # A snapshot dealt its numbered elements to all shards in turn, so this restores their order.
+    cycle = max(len(folder.shards), 1) if folder.is_numbered else _CYCLE_LENGTH
+    shards = _MixedShards(ShardList(folder, None), _itself, cycle)
     is_counted = all(shard.length is not None for shard in folder.shards)
-    return shards if is_counted else _Counted(shards, folder.length)
+    return shards if is_counted or folder.length is None else _Counted(shards, folder.length)
 
 
 @node(op=_OP)
@@ -88,12 +94,15 @@ class SavedShard(_Saved, TFRecordFiles):
         if len(folder.shards) == 1:
             return cursor
         shard = folder.shards[self.number]
-        length = folder.length // len(folder.shards) if shard.length is None else shard.length
+        length = (
+            (folder.length or 0) // len(folder.shards) if shard.length is None else shard.length
+        )
+        length = length or shard.size // _SNAPSHOT_ELEMENT_BYTES
         return PeekingCursor(cursor, min(_AHEAD_BYTES * length // max(shard.size, 1), _MOST_AHEAD))
 
-    def open_file(self, number: int, place: Mark = START) -> ShardFile:
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> ShardFile:
         path = self.paths[number]
-        return ShardFile(path, self.options, place, self.folder, self._length, self.tallies)
+        return ShardFile(path, options, place, self.folder, self._length, self.tallies)
 
     def ordering(self) -> dict[str, Any]:
         return {**super().ordering(), "shard": self.number}
@@ -137,12 +146,27 @@ class SavedShard(_Saved, TFRecordFiles):
         failures = dict(damage)
         for row in problems.keys() - damage.keys():
             failures[row] = self.label_error(self._misfit(records, row, *problems[row]))
+        if self.folder.is_numbered and not failures:
+            self._check_numbers(rows[0])
         columns = {
             path: _to_column(each, spec, bool(failures))
             for (path, spec), each in zip(leaves, rows, strict=True)
         }
         nested = nest.map_leaves(lambda path, _: columns[path], self.folder.spec)
         return Block.of_columns(nested, len(records) // len(leaves), failures)
+
+    def _check_numbers(self, numbers: Any) -> None:
+        """Raises if a snapshot lacks a shard, which it records nowhere but in these numbers."""
+        folder = self.folder
+        if (np.asarray(numbers) % len(folder.shards) != self.number).any():
+            raise self.label_error(
+                DataLossError(
+                    f"the snapshot in {folder.path!r} was not dealt to the {len(folder.shards)} "
+                    "shard(s) that it has. Copy the missing ones; or, if it was made with a "
+                    "shard_func, add its first int64 to element_spec.",
+                    folder.path,
+                )
+            )
 
     def _misfit(self, records: ByteStrings, row: int, leaf: int, problem: str) -> DataLossError:
         leaves = self.folder.leaves
@@ -198,7 +222,8 @@ class _MixedShards(Interleave, ExplainsIndex):
         return self.source.folder.spec
 
     def cardinality(self, of: CountOf) -> int:
-        return self.source.folder.length
+        length = self.source.folder.length
+        return UNKNOWN_CARDINALITY if length is None else length
 
     def why_not_indexed(self) -> str:
         return "a saved dataset has no index with several shards. Save it without shard_func"

@@ -13,12 +13,12 @@ from feedline.engine.plan.capabilities import Fuses
 from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node, set_by_lowering
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.marks import Mark
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.reader import CsvFile
 from feedline.formats.csv.schema import CsvSchema
 from feedline.formats.records.fixed_reader import FixedFile, FixedLayout
-from feedline.formats.records.record_file import ScanResult
+from feedline.formats.records.record_file import ReadOptions, ScanResult
 from feedline.formats.records.text_reader import LineFile
 from feedline.readers.records import RecordFiles
 from feedline.runtime.cores import AUTOTUNE
@@ -34,8 +34,8 @@ class LineFiles(RecordFiles):
     encoding: str | None
     skip_blank: bool
 
-    def open_file(self, number: int, place: Mark = START) -> LineFile:
-        return LineFile(self.paths[number], self.options, place, self.encoding, self.skip_blank)
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> LineFile:
+        return LineFile(self.paths[number], options, place, self.encoding, self.skip_blank)
 
     def framing(self) -> dict[str, Any]:
         return {"encoding": self.encoding, "skip_blank": self.skip_blank}
@@ -63,8 +63,8 @@ class CsvFiles(RecordFiles, Fuses):
         columns = rows if scan.keys is None else (Strings(scan.keys), rows)
         return Block.of_columns(columns, len(scan.records), scan.errors)
 
-    def open_file(self, number: int, place: Mark = START) -> CsvFile:
-        return CsvFile(self.paths[number], self.options, place, self.csv, self.schema)
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> CsvFile:
+        return CsvFile(self.paths[number], options, place, self.csv, self.schema)
 
     def to_columns(self, file: CsvFile, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         parsed, errors = file.parse(scan.records)
@@ -139,8 +139,8 @@ class _ParseRows(Transform):
 class FixedFiles(RecordFiles):
     layout: FixedLayout
 
-    def open_file(self, number: int, place: Mark = START) -> FixedFile:
-        return FixedFile(self.paths[number], self.options, place, self.layout)
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> FixedFile:
+        return FixedFile(self.paths[number], options, place, self.layout)
 
     def framing(self) -> dict[str, Any]:
         return self.layout._asdict()

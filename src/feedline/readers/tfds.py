@@ -11,8 +11,9 @@ from feedline.engine.data.block import Block
 from feedline.engine.plan.capabilities import ExplainsIndex, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
+from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.tfds.splits import ShardSpan, SpanFile
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.shuffle import Shuffle
@@ -28,8 +29,8 @@ from feedline.tags import stored
 class Shards(TFRecordFiles):
     spans: tuple[ShardSpan, ...]
 
-    def open_file(self, number: int, place: Mark = START) -> SpanFile:
-        return SpanFile(self.paths[number], self.options, place, self.spans[number])
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> SpanFile:
+        return SpanFile(self.paths[number], options, place, self.spans[number])
 
     def framing(self) -> dict[str, Any]:
         return {"split": fingerprint(span[:2] for span in self.spans)}

@@ -14,8 +14,8 @@ import numpy as np
 
 from feedline.engine.lower.selections import push_selections_upstream
 from feedline.engine.plan.node import Plan
-from feedline.io.open_file import Bytes
-from feedline.io.paths import full_name
+from feedline.io.names import full_name
+from feedline.io.streams import Bytes
 from feedline.ops.scheduling import Prefetch, WithOptions
 from feedline.serialization import catalog
 from feedline.serialization.packing import Packer, name_of

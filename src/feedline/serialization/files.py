@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import pickle
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,10 +14,14 @@ from feedline.engine.execute.specs import PlanHolder, require_spec_fit
 from feedline.engine.plan.node import Plan
 from feedline.errors import StateError
 from feedline.formats.container import seal, unseal
-from feedline.io.open_file import Bytes
+from feedline.io.streams import Bytes
+from feedline.redaction import has_secrets
 from feedline.serialization.packing import Packer, name_of, unpack
 
 _NAMED_OBJECTS = 3
+# A packed `Storage` that has options, and a function that passes some.
+_OPTIONS = (re.compile(rb'"Storage",\{"options":\{"dict":\[\['), re.compile(b"storage_options"))
+_AFTER_SCHEME = re.compile(rb'://[^\s\0"]*')
 
 
 def seal_plan(plan: Plan, state: Any = None, keeps_classes: bool = False) -> Iterator[Bytes]:
@@ -32,6 +38,13 @@ def seal_plan(plan: Plan, state: Any = None, keeps_classes: bool = False) -> Ite
         contents["code"] = {"names": list(names)[:_NAMED_OBJECTS], "python": python}
         packer.blobs.append(pickled)
     return seal(contents, packer.blobs)
+
+
+def may_hold_secrets(pieces: Sequence[Bytes]) -> bool:
+    """Whether a sealed plan's data or code has `storage_options`, or a URL with secrets."""
+    urls = (f"https{os.fsdecode(url)}" for piece in pieces for url in _AFTER_SCHEME.findall(piece))
+    has_options = any(pattern.search(piece) for pattern in _OPTIONS for piece in pieces)
+    return has_options or any(map(has_secrets, urls))
 
 
 def state_to_pickle(dataset: PlanHolder) -> dict[str, Any]:

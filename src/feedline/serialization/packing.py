@@ -17,7 +17,7 @@ from feedline.engine.plan.node import Plan
 from feedline.engine.plan.tree import walk, why_unsaveable
 from feedline.engine.state.codec import decode, encode
 from feedline.errors import StateError
-from feedline.io.open_file import Bytes
+from feedline.io.streams import Bytes
 from feedline.serialization import catalog
 from feedline.spec import nest
 from feedline.spec.dtypes import Array, DType, as_dtype

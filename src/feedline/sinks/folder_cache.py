@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -22,12 +23,12 @@ from feedline.formats.container import checksum_of
 from feedline.formats.saved.folder import SavedFolder, read_folder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.pending_save import PendingSave
-from feedline.io.compression import PLAIN
-from feedline.io.paths import full_name
-from feedline.io.storage import Storage, is_url, threads_for
+from feedline.io.names import full_name, is_url
+from feedline.io.signatures import PLAIN
+from feedline.io.storage import Storage
 from feedline.ops.cache.cache import Cache, Contents, Filling
 from feedline.readers.saved import elements_of
-from feedline.runtime.background import concurrently
+from feedline.redaction import has_secrets
 from feedline.sinks.saver import Saver
 
 
@@ -134,7 +135,7 @@ class _FolderFilling(Filling):
                 for path, storage in event.files.items()
                 if path not in known
                 and full_name(path) not in opened
-                and not (is_url(path) and (storage.options or "?" in path))
+                and not (is_url(path) and (storage.options or "?" in path or has_secrets(path)))
             }
             for path, stamp in _stamps(new).items():
                 opened.setdefault(path, stamp)
@@ -172,12 +173,9 @@ class _FolderFilling(Filling):
 
 def _stamps(files: Files) -> dict[str, list[int] | None]:
     """For each file's full name, something that differs once it has changed."""
-
-    def stamp_of(path: str) -> tuple[str, list[int] | None]:
-        status = files[path].status(path)
-        if status is None:
-            return full_name(path), None
-        size, identity, modified, _ = status.version
-        return full_name(path), [size, identity if is_url(path) else modified]
-
-    return dict(concurrently(stamp_of, list(files), threads_for(list(files))))
+    stamps: dict[str, list[int] | None] = {}
+    for _, group in itertools.groupby(files, lambda path: files[path].options):
+        paths = list(group)
+        for path, status in zip(paths, files[paths[0]].statuses(paths), strict=True):
+            stamps[full_name(path)] = status and [status.version.size, status.version.modified]
+    return stamps

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from feedline.formats.example.serializer import serialize_example
 from feedline.formats.records.shard_writer import ShardWriter
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.pending_save import PendingSave
+from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
 from feedline.sinks.progress import progress_bar
 from feedline.sinks.saver import Saver
@@ -53,7 +53,8 @@ def write_tfrecords(
     plan: Plan, prefix: str, storage: Storage, count: int, compression: str, progress: bool
 ) -> list[str]:
     _require_end(plan, "write_tfrecords")
-    paths = [f"{prefix}-{number:05}-of-{count:05}" for number in range(count)]
+    shards = ShardSet(prefix, count)
+    paths = shards.paths()
     writer, written = ShardWriter(paths.__getitem__, compression, storage), 0
 
     def add(block: Block) -> None:
@@ -74,11 +75,11 @@ def write_tfrecords(
             writer.start(number)
         _drain(plan, add, prefix, progress)
         writer.commit()
-    others = storage.glob(f"{glob.escape(prefix)}-[0-9]*-of-[0-9]*", False)
-    if stale := [path for path in others if not path.endswith(f"-of-{count:05}")]:
-        logging.getLogger("feedline").warning(
-            "write_tfrecords: %r is of another write, and a glob would match it too", min(stale)
-        )
+    with contextlib.suppress(OSError):  # the files stand, and a store may allow no listing
+        if stale := set(shards.existing(storage, any_size=True)) - set(paths):
+            logging.getLogger("feedline").warning(
+                "write_tfrecords: %r is of another write, and a glob would match it too", min(stale)
+            )
     return paths
 
 

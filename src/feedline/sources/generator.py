@@ -28,6 +28,8 @@ from feedline.engine.state.marks import (
     unsaveable,
 )
 from feedline.errors import StateError
+from feedline.faults import is_network_fault
+from feedline.io.errors import is_own_failure
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 from feedline.tags import stored
@@ -136,6 +138,8 @@ class _GeneratorCursor(Cursor):
     settled: dict[str, Deferred] = field(default_factory=dict)  # see `starting_state`
     # The user's state may be costly to get, so it is asked for once at each position.
     last_mark: tuple[int, Mark] | None = None
+    # An I/O failure is no element: the generator has died of it, and a retry must replay it.
+    outage: Exception | None = None
 
     def load(self, state: Any) -> None:
         try:
@@ -195,6 +199,11 @@ class _GeneratorCursor(Cursor):
             )
         except BlockFull as full:
             results, failures = full.done.elements(), dict(full.done.failures)
+        if self.outage:
+            try:
+                raise self.outage
+            finally:
+                self.outage = None  # its traceback refers to this cursor
         if results[-1] is _END:
             results = [result for result in results if result is not _END]
             self.close()
@@ -204,12 +213,17 @@ class _GeneratorCursor(Cursor):
     def _next_item(self) -> Any:
         if self.ended:
             return _END
-        if self.iterator is None:
-            self._start()
-        if not self.put_back:
-            item = next(self.iterator, _END)
-            self.ended = item is _END
-            return item
+        try:
+            if self.iterator is None:
+                self._start()
+            if not self.put_back:
+                item = next(self.iterator, _END)
+                self.ended = item is _END
+                return item
+        except Exception as failure:
+            if is_network_fault(failure) or is_own_failure(failure):
+                self.outage, self.ended = failure, True
+            raise
         item, error = self.put_back.popleft()
         if error is not None:
             raise error

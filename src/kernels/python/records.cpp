@@ -115,6 +115,7 @@ nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array
   for (size_t i = 0; i < files.size; ++i) {
     if (!i || files.data[i] != files.data[i - 1]) {
       path = intern(nb::cast<nb::bytes>(paths[files.data[i]]));
+      places[i].starts_file = !fetched.size();
     }
     places[i].origin = {path, static_cast<uint64_t>(numbers.data[i])};
     places[i].offset = offsets.data[i];
@@ -127,11 +128,12 @@ nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array
   }
   ByteStrings records;
   std::vector<size_t> missed;
+  std::vector<uint64_t> stamps;
   {
     const ReleaseGil released;
-    records = gather_records(places, missed);
+    records = gather_records(places, missed, stamps);
   }
-  return nb::make_tuple(std::move(records), missed);
+  return nb::make_tuple(std::move(records), missed, stamps);
 }
 
 nb::object frame(nb::handle payload_object) {

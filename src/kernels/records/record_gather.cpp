@@ -1,6 +1,7 @@
 #include "records/record_gather.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <optional>
@@ -15,7 +16,7 @@ namespace {
 class OpenFile {
  public:
   explicit OpenFile(const std::string& path)
-      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {}
+      : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
   OpenFile(const OpenFile&) = delete;
   ~OpenFile() {
     if (descriptor_ >= 0) close(descriptor_);
@@ -31,6 +32,19 @@ class OpenFile {
     }
   }
 
+  void append_stamp(std::vector<uint64_t>& stamps) const {
+    struct stat status = {};
+    if (fstat(descriptor_, &status)) status = {};
+#ifdef __APPLE__
+    const timespec time = status.st_mtimespec;
+#else
+    const timespec time = status.st_mtim;
+#endif
+    stamps.push_back(status.st_size);
+    stamps.push_back(status.st_ino);
+    stamps.push_back(static_cast<uint64_t>(time.tv_sec) * 1000000000 + time.tv_nsec);
+  }
+
  private:
   int descriptor_;
 };
@@ -44,7 +58,8 @@ bool is_sound_record(const uint8_t* frame, uint64_t size) {
 
 }  // namespace
 
-ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed) {
+ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
+                           std::vector<uint64_t>& stamps) {
   size_t total = 0;
   for (const RecordPlace& place : places) {
     if (__builtin_add_overflow(total, place.size, &total)) throw std::bad_alloc();
@@ -54,14 +69,16 @@ ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<s
   ByteStrings records;
   records.reserve(places.size());
   std::optional<OpenFile> file;
-  const std::string* open_path = nullptr;
   const auto read = [&](const RecordPlace& place) {
     if (place.fetched) return copy_bytes(to, place.fetched, place.size), true;
-    if (place.origin.path != open_path) file.emplace(*(open_path = place.origin.path));
     return file->read(place.offset, place.size, to);
   };
   for (const RecordPlace& place : places) {
-    const auto& [origin, offset, size, fetched] = place;
+    const auto& [origin, offset, size, fetched, starts_file] = place;
+    if (starts_file) {
+      if (file) file->append_stamp(stamps);
+      file.emplace(*origin.path);
+    }
     if (size >= kRecordFrameBytes && read(place) && is_sound_record(to, size)) {
       const View payload{to + kRecordHeaderBytes, size - kRecordFrameBytes};
       records.push_back({payload, buffer.header(), origin});
@@ -71,6 +88,7 @@ ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<s
     }
     to += size;
   }
+  if (file) file->append_stamp(stamps);
   return records;
 }
 

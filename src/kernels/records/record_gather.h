@@ -13,11 +13,15 @@ struct RecordPlace {
   uint64_t size;  // with the frame
   // The `size` bytes there, if they have been read already.
   const uint8_t* fetched = nullptr;
+  // Set on the first of each file's places, unless they have been fetched.
+  bool starts_file = false;
 };
 
 // Reads the records, opening a file once for each run of places in it. Where no sound record of the
 // expected size lies, or a file cannot be read, the string is empty and its index is added to
-// `missed`; a RecordReader can then say why.
-ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed);
+// `missed`; a RecordReader can then say why. `stamps` gets each opened file's size, inode and mtime
+// in nanoseconds, as they were after its run, or three zeros.
+ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
+                           std::vector<uint64_t>& stamps);
 
 }  // namespace feedline

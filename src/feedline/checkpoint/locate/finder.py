@@ -12,13 +12,9 @@ from feedline.checkpoint.locate.shard_sets import ANY_SHARD, set_of
 from feedline.checkpoint.versions.listing import seems_a_checkpoint
 from feedline.checkpoint.versions.v2 import INDEX
 from feedline.errors import Cure, DataLossError, Explanation, make_error
-from feedline.io.paths import (
-    NoFilesError,
-    find_files,
-    split_query,
-    status_unless_refused,
-    unnumbered,
-)
+from feedline.io.errors import NoFilesError
+from feedline.io.names import split_query, unnumbered
+from feedline.io.paths import find_files, status_unless_refused
 from feedline.io.storage import Storage, threads_for
 from feedline.runtime.background import concurrently
 

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline.checkpoint.locate.finder import Finder
-from feedline.io.paths import (
-    NoFilesError,
-    each_pattern,
-)
-from feedline.io.remote import Url
-from feedline.io.storage import Storage, anchored, is_url
+from feedline.io.errors import NoFilesError
+from feedline.io.names import anchored, is_url
+from feedline.io.paths import each_pattern
+from feedline.io.storage import Storage
+from feedline.redaction import redact
 
 
 class Location(NamedTuple):
@@ -22,14 +21,15 @@ class Location(NamedTuple):
     def of(cls, patterns: Any, storage_options: Mapping[str, Any] | None) -> "Location":
         found, storage = each_pattern(patterns), Storage(storage_options)
         if len(found) == 1 and is_chained(found[0]):
-            found[0], options = Url(found[0], storage.options).unchained()
+            store, own_path = storage.locate(found[0])
+            found[0], options = store.unchained(own_path)
             storage = Storage(options)
         if not found or not all(found):
             raise NoFilesError(f"No files match {patterns!r}")
         return cls(tuple(map(anchored, found)), storage)
 
     def __str__(self) -> str:
-        return ", ".join(map(repr, self.patterns))
+        return redact(", ".join(map(repr, self.patterns)))
 
     def find(self) -> list[str]:
         """Returns the V1 files, V2 indexes and safetensors files that the patterns name."""

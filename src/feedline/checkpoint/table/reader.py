@@ -11,7 +11,8 @@ from typing import NamedTuple
 from feedline import _kernels
 from feedline.formats.proto.protobuf import read_varint
 from feedline.io import snappy
-from feedline.io.ranges import CheckedRange, MemorySource, RangedFile
+from feedline.io.file import File
+from feedline.io.ranges import CheckedRange, MemorySource
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
@@ -49,14 +50,14 @@ class _Recent(threading.local):
 _recent = _Recent()
 
 
-def is_table(file: RangedFile) -> bool:
+def is_table(file: File) -> bool:
     return file.size >= _FOOTER_BYTES and file.read(file.size - len(MAGIC), len(MAGIC)) == MAGIC
 
 
 class SortedTable:
     """A table file, which threads can share. Opening reads its footer and its index."""
 
-    def __init__(self, file: RangedFile) -> None:
+    def __init__(self, file: File) -> None:
         self.file = file
         footer = file.read(file.size - _FOOTER_BYTES, HANDLES_BYTES)
         unused, at = self._handle_in(footer, 0)

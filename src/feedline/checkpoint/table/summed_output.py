@@ -5,7 +5,7 @@ from functools import partial
 
 from feedline import _kernels
 from feedline.io.atomic import AtomicFile
-from feedline.io.open_file import Bytes
+from feedline.io.streams import Bytes
 from feedline.runtime.background import in_background, result_of
 
 _BUFFER_BYTES = 256 << 10

@@ -9,7 +9,7 @@ from feedline.checkpoint.table.reader import BLOCK_BYTES, HANDLES_BYTES, MAGIC, 
 from feedline.checkpoint.table.summed_output import SummedOutput
 from feedline.formats.proto.protobuf import varint
 from feedline.io.atomic import AtomicFile
-from feedline.io.open_file import Bytes
+from feedline.io.streams import Bytes
 
 _RESTART_INTERVAL = 16
 

@@ -14,7 +14,7 @@ from feedline.checkpoint.tensors.slices import box_of, describe, resolve
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
-from feedline.io.ranges import RangedFile
+from feedline.io.file import File
 from feedline.runtime.background import concurrently
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import STRING, Array, DType
@@ -43,7 +43,7 @@ class Assembly:
         self._where = where
         self._empty = empty
         self._transfers: list[_Transfer] = []
-        self._listings: dict[RangedFile, str] = {}  # each file, and a tensor to name in errors
+        self._listings: dict[File, str] = {}  # each file, and a tensor to name in errors
 
     def __enter__(self) -> "Assembly":
         return self

@@ -11,7 +11,11 @@ from feedline.checkpoint.tensors.dtypes import type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text, box_of
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
-from feedline.io.ranges import RangedFile
+from feedline.io.file import File
+
+# A reader may stay open for long, and a new step's file has the old one's size and header. So it
+# takes this many samples of a file, to notice one that is written over in place.
+SAMPLES = 64
 
 
 class Piece(ABC):
@@ -21,7 +25,7 @@ class Piece(ABC):
     It overrides `path` if the values are not in the file that lists them.
     """
 
-    def __init__(self, listed_in: RangedFile, extents: Extents, shape: Shape) -> None:
+    def __init__(self, listed_in: File, extents: Extents, shape: Shape) -> None:
         self.listed_in = listed_in
         self.extents = extents
         self.box = box_of(extents, shape)
@@ -102,7 +106,7 @@ class StoredTensor:
 class Listing(NamedTuple):
     """What a V1 file, a V2 index or a safetensors file says."""
 
-    file: RangedFile
+    file: File
     tensors: list[StoredTensor]
     format: str  # as `save` names it
     data_files: int = 1

@@ -18,7 +18,8 @@ from feedline.checkpoint.tensors.slices import as_shape
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
 from feedline.io.atomic import AtomicFile
-from feedline.io.ranges import CheckedRange, RangedFile
+from feedline.io.file import File
+from feedline.io.ranges import CheckedRange
 from feedline.spec.dtypes import Array
 
 SUFFIX = ".safetensors"
@@ -54,7 +55,7 @@ def is_safetensors(head: bytes) -> bool:
     return size <= _LARGEST_HEADER and head[_SIZE_BYTES:].startswith(b"{")
 
 
-def list_safetensors(file: RangedFile) -> Listing:
+def list_safetensors(file: File) -> Listing:
     start = _SIZE_BYTES + int.from_bytes(file.read(0, _SIZE_BYTES), "little")
     if start > file.size:
         raise ValueError("it is cut short, in its header")
@@ -96,7 +97,7 @@ def write_safetensors(file: AtomicFile, arrays: Mapping[str, Array]) -> None:
         raise OSError(f"safetensors could not write the file: {error}") from error
 
 
-def _tensor(file: RangedFile, data_start: int, name: str, entry: Any) -> StoredTensor:
+def _tensor(file: File, data_start: int, name: str, entry: Any) -> StoredTensor:
     try:
         shape, code = as_shape(entry["shape"]), _CODES.get(entry["dtype"], 0)
         start, end = as_shape(entry["data_offsets"])
@@ -113,7 +114,7 @@ def _tensor(file: RangedFile, data_start: int, name: str, entry: Any) -> StoredT
 
 
 class _WholePiece(Piece):
-    def __init__(self, file: RangedFile, shape: Shape, start: int, size: int) -> None:
+    def __init__(self, file: File, shape: Shape, start: int, size: int) -> None:
         super().__init__(file, (None,) * len(shape), shape)
         self._start, self._size = start, size
 

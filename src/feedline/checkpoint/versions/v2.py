@@ -23,8 +23,10 @@ from feedline.checkpoint.versions.messages import (
 )
 from feedline.errors import DataLossError
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
-from feedline.io.paths import split_query
-from feedline.io.ranges import CheckedRange, RangedFile
+from feedline.io.file import File
+from feedline.io.names import split_query
+from feedline.io.ranges import CheckedRange
+from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
@@ -40,7 +42,7 @@ class Place(NamedTuple):
 
 
 def data_path(prefix: str, shard: int, shards: int) -> str:
-    return f"{prefix}.data-{shard:05}-of-{shards:05}"
+    return ShardSet(f"{prefix}.data", shards).path(shard)
 
 
 def shards_in(header: memoryview) -> int | None:
@@ -58,14 +60,14 @@ def sum_lengths(lengths: Array, is_big_endian: bool = False) -> int:
 
 
 class Bundle:
-    def __init__(self, index: RangedFile, header: memoryview, storage: Storage) -> None:
+    def __init__(self, index: File, header: memoryview, storage: Storage) -> None:
         fields = by_number(header)
         check_version(bytes_in(fields, VERSION), index.path)
         self.index = index
         self.shards = number_in(fields, SHARDS)
         self.is_big_endian = bool(number_in(fields, IS_BIG_ENDIAN))
         self._storage = storage
-        self._found: dict[int, RangedFile] = {}
+        self._found: dict[int, File] = {}
 
     def path_of(self, shard: int) -> str:
         if file := self._found.get(shard):
@@ -73,10 +75,10 @@ class Bundle:
         index, query = split_query(self.index.path)
         return data_path(index.removesuffix(INDEX), shard, self.shards) + query
 
-    def file_with(self, place: Place, tensor: str) -> RangedFile:
+    def file_with(self, place: Place, tensor: str) -> File:
         end, file = place.offset + place.size, self._found.get(place.shard)
         if not file or file.size < end:  # a copy may have been under way
-            file = RangedFile.find(path := self.path_of(place.shard), self._storage)
+            file = self._storage.find(path := self.path_of(place.shard))
             if not file:
                 raise DataLossError(f"cannot read the tensor {tensor!r}: {path!r} is missing", path)
             if file.size < end:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import glob
 import os
 from collections.abc import Callable, Sequence
 
@@ -21,7 +20,9 @@ from feedline.checkpoint.versions.messages import (
 from feedline.checkpoint.versions.v2 import INDEX, Place, data_path
 from feedline.formats.proto.protobuf import delimited, fixed32_field, number_field
 from feedline.formats.proto.tensor_proto import encode_shape
-from feedline.io.atomic import AtomicFile, copy_atomic, create_atomic, locked
+from feedline.io.atomic import AtomicFile, copy_atomic, create_atomic
+from feedline.io.locks import locked
+from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
 
 
@@ -87,9 +88,9 @@ def install_bundle(
                 copy_atomic(source, data_path(prefix, shard, count), storage)
         final.commit()
         with contextlib.suppress(OSError):  # no index names them, so they only take space
-            for path in data_files(prefix, storage):
-                if int(path[-5:]) != count:
-                    storage.remove(path)
+            named = ShardSet(f"{prefix}.data", count).paths()
+            for path in sorted(set(data_files(prefix, storage)).difference(named)):
+                storage.remove(path)
 
 
 def remove_bundle(prefix: str, storage: Storage) -> None:
@@ -107,8 +108,7 @@ def _describe(code: int, shape: Shape) -> bytes:
 
 
 def data_files(prefix: str, storage: Storage) -> list[str]:
-    digits = "[0-9]" * 5
     try:
-        return storage.glob(f"{glob.escape(prefix)}.data-{digits}-of-{digits}", False)
+        return ShardSet(f"{prefix}.data", 0).existing(storage, any_size=True)
     except PermissionError:  # a store may allow writing but not listing
         return []

@@ -14,8 +14,9 @@ from feedline.checkpoint.write.v2_writer import prefix_to_write
 from feedline.checkpoint.write.writer import make_parent
 from feedline.errors import DataLossError
 from feedline.io.atomic import copy_atomic, write_atomic
-from feedline.io.paths import Path, each_pattern
-from feedline.io.storage import Storage, is_url
+from feedline.io.names import Path, is_url
+from feedline.io.paths import each_pattern
+from feedline.io.storage import Storage
 from feedline.spec.arguments import flag
 
 

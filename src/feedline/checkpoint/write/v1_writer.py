@@ -22,9 +22,9 @@ from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to
 from feedline.formats.proto.protobuf import delimited, delimiter, number_field
 from feedline.formats.proto.tensor_proto import encode_shape
 from feedline.io.atomic import AtomicFile, create_atomic
-from feedline.io.open_file import Bytes
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.io.storage import Storage
+from feedline.io.streams import Bytes
 from feedline.spec.dtypes import STRING, Array
 
 # Protobuf's limit, less the margin that TensorFlow leaves.

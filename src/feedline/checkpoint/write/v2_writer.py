@@ -12,7 +12,7 @@ from feedline.checkpoint.versions.v2 import INDEX, Place, data_path, sum_lengths
 from feedline.checkpoint.write.bundle_files import Index, install_bundle
 from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to_write
 from feedline.io.atomic import AtomicFile, create_atomic
-from feedline.io.paths import Path
+from feedline.io.names import Path
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 

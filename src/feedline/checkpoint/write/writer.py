@@ -12,8 +12,8 @@ from feedline.checkpoint.tensors.slices import Extents, as_shape, as_text, box_o
 from feedline.checkpoint.versions.messages import encode_name
 from feedline.io.atomic import AtomicFile
 from feedline.io.file_writer import FileWriter
-from feedline.io.paths import Path, as_path
-from feedline.io.storage import Storage, anchored
+from feedline.io.names import Path, anchored, as_path
+from feedline.io.storage import Storage
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import Array
 

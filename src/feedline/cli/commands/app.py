@@ -17,6 +17,7 @@ from feedline.cli.failures import MISUSED, OK, Misuse
 from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
 from feedline.formats.example.discovery import SAMPLED_RECORDS
+from feedline.io.passes import PassStorage
 from feedline.io.storage import Storage
 
 # A command's work, which returns the exit status.
@@ -50,6 +51,7 @@ class Compression(enum.StrEnum):
     none = enum.auto()
     gzip = enum.auto()
     zlib = enum.auto()
+    zstd = enum.auto()
 
 
 _app = typer.Typer(
@@ -181,7 +183,8 @@ def convert(
     compression: Annotated[
         Compression | None,
         typer.Option(
-            case_sensitive=False, help="By default, gzip for .gz, zlib for .zz, and else none."
+            case_sensitive=False,
+            help="By default, gzip for .gz, zlib for .zz, zstd for .zst, and else none.",
         ),
     ] = None,
     shards: Annotated[
@@ -231,4 +234,7 @@ def _storage(assignments: list[str] | None) -> Storage:
             options[key] = json.loads(text)
         except ValueError:
             options[key] = text
-    return Storage(options)
+    try:
+        return PassStorage(Storage(options))  # a command reads one version of each file
+    except (TypeError, ValueError) as error:
+        raise Misuse(str(error)) from None

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from feedline.cli.failures import Misuse
 from feedline.cli.targets.damage_report import DamageReport
-from feedline.io.remote import Url
-from feedline.io.storage import Storage, is_url, threads_for
+from feedline.io.names import is_url
+from feedline.io.storage import Storage, threads_for
 from feedline.runtime.background import concurrently
 
 
@@ -90,8 +90,8 @@ def _identities(path: str, storage: Storage) -> Iterator[Hashable]:
     if is_url(path) and "::" in path:
         yield from _identities(path.partition("::")[2], storage)
         return
-    if is_url(path):
-        path = Url(path, storage.options).plain_name
+    store, own_path = storage.locate(path)
+    path = store.unchained(own_path)[0]
     try:
         status = os.stat(path)
     except OSError:

@@ -25,9 +25,9 @@ from feedline.cli.targets.target import (
     missing,
 )
 from feedline.errors import DataLossError
+from feedline.io.names import is_url
 from feedline.io.paths import spread
-from feedline.io.storage import Storage, is_url, threads_for
-from feedline.runtime.background import concurrently
+from feedline.io.storage import Storage
 from feedline.spec.dtypes import dtype_name
 from feedline.spec.specs import RaggedTensorSpec, SparseTensorSpec
 
@@ -56,7 +56,7 @@ def run(invocation: Invocation, sampled: int | None) -> int:
 
 
 def _of_files(paths: Sequence[str], storage: Storage, damage: DamageReport) -> Report:
-    statuses = concurrently(storage.status, paths, threads_for(paths))
+    statuses = storage.statuses(paths)
     pairs = list(zip(paths, statuses, strict=True))
     damage.add(missing(path) for path, status in pairs if not status)
     sizes = {path: status.version.size for path, status in pairs if status}

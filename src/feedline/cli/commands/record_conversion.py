@@ -37,12 +37,14 @@ from feedline.errors import DataLossError, is_loss
 from feedline.formats.example.json_lines import NoExample, encode_json_lines
 from feedline.formats.example.parse_errors import origin_of
 from feedline.formats.records.shard_writer import ShardWriter
-from feedline.io.compression import GZIP, PLAIN, ZLIB
-from feedline.io.paths import ShardSet, path_in
+from feedline.io.names import path_in
+from feedline.io.shard_set import ShardSet
+from feedline.io.signatures import GZIP, PLAIN, ZLIB, ZSTD
 
-_ENDING = re.compile(r"(?P<json>\.(jsonl?|ndjson))?(?P<packed>\.(gz|gzip|zz|zlib))?\Z", re.I)
+_ENDING = re.compile(r"(?P<json>\.(jsonl?|ndjson))?(?P<packed>\.(gz|gzip|zz|zlib|zstd?))?\Z", re.I)
 _COMPRESSIONS = {"none": PLAIN, "gzip": GZIP, "gz": GZIP, "zlib": ZLIB, "zz": ZLIB}
-_UNWRITABLE_ENDINGS = (".safetensors", ".zst", ".bz2", ".xz", ".zip", ".csv", ".parquet")
+_COMPRESSIONS |= {"zstd": ZSTD, "zst": ZSTD}
+_UNWRITABLE_ENDINGS = (".safetensors", ".bz2", ".lz4", ".snappy", ".xz", ".zip", ".csv", ".parquet")
 _MOST_SHARDS = 99_999
 
 
@@ -51,7 +53,7 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
     check_name(order.path, storage)
     format, compression = _choose_format(records, order)
     shards = _choose_shards(order)
-    paths = list(map(shards.path, range(shards.size))) if shards else [order.path]
+    paths = shards.paths() if shards else [order.path]
     if isinstance(records, Tfds) and split is None and len(records.folder.split_names) > 1:
         names = ", ".join(map(repr, records.folder.split_names))
         raise Misuse(f"say which records to convert, with --split and one of {names} or 'all'")
@@ -169,7 +171,7 @@ def _choose_format(records: Records, order: Order) -> tuple[str, str]:
         raise Misuse(f"--skip-unsupported is for checkpoints, not for {NAMES[records.kind]}")
     if order.format is None and order.path.lower().endswith(_UNWRITABLE_ENDINGS):
         raise Misuse(
-            f"records are written as TFRecords or JSON Lines, in GZIP, ZLIB or neither, and "
+            f"records are written as TFRecords or JSON Lines, in GZIP, ZLIB, ZSTD or none, and "
             f"{order.path!r} is named as something else. To keep that name, pass --to"
         )
     ending = _ENDING.search(order.path)
@@ -203,8 +205,6 @@ def _files_of(records: Records, targets: list[str]) -> Iterator[str]:
 
 
 def _warn_of_others(shards: ShardSet, records: Records) -> None:
-    pattern = f"{glob.escape(shards.prefix)}-[0-9]*-of-[0-9]*{glob.escape(shards.suffix)}"
     with contextlib.suppress(OSError):  # a store may allow writing but not listing
-        own = set(map(shards.path, range(shards.size)))
-        if others := set(records.storage.glob(pattern, False)) - own:
+        if others := set(shards.existing(records.storage, any_size=True)) - set(shards.paths()):
             output.warn(f"{min(others)!r} is of another set of shards, and a glob would match both")

@@ -15,8 +15,8 @@ from feedline.cli.render.values import summarize
 from feedline.errors import ParseError
 from feedline.formats.images import decode_image, image_format, require_pillow
 from feedline.io.atomic import write_atomic
-from feedline.io.lookalikes import HEAD_BYTES
 from feedline.io.paths import spread
+from feedline.io.signatures import HEAD_BYTES
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import Array
 from feedline.spec.values import RaggedTensor

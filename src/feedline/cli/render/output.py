@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
+from feedline.redaction import redact
 from feedline.sinks.progress import progress_bar
 
 
@@ -48,7 +49,7 @@ def warn(message: str) -> None:
     flush()  # so that the warning comes after the output that it is about
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            print(f"feedline: {escape(message)}", file=sys.stderr, flush=True)
+            print(f"feedline: {escape(redact(message))}", file=sys.stderr, flush=True)
 
 
 def print_json(value: Any) -> None:

@@ -29,15 +29,11 @@ from feedline.cli.targets.target import (
 )
 from feedline.formats.saved.manifest import METADATA, SPEC
 from feedline.formats.tfds.folder import INFO
-from feedline.io.paths import (
-    NoFilesError,
-    ShardSet,
-    base_name,
-    find_files,
-    path_in,
-    status_unless_refused,
-)
-from feedline.io.storage import is_url, threads_for
+from feedline.io.errors import NoFilesError
+from feedline.io.names import base_name, is_url, path_in
+from feedline.io.paths import find_files, status_unless_refused
+from feedline.io.shard_set import ShardSet
+from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
 
 # The files by which a folder is known.
@@ -115,9 +111,7 @@ class _Detector:
         found: list[str] = []
         if shards := ShardSet.parse(pattern):
             if self._expects_damage:
-                ending = shards.path(0).removeprefix(f"{shards.prefix}-00000")
-                alike = f"{glob.escape(shards.prefix)}-[0-9]*[0-9]{glob.escape(ending)}"
-                found = sorted(self._storage.glob(alike, False))
+                found = shards.existing(self._storage)
         elif folders := self._storage.glob(pattern, True):
             self._folders += sorted(folders)
             return True

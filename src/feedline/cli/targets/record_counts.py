@@ -8,7 +8,7 @@ from typing import NamedTuple
 from feedline.cli.render import output
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.target import Part, Records, Saved, errors_of
-from feedline.io.storage import is_url
+from feedline.io.names import is_url
 from feedline.runtime.background import concurrently
 from feedline.runtime.cores import usable_cores
 
@@ -59,5 +59,5 @@ def _check_total(saved: Saved, counted: RecordCounts) -> None:
     """Compares the count with the saved total. TensorFlow's folders have none for each shard."""
     from feedline.formats.saved.shard_file import miscount
 
-    if (found := sum(counted.counts)) != saved.folder.length:
+    if saved.folder.length is not None and (found := sum(counted.counts)) != saved.folder.length:
         counted.damage.add([miscount(saved.folder.path, found, saved.folder.length)])

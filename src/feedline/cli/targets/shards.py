@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from feedline.cli.targets.sniffing import UNKNOWN, Sniffed
 from feedline.cli.targets.target import ITERATOR, JSONL
-from feedline.io.paths import base_name, split_query, unnumbered
+from feedline.io.names import base_name, unnumbered
+from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
-
-# Not every program pads its numbers to five digits.
-_SHARD = re.compile(r"(.*[-_.])([0-9]{1,6})([-_]of[-_]([0-9]{1,6})(?:\.[^/]*)?)", re.DOTALL)
 
 
 class Kin:
@@ -34,32 +31,20 @@ class Kin:
 def is_named_as_records(file: Sniffed) -> bool:
     if os.path.splitext(name := base_name(file.path))[1].startswith(".tfrec"):
         return file.kind != ITERATOR
-    return file.kind == UNKNOWN and bool(re.search(r"-[0-9]+-of-[0-9]+(\.gz)?\Z", name))
+    shards = ShardSet.containing(name)
+    return file.kind == UNKNOWN and bool(shards and shards.suffix in ("", ".gz", ".zst"))
 
 
 def find_siblings(paths: Sequence[str]) -> list[str]:
     """Returns the other names that the shard sets of `paths` may have."""
-    return [name for _, names in _unnamed(paths) for name in names.values()]
+    names = (each.path(n) for each in _sets_of(paths) for n in range(each.size + 1))
+    return sorted(set(names) - set(paths))
 
 
 def find_absent(paths: Sequence[str], storage: Storage) -> list[str]:
     """Returns the shards of these sets that do not exist, as opposed to not being in `paths`."""
-    absent = []
-    for count, names in _unnamed(paths):
-        there = storage.are_files(list(names.values()))
-        lacking = [number for number, is_there in zip(names, there, strict=True) if not is_there]
-        # Most sets count from 0, and some from 1.
-        unused = count if count in lacking else 0
-        absent += [names[number] for number in lacking if number != unused]
-    return absent
+    return [path for each in _sets_of(paths) for path in each.others(paths, storage)[1]]
 
 
-def _unnamed(paths: Sequence[str]) -> Iterator[tuple[int, dict[int, str]]]:
-    """Each set's size, and the names from 0 to that number which are not among `paths`."""
-    sets: dict[tuple[str, str, int], list[str]] = {}
-    for path in paths:
-        if not split_query(path)[1] and (found := _SHARD.fullmatch(path)):
-            sets.setdefault((found[1], found[3], int(found[4])), []).append(found[2])
-    for (start, end, count), spelled in sets.items():
-        width, given = min(map(len, spelled)), set(map(int, spelled))
-        yield count, {n: f"{start}{n:0{width}}{end}" for n in range(count + 1) if n not in given}
+def _sets_of(paths: Sequence[str]) -> list[ShardSet]:
+    return [each for each in ShardSet.all_of(paths) if not each.query]  # a signature fits one file

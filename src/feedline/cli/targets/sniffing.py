@@ -6,14 +6,13 @@ import contextlib
 import re
 from typing import NamedTuple
 
-from feedline import _kernels
 from feedline.cli.targets.target import CHECKPOINT, ITERATOR, JSONL, TFRECORD
-from feedline.formats.container import is_sealed
 from feedline.formats.encodings import guess_wide_encoding
-from feedline.io.compression import Inflater, sniff_compression
-from feedline.io.lookalikes import HEAD_BYTES, describe_contents, is_text
-from feedline.io.open_file import FileStream, MemoryFile, read_up_to
+from feedline.io import signatures
+from feedline.io.decompression import compression_in_store, decompressed, detect_compression
+from feedline.io.signatures import HEAD_BYTES, describe_contents, identify, is_text
 from feedline.io.storage import Storage
+from feedline.io.streams import FileStream, read_up_to
 
 # The kinds that no command takes as they are.
 SIGNPOST = "signpost"  # holds no tensors, but leads to a checkpoint
@@ -23,6 +22,7 @@ UNKNOWN = "unknown"  # unrecognised, as a file with a damaged start is
 EMPTY = "empty"
 
 _HEAD_BYTES = 4 << 10
+_BLOCK_BYTES = 256 << 10
 _EXAMPLE = re.compile(r'^[\s\ufeff]*\{\s*"features"\s*:', re.MULTILINE)
 
 
@@ -35,16 +35,17 @@ class Sniffed(NamedTuple):
 
 def sniff(path: str, storage: Storage) -> Sniffed:
     with contextlib.closing(storage.open(path, _HEAD_BYTES)) as file:
-        stored = read_up_to(FileStream(file), _HEAD_BYTES)
-    if _kernels.starts_with_record(stored):
+        head = stored = read_up_to(FileStream(file), _HEAD_BYTES)
+        compression = compression_in_store(file, path) or detect_compression(file, stored, path)
+    is_broken = False
+    if compression:
+        # Some compressions give nothing until they have a whole block, of up to a few MB.
+        with contextlib.closing(storage.open(path, _BLOCK_BYTES)) as file:
+            stream = decompressed(file, compression) or FileStream(file)
+            head, is_broken = read_up_to(stream, _HEAD_BYTES), bool(stream.damage)
+    if identify(head).name == signatures.TFRECORD:
         return Sniffed(path, TFRECORD)
-    head, is_broken = stored, False
-    if compression := sniff_compression(stored[:HEAD_BYTES]):
-        inflater = Inflater(FileStream(MemoryFile(stored)), compression)
-        head, is_broken = read_up_to(inflater, _HEAD_BYTES), bool(inflater.damage)
-        if _kernels.starts_with_record(head):
-            return Sniffed(path, TFRECORD)
-    if is_sealed(stored):
+    if identify(stored).name == signatures.CONTAINER:
         return Sniffed(path, ITERATOR)
     if kind := _part_of_checkpoint(path, stored, storage):
         return Sniffed(path, kind)

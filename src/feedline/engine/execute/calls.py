@@ -11,7 +11,7 @@ from feedline.engine.data.block import Block
 from feedline.engine.execute.failures import note_users_error, references_to
 from feedline.errors import StateError, WorkerError
 from feedline.faults import is_machine_fault
-from feedline.io.open_file import is_own_failure
+from feedline.io.errors import is_own_failure
 from feedline.runtime.scope import Scope
 from feedline.runtime.threads import Stopped
 from feedline.spec.arrays import list_to_array

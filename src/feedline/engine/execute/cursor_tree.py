@@ -52,7 +52,7 @@ class CursorTree:
         by_seed = dict(zip(seeds_of(plan), draws, strict=True))
         # A queue's worker mixes its drawn name in, so that no two share a `random_map`'s draws.
         salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
-        self._context = OpenContext(by_seed, self.scope, status, options, salts=salts)
+        self._context = OpenContext(by_seed, self.scope, status, options, status.files, salts=salts)
         self._plan, self._mark = lower(plan, purpose), mark
         self._cursor: Cursor | None = None
 

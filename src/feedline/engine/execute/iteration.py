@@ -22,9 +22,11 @@ from feedline.engine.plan.context import Status
 from feedline.engine.plan.fingerprint import Fingerprint
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.purpose import ITERATING, Purpose
+from feedline.engine.plan.traits import Trait
 from feedline.engine.plan.tree import (
     allow_recursion,
     cardinality_of,
+    has,
     has_own_start,
     is_per_rank,
     seeds_of,
@@ -35,6 +37,7 @@ from feedline.engine.state.history import MOST_AHEAD, History, extended, positio
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import SeedAndEpoch
 from feedline.errors import StateError
+from feedline.io.passes import PassFiles
 from feedline.runtime.threads import Stopped
 
 # A read that is stuck in a user's function cleans up by itself when it returns.
@@ -92,7 +95,7 @@ class Iteration:
         self.plan = plan
         self._tree: CursorTree | None = None
         self._lock = threading.RLock()
-        self._fingerprint = Fingerprint(plan)
+        self._fingerprint = _take_fingerprint(plan, self.status)
         self._draws = draw_seeds(plan, epoch)
         self._delivery = _Delivery(START, START)
         # What `refill` raises instead of reading, once the iteration is over.
@@ -180,9 +183,9 @@ class Iteration:
     def load(self, state: Any, plan: Plan) -> None:
         if reason := why_unsaveable(plan):
             raise StateError(f"cannot resume: {reason}")
-        fingerprint = Fingerprint(plan)
-        draws, position = decode_state(state, fingerprint)
         status = Status(errors_ignored=self.status.errors_ignored)
+        fingerprint = _take_fingerprint(plan, status)
+        draws, position = decode_state(state, fingerprint)
         tree = CursorTree(plan, draws, status, position)
         meter = iterator_meter(plan)
         try:
@@ -205,13 +208,13 @@ class Iteration:
         """Starts the same epoch again, or the next epoch of another plan."""
         plan = other or self.plan
         allow_recursion(plan)
-        fingerprint = Fingerprint(plan)
+        status = Status(errors_ignored=self.status.errors_ignored)
+        fingerprint = _take_fingerprint(plan, status)
         draws = draw_seeds(other, None) if other else self._draws
         with self._lock:
             self._move_to(START, end=None)
             self.plan, self._fingerprint, self._draws = plan, fingerprint, draws
-            self.status = Status(errors_ignored=self.status.errors_ignored)
-            self.meter = iterator_meter(plan)
+            self.status, self.meter = status, iterator_meter(plan)
 
     def close(self) -> None:
         self._end = self._end or _CLOSED
@@ -341,6 +344,7 @@ class Iteration:
     def _give_up_tree(self) -> None:
         if self.status.unsaveable:
             self._end = self._end or _UNREPEATABLE
+        self.status.files.keep_open_passes()
         self._close_tree()
 
     def _stop_here(self, end: _End | None) -> None:
@@ -372,6 +376,13 @@ class Iteration:
         if self._tree:
             self._tree = None
             self._stop_here(_FORKED)
+
+
+def _take_fingerprint(plan: Plan, status: Status) -> Fingerprint:
+    """Its look at the files fixes the versions that the iteration reads."""
+    # If nothing opens them, as with a million names of images, their versions only cost memory.
+    with status.files if has(plan, Trait.OPENS_FILES) else PassFiles():
+        return Fingerprint(plan)
 
 
 _iterations: weakref.WeakSet[Iteration] = weakref.WeakSet()

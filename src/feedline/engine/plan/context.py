@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.meters import meter_for_input
@@ -18,6 +17,7 @@ from feedline.engine.plan.options import Options
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed, SeedAndEpoch, derive_key
 from feedline.errors import StateError
+from feedline.io.passes import PassFiles
 from feedline.runtime.scope import Scope
 
 # How far one operator may run ahead of its consumer, unless the options say.
@@ -49,8 +49,8 @@ class Status:
     remainder: int = 0
     # The reason, once a source has been read that cannot be opened from a mark.
     unsaveable: str | None = None
-    # What each logical node learned of its files, such as offsets. It is reused on reopening.
-    findings: WeakKeyDictionary[Plan, Any] = field(default_factory=WeakKeyDictionary)
+    # The versions of the files that the iteration has seen, which a retry must find again.
+    files: PassFiles = field(default_factory=PassFiles)
 
 
 class OpenContext(NamedTuple):
@@ -64,6 +64,7 @@ class OpenContext(NamedTuple):
     scope: Scope
     status: Status
     options: Options
+    files: PassFiles
     # Tells apart the passes of a `repeat` and the children of an `interleave`.
     key: int = 0
     # The salts of the pipeline that made this child, which a `random_map` in it cannot see.
@@ -96,8 +97,9 @@ class OpenContext(NamedTuple):
 
     def child(self, index: int) -> OpenContext:
         """The context of one pass of a `repeat`, or of one child of an `interleave`."""
-        draws, scope, status, options, key, salts, listeners = self
-        return OpenContext(draws, scope, status, options, derive_key(key, index), salts, listeners)
+        draws, scope, status, options, files, key, salts, listeners = self
+        key = derive_key(key, index)
+        return OpenContext(draws, scope, status, options, files.inner(key), key, salts, listeners)
 
     def branch(self, number: int) -> OpenContext:
         """The context of one of several inputs whose elements are merged into one dataset."""

@@ -73,13 +73,15 @@ class Trait:
     MOVES_UPSTREAM: Final = 1 << 10
     # It works only on the consumer's thread, so no `prefetch` after it may move it to another.
     CONSUMERS_THREAD: Final = 1 << 11
+    # It opens files, or makes datasets that may.
+    OPENS_FILES: Final = 1 << 12
 
     # `node` sets the bits below by itself, from a class's seed and its capabilities.
-    SEEDED: Final = 1 << 12
-    READS_FILES: Final = 1 << 13
-    EXPANDS: Final = 1 << 14
-    TAKES_PURPOSE: Final = 1 << 15
-    FUSES: Final = 1 << 16
+    SEEDED: Final = 1 << 13
+    READS_FILES: Final = 1 << 14
+    EXPANDS: Final = 1 << 15
+    TAKES_PURPOSE: Final = 1 << 16
+    FUSES: Final = 1 << 17
 
     # Reading such a tree further than was asked, or a second time, could be noticed.
     HAS_EFFECTS: Final = CALLS_USER | LIVE | COMMITS_AT_END

@@ -17,7 +17,7 @@ from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, show
 from feedline.formats.csv.header import Cell, Expected, HeaderClassifier, Verdict
 from feedline.formats.records.text_reader import Head, line_error
-from feedline.io.open_file import MemoryFile
+from feedline.io.streams import MemoryFile
 
 _DELIMITERS = "\t,;|"  # a tie goes to the first
 _SAMPLED_ROWS = 64

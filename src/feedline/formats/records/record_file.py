@@ -20,10 +20,12 @@ from feedline.errors import (
     make_error,
     mark_as_loss,
 )
-from feedline.io.compression import PLAIN, decompressed, sniff_compression
-from feedline.io.lookalikes import HEAD_BYTES
-from feedline.io.open_file import ByteStream, FileStream, OpenFile, read_up_to
+from feedline.io.decompression import compression_in_store, decompressed, detect_compression
+from feedline.io.names import key_prefix
+from feedline.io.signatures import HEAD_BYTES, PLAIN
 from feedline.io.storage import Storage
+from feedline.io.streams import ByteStream, FileStream, OpenFile, read_up_to
+from feedline.redaction import redact
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -74,10 +76,6 @@ def damage_error(
     return make_error(DataLossError, explanation, path, offset, record)
 
 
-def key_prefix(path: str) -> bytes:
-    return os.fsencode(path) + b":"
-
-
 class RecordFile(ABC):
     """An open file of records. Damage takes the place of a record, for skipping as for reading.
 
@@ -86,6 +84,7 @@ class RecordFile(ABC):
     so a subclass sets its own attributes first.
 
     Attributes:
+        path: The file's path or URL, without secrets.
         form: What the file's start showed about how to read it, as JSON. A `place` holds it, so
             that a resume need not read the start again.
     """
@@ -97,13 +96,13 @@ class RecordFile(ABC):
         self, path: str, options: ReadOptions, place: Mapping[str, Any] | None = None
     ) -> None:
         place = place or {}
-        self.path = path
+        self.path = redact(path)
         self.ended = False
         self.early_end: FeedlineError | None = None  # the error that lost the rest of the file
         self.form: dict[str, Any] = dict(place.get("form", {}))
         self._options = options
-        self._file = self._opened = self._open_file()
-        self.compression = options.compression
+        self._file = self._opened = self._open_file(path)
+        self.compression = compression_in_store(self._opened, path) or options.compression
         if self.compression is None:
             self.compression = PLAIN if place.get("plain") else self._detect_compression()
         self._stream: ByteStream | None = None
@@ -111,11 +110,13 @@ class RecordFile(ABC):
         try:
             start = (offset, record) if offset else self._inspect()
         except FeedlineError as refusal:
+            self._opened.check()
             self.early_end = refusal.with_traceback(None)
             return
         self._reader = self._make_reader(self._make_input())
         if self._reader.start_at(*start):
             return
+        self._opened.check()
         if offset:
             raise StateError(
                 f"cannot resume at byte {offset} of {path!r}: its data ends before that, so the "
@@ -131,8 +132,8 @@ class RecordFile(ABC):
     def _explain(self, damage: _Damage) -> FeedlineError:
         """Returns the error for damage that the kernel has reported."""
 
-    def _open_file(self) -> OpenFile:
-        return self._options.storage.open(self.path, self._options.range_bytes)
+    def _open_file(self, path: str) -> OpenFile:
+        return self._options.storage.open(path, self._options.range_bytes)
 
     def _inspect(self) -> tuple[int, int]:
         """Sets `form`, and returns the first record's offset and number.
@@ -142,16 +143,20 @@ class RecordFile(ABC):
         return 0, 0
 
     def _detect_compression(self) -> str:
-        return sniff_compression(self._stored_head)
+        return detect_compression(self._opened, self._stored_head, self.path)
 
     def _open_stream(self) -> ByteStream | None:
         return decompressed(self._opened, self.compression or PLAIN)
+
+    @property
+    def is_remote(self) -> bool:
+        return self._opened.descriptor is None
 
     def place(self) -> dict[str, Any]:
         """Returns the position as JSON. Call it after a `scan` that did not end the file."""
         assert self._reader
         place: dict[str, Any] = {"offset": self._reader.offset, "record": self._reader.record}
-        if not self.compression and self._opened.descriptor is None:
+        if not self.compression and self.is_remote:
             place["plain"] = True  # which saves a request for the file's start
         return {**place, "form": self.form} if self.form else place
 
@@ -165,6 +170,7 @@ class RecordFile(ABC):
                 records, passed, damaged, numbers = self._pass(reader, count, positions, max_bytes)
             except OSError as error:
                 raise self._named(error) from error.__cause__
+            self._opened.check()
             if passed:
                 keyed = self._options.keyed
                 keys = ByteStrings.numbered(key_prefix(self.path), numbers) if keyed else None

@@ -16,8 +16,9 @@ from feedline import _kernels
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.io.atomic import write_atomic
-from feedline.io.open_file import FileVersion
-from feedline.io.storage import Storage, is_url
+from feedline.io.names import full_name, is_url
+from feedline.io.storage import Storage
+from feedline.io.stores.store import FileVersion
 from feedline.spec.dtypes import Indices
 
 _MAGIC = b"fl-offs1"  # its last byte is the format's version
@@ -29,7 +30,10 @@ def record_offsets(
     path: str, version: FileVersion, options: ReadOptions, check_stop: Callable[[], None]
 ) -> Indices:
     """Each record's offset, and last the end of the last record that can be found."""
-    header = _HEADER.pack(_MAGIC, *version)
+    size, identity, modified, changed, _ = version
+    # For a URL, `modified` is a hash that covers the identity.
+    facts = (modified, 0, 0) if isinstance(identity, str) else (identity, modified, changed)
+    header = _HEADER.pack(_MAGIC, size, *facts)
     entry = _entry_for(path)
     if (offsets := _load(entry, header)) is not None:
         return offsets
@@ -47,7 +51,7 @@ def record_offsets(
 def _entry_for(path: str) -> str:
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     name = hashlib.sha256(
-        os.fsencode(path if is_url(path) else os.path.realpath(path))
+        os.fsencode(full_name(path) if is_url(path) else os.path.realpath(path))
     ).hexdigest()[:32]
     return os.path.join(caches, "feedline", "record-offsets", name)
 

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
-from feedline.formats.records.record_file import ReadOptions, key_prefix
+from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.io.remote import CONCURRENT_REQUESTS, Url
-from feedline.io.storage import is_url, threads_for
+from feedline.io.file import File
+from feedline.io.names import key_prefix
+from feedline.io.storage import threads_for
+from feedline.redaction import redact
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
@@ -26,20 +28,24 @@ class RecordTable:
     """
 
     def __init__(
-        self, paths: tuple[str, ...], options: ReadOptions, check_stop: Callable[[], None]
+        self, files: Sequence[File], options: ReadOptions, check_stop: Callable[[], None]
     ) -> None:
-        self._paths = paths
-        self._encoded_paths = list(map(os.fsencode, paths))
-        self._options = options
-        self._versions = options.storage.versions(paths)
-        self.is_remote = any(map(is_url, paths))
+        """`options` must open the same versions as `files`."""
+        self._files, self._options = files, options
+        self._paths = paths = [file.path for file in files]
+        self._encoded_paths = [os.fsencode(redact(path)) for path in paths]
+        self.is_remote = any(file.is_remote for file in files)
         self.cut_short: list[str] = []
+
+        def offsets_of(file: File) -> Indices:
+            file.sample(2)
+            return record_offsets(file.path, file.version, options, check_stop)
+
         bounds = [np.empty(0, np.int64)]
-        files = list(zip(paths, self._versions, strict=True))
-        found = concurrently(
-            lambda file: record_offsets(*file, options, check_stop), files, threads_for(paths)
-        )
-        for (path, version), offsets in zip(files, found, strict=True):
+        found = concurrently(offsets_of, files, threads_for(paths))
+        self.versions = [file.version for file in files]
+        self._stamps = np.array([_stamp_of(file) for file in files], np.uint64).reshape(-1, 3)
+        for path, version, offsets in zip(paths, self.versions, found, strict=True):
             if offsets[-1] != version.size:
                 # An unreadable rest is a record of no bytes, which the gathering kernel misses.
                 offsets = np.append(offsets, offsets[-1])
@@ -50,11 +56,8 @@ class RecordTable:
         # The index of each file's first record, and last the count of all.
         self.firsts = np.cumsum([0, *(len(part) - 1 for part in bounds[1:])])
         self.length = int(self.firsts[-1])
-        total_bytes = sum(version.size for version in self._versions)
+        total_bytes = sum(version.size for version in self.versions)
         self.mean_record_bytes = total_bytes // max(self.length, 1)
-
-    def is_current(self) -> bool:
-        return self._versions == self._options.storage.versions(self._paths)
 
     def read(self, indices: Indices) -> tuple[ByteStrings, dict[int, Exception]]:
         """Returns the records at `indices`, and the errors by their places in `indices`."""
@@ -66,9 +69,10 @@ class RecordTable:
         sizes = self._bounds[rising + files + 1] - offsets
         allowed = np.where(sizes - _FRAME_BYTES > self._options.max_record_bytes, 0, sizes)
         fetched = self._fetch(files, offsets, allowed) if self.is_remote else ()
-        records, missed = _kernels.gather_records(
+        records, missed, stamps = _kernels.gather_records(
             self._encoded_paths, files, numbers, offsets, allowed, fetched
         )
+        self._check(np.unique(files), stamps)
         errors = {
             int(order[at]): self._explain(int(files[at]), int(offsets[at]), int(numbers[at]))
             for at in missed
@@ -83,27 +87,40 @@ class RecordTable:
         return [b"%s%d" % (key_prefix(self._paths[file]), offset) for file, offset in places]
 
     def _fetch(self, files: Indices, offsets: Indices, sizes: Indices) -> tuple[bytes, ...]:
-        options = self._options.storage.options
-        urls = {
-            file: Url(path, options if is_url(path) else {})
-            for file in np.unique(files).tolist()
-            for path in [self._paths[file]]
-        }
         places = list(zip(files.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
+        storage = self._options.storage
+        # The stores are held meanwhile, or an archive would be opened for each record.
+        stores = [storage.locate(self._paths[number])[0] for number in np.unique(files).tolist()]
+        threads = max((store.threads for store in stores), default=1)
         return tuple(
-            concurrently(lambda at: urls[at[0]].fetch(*at[1:]), places, CONCURRENT_REQUESTS)
+            concurrently(lambda at: bytes(self._files[at[0]].fetch(*at[1:])), places, threads)
         )
+
+    def _check(self, numbers: Indices, stamps: list[int]) -> None:
+        """Raises if one of the files that were just read has changed. `stamps` are the kernel's."""
+        if self.is_remote:
+            for number in numbers.tolist():
+                self._files[number].check_fetched()
+            return
+        found = np.array(stamps, np.uint64).reshape(-1, 3)
+        for number in numbers[(found != self._stamps[numbers]).any(axis=1)].tolist():
+            self._files[number].check()
+            self._stamps[number] = _stamp_of(self._files[number])
 
     def _explain(self, number: int, offset: int, record: int) -> Exception:
         """Reads the record again the slow way. Raises OSError if it is not the data's fault."""
         path = self._paths[number]
-        if self._options.storage.versions([path]) != [self._versions[number]]:
-            raise OSError(
-                f"{path!r} changed while it was being read by index; start a new iterator"
-            )
         place = {"offset": offset, "record": record, "plain": True}
         with contextlib.closing(TFRecordFile(path, self._options, place)) as file:
             errors = file.scan(1, None, 1).errors
         if not errors:
-            raise OSError(f"record {record} of {path!r} could not be read at first; try again")
+            raise OSError(
+                f"record {record} of {redact(path)!r} could not be read at first; try again"
+            )
         return errors[0]
+
+
+def _stamp_of(file: File) -> list[int]:
+    """What `gather_records` reports of a local file that has not changed."""
+    size, inode, modified, *_ = file.version
+    return [size, inode, modified % (1 << 64)] if isinstance(inode, int) else [0, 0, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from feedline import _kernels
-from feedline.io.open_file import OpenFile
+from feedline.io.streams import OpenFile
 
 _HEADER_BYTES = 12
 _WINDOW_BYTES = 64 << 10

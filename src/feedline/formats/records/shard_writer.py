@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from feedline.io.atomic import AtomicFile, create_atomic
 from feedline.io.compression import Compressor
-from feedline.io.open_file import Bytes
 from feedline.io.storage import Storage
+from feedline.io.streams import Bytes
 from feedline.runtime.background import concurrently, in_background, result_of
 
 # How much waits in memory before it is written: for each shard, and in all.
 _SHARD_BYTES = 1 << 20
 _MOST_BYTES = 16 << 20
+# An open frame of ZSTD holds about 3 MB.
+_MOST_OPEN_FRAMES = 32
 # A disk commits this many syncs in about the time of one.
 _SYNCS_AT_ONCE = 16
 # `close` waits no longer: the garbage collector may call it on the very thread that it waits for.
@@ -83,7 +85,9 @@ class ShardWriter:
             number, pieces = by_shard.popitem()
             shard = self.shards.get(number) or self.start(number)
             data = pieces[0] if len(pieces) == 1 else b"".join(pieces)
-            if stored := shard.compressor.compress(data, last):
-                shard.file.write(stored)
-                shard.size += len(stored)
+            stored = shard.compressor.compress(data, last)
+            ending = shard.compressor.rest() if len(self.shards) > _MOST_OPEN_FRAMES else b""
+            for piece in filter(None, (stored, ending)):
+                shard.file.write(piece)
+                shard.size += len(piece)
             shard.file.rest()

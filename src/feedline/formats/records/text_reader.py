@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, ParseError, make_error
 from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
 from feedline.formats.records.record_file import ReadOptions, RecordFile, damage_error
-from feedline.io.compression import sniff_compression
-from feedline.io.lookalikes import HEAD_BYTES, describe_by_signature, is_pointer, is_text
-from feedline.io.open_file import ByteStream, FileStream, read_up_to
+from feedline.io.signatures import COMPRESSIONS, HEAD_BYTES, POINTER, TFRECORD, identify, is_text
+from feedline.io.streams import ByteStream, FileStream, read_up_to
 
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input
 
 _TEXT_HEAD_BYTES = 64 << 10
+# Some of these, such as Brotli and Hadoop's LZ4, have no signature.
+_PACKED_ENDING = re.compile(r"\.(br|bz2|deflate|gz|lz4|lzma|lzo|lzo_deflate|snappy|xz|zst)\Z")
 
 
 class Head(NamedTuple):
@@ -68,20 +69,23 @@ class TextFile(RecordFile):
         return Head(data, len(data) < size and not self._stream_damage)
 
     def _require_text(self, head: bytes) -> None:
-        if is_text(head) and not is_pointer(head):
+        found = identify(head)
+        if is_text(head) and found.name != POINTER:
             return
-        if wide := guess_wide_encoding(head):
+        if not found.name and (wide := guess_wide_encoding(head)):
             problem = f"the text seems to be in {wide.upper()}; pass encoding={wide!r}"
             raise line_error(self.path, 1, problem)
-        found = describe_by_signature(head)
-        cures: tuple[str, ...] = (Cure.TAKE_AS_UTF8,)
-        if _kernels.starts_with_record(head):
-            found, cures = "a TFRecord file", (Cure.READ_AS_TFRECORDS, *cures)
-        elif compression := sniff_compression(head):
+        looks, cures = found.description, list[str]([Cure.TAKE_AS_UTF8])
+        if found.name == TFRECORD:
+            cures.insert(0, Cure.READ_AS_TFRECORDS)
+        elif found.name in COMPRESSIONS:
             cure = "decompress it once" if self.compression else "leave compression_type at None"
-            found, cures = f"{compression.lower()} data", (cure, *cures)
-        if found:
-            raise line_error(self.path, 1, f"this is no text, but looks like {found}", cures=cures)
+            cures.insert(0, cure)
+        elif not looks and not self.compression and _PACKED_ENDING.search(self.path):
+            looks = "compressed data, by its name, of a kind that is unknown or damaged"
+        if looks:
+            problem = f"this is no text, but looks like {looks}"
+            raise line_error(self.path, 1, problem, cures=tuple(cures))
 
     def _explain(self, damage: _Damage) -> FeedlineError:
         fault, offset, record, length = damage

@@ -8,8 +8,18 @@ from feedline import _kernels
 from feedline._kernels import RecordFault, RecordReader
 from feedline.errors import Cure, DataLossError
 from feedline.formats.records.record_file import RecordFile
-from feedline.io.compression import GZIP, PLAIN, Inflater, guess_compression
-from feedline.io.lookalikes import describe_contents
+from feedline.io.signatures import (
+    COMPRESSIONS,
+    GZIP,
+    HEAD_BYTES,
+    PLAIN,
+    TFRECORD,
+    ZLIB,
+    describe_contents,
+    has_zlib_header,
+    identify,
+)
+from feedline.io.streams import read_up_to
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -27,16 +37,23 @@ class TFRecordFile(RecordFile):
         """Passes up to `count` records, and returns the offset after each."""
         assert self._reader
         try:
-            return self._reader.find_ends(count)
+            ends = self._reader.find_ends(count)
         except OSError as error:
             raise self._named(error) from error.__cause__
+        self._opened.check()
+        return ends
 
     def _make_reader(self, source: _Input) -> RecordReader:
         return RecordReader.of_tfrecords(source)
 
     def _detect_compression(self) -> str:
         head = self._stored_head
-        return PLAIN if _kernels.starts_with_record(head) else guess_compression(head)
+        if _kernels.starts_with_record(head):
+            return PLAIN
+        if found := super()._detect_compression():
+            return found
+        # What is no TFRecord may be compressed data with a damaged start.
+        return GZIP if head.startswith(b"\x1f\x8b") else ZLIB if has_zlib_header(head) else PLAIN
 
     def _explain(self, damage: _Damage) -> DataLossError:
         fault, offset, _, length = damage
@@ -62,14 +79,17 @@ class TFRecordFile(RecordFile):
 
     def _lookalike(self) -> str | None:
         head = self._stored_head
-        inner = self._stream.head if isinstance(self._stream, Inflater) else head
+        inner = read_up_to(stream, HEAD_BYTES) if (stream := self._open_stream()) else head
         if _kernels.starts_with_record(inner):
             return None
-        if found := describe_contents(head):
+        if identify(head).name not in (TFRECORD, *COMPRESSIONS) and (
+            found := describe_contents(head)
+        ):
             return found
         if self.compression and inner:
-            found = "gzip" if guess_compression(inner) == GZIP else describe_contents(inner)
+            found = describe_contents(inner)
             return found and f"{self.compression}-compressed {found}"
+        found = None
         if (detected := self._detect_compression()) == self.compression:
             return None
         if detected:

@@ -5,9 +5,9 @@ from typing import Any
 
 from feedline import _kernels
 from feedline.io.atomic import AtomicFile, create_atomic
-from feedline.io.compression import Compressor, check_compression
+from feedline.io.compression import WRITABLE, Compressor, check_compression
 from feedline.io.file_writer import FileWriter
-from feedline.io.paths import Path, as_path
+from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
 
 _BUFFER_BYTES = 1 << 20
@@ -23,7 +23,7 @@ class TFRecordWriter(FileWriter):
 
     Args:
         path: The file to write. For a URL, a temporary file is uploaded on `close`.
-        compression_type: `"GZIP"`, `"ZLIB"`, or None for none.
+        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, or None for none.
         storage_options: For fsspec, if `path` is a URL.
     """
 
@@ -34,7 +34,7 @@ class TFRecordWriter(FileWriter):
         *,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        compression = check_compression(compression_type)
+        compression = check_compression(compression_type, WRITABLE)
         self._compressor = Compressor(compression) if compression else None
         self._buffer = bytearray()
         path = as_path(path)

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import glob
 import itertools
+import logging
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,12 +28,13 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import decode_spec
-from feedline.io.storage import Storage, threads_for
-from feedline.runtime.background import concurrently
+from feedline.io.storage import Storage
 from feedline.spec import nest
 from feedline.spec.arguments import checking
 from feedline.spec.compare import require_fit
-from feedline.spec.specs import is_ragged_row
+from feedline.spec.specs import TensorSpec, is_ragged_row
+
+_NUMBER = ("its number",), TensorSpec((), "int64")
 
 
 class StoredShard(NamedTuple):
@@ -49,16 +51,18 @@ class SavedFolder:
     storage: Storage
     run: str
     spec: Any
-    length: int
+    length: int | None  # None for a snapshot
     shards: tuple[StoredShard, ...]
     identity: int  # differs for other contents
     compression: str | None = None  # None detects it
     text: tuple[int, ...] = ()  # the leaves whose strings are `str`
     cache: dict[str, Any] | None = None  # what it was made from, if it is a cache
+    # Without a `shard_func`, tf.data's `snapshot` stores each element's number before it.
+    is_numbered: bool = False
 
     @cached_property
     def leaves(self) -> list[tuple[nest.Path, Any]]:
-        return stored_leaves(self.spec)
+        return [_NUMBER] * self.is_numbered + stored_leaves(self.spec)
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -88,7 +92,7 @@ class SavedFolder:
         """Says which file is missing, or has not the size that it was saved with."""
         known = [(shard, self.paths_of(shard)) for shard in self.shards]
         paths = [paths[0] for _, paths in known]
-        statuses = concurrently(self.storage.status, paths, threads_for(paths[:1]))
+        statuses = self.storage.statuses(paths)
         for (shard, (path, *more)), status in zip(known, statuses, strict=True):
             if status is None:
                 return f"{path!r} is missing"
@@ -118,7 +122,8 @@ def read_folder(path: str, storage: Storage, spec: Any = None) -> SavedFolder:
     """
     while True:
         if (metadata := read_if_there(os.path.join(path, METADATA), storage)) is None:
-            raise FileNotFoundError(f"no dataset is saved in {path!r}: it has no {METADATA}")
+            path = _snapshot_in(path, storage)
+            continue
         try:
             folder = _read_run(path, storage, metadata, spec)
         except (DataLossError, FileNotFoundError):
@@ -127,6 +132,25 @@ def read_folder(path: str, storage: Storage, spec: Any = None) -> SavedFolder:
         else:
             if folder.is_current():  # or another process has saved over it meanwhile
                 return folder if spec is None else folder.read_as(spec)
+
+
+def _snapshot_in(path: str, storage: Storage) -> str:
+    """Returns the one folder that tf.data's `snapshot` has made in `path`, for its pipeline."""
+    found = []
+    with contextlib.suppress(PermissionError):  # a store may allow no listing
+        for inner in sorted(storage.glob(os.path.join(glob.escape(path), "*", METADATA), False)):
+            if (name := os.path.basename(os.path.dirname(inner))).isdecimal():
+                # Its metadata starts with the folder's name, which is a hash of the pipeline.
+                is_snapshot = storage.read(inner, 2 + len(name))[2:] == name.encode()
+                found += [os.path.dirname(inner)] * is_snapshot
+    if len(found) > 1:
+        problem = f"{path!r} holds the snapshots of {len(found)} pipelines"
+        names = " " + ", ".join(map(repr, found))
+        raise make_error(ValueError, Explanation(problem, (Cure.OPEN_ONE_OF,), names))
+    if not found:
+        problem = f"no dataset is saved in {path!r}: it has no {METADATA}"
+        raise make_error(FileNotFoundError, Explanation(problem))
+    return found[0]
 
 
 def current_run(path: str, storage: Storage) -> str | None:
@@ -208,6 +232,7 @@ def _read_tensorflows(
             spec = decode_spec(message, None)
     elif spec is None:
         problem = f"the dataset in {path!r} has no {SPEC}"
+        problem += ", as is usual for a snapshot" * (metadata.length is None)
         raise make_error(FileNotFoundError, Explanation(problem, (Cure.GIVE_ELEMENT_SPEC,)))
     shards = _find_shards(run, storage)
     if metadata.length and not shards:
@@ -216,10 +241,16 @@ def _read_tensorflows(
             "shards. Copy the whole folder again.",
             run,
         )
+    if metadata.length is None and not shards:
+        logging.getLogger("feedline").warning(
+            "the snapshot in %r has no shards: it is empty, or %r was not copied", path, run
+        )
     if len(shards) == 1 and len(shards[0].files) == 1:
         shards = (shards[0]._replace(length=metadata.length),)
     identity = checksum_of([metadata.run, [shard.size for shard in shards]])
-    return SavedFolder(path, storage, metadata.run, spec, metadata.length, shards, identity)
+    folder = SavedFolder(path, storage, metadata.run, spec, metadata.length, shards, identity)
+    has_one_more = len(metadata.codes) == len(folder.leaves) + 1
+    return replace(folder, is_numbered=True) if metadata.length is None and has_one_more else folder
 
 
 def _find_shards(run: str, storage: Storage) -> tuple[StoredShard, ...]:

@@ -21,7 +21,7 @@ SPEC = "dataset_spec.pb"
 SIDE_FILE = "feedline.json"  # in the run's folder, so that the metadata commits it too
 SIDE_VERSION = 1
 
-_RUN, _TIME, _VERSION, _DTYPES, _COUNT, _FINALIZED = 2, 3, 4, 5, 6, 1000
+_GRAPH_HASH, _RUN, _TIME, _VERSION, _DTYPES, _COUNT, _FINALIZED = 1, 2, 3, 4, 5, 6, 1000
 _LAYOUT_VERSION = 2
 
 
@@ -32,7 +32,7 @@ class Unsupported(ValueError):
 class Metadata(NamedTuple):
     run: str
     codes: bytes  # each leaf's DataType
-    length: int
+    length: int | None  # None from tf.data's `snapshot`, which does not count
 
     def encode(self) -> bytes:
         return b"".join(
@@ -41,7 +41,7 @@ class Metadata(NamedTuple):
                 number_field(_TIME, time.time_ns() // 1000),
                 number_field(_VERSION, _LAYOUT_VERSION),
                 delimited(_DTYPES, b"".join(map(varint, self.codes))),
-                number_field(_COUNT, self.length),
+                number_field(_COUNT, self.length or 0),
                 number_field(_FINALIZED, 1),
             ]
         )
@@ -59,7 +59,8 @@ class Metadata(NamedTuple):
             raise ValueError("it is not finalized, so its save did not finish")
         if (length := number_in(fields, _COUNT)) >> 63:
             raise ValueError("its number of elements is negative")
-        return Metadata(run, b"".join(fields[_DTYPES]), length)
+        is_snapshot = bool(bytes_in(fields, _GRAPH_HASH)) and not length
+        return Metadata(run, b"".join(fields[_DTYPES]), None if is_snapshot else length)
 
 
 def shard_file(number: int) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import logging
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -23,12 +25,18 @@ from feedline.formats.saved.manifest import (
     shard_file,
 )
 from feedline.formats.saved.spec_proto import encode_spec, nest_types
-from feedline.io.atomic import locked, prepared, sync_folder, write_atomic
-from feedline.io.open_file import Bytes
-from feedline.io.storage import Storage, is_url
+from feedline.io.atomic import prepared, write_atomic
+from feedline.io.locks import lock_domain, locked
+from feedline.io.names import is_url
+from feedline.io.storage import Storage
+from feedline.io.stores.local import sync_folder
+from feedline.io.streams import Bytes
 
 # TensorFlow's runs have 20 digits at most, so only feedline's are ever swept away.
 _RUN_DIGITS = 24
+# A run's name starts with its writer's `lock_domain`. The other digits are random.
+_DOMAIN_DIGITS = 10
+_STALE_SECONDS = 24 * 3600
 _OWN_RUN = re.compile(rf"\d{{{_RUN_DIGITS}}}")
 _ASIDE = re.compile(rf"\.({METADATA}|{SPEC})\.[0-9a-f]+\.tmp")
 
@@ -36,15 +44,17 @@ _ASIDE = re.compile(rf"\.({METADATA}|{SPEC})\.[0-9a-f]+\.tmp")
 class PendingSave:
     """A save that is not committed yet. Call `close` in the end, even after a commit.
 
-    On a disk, a pending holds a lock on its run, which tells others that it is not abandoned, and
-    commits under a lock on the folder.
+    On a disk, it holds a lock on its run, which tells the other processes of its machine that the
+    run is not abandoned. It commits under a lock on the folder.
     """
 
     def __init__(self, path: str, compression: str, storage: Storage) -> None:
         self._path = path if is_url(path) else os.path.abspath(path)
         self._compression = compression
         self._storage = storage
-        self._run = f"{int.from_bytes(os.urandom(9)):0{_RUN_DIGITS}}"
+        storage.make_folder(self._path)
+        self._domain = f"{lock_domain(self._path):0{_DOMAIN_DIGITS}}"
+        self._run = f"{self._domain}{int.from_bytes(os.urandom(16))}"[:_RUN_DIGITS]
         self._run_path = run_path = os.path.join(self._path, self._run)
         self._lengths: Counter[int] = Counter()
         self._writer = ShardWriter(
@@ -52,7 +62,6 @@ class PendingSave:
         )
         self._pid = os.getpid()
         self._held = contextlib.ExitStack()
-        storage.make_folder(self._path)
         with locked(self._path) as is_locked:
             if is_locked:
                 self._sweep()
@@ -72,7 +81,7 @@ class PendingSave:
     ) -> None:
         """Makes this run the folder's dataset, if `may_commit` agrees.
 
-        `may_commit` is called while no other pending can commit.
+        `may_commit` is called while no other save can commit.
         """
         self._writer.commit()
         message = encode_spec(spec)
@@ -100,7 +109,7 @@ class PendingSave:
 
     def close(self) -> None:
         if self._pid != os.getpid():
-            return  # the pending belongs to the parent of a fork
+            return  # the save belongs to the parent of a fork
         with self._held, contextlib.suppress(OSError):
             self._writer.close()
             if self._is_unnamed(self._run):
@@ -143,18 +152,34 @@ class PendingSave:
 
     def _remove_run(self, run: str) -> None:
         path = os.path.join(self._path, run)
-        with contextlib.suppress(OSError):  # the commit stands, and the next pending sweeps
+        with contextlib.suppress(OSError):  # the commit stands, and the next save sweeps
             names = [] if is_url(path) else os.listdir(path)
             if _OWN_RUN.fullmatch(run) or all(n == SPEC or n.endswith(".shard") for n in names):
                 self._storage.remove(path)
 
     def _sweep(self) -> None:
-        """Removes what killed saves have left."""
-        for name in os.listdir(self._path):
-            path = os.path.join(self._path, name)
-            if _ASIDE.fullmatch(name):
-                self._storage.remove(path)
-            elif _OWN_RUN.fullmatch(name) and self._is_unnamed(name):
-                with locked(path, wait=False) as is_abandoned:
-                    if is_abandoned:
-                        self._remove_run(name)
+        """Removes what killed saves have left, if their locks can be seen from here."""
+        names = os.listdir(self._path)
+        runs = [name for name in names if _OWN_RUN.fullmatch(name) and self._is_unnamed(name)]
+        foreign = [run for run in runs if not run.startswith(self._domain)]
+        for run in runs:
+            path = os.path.join(self._path, run)
+            if run in foreign:
+                _warn_if_stale(path)
+                continue
+            with locked(path, wait=False) as is_abandoned:
+                if is_abandoned:
+                    self._remove_run(run)
+        for name in () if foreign else filter(_ASIDE.fullmatch, names):
+            self._storage.remove(os.path.join(self._path, name))
+
+
+def _warn_if_stale(run_path: str) -> None:
+    with contextlib.suppress(OSError):  # its writer may be removing it
+        paths = [os.path.join(at, name) for at, _, names in os.walk(run_path) for name in names]
+        if time.time() - max(map(os.path.getmtime, [run_path, *paths])) > _STALE_SECONDS:
+            logging.getLogger("feedline").warning(
+                "%r is an unfinished save from another machine, or from before a restart, and has "
+                "not changed for a day. Remove it if nothing is writing there",
+                run_path,
+            )

@@ -16,8 +16,9 @@ from feedline.formats.records.record_file import ReadOptions, damage_error
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
 from feedline.io import snappy
-from feedline.io.compression import GZIP, PLAIN, SNAPPY, guess_compression
-from feedline.io.open_file import MemoryFile, OpenFile, as_own_failure
+from feedline.io.errors import as_own_failure
+from feedline.io.signatures import GZIP, PLAIN, SNAPPY, ZSTD
+from feedline.io.streams import MemoryFile, OpenFile
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -72,9 +73,9 @@ class ShardFile(TFRecordFile):
     def elements_passed(self) -> int:
         return self._reader.record // self._width if self._reader else 0
 
-    def _open_file(self) -> OpenFile:
+    def _open_file(self, path: str) -> OpenFile:
         try:
-            return super()._open_file()
+            return super()._open_file(path)
         except FileNotFoundError:
             if not self._folder.is_current():
                 with as_own_failure():
@@ -91,8 +92,8 @@ class ShardFile(TFRecordFile):
         head = self._stored_head
         if _kernels.starts_with_record(head):
             return PLAIN
-        guess = guess_compression(head)
-        is_snappy = guess != GZIP and snappy.starts_with_block(head, self._opened.size)
+        guess = super()._detect_compression()
+        is_snappy = guess not in (GZIP, ZSTD) and snappy.starts_with_block(head, self._opened.size)
         return SNAPPY if is_snappy else guess
 
     def _lookalike(self) -> None:
@@ -126,7 +127,9 @@ class ShardFile(TFRecordFile):
         folder, found = self._folder, self.elements_passed
         if self._length is not None:
             return None if found == self._length else miscount(self.path, found, self._length)
-        total = folder.tally(self.path, found) if self._tallies else None
+        if folder.length is None or not self._tallies:
+            return None
+        total = folder.tally(self.path, found)
         return (
             None if total in (None, folder.length) else miscount(folder.path, total, folder.length)
         )

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from feedline.errors import DataLossError
-from feedline.io.lookalikes import HEAD_BYTES, describe_contents
-from feedline.io.paths import NoFilesError, path_in
+from feedline.io.errors import NoFilesError
+from feedline.io.names import path_in
+from feedline.io.signatures import HEAD_BYTES, describe_contents
 from feedline.io.storage import Storage
 
 INFO = "dataset_info.json"

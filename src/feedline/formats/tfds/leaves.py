@@ -13,7 +13,7 @@ from feedline.formats.example.features import Feature, FixedLenFeature, RaggedFe
 from feedline.formats.images import decode_image
 from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.tfds.features import FLAT_VALUES, ROW_LENGTHS, Codec, Leaf, Shape
-from feedline.io.compression import zlib_ng
+from feedline.io.signatures import zlib_ng
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import STRING, Array, DType
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, TensorSpec

@@ -32,8 +32,7 @@ from feedline.engine.plan.tree import (
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import SeedAndEpoch, derive_key
 from feedline.errors import StateError, mark_as_loss
-from feedline.io.open_file import is_own_failure
-from feedline.io.paths import NoFilesError
+from feedline.io.errors import NoFilesError, is_own_failure
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.threads import TaskQueue
 
@@ -126,10 +125,11 @@ class _ChildCursor(Cursor):
     def opened(self) -> Cursor:
         if self._cursor is None:
             child, context = self._child, self._context
-            self._plan = plan = child.make(context)
-            # Files are looked at now, before they are read. Other digests can wait for a mark.
-            if self._saved or has(plan, Trait.READS_FILES):
-                self._check(plan)
+            with context.files:
+                self._plan = plan = child.make(context)
+                # Files are looked at now, before they are read. Other digests can wait for a mark.
+                if self._saved or has(plan, Trait.READS_FILES):
+                    self._check(plan)
             lowered = lower(plan, child.purpose)
             if child.on_made:
                 child.on_made(lowered)

@@ -39,7 +39,7 @@ class Parallelism:
     inputs=("source", "also_checked"),
     seed="seed",
     work=Work.CHILDREN,
-    traits=Trait.SEEDS_CHILDREN,
+    traits=Trait.OPENS_FILES | Trait.SEEDS_CHILDREN,
 )
 class Interleave(TakesPurpose, SkipsInPart):
     """Takes turns among the datasets, its children, that a function makes of the inputs.

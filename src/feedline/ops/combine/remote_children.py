@@ -247,7 +247,8 @@ class _HostedChild(HostedObject):
                 "its work cannot be done again. A generator needs replayable=True for that"
             )
         scope = root_scope(self._options, self._child.purpose)
-        context = OpenContext({}, scope, Status(restoring=True), self._options, *self._place)
+        status = Status(restoring=True)
+        context = OpenContext({}, scope, status, self._options, status.files, *self._place)
         context = context.listening(
             FilesOpened, lambda event: self._report.files.update(event.files)
         )

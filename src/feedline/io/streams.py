@@ -1,30 +1,16 @@
-"""What local and remote files have in common."""
+"""Open files, which are read at any offset, and streams, which are read in sequence."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
+
+from feedline.errors import DataLossError
 
 Bytes: TypeAlias = bytes | memoryview
 
-_OWN = "_is_feedlines_own"
-
-
-class FileVersion(NamedTuple):
-    """The facts about a file that differ after it has changed."""
-
-    size: int
-    identity: int  # the inode, or a hash of what a server says about the contents
-    modified: int = 0
-    changed: int = 0  # the ctime, which no program can set back, unlike `modified`
-
-
-class FileStatus(NamedTuple):
-    is_folder: bool
-    version: FileVersion
+_PIECE_BYTES = 8 << 20
 
 
 class ByteStream(Protocol):
@@ -45,6 +31,7 @@ class OpenFile(ABC):
 
     size: int
     descriptor: int | None = None  # with one, kernels can read without the GIL
+    encoding = ""  # the `Content-Encoding` that the bytes are stored with
 
     @abstractmethod
     def read_at(self, offset: int, size: int, /) -> Bytes:
@@ -52,6 +39,9 @@ class OpenFile(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def check(self) -> None:  # noqa: B027
+        """Raises if the file has changed. Whoever reads through `descriptor` calls this after."""
 
 
 class MemoryFile(OpenFile):
@@ -81,12 +71,6 @@ class FileStream:
         return piece
 
 
-def hidden_beside(path: str) -> str:
-    """A new name for a file that is to be renamed to `path`."""
-    folder, slash, name = path.rpartition("/")
-    return f"{folder}{slash}.{name[:48]}.{os.urandom(6).hex()}.tmp"
-
-
 def nameless_file() -> int:
     """Returns the descriptor of a new file that vanishes with the last process that has it open."""
     if hasattr(os, "memfd_create"):
@@ -106,18 +90,11 @@ def read_up_to(stream: ByteStream, size: int) -> bytes:
     return b"".join(pieces)
 
 
-@contextlib.contextmanager
-def as_own_failure() -> Iterator[None]:
-    """Marks I/O failures as feedline's own, which never fill a position.
-
-    The mark holds even if the error passes through a user's function.
-    """
-    try:
-        yield
-    except (OSError, ImportError) as error:
-        setattr(error, _OWN, True)
-        raise
-
-
-def is_own_failure(error: Exception) -> bool:
-    return hasattr(error, _OWN)
+def read_all(stream: ByteStream, limit: int, path: str) -> bytearray:
+    """All of a stream, or its first `limit` bytes. Damage is an error that names `path`."""
+    data = bytearray()
+    while (size := min(limit - len(data), _PIECE_BYTES)) and (piece := stream.read(size)):
+        data += piece
+    if len(data) < limit and stream.damage:
+        raise DataLossError(f"cannot read {path!r}: {stream.damage}", path)
+    return data

@@ -1,0 +1,207 @@
+"""A pass reads one version of each file: the one that it saw first."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from feedline.io.errors import missing_file
+from feedline.io.file import File, RangeReader
+from feedline.io.names import is_url
+from feedline.io.storage import Storage
+from feedline.io.stores.store import CheckStop, FileStatus, Store, never_stop
+from feedline.io.streams import OpenFile
+
+# Passes that have ended are remembered up to this many files, since a retry may replay them.
+_REMEMBERED_FILES = 4096
+
+# A file that has been opened, or the status of one that has not.
+_Seen: TypeAlias = File | FileStatus
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[PassFiles | None] = [None]
+
+
+_current = _Current()
+
+
+class PassFiles:
+    """The files that one pass has seen. It outlives cursors, so a retry reads the same versions.
+
+    An iteration has one, and so has each pass of a `repeat` and each child of an `interleave`. An
+    inner pass takes over what an outer one has seen but not opened, such as the files that were
+    listed for the iterator's fingerprint. So each look serves one pass, and the next looks again.
+    """
+
+    def __init__(self, parent: PassFiles | None = None) -> None:
+        self._parent = parent
+        self._family: _Family = parent._family if parent else _Family()
+        # By the storage's options, which may name the server, and then by path.
+        self._seen: dict[str, dict[str, _Seen]] = {}
+        self._expected: list[tuple[Sequence[str], Storage]] = []
+
+    @cached_property
+    def findings(self) -> weakref.WeakKeyDictionary[Any, Any]:
+        """What each logical node has learned of its files, such as offsets."""
+        return weakref.WeakKeyDictionary()
+
+    def count(self) -> int:
+        return sum(map(len, list(self._seen.values())))
+
+    def inner(self, key: int) -> PassFiles:
+        """The files of the inner pass with this key."""
+        if (found := self._family.by_key.get(key)) is None:
+            found = self._family.by_key[key] = PassFiles(self)
+        return found
+
+    def keep_open_passes(self) -> None:
+        """Call it before dropping the cursors that a retry will open again."""
+        self._family.kept = list(self._family.by_key.values())
+
+    def expect(self, paths: Sequence[str], storage: Storage) -> None:
+        """Notes that inner passes may read these files. The first that does looks at them all."""
+        if missing := self._take_over(paths, storage):
+            self._expected.append((missing, storage))
+
+    def statuses(self, paths: Sequence[str], storage: Storage) -> list[FileStatus | None]:
+        if missing := self._take_over(paths, storage):
+            for outer in self._outer():
+                outer._look_at_expected()
+            missing = self._take_over(missing, storage)
+            self._note(missing, storage, storage.statuses(missing))
+        found = map(self._seen_with(storage).get, paths)
+        return [FileStatus(False, f.version) if isinstance(f, File) else f for f in found]
+
+    def file(self, path: str, storage: Storage) -> File:
+        seen = self._seen_with(storage)
+        if not isinstance(found := seen.get(path), File):
+            [status] = self.statuses([path], storage)
+            if not status or (status.is_folder and is_url(path)):
+                raise missing_file(path)
+            found = seen[path] = File(path, status.version, storage)
+        return found
+
+    def __enter__(self) -> None:
+        """Makes the datasets that are built or fingerprinted in the block look through this."""
+        _current.stack.append(self)
+
+    def __exit__(self, *exception: object) -> None:
+        _current.stack.pop()
+
+    def _seen_with(self, storage: Storage) -> dict[str, _Seen]:
+        return self._seen.setdefault(repr(storage.options), {})
+
+    def _outer(self) -> Iterator[PassFiles]:
+        outer = self._parent
+        while outer is not None:
+            yield outer
+            outer = outer._parent
+
+    def _take_over(self, paths: Sequence[str], storage: Storage) -> list[str]:
+        """Takes what outer passes have seen of these paths. Returns the paths still unseen."""
+        seen = self._seen_with(storage)
+        missing = [path for path in paths if path not in seen]
+        for outer in self._outer() if missing else ():
+            if theirs := outer._seen_with(storage):
+                wanted = [path for path in missing if isinstance(theirs.get(path), FileStatus)]
+                self._note(wanted, storage, [theirs.pop(path, None) for path in wanted])
+                missing = [path for path in missing if path not in seen]
+        return missing
+
+    def _note(self, paths: Sequence[str], storage: Storage, found: Sequence[_Seen | None]) -> None:
+        seen, is_first = self._seen_with(storage), not self.count()
+        for path, status in zip(paths, found, strict=True):
+            if status:
+                seen.setdefault(path, status)
+        if is_first and self.count() and self._parent is not None:
+            self._family.remember(self)
+
+    def _look_at_expected(self) -> None:
+        if self._expected:
+            with self._family.looking:
+                while self._expected:
+                    paths, storage = self._expected[-1]
+                    self._note(paths, storage, storage.statuses(paths))
+                    self._expected.pop()
+
+
+class _Family:
+    """The inner passes of one iteration. Those that no cursor uses are forgotten in time."""
+
+    def __init__(self) -> None:
+        self.by_key: weakref.WeakValueDictionary[int, PassFiles] = weakref.WeakValueDictionary()
+        self.kept: list[PassFiles] = []
+        self.looking = threading.Lock()
+        self._recent: deque[tuple[PassFiles, int]] = deque()
+        self._recent_files = 0
+        self._lock = threading.Lock()
+
+    def remember(self, files: PassFiles) -> None:
+        with self._lock:
+            self._recent.append((files, count := files.count()))
+            self._recent_files += count
+            while self._recent_files > _REMEMBERED_FILES and len(self._recent) > 2:
+                self._recent_files -= self._recent.popleft()[1]
+
+
+class PassStorage(Storage):
+    """A view of a storage in which each file is as one pass first saw it.
+
+    Its `status` and `glob` still look at the store, for whoever writes.
+    """
+
+    def __init__(
+        self, storage: Storage, files: PassFiles | None = None, check_stop: CheckStop = never_stop
+    ) -> None:
+        self.options = storage.options
+        self._storage = storage
+        self._files = PassFiles() if files is None else files
+        self._check_stop = check_stop
+        self._latest: OpenFile | None = None
+        self._opened_ahead: dict[str, OpenFile] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Storage, (self.options,)
+
+    def locate(self, path: str) -> tuple[Store, str]:
+        return self._storage.locate(path)
+
+    def statuses(self, paths: Sequence[str]) -> list[FileStatus | None]:
+        return self._files.statuses(paths, self._storage)
+
+    def file(self, path: str) -> File:
+        return self._files.file(path, self._storage)
+
+    def open(self, path: str, range_bytes: int | None = None) -> OpenFile:
+        ahead = self._opened_ahead.pop(path, None)
+        self._latest = opened = ahead or self.file(path).open(range_bytes, self._check_stop)
+        return opened
+
+    def fetch_ahead(self, following: Sequence[str], nbytes: int, range_bytes: int | None) -> None:
+        """Has the next `nbytes` fetched meanwhile: of the latest file, and then of `following`."""
+        file, paths = self._latest, iter(following)
+        while isinstance(file, RangeReader) and (nbytes := nbytes - file.fetch_ahead(nbytes)) > 0:
+            if (path := next(paths, None)) is None or not is_url(path):
+                return
+            if not (file := self._opened_ahead.get(path)):
+                with contextlib.suppress(OSError):  # it is raised when the file's turn comes
+                    file = self.file(path).open(range_bytes, self._check_stop)
+                    self._opened_ahead[path] = file
+
+    def close(self) -> None:
+        while self._opened_ahead:
+            self._opened_ahead.popitem()[1].close()
+
+
+def in_current_pass(storage: Storage) -> Storage:
+    """The view of the pass whose `with` block is running, or else of a new one."""
+    if isinstance(storage, PassStorage):
+        return storage
+    return PassStorage(storage, _current.stack[-1])

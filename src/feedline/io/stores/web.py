@@ -1,0 +1,153 @@
+"""Files on web servers, and the checks of a reply to a range, which the object stores share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from feedline.io.errors import FileChangedError
+from feedline.io.stores.remote import Facts, RemoteStore, exactly
+from feedline.io.stores.retries import Attempt, HttpError
+from feedline.io.stores.store import FileStatus, FileVersion
+from feedline.io.streams import Bytes
+
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
+# From a server that ignores ranges, up to this much is fetched and thrown away.
+_MOST_PASSED_BYTES = 16 << 20
+# aiohttp's buffer for each reply. With its default of 64 KiB it stops and starts reading too often.
+_BUFFER_BYTES = 4 << 20
+
+
+def range_header(offset: int, size: int) -> str:
+    return f"bytes={offset}-{offset + size - 1}"
+
+
+def check_status(status: int) -> None:
+    """Raises if a conditional request for a range has failed because of the file."""
+    if status == 412:
+        raise FileChangedError("another file has taken its place")
+    if status == 416:
+        raise FileChangedError("it has become shorter")
+
+
+def span_of_reply(
+    status: int, headers: Mapping[str, str], version: FileVersion, offset: int
+) -> tuple[int, int]:
+    """Checks a reply's headers against the file. Returns where its body starts and ends in it."""
+    check_status(status)
+    if status not in (200, 206):
+        raise HttpError(status, headers)
+    start, end, total = 0, version.size, headers.get("content-length", "*")
+    if status == 206:
+        found = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
+        if not found or not int(found[1]) <= offset <= int(found[2]):
+            raise ConnectionError(f"the reply has the range {headers.get('content-range')!r}")
+        start, end, total = int(found[1]), int(found[2]) + 1, found[3]
+    if total not in ("*", str(version.size)):
+        raise FileChangedError(f"it had {version.size} bytes, and the server now has {total}")
+    if offset - start > _MOST_PASSED_BYTES:
+        raise NotImplementedError("the server ignores byte ranges; download the file first")
+    return start, end
+
+
+async def read_body(
+    next_piece: Callable[[], Awaitable[bytes]],
+    span: tuple[int, int],
+    offset: int,
+    size: int,
+    attempt: Attempt,
+) -> Bytes:
+    """Returns `size` bytes from `offset`, out of a body that holds the `span` of the file."""
+    (start, end), pieces = span, []
+    at = start
+    # A body that should end with these bytes is read to its end, to see that it does.
+    while (at < offset + size or end <= offset + size) and (piece := await next_piece()):
+        attempt.hear()
+        pieces.append(piece)
+        if (at := at + len(piece)) > end:
+            raise FileChangedError(f"the reply goes on after byte {end}, where it should end")
+    return exactly(size, memoryview(b"".join(pieces))[offset - start :][:size])
+
+
+async def fetch_range(
+    send: Callable[..., Any],
+    headers: Mapping[str, str],
+    tag_header: str,
+    version: FileVersion,
+    offset: int,
+    size: int,
+    attempt: Attempt,
+) -> Bytes:
+    """Fetches stored bytes through aiohttp. `tag_header` names the reply's `identity`."""
+    # Asked for any other encoding than the stored one, a server recodes, and ignores the range.
+    wanted = version.encoding or "identity"
+    headers = {**headers, "Range": range_header(offset, size), "Accept-Encoding": wanted}
+    async with send(headers=headers, auto_decompress=False, read_bufsize=_BUFFER_BYTES) as reply:
+        attempt.hear()
+        found = reply.headers.get("content-encoding", "").lower() or "identity"
+        if reply.ok and found != wanted:
+            raise NotImplementedError(
+                f"the file's Content-Encoding is {wanted!r}, but the server sends it as {found!r}; "
+                "download it first"
+            )
+        tag = reply.headers.get(tag_header, "").removeprefix("W/")
+        if reply.ok and version.identity and tag not in ("", str(version.identity).lstrip("W/")):
+            check_status(412)
+        span = span_of_reply(reply.status, reply.headers, version, offset)
+        return await read_body(reply.content.readany, span, offset, size, attempt)
+
+
+class WebStore(RemoteStore):
+    """`http://` and `https://`.
+
+    It makes its own requests on fsspec's session. fsspec's report any failed look-up as a missing
+    file, and hide a reply's headers, which say what range of which version it holds.
+    """
+
+    checks_versions = True
+
+    def entries(self, folder: str, prefix: str = "") -> dict[str, bool]:
+        # The headings of an index page link to the same page in other orders.
+        found = super().entries(folder, prefix)
+        return {name: found[name] for name in found if not name.startswith(("?", "#"))}
+
+    def _listed(self, paths: Sequence[str]) -> dict[str, FileStatus | None]:
+        return {}  # an index page gives no sizes
+
+    async def _list(self, attempt: Attempt, folder: str) -> Any:
+        return await self._system._ls_real(folder.rstrip("/") + "/")
+
+    async def _look_up(self, attempt: Attempt, path: str) -> Facts:
+        # A URL that is signed for GET refuses HEAD.
+        for method, more in (("HEAD", {}), ("GET", {"Range": range_header(0, 1)})):
+            send, headers = await self._sender(method, path)
+            headers = {**headers, **more, "Accept-Encoding": "identity"}
+            async with send(headers=headers, auto_decompress=False) as reply:
+                status, found = reply.status, reply.headers
+            size = found.get("content-length")
+            if status in (206, 416):  # the second is the reply of an empty file
+                size = found.get("content-range", "/0" * (status == 416)).partition("/")[2]
+            elif status >= 400 and (method == "GET" or status == 429 or status > 501):
+                raise HttpError(status, found)
+            if (status < 400 or status == 416) and size and size.isdecimal():
+                tags = {name: found[name] for name in ("ETag", "Last-Modified") if found.get(name)}
+                encoding = found.get("content-encoding")
+                return {"type": "file", "size": int(size), "contentEncoding": encoding, **tags}
+        return {"type": "file"}
+
+    async def _fetch(
+        self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
+    ) -> Bytes:
+        send, headers = await self._sender("GET", path)
+        if str(version.identity).startswith('"'):  # a weak ETag matches nothing
+            headers = {**headers, "If-Match": version.identity}
+        return await fetch_range(send, headers, "etag", version, offset, size, attempt)
+
+    async def _sender(self, method: str, url: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """Returns a function that sends a request with the user's options, and their headers."""
+        system, session = self._system, await self._system.set_session()
+        options = {"allow_redirects": True, **system.kwargs}
+        headers = options.pop("headers", None) or {}
+        address = system.encode_url(url)
+        return lambda **more: session.request(method, address, **{**options, **more}), headers
