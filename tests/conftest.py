@@ -4,7 +4,8 @@ import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
-from stores import s3, server  # noqa: F401
+from servers import store  # noqa: F401
+from stores import no_pauses, s3, server  # noqa: F401
 
 from feedline import _kernels
 

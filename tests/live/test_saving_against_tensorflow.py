@@ -1,5 +1,7 @@
 """Saved datasets, in both directions."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -119,3 +121,40 @@ def test_tensorflow_reads_written_tfrecords(tmp_path, compression):
     paths = fl.Dataset.from_elements(records).write_tfrecords(tmp_path / "t", 3, compression)
     read = tf.data.TFRecordDataset(paths, compression, num_parallel_reads=3)
     assert list(read.as_numpy_iterator()) == records
+
+
+@pytest.mark.parametrize("compression", ["AUTO", "GZIP", None])
+@pytest.mark.parametrize("count", [0, 1, 3000])
+def test_we_load_a_snapshot_in_its_order(tmp_path, compression, count):
+    dataset = tf.data.Dataset.range(count).map(lambda n: {"n": n, "s": tf.strings.as_string(n)})
+    list(dataset.snapshot(str(tmp_path), compression))
+    for path in (tmp_path, *tmp_path.iterdir()):
+        loaded = fl.Dataset.load(path, dataset.element_spec)
+        assert list(loaded) == [{"n": n, "s": b"%d" % n} for n in range(count)]
+    if count > 1:
+        fl.testing.check_resume(lambda: fl.Dataset.load(tmp_path, dataset.element_spec).batch(700))
+
+
+def test_a_snapshot_with_shards_of_its_own(tmp_path):
+    dataset = tf.data.Dataset.range(20)
+    list(dataset.snapshot(str(tmp_path), shard_func=lambda n: n % 5))
+    assert list(fl.Dataset.load(tmp_path, dataset.element_spec)) == list(range(20))
+    with pytest.raises(FileNotFoundError, match="usual for a snapshot; pass element_spec"):
+        fl.Dataset.load(tmp_path)
+    list(dataset.skip(1).snapshot(str(tmp_path)))
+    with pytest.raises(ValueError, match="snapshots of 2 pipelines; open one of"):
+        fl.Dataset.load(tmp_path, dataset.element_spec)
+
+
+def test_a_snapshot_that_is_unfinished_or_lacks_a_shard(tmp_path, monkeypatch):
+    monkeypatch.setattr("multiprocessing.cpu_count", lambda: 20)
+    dataset = tf.data.Dataset.range(100)
+    next(iter(dataset.snapshot(str(tmp_path / "unfinished"))))
+    with pytest.raises(fl.DataLossError, match="did not finish"):
+        fl.Dataset.load(tmp_path / "unfinished", dataset.element_spec)
+
+    list(dataset.snapshot(str(tmp_path / "whole")))
+    assert list(fl.Dataset.load(tmp_path / "whole", dataset.element_spec)) == list(range(100))
+    shutil.rmtree(max(tmp_path.glob("whole/*/*/*.shard")))
+    with pytest.raises(fl.DataLossError, match="was not dealt to the 19 shard"):
+        list(fl.Dataset.load(tmp_path / "whole", dataset.element_spec))

@@ -343,3 +343,31 @@ def test_the_default_queue_is_for_one_name_and_one_process(tmp_path):
             print(error)
     """
     assert "pass queue= a path" in run_python(code, pickle.dumps(reader("c")).hex())
+
+
+def test_a_fork_during_a_claim_leaves_the_child_free_to_claim(tmp_path):
+    job = """
+        import os, sys, threading, warnings, feedline as fl
+        from feedline.formats import claim_log
+
+        warnings.simplefilter("ignore")
+        claim_log._PATIENCE_SECONDS = 2
+        queue = fl.FileQueue(sys.argv[1], sys.argv[2])
+        inside, forking, parent = threading.Event(), threading.Event(), os.getpid()
+        os.register_at_fork(before=forking.set)
+
+        def slowly(database, take=claim_log._next_ticket):
+            if os.getpid() == parent:
+                inside.set()
+                forking.wait()
+            return take(database)
+
+        claim_log._next_ticket = slowly
+        threading.Thread(target=lambda: next(iter(queue.dataset("parent")))).start()
+        inside.wait()
+        if not os.fork():
+            print(len(list(queue.dataset("child"))), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(job, tmp_path / "queue", lines(tmp_path, 3, 1)) == "2\n"

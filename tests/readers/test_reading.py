@@ -167,7 +167,7 @@ def test_a_compressed_stream_cut_anywhere_is_raised(tmp_path, compression):
 
 
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
-@pytest.mark.parametrize("damage", [lambda d: flip(d, len(d) - 2), lambda d: d + b'junk'])
+@pytest.mark.parametrize("damage", [lambda d: flip(d, len(d) - 2), lambda d: d + b"junk"])
 def test_a_bad_trailer_or_junk_loses_no_record(tmp_path, compression, damage):
     records = [b"%d" % i * 40 for i in range(2000)]
     *good, error = read(write(tmp_path / "f", damage(COMPRESSORS[compression](frame(*records)))))

@@ -40,8 +40,12 @@ fsspec.register_implementation("watched", Watched, clobber=True)
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(retries, "_pauses", lambda: itertools.repeat(0))
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "_pauses", lambda: itertools.repeat(0.001))
+
+
+@pytest.fixture
+def server(no_pauses):
     return Server()
 
 

@@ -55,6 +55,7 @@ class RecordCursor(Cursor):
         self._context = context
         self.number: int = mark.get("file", 0)
         self.stop = len(plan.paths)
+        self._first = self.number
         self.max_bytes = plan.block_bytes()
         self._options = plan.options_in(context)
         self._storage = cast(PassStorage, self._options.storage)
@@ -109,8 +110,10 @@ class RecordCursor(Cursor):
             self._cold_bytes -= _WARM_UP_BYTES // 2 if file.ended else scan.records.nbytes
         elif plan.purpose.may_read_ahead and not file.ended:
             # `FilesAheadCursor` opens the next compressed files itself.
-            stop = 0 if file.compression and plan.reads_ahead() else self.stop
-            following = plan.paths[self.number + 1 : min(stop, self.number + _MOST_URLS_AHEAD)]
+            is_left_to_others = file.compression and plan.reads_ahead()
+            # The more files have been read, the more are likely to be wanted.
+            count = 0 if is_left_to_others else min(1 + self.number - self._first, _MOST_URLS_AHEAD)
+            following = plan.paths[self.number + 1 : min(self.number + 1 + count, self.stop)]
             self._storage.fetch_ahead(
                 following, self._context.buffer_bytes, self._options.range_bytes
             )

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline.redaction import redact
+
 _QUIET_SECONDS = 1.0
 
 
@@ -24,7 +26,7 @@ def progress_bar(label: str, total: int | None, wanted: bool) -> Iterator[Callab
             bar.update(bar.task_ids[0], completed=done)
         elif start is not None and time.monotonic() >= start:
             bar = _new_bar()
-            bar.add_task(label, total=total, completed=done)
+            bar.add_task(redact(label), total=total, completed=done)
             bar.start()
 
     try:

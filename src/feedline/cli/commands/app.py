@@ -17,6 +17,7 @@ from feedline.cli.failures import MISUSED, OK, Misuse
 from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
 from feedline.formats.example.discovery import SAMPLED_RECORDS
+from feedline.io.names import as_path
 from feedline.io.passes import PassStorage
 from feedline.io.storage import Storage
 
@@ -110,7 +111,7 @@ def inspect(
     """Show the features, with code to paste, or the tensors."""
     from feedline.cli.commands.inspecting import run
 
-    invocation = Invocation(paths, _storage(storage_options), split, as_json)
+    invocation = _invocation(paths, storage_options, split, as_json)
     return partial(run, invocation, None if everything else sample)
 
 
@@ -134,8 +135,8 @@ def head(
     """Show the first records, elements or tensors."""
     from feedline.cli.commands.heading import run
 
-    invocation = Invocation(paths, _storage(storage_options), split, as_json)
-    return partial(run, invocation, count, images, allow_code)
+    invocation = _invocation(paths, storage_options, split, as_json)
+    return partial(run, invocation, count, images and as_path(images), allow_code)
 
 
 @_app.command()
@@ -151,7 +152,7 @@ def count(
     """Print the number of records, elements or tensors."""
     from feedline.cli.commands.counting import run
 
-    return partial(run, Invocation(paths, _storage(storage_options), split, as_json), quick)
+    return partial(run, _invocation(paths, storage_options, split, as_json), quick)
 
 
 @_app.command()
@@ -164,7 +165,7 @@ def verify(
     """Check every checksum, and list what is damaged or missing."""
     from feedline.cli.commands.verifying import run
 
-    return partial(run, Invocation(paths, _storage(storage_options), split, as_json))
+    return partial(run, _invocation(paths, storage_options, split, as_json))
 
 
 @_app.command()
@@ -212,7 +213,7 @@ def convert(
     from feedline.cli.commands.destination import Order
 
     order = Order(
-        destination,
+        as_path(destination),
         None if to is None else to.value,
         None if compression is None else compression.value,
         shards,
@@ -221,7 +222,14 @@ def convert(
         skip_unsupported,
         force,
     )
-    return partial(run, Invocation(sources, _storage(storage_options), split, as_json), order)
+    return partial(run, _invocation(sources, storage_options, split, as_json), order)
+
+
+def _invocation(
+    paths: list[str], assignments: list[str] | None, split: str | None, as_json: bool
+) -> Invocation:
+    # A shell leaves `~` as it is in a quoted glob.
+    return Invocation(list(map(as_path, paths)), _storage(assignments), split, as_json)
 
 
 def _storage(assignments: list[str] | None) -> Storage:

@@ -50,7 +50,7 @@ def run(invocation: Invocation, count: int, images: str | None, allow_code: bool
     with contextlib.closing(items):
         for number, (title, element) in zip(range(count), items, strict=False):
             if invocation.as_json:
-                output.print_json(to_json(element))
+                output.print_json(to_json(element), is_data=True)
             else:
                 _print_element(title, element, is_first=not number)
             if sheet:
@@ -98,10 +98,10 @@ def _print_element(title: str, element: Any, is_first: bool) -> None:
     if not is_first:
         output.say()
     if len(rows) == 1 and not rows[0][0]:
-        output.say(f"{title}: {rows[0][1]} {rows[0][2]}")
+        output.say(f"{title}: {rows[0][1]} {rows[0][2]}", is_data=True)
     elif rows:
         output.say(title)
-        output.print_table(["name", "type", "value"], rows, is_header_obvious=True)
+        output.print_table(["name", "type", "value"], rows, is_header_obvious=True, is_data=True)
     else:
         output.say(f"{title}: empty")
 
@@ -113,7 +113,9 @@ def _print_tensors(checkpoint: Checkpoint, count: int, as_json: bool) -> None:
             dtype, shape = reader.stored_type(name), reader.shape(name)
             if as_json:
                 value = to_json(reader[name]) if reader.is_readable(name) else None
-                output.print_json({"name": name, "dtype": dtype, "shape": shape, "value": value})
+                output.print_json(
+                    {"name": name, "dtype": dtype, "shape": shape, "value": value}, is_data=True
+                )
                 continue
             if not reader.is_readable(name):
                 shown = "unreadable"
@@ -125,7 +127,9 @@ def _print_tensors(checkpoint: Checkpoint, count: int, as_json: bool) -> None:
             rows.append((name, dtype + (spell_shape(shape) if shape else ""), shown))
     finally:
         if rows:
-            output.print_table(["name", "type", "value"], rows, is_header_obvious=True)
+            output.print_table(
+                ["name", "type", "value"], rows, is_header_obvious=True, is_data=True
+            )
 
 
 def _start_of(shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -41,8 +41,9 @@ def is_terminal() -> bool:
     return sys.stdout is not None and sys.stdout.isatty()
 
 
-def say(line: str = "") -> None:
-    _write(escape(line) + "\n")
+def say(line: str = "", is_data: bool = False) -> None:
+    """Prints a line. Unless it is a file's data, it loses the secrets of its URLs."""
+    _write(escape(line if is_data else redact(line)) + "\n")
 
 
 def warn(message: str) -> None:
@@ -52,9 +53,17 @@ def warn(message: str) -> None:
             print(f"feedline: {escape(redact(message))}", file=sys.stderr, flush=True)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: Any, is_data: bool = False) -> None:
     """Prints the value as one line of ASCII JSON."""
-    _write(json.dumps(value, allow_nan=False) + "\n")
+    _write(json.dumps(value if is_data else _redacted(value), allow_nan=False) + "\n")
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _redacted(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_redacted, value))
+    return redact(value) if isinstance(value, str) else value
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
@@ -65,10 +74,14 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[object]], is_header_obvious: bool = False
+    header: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    is_header_obvious: bool = False,
+    is_data: bool = False,
 ) -> None:
     """Draws a table on a terminal, and prints tab-separated cells anywhere else."""
     cells = [[escape("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = cells if is_data else _redacted(cells)
     if not is_terminal():
         for row in cells if is_header_obvious else (header, *cells):
             _write("\t".join(row) + "\n")

@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import fsspec
+from fsspec.archive import AbstractArchiveFileSystem
 
 from feedline.io.errors import FileChangedError, own_failure
 from feedline.io.names import hidden_beside, split_archive
@@ -57,6 +58,7 @@ class RemoteStore(Store):
 
     Attributes:
         is_object_store: Whether it has no real folders, and an upload appears whole.
+        is_archive: Whether it holds another file open, whose contents it serves.
     """
 
     is_remote = True
@@ -66,10 +68,8 @@ class RemoteStore(Store):
         self._url, self._kind = url, kind
         self._patience = Patience.of(options)
         self._options = {key: options[key] for key in options if key not in Patience._fields}
-        # A cache, as in `simplecache::s3://`, or an archive does long work of its own.
-        self._is_cache = "::" in url.partition("://")[0]
-        self._is_layered = self._is_cache or not (kind.cachable or _is_thread_safe(kind))
-        self._is_layered |= bool(split_archive(url)[1])
+        self._is_cache = "::" in url.partition("://")[0]  # as in `simplecache::s3://`
+        self.is_archive = issubclass(kind, AbstractArchiveFileSystem) or bool(split_archive(url)[1])
         # Other file systems have one connection or one position, so their requests take turns.
         self._turn = None if _is_thread_safe(kind) and not self._is_cache else threading.Lock()
         self.threads = 1 if self._turn else CONCURRENT_REQUESTS
@@ -233,10 +233,11 @@ class RemoteStore(Store):
     def _name(self, path: str) -> str:
         """What errors call a path."""
         if "://" not in path:
-            is_named = self._is_layered or not self._turn
-            host = self._url.partition("://")[2].partition("/")[0]
-            start = self._url.partition("://")[0] + "://" + ("" if is_named else host)
-            path = start + path + split_archive(self._url)[1]
+            scheme, _, rest = self._url.partition("://")
+            # Some drivers, such as FTP's, keep the server apart from the path.
+            has_host = "host" in self._kind._get_kwargs_from_urls(self._url)
+            host = rest.partition("/")[0] if has_host else ""
+            path = f"{scheme}://{host}{path}{split_archive(self._url)[1]}"
         return redact(path)
 
     def _request(
@@ -249,6 +250,9 @@ class RemoteStore(Store):
     ) -> Any:
         """Returns `request(attempt, *arguments)`, which is tried again if it fails or stalls."""
 
+        # A cache or an archive may work for minutes, such as to inflate all before a member.
+        is_patient = self._is_cache or self.is_archive
+
         def call(attempt: Attempt) -> Any:
             # After a failure, a lone connection may be broken, or still in use by that attempt.
             if self._system is None or (self._turn and attempt.number > 1):
@@ -258,9 +262,11 @@ class RemoteStore(Store):
         def start(attempt: Attempt) -> Future[Any]:
             if inspect.iscoroutinefunction(request):
                 coroutine = request(attempt, *arguments)
-                return asyncio.run_coroutine_threadsafe(coroutine, self._system.loop)
+                reply = asyncio.run_coroutine_threadsafe(coroutine, self._system.loop)
+                attempt.cancel = reply.cancel
+                return reply
             # A plain call shows no progress, and may just be slow, so each attempt gets longer.
-            attempt.stalls_allowed = math.inf if self._is_layered else attempt.number
+            attempt.stalls_allowed = math.inf if is_patient else attempt.number
             return in_background(lambda: call(attempt))
 
         with self._turn or contextlib.nullcontext():

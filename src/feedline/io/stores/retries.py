@@ -59,12 +59,14 @@ class Attempt:
     Attributes:
         heard_at: When the server last sent something. A request that streams updates it.
         stalls_allowed: After how many times `stall_seconds` of silence the attempt is given up.
+        cancel: Ends the request, if it can be ended. Otherwise it is left behind on its thread.
     """
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.heard_at = time.monotonic()
         self.stalls_allowed = 1.0
+        self.cancel: Callable[[], object] = lambda: None
 
     def hear(self) -> None:
         self.heard_at = time.monotonic()
@@ -124,7 +126,7 @@ def _await(
                 logged_at = now
                 _LOG.warning("still waiting after %.3g s to %s", silence, doing)
     except BaseException:
-        reply.cancel()
+        attempt.cancel()
         raise
     return reply.result()
 
@@ -161,7 +163,9 @@ def _reply_in(error: Exception) -> tuple[int, Mapping[str, str]]:
         if isinstance(reply, dict):  # botocore's
             facts = reply.get("ResponseMetadata", {})
             return facts.get("HTTPStatusCode", 0), facts.get("HTTPHeaders", {})
-        for holder, name in ((reply, "status_code"), (each, "status"), (each, "code")):
+        # gcsfs calls it `code`, which in aiohttp's errors is 400 for a reply that was cut short.
+        own = "code" if type(each).__module__.startswith("gcsfs") else "status"
+        for holder, name in ((reply, "status_code"), (each, own)):
             if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:
                 return status, getattr(holder, "headers", None) or {}
     return 0, {}

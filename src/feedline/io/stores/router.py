@@ -41,8 +41,9 @@ class Router:
             server = inner.split("/")[2] if "::" in scheme else driver._get_kwargs_from_urls(inner)
             key = os.getpid(), driver, scheme, repr(server), archive  # none survives a fork
             if (store := self._stores.get(key)) is None:
-                store = self._stores.setdefault(key, open_store(driver, path, self.options))
-                if driver.cachable and not archive:
+                opened = open_store(driver, path, self.options)
+                store = self._stores.setdefault(key, opened)
+                if not opened.is_archive:
                     self._kept.add(store)
         return store, store.own_path(path)
 
