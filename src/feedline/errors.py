@@ -81,6 +81,7 @@ class Cure(enum.StrEnum):
 
     RESTORE_OR_IGNORE = "Restore the file, or go on without the damaged part by ignore_errors()"
     COPY_OR_IGNORE_COUNTS = "Copy the shard again, or pass check_counts=False to read what is there"
+    READ_UNCOUNTED = "or pass check_counts=False to read those files as they are"
     TAKE_AS_UTF8 = "To take its bytes as they are, pass encoding='utf-8'"
     READ_AS_TFRECORDS = "read it with TFRecordDataset"
     GIVE_ENCODING = "give the reader the file's encoding="

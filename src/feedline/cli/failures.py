@@ -12,6 +12,7 @@ OK, DAMAGED, MISUSED = 0, 1, 2
 SHELL_CURES: dict[str, str | None] = {
     Cure.RESTORE_OR_IGNORE: None,
     Cure.COPY_OR_IGNORE_COUNTS: None,
+    Cure.READ_UNCOUNTED: "or name those files in place of the folder",
     Cure.TAKE_AS_UTF8: None,
     Cure.READ_AS_TFRECORDS: None,
     Cure.GIVE_ENCODING: "convert the file to UTF-8",

@@ -46,7 +46,8 @@ def load_tfds(
         steps: `"dataset"` gives an episode's steps as a dataset, whose images are decoded when they
             are read. `"arrays"` gives arrays with a time axis.
         check_counts: Whether a shard with another number of records than is declared ends in a
-            `DataLossError`. With it, the dataset has a `len()`.
+            `DataLossError`. With it, the dataset has a `len()`. Without it, a split whose
+            declared counts are missing or unusable is read from the files that are there.
         storage_options: For fsspec, if `directory` is a URL.
     """
     # Here, to keep `import feedline` quick.
@@ -54,7 +55,8 @@ def load_tfds(
     from feedline.formats.images import require_pillow
     from feedline.formats.tfds.features import Codec, leaves_of, read_features
     from feedline.formats.tfds.folder import Folder
-    from feedline.formats.tfds.splits import find_spans
+    from feedline.formats.tfds.shards import SplitShards
+    from feedline.formats.tfds.splits import check_names, find_spans
     from feedline.readers.tfds import Shards
     from feedline.readers.tfds_decoding import DecodeTfds, TreeDecoder
 
@@ -66,14 +68,21 @@ def load_tfds(
         whole = find_spans(folder, split, flag(check_counts, "check_counts"))
         own = whole if shard is None else _share_of(whole, shard)
         paths = tuple(path for path, _ in own)
-        _require_files(paths, options.storage)
+        if missing := _missing_of(paths, options.storage):
+            check_names(folder, split)
+            raise NoFilesError(
+                f"No files match {missing[0]!r}; {len(missing)} of the {len(paths)} shards to read "
+                "are missing. Copy them, or name those that are there, as in split='train[:2shard]'"
+            )
 
         @functools.cache
         def sample() -> tuple[dict[str, Seen], int]:
             # Of all the splits, so that all, and all the ranks, get the same features.
-            everything = [
-                shard.path for name in folder.split_names for shard in folder.shards(name)
-            ]
+            splits = [SplitShards(folder, name) for name in folder.split_names]
+            everything = [shard.path for each in splits for shard in each.declared()]
+            # Without check_counts, some shards may be known only from a listing.
+            listed = set(everything)
+            everything += dict.fromkeys(path for path, _ in whole if path not in listed)
             present = list(itertools.compress(everything, options.storage.are_files(everything)))
             survey = Survey(present, options, SAMPLED_RECORDS)
             return survey.features, survey.records
@@ -102,12 +111,6 @@ def _share_of(files: list[Any], shard: Any) -> list[Any]:
     return files[index::count]
 
 
-def _require_files(paths: tuple[str, ...], storage: Storage) -> None:
-    missing = [
-        path for path, is_there in zip(paths, storage.are_files(paths), strict=True) if not is_there
-    ]
-    if missing:
-        raise NoFilesError(
-            f"No files match {missing[0]!r}; {len(missing)} of the {len(paths)} shards to read are "
-            "missing. Copy them, or name those that are there, as in split='train[:2shard]'"
-        )
+def _missing_of(paths: tuple[str, ...], storage: Storage) -> list[str]:
+    are_there = storage.are_files(paths)
+    return [path for path, is_there in zip(paths, are_there, strict=True) if not is_there]

@@ -105,16 +105,17 @@ def _of_records(records: Records, sampled: int | None, damage: DamageReport) -> 
 
 def _of_tfds(tfds: Tfds, schema: SampledSchema) -> Report:
     from feedline.formats.tfds.features import leaves_of, read_features
+    from feedline.formats.tfds.shards import SplitShards
 
     folder, splits = tfds.folder, []
     for name in folder.split_names:
-        counts = [shard.declared for shard in folder.shards(name)]
-        declared = None if None in counts else sum(count or 0 for count in counts)
+        counts = [shard.declared for shard in SplitShards(folder, name).declared()]
+        declared = None if None in counts or not counts else sum(count or 0 for count in counts)
         splits.append({"name": name, "shards": len(counts), "declared": declared})
     tree = read_features(folder, lambda: (schema.tally.features, schema.tally.records))
     return {
         "path": folder.path,
-        "name": str(folder.info["name"]),
+        "name": folder.name,
         "version": str(folder.info.get("version", "")) or None,
         "splits": splits,
         "leaves": [

@@ -11,7 +11,8 @@ from feedline.cli.targets.target import SAVED, TFDS, TFRECORD, Part, Saved, Tfds
 from feedline.formats.records.record_file import ReadOptions, RecordFile
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.tfds.folder import Folder
-from feedline.formats.tfds.splits import SpanFile, find_spans
+from feedline.formats.tfds.shards import SplitShards
+from feedline.formats.tfds.splits import SpanFile, check_names, find_spans
 from feedline.io.storage import Storage
 
 
@@ -30,13 +31,21 @@ def parts_of(kind: str, files: Sequence[Sniffed]) -> list[Part]:
 
 def open_tfds(path: str, split: str | None, storage: Storage) -> Tfds:
     folder = Folder(path, storage)
-    # Training is what most people want to see first.
-    names = sorted(folder.split_names, key=lambda name: name != "train")
-    parts = [
-        Part(shard, partial(SpanFile, shard, place={}, span=span), name)
-        for name in (names if split is None or split == "all" else [split])
-        for shard, span in find_spans(folder, name, check_counts=True)
-    ]
+    if split is None or split == "all":
+        filled = [name for name in folder.split_names if SplitShards(folder, name).find(True)]
+        # Training is what most people want to see first.
+        names = sorted(filled, key=lambda name: name != "train") or ["all"]
+    else:
+        names = [split]
+    parts = []
+    for name in names:
+        spans = find_spans(folder, name, check_counts=True)
+        if spans and not storage.are_files([spans[0][0]])[0]:
+            check_names(folder, name)
+        parts += [
+            Part(shard, partial(SpanFile, shard, place={}, span=span), name)
+            for shard, span in spans
+        ]
     return Tfds(TFDS, storage, parts, folder)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -12,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.formats.example.discovery import Seen
-from feedline.formats.tfds.folder import Folder
+from feedline.formats.tfds.folder import Folder, json_field
 from feedline.spec.dtypes import STRING, DType, as_dtype
 
 FEATURES = "features.json"
@@ -116,7 +115,7 @@ class _Reader:
         if kind == "sequence":
             inner = self.read(body["feature"], key, (*lengths, _as_size(body.get("length"))))
             return Steps(key, inner) if name == "Dataset" and not lengths else inner
-        if kind in ("tensor", "audio") and not _get(body, "lazy_decode"):
+        if kind in ("tensor", "audio") and not json_field(body, "lazy_decode"):
             plain = leaf("int64", (None,)) if kind == "audio" else leaf("float32")
             codec = Codec[str(body.get("encoding") or "none").upper()]
             if codec is Codec.IMAGE:
@@ -135,7 +134,7 @@ class _Reader:
         if kind in ("text", "audio") and not body.get("use_encoder"):
             return Leaf(key, STRING, (), lengths)
         if kind == "translation" and not body.get("use_encoder"):
-            varies = "Variable" in name or _get(body, "variable_languages_per_example")
+            varies = "Variable" in name or json_field(body, "variable_languages_per_example")
             names = ["language", "translation"] if varies else sorted(body["languages"])
             around = (*lengths, None) if varies else lengths
             return FeatureGroup({n: Leaf(_child(key, n), STRING, (), around) for n in names})
@@ -201,7 +200,7 @@ class _Reader:
 
 def _unwrap(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
     """A node's class, its kind, and its body, in which a dict's features are the items."""
-    name = str(_get(node, "python_class_name") or node.get("type", "")).rpartition(".")[2]
+    name = str(json_field(node, "python_class_name") or node.get("type", "")).rpartition(".")[2]
     kind, is_proto = _KINDS.get(name), bool(node.get("proto_cls"))
     if "content" in node:
         body = node["content"]
@@ -212,10 +211,6 @@ def _unwrap(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
         body, is_proto = node.get(kind or "", {}), True
     body = (json.loads(body) if isinstance(body, str) else body) or {}
     return name, kind, body.get("features", {}) if kind == "featuresDict" and is_proto else body
-
-
-def _get(body: dict[str, Any], snake_name: str) -> Any:
-    return body.get(snake_name, body.get(re.sub("_(.)", lambda m: m[1].upper(), snake_name)))
 
 
 def _child(key: str, name: str) -> str:

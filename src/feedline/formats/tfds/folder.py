@@ -1,4 +1,4 @@
-"""A prepared folder: its metadata files, and the shards of its splits."""
+"""A prepared folder: where it is, and its metadata files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedline.errors import DataLossError
 from feedline.io.errors import NoFilesError
@@ -17,15 +17,9 @@ from feedline.io.signatures import HEAD_BYTES, describe_contents
 from feedline.io.storage import Storage
 
 INFO = "dataset_info.json"
-_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+TFRECORD = "tfrecord"
 _LARGEST_METADATA = 256 << 20
-_MOST_SHARDS = 1 << 20
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
-
-
-class DeclaredShard(NamedTuple):
-    path: str
-    declared: int | None  # how many records it should have
 
 
 class Folder:
@@ -36,12 +30,17 @@ class Folder:
         self.path = _find_version(directory.rstrip("/") or directory, storage)
         with self.reading(INFO) as info:
             self.info: dict[str, Any] = info
-            self._splits = {str(split["name"]): split for split in info.get("splits", [])}
-            self._name, kind = str(info["name"]), info.get("fileFormat", "tfrecord")
-        if kind != "tfrecord":
+            self._splits: dict[str, dict[str, Any]] = {
+                str(split["name"]): split for split in info.get("splits", [])
+            }
+            self.name = str(info["name"])
+            formats = [json_field(info, "file_format") or TFRECORD]
+            formats += json_field(info, "alternative_file_formats") or []
+        if TFRECORD not in formats:
             raise ValueError(
-                f"{self.path!r} holds {kind!r} files, and only 'tfrecord' can be read; prepare the "
-                "dataset with file_format='tfrecord'"
+                f"{self.path!r} holds {' and '.join(map(repr, formats))} files, and only "
+                "'tfrecord' can be read; prepare the dataset with file_format='tfrecord', or add "
+                "that format with `tfds convert_format --out_file_format=tfrecord`"
             )
 
     @property
@@ -49,12 +48,12 @@ class Folder:
         return list(self._splits)
 
     def has(self, name: str) -> bool:
-        return self.storage.are_files([self._path_of(name)])[0]
+        return self.storage.are_files([self.path_of(name)])[0]
 
     @contextlib.contextmanager
     def reading(self, name: str) -> Iterator[Any]:
         """Gives a JSON file's contents. If the block fails on them, the error names the file."""
-        path = self._path_of(name)
+        path = self.path_of(name)
         text = self.storage.read(path, _LARGEST_METADATA)
         try:
             contents = json.loads(text)
@@ -64,31 +63,12 @@ class Folder:
         with self.blaming(name):
             yield contents
 
-    def shards(self, split_name: str) -> list[DeclaredShard]:
-        if split_name not in self._splits:
-            raise ValueError(f"{self.path!r} has no split {split_name!r}, only {self.split_names}")
-        split = self._splits[split_name]
-        with self.blaming():
-            lengths: list[int | None] = [int(length) for length in split.get("shardLengths", [])]
-            lengths = lengths or [None] * min(int(split.get("numShards", 0)), _MOST_SHARDS)
-            template = str(split.get("filepathTemplate") or _DEFAULT_TEMPLATE)
-        digits, shards = max(5, len(str(len(lengths)))), []
-        for index, length in enumerate(lengths):
-            number, count = f"{index:0{digits}}", f"{len(lengths):0{digits}}"
-            name = template
-            for variable, value in {
-                "DATASET": self._name,
-                "SPLIT": split_name,
-                "FILEFORMAT": "tfrecord",
-                "SHARD_X_OF_Y": f"{number}-of-{count}",
-                "SHARD_INDEX": number,
-                "NUM_SHARDS": count,
-            }.items():
-                name = name.replace(f"{{{variable}}}", value)
-            shards.append(DeclaredShard(self._path_of(name), length))
-        return shards
+    def split(self, name: str) -> dict[str, Any]:
+        if name not in self._splits:
+            raise ValueError(f"{self.path!r} has no split {name!r}, only {self.split_names}")
+        return self._splits[name]
 
-    def _path_of(self, name: str) -> str:
+    def path_of(self, name: str) -> str:
         if name.startswith("/") or ".." in name.split("/") or "::" in name:
             raise DataLossError(
                 f"the metadata of {self.path!r} names {name!r}, which lies outside it.", self.path
@@ -100,8 +80,14 @@ class Folder:
         try:
             yield
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            path, reason = self._path_of(name), f"{type(error).__name__}: {error}"
+            path, reason = self.path_of(name), f"{type(error).__name__}: {error}"
             raise DataLossError(f"{path!r} is not as TFDS writes it ({reason}).", path) from error
+
+
+def json_field(message: dict[str, Any], snake_name: str) -> Any:
+    """A field of a proto3 message in JSON, which may be spelled `like_this` or `likeThis`."""
+    camel_name = re.sub("_(.)", lambda found: found[1].upper(), snake_name)
+    return message.get(snake_name, message.get(camel_name))
 
 
 def _find_version(directory: str, storage: Storage) -> str:

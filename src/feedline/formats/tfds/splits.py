@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,8 @@ from feedline._kernels import RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, make_error
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.tfds.folder import DeclaredShard, Folder
+from feedline.formats.tfds.folder import INFO, Folder
+from feedline.formats.tfds.shards import DeclaredShard, SplitShards
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -46,31 +47,57 @@ class ShardSpan(NamedTuple):
 
 
 def find_spans(folder: Folder, split: str, check_counts: bool) -> list[tuple[str, ShardSpan]]:
-    if not isinstance(split, str):
-        raise TypeError(f"split must be a str such as 'train[:10%]', not {split!r}")
-    parts = "".join(split.split()).split("+")
-    if parts == ["all"] and "all" not in folder.split_names:
-        parts = sorted(folder.split_names)
-    spans = []
-    for part in parts:
-        if not (found := _SLICE.fullmatch(part)):
-            raise ValueError(
-                f"cannot read the split {part!r}; write it as in 'train', 'train[:1000]', "
-                "'train[10%:20%]', 'train[:2shard]' or 'train+test'"
-            )
-        shards = folder.shards(found[1])
+    spans, has_shards = [], False
+    for found in _parts_of(folder, split):
+        split_shards = SplitShards(folder, found[1])
+        shards = split_shards.find(check_counts)
+        has_shards = has_shards or bool(shards or split_shards.declared())
         if found.lastindex == 1:
             cuts: list[tuple[DeclaredShard, int, int | None]] = [
                 (shard, 0, None) for shard in shards
             ]
         else:
-            lengths = [_count(shard, folder) for shard in shards]
-            cuts = _cut(shards, lengths, *_bounds(found, lengths))
+            # Bounds count all the declared shards, even the empty ones that have no file.
+            declared = split_shards.declared()
+            numbered = declared if len(declared) > len(shards) else shards
+            try:
+                lengths = [_count(shard, folder) for shard in numbered]
+            except FileNotFoundError:
+                split_shards.check_names()
+                raise
+            cuts = _cut(numbered, lengths, *_bounds(found, lengths))
         for shard, start, stop in cuts:
             spans.append(
                 (shard.path, ShardSpan(start, stop, shard.declared if check_counts else None))
             )
+    if not has_shards:
+        path = folder.path_of(INFO)
+        raise DataLossError(
+            f"{path!r} has no shardLengths for {split!r}, and the folder has no file of it. "
+            f"Prepare the dataset again, or name another of the splits {folder.split_names}.",
+            path,
+        )
     return spans
+
+
+def check_names(folder: Folder, split: str) -> None:
+    """Raises if the files of a part of `split` are there only in another number or format."""
+    for name in dict.fromkeys(found[1] for found in _parts_of(folder, split)):
+        SplitShards(folder, name).check_names()
+
+
+def _parts_of(folder: Folder, split: str) -> Iterator[re.Match[str]]:
+    if not isinstance(split, str):
+        raise TypeError(f"split must be a str such as 'train[:10%]', not {split!r}")
+    for term in "".join(split.split()).split("+"):
+        is_all = term == "all" and "all" not in folder.split_names
+        for part in sorted(folder.split_names) if is_all else [term]:
+            if not (found := _SLICE.fullmatch(part)):
+                raise ValueError(
+                    f"cannot read the split {part!r}; write it as in 'train', 'train[:1000]', "
+                    "'train[10%:20%]', 'train[:2shard]' or 'train+test'"
+                )
+            yield found
 
 
 def _bounds(found: re.Match[str], lengths: list[int]) -> tuple[int, int]:
