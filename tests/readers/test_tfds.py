@@ -5,6 +5,7 @@ import json
 import sys
 import zlib
 
+import ml_dtypes
 import numpy as np
 import pytest
 from common import check_every_break, frame, outcomes, to_plain, values
@@ -21,6 +22,12 @@ GRID = np.arange(6.0).reshape(2, 3) / 7
 def png(pixels):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+
+def gif(*frames):
+    file, images = io.BytesIO(), [Image.fromarray(frame) for frame in frames]
+    images[0].save(file, "GIF", save_all=True, append_images=images[1:])
     return file.getvalue()
 
 
@@ -50,6 +57,41 @@ FEATURES = {
         GRID,
     ),
     "optional": (tensor("int32", optional=True), {}, np.int32(-(2**31))),
+    "optional float64": (tensor("float64", 2, optional=True), {}, np.full(2, -np.inf)),
+    "optional text": (tensor("string", optional=True), {}, b""),
+    "float16": (tensor("float16"), {"": 0.5}, np.float16(0.5)),
+    "bfloat16": (tensor("bfloat16", None), {"": [0.5]}, np.array([0.5], ml_dtypes.bfloat16)),
+    "raw bools": (tensor("bool", 2, encoding="bytes"), {"": b"\1\0"}, np.array([True, False])),
+    "raw uint64": (tensor("uint64", encoding="bytes"), {"": b"\xff" * 8}, np.uint64(2**64 - 1)),
+    "rows of 3": (
+        tensor("float64", None, None, 3, encoding="bytes"),
+        {"/value": GRID.tobytes(), "/shape": [1, 2, 3]},
+        GRID[None],
+    ),
+    "stereo": (
+        node("Audio", shape=[None, 2], dtype="int16", encoding="ZLIB"),
+        {"": zlib.compress(np.int16([1, -1]).tobytes())},
+        np.int16([[1, -1]]),
+    ),
+    "image of no shape": (node("Image", shape=[]), {"": png(PIXELS)}, PIXELS),
+    "own channels": (node("Image", shape=[2, 3, 0]), {"": png(PIXELS)}, PIXELS),
+    "mask": (node("LabeledImage"), {"": png(PIXELS[..., 0])}, PIXELS[..., :1]),
+    "mask in colour": (
+        node("LabeledImage", shape=[1, 2, 1]),
+        {"": png(np.uint8([[[0, 128, 0], [0, 0, 128]]]))},
+        np.uint8([[[75], [14]]]),
+    ),
+    "widened": (
+        node("Image", shape=[2, 3, 3], dtype="uint16"),
+        {"": png(PIXELS)},
+        PIXELS * np.uint16(257),
+    ),
+    "animation": (
+        node("Image", shape=[None, 2, 3, 3]),
+        {"": gif(PIXELS, PIXELS + 50)},
+        np.stack([PIXELS, PIXELS + 50]),
+    ),
+    "no rows of rows": (sequence(tensor("int64", None)), {"": []}, np.empty((0, 0), np.int64)),
     "box": (node("BBoxFeature"), {"": [0, 0.25, 0.5, 1]}, np.float32([0, 0.25, 0.5, 1])),
     "audio": (node("Audio"), {"": [1, -1, 0]}, np.int64([1, -1, 0])),
     "image": (IMAGE, {"": png(PIXELS)}, PIXELS),
@@ -115,6 +157,10 @@ def test_each_kind_of_feature(tmp_path, name, form):
         ("rows", {"": [0.5]}, "do not make the shape"),
         ("raw", {"": b"abc"}, "3 bytes"),
         ("zlib", {"/value": b"abc", "/shape": [1, 1]}, "not zlib data"),
+        ("rows of 3", {"/value": GRID.tobytes(), "/shape": [1, 3, 2]}, "have [None, None, 3]"),
+        ("no rows of rows", {"": [1, 2]}, "TFDS cannot read it either"),
+        ("animation", {"": png(PIXELS)}, "shape [2, 3, 3]"),
+        ("animation", {"": gif(PIXELS)[:20]}, "GIF cannot be decoded"),
         ("image", {"": b"abc"}, "cannot be decoded"),
         ("gray", {"": png(PIXELS[:1, :, 0])}, "decode_images=False"),
         ("nested sequences", {"/ragged_flat_values": [1], "/ragged_row_lengths_0": [2]}, "lengths"),
@@ -130,6 +176,12 @@ def test_a_record_that_does_not_fit_costs_only_itself(tmp_path, name, stored, me
     assert (error.feature, error.record) == ("x", 1)
     assert message in str(error)
     assert "toy-train.tfrecord-00000" in str(error)
+
+
+def test_an_absent_feature_of_a_huge_shape(tmp_path):
+    folder = with_one(tmp_path, tensor("int64", 10**12, optional=True), {})
+    with pytest.raises(fl.ParseError, match="over 2 GiB"):
+        list(fl.load_tfds(folder))
 
 
 def test_images_can_stay_encoded_and_then_need_no_pillow(tmp_path, monkeypatch):

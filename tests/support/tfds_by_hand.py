@@ -15,6 +15,7 @@ _KINDS = {
     "ClassLabel": "classLabel",
     "BBoxFeature": "boundingBox",
     "Scalar": "tensor",
+    "LabeledImage": "image",
     "TranslationVariableLanguages": "translation",
 }
 

@@ -121,12 +121,15 @@ class _Reader:
             if codec is Codec.IMAGE:
                 raise ValueError(f"{key!r} has an unknown encoding")
             return replace(plain, codec=codec, is_optional=bool(body.get("optional")))
-        if kind == "image":
-            return replace(leaf("uint8", (None, None, 3)), codec=Codec.IMAGE)
-        if kind == "video":
-            video = leaf("uint8", (None, None, None, 3))
-            frames, *shape = video.shape
-            return replace(video, shape=tuple(shape), lengths=(*lengths, frames), codec=Codec.IMAGE)
+        if kind in ("image", "video"):
+            usual: Shape = (None, None, 1 if name == "LabeledImage" else 3)
+            usual = (None, *usual) if kind == "video" else usual
+            image = leaf("uint8", usual)
+            *sizes, channels = image.shape or usual
+            shape = (*sizes, channels or None)  # 0 channels stands for the image's own
+            if kind == "video":
+                image, shape = replace(image, lengths=(*lengths, shape[0])), shape[1:]
+            return replace(image, shape=shape, codec=Codec.IMAGE)
         if kind == "boundingBox":
             return leaf("float32", (4,))
         if kind == "classLabel":

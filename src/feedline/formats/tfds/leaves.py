@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.formats.example.features import Feature, FixedLenFeature, RaggedFeature
-from feedline.formats.images import decode_image
 from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.tfds.features import FLAT_VALUES, ROW_LENGTHS, Codec, Leaf, Shape
+from feedline.formats.tfds.pixels import decode_pixels, fits
 from feedline.io.signatures import zlib_ng
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import STRING, Array, DType
@@ -89,7 +89,7 @@ class LeafDecoder:
     def decode_item(self, encoded: bytes, shape: Shape) -> Array:
         leaf = self.leaf
         if leaf.codec is Codec.IMAGE:
-            return _decode_pixels(encoded, leaf)
+            return decode_pixels(encoded, leaf)
         data = _inflate(encoded) if leaf.codec is Codec.ZLIB else encoded
         if leaf.dtype == STRING or len(data) % leaf.dtype.itemsize:
             raise ValueError(f"has {len(data)} bytes, which are no values of {leaf.dtype}")
@@ -102,7 +102,12 @@ class LeafDecoder:
         if not self._has_own_shapes:
             return [self.leaf.shape] * count
         sizes = stored(self._flat(f"{self.leaf.key}/shape"))
-        return list(map(tuple, _reshaped(sizes, (count, len(self.leaf.shape))).tolist()))
+        declared = self.leaf.shape
+        shapes: list[Shape] = list(map(tuple, _reshaped(sizes, (count, len(declared))).tolist()))
+        for shape in shapes:
+            if not fits(shape, declared):
+                raise ValueError(f"has the shape {list(shape)}, but should have {list(declared)}")
+        return shapes
 
     def _stack(self, items: list[Array]) -> Array:
         if not items:
@@ -146,19 +151,30 @@ def _absent(leaf: Leaf) -> Array:
         filler: Any = b"" if dtype == STRING else False
     elif dtype.kind in "iu":
         filler = np.iinfo(dtype).min
+    elif dtype == np.float64 and leaf.codec is Codec.NONE:
+        filler = -np.inf  # TFDS parses it as a float32, in which the lowest float64 overflows
     else:
         import ml_dtypes  # which knows bfloat16 too
 
         filler = ml_dtypes.finfo(dtype).min  # type: ignore[no-untyped-call]
-    return np.full([size or 0 for size in leaf.shape], filler, dtype)
+    shape = [size or 0 for size in leaf.shape]
+    if math.prod(shape) * dtype.itemsize > MAX_RECORD_BYTES:
+        raise ValueError(f"is missing, and filling in its shape {shape} would take over 2 GiB")
+    return np.full(shape, filler, dtype)
 
 
 def _reshaped(values: Array, shape: Shape) -> Array:
     known = math.prod(size for size in shape if size is not None)
     if None in shape and not len(values):
         return values.reshape([size or 0 for size in shape])
+    if shape.count(None) > 1:
+        raise ValueError(
+            f"has {len(values)} value(s), but no record of how they fill the shape {list(shape)}, "
+            "so TFDS cannot read it either; read the shards with TFRecordDataset, and parse it as "
+            "a VarLenFeature"
+        )
     is_whole = len(values) == known if None not in shape else known and not len(values) % known
-    if not is_whole or shape.count(None) > 1 or any(size and size < 0 for size in shape):
+    if not is_whole or any(size and size < 0 for size in shape):
         raise ValueError(f"has {len(values)} value(s), which do not make the shape {list(shape)}")
     return values.reshape([-1 if size is None else size for size in shape])
 
@@ -172,26 +188,3 @@ def _inflate(encoded: bytes) -> bytes:
     if not inflater.eof:
         raise ValueError("has zlib data that is cut short, or inflates to over 2 GiB")
     return data
-
-
-def _decode_pixels(encoded: bytes, leaf: Leaf) -> Array:
-    shape, is_float = leaf.shape, leaf.dtype == np.float32
-    channels = 4 if is_float else shape[2] if len(shape) == 3 else 1
-    try:
-        pixels = decode_image(encoded, channels)
-    except ValueError as error:
-        raise ValueError(f"fails: {error}") from None
-    if is_float and pixels.dtype == np.uint8:
-        pixels = pixels.view("<f4")  # the four bytes of each pixel are one float
-    if pixels.dtype != leaf.dtype:
-        raise ValueError(
-            f"is an image of {leaf.dtype}, but Pillow gives {pixels.dtype}; pass "
-            "decode_images=False, and decode it yourself"
-        )
-    pixels = pixels if len(shape) == 3 else pixels[..., 0]
-    if any(size not in (None, found) for size, found in zip(shape, pixels.shape, strict=False)):
-        raise ValueError(
-            f"is an image of the shape {list(pixels.shape)}, but should have {list(shape)}; pass "
-            "decode_images=False, and decode it yourself"
-        )
-    return pixels
