@@ -91,6 +91,13 @@ FEATURES = {
         {"": gif(PIXELS, PIXELS + 50)},
         np.stack([PIXELS, PIXELS + 50]),
     ),
+    "images": (sequence(IMAGE), {"": [png(PIXELS)]}, PIXELS[None]),
+    "no images": (sequence(IMAGE), {"": []}, np.empty((0, 0, 0, 3), np.uint8)),
+    "raw rows": (
+        sequence(tensor("uint8", None, encoding="bytes")),
+        {"": [b"\1", b"\2"]},
+        np.uint8([[1], [2]]),
+    ),
     "no rows of rows": (sequence(tensor("int64", None)), {"": []}, np.empty((0, 0), np.int64)),
     "box": (node("BBoxFeature"), {"": [0, 0.25, 0.5, 1]}, np.float32([0, 0.25, 0.5, 1])),
     "audio": (node("Audio"), {"": [1, -1, 0]}, np.int64([1, -1, 0])),
@@ -161,6 +168,8 @@ def test_each_kind_of_feature(tmp_path, name, form):
         ("no rows of rows", {"": [1, 2]}, "TFDS cannot read it either"),
         ("animation", {"": png(PIXELS)}, "shape [2, 3, 3]"),
         ("animation", {"": gif(PIXELS)[:20]}, "GIF cannot be decoded"),
+        ("images", {"": [png(PIXELS), png(PIXELS[:1])]}, "[2, 3, 3] and [1, 3, 3]"),
+        ("raw rows", {"": [b"a", b"bc"]}, "shapes [1] and [2]"),
         ("image", {"": b"abc"}, "cannot be decoded"),
         ("gray", {"": png(PIXELS[:1, :, 0])}, "decode_images=False"),
         ("nested sequences", {"/ragged_flat_values": [1], "/ragged_row_lengths_0": [2]}, "lengths"),
@@ -257,6 +266,48 @@ def test_steps_resume(episodes, shuffle_files):
     assert len(check_every_break(make)) == 10
     fl.testing.check_resume(make)
     fl.testing.check_resume(lambda: fl.load_tfds(episodes, steps="arrays"), 3)
+
+
+def nested(items, *row_lengths):
+    lengths = {f"/ragged_row_lengths_{at}": rows for at, rows in enumerate(row_lengths)}
+    return {"/ragged_flat_values": items, **lengths}
+
+
+SMALL = PIXELS[:1]
+RAW = tensor("uint8", None, encoding="bytes")
+# Each is a step's description, what two steps store, and their values.
+UNLIKE_STEPS = {
+    "image": (IMAGE, {"": [png(PIXELS), png(SMALL)]}, [PIXELS, SMALL]),
+    "raw": (RAW, {"": [b"\1", b"\2\3"]}, [np.uint8([1]), np.uint8([2, 3])]),
+    "images": (
+        sequence(IMAGE),
+        nested([png(PIXELS), png(PIXELS), png(SMALL)], [2, 1]),
+        [np.stack([PIXELS] * 2), SMALL[None]],
+    ),
+    "one image": (
+        sequence(IMAGE, 1),
+        nested([png(PIXELS), png(SMALL)], [1, 1]),
+        [PIXELS[None], SMALL[None]],
+    ),
+    "ragged raw": (
+        sequence(sequence(RAW)),
+        nested([b"\1", b"\2\3"], [2, 1], [0, 1, 1]),
+        [fl.RaggedTensor(np.uint8([[1]]), [0, 0, 1]), fl.RaggedTensor(np.uint8([[2, 3]]), [0, 1])],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE_STEPS)
+def test_steps_whose_shapes_differ(tmp_path, name):
+    step, stored, expected = UNLIKE_STEPS[name]
+    folder = with_one(tmp_path, node("Dataset", feature=step), stored)
+    steps = next(iter(fl.load_tfds(folder)))["x"]
+    assert outcomes(steps) == list(map(to_plain, expected))
+    for dataset in (steps, steps.batch(1)):
+        checked = fl.Dataset.from_generator(dataset.__iter__, output_signature=dataset.element_spec)
+        assert outcomes(checked) == outcomes(dataset)
+    with pytest.raises(fl.ParseError, match=r"'x'.* make no one array.*steps='dataset'"):
+        list(fl.load_tfds(folder, steps="arrays"))
 
 
 def test_steps_of_unequal_lengths(tmp_path):

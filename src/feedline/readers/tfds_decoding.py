@@ -87,7 +87,8 @@ class _StepsDecoder:
         return nest.map_leaves(spec_of, self.parts)
 
     def decode(self, stored: Stored, origin: Origin | None) -> Any:
-        arrays = nest.map_leaves(lambda _, part: _decode(part, stored), self.parts)
+        by_step = self.wrap is not None
+        arrays = nest.map_leaves(lambda _, part: _decode(part, stored, by_step), self.parts)
         counts = {len(array): path for path, array in nest.leaves_of(arrays)}
         if len(counts) > 1:
             found = ", ".join(f"{n} in {'/'.join(path)!r}" for n, path in counts.items())
@@ -97,9 +98,9 @@ class _StepsDecoder:
         return self.wrap(_Episode(Slices.of(arrays, None), None, self, origin))
 
 
-def _decode(part: LeafDecoder, stored: Stored) -> Any:
+def _decode(part: LeafDecoder, stored: Stored, by_step: bool = False) -> Any:
     try:
-        return part.decode(stored)
+        return part.decode(stored, by_step)
     except ValueError as error:
         raise _BadFeature(part.leaf.key, str(error)) from None
 

@@ -17,7 +17,7 @@ from feedline.io.signatures import zlib_ng
 from feedline.spec.arrays import object_array
 from feedline.spec.dtypes import STRING, Array, DType
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, TensorSpec
-from feedline.spec.values import RaggedTensor, splits_of
+from feedline.spec.values import RaggedTensor, rows_of, splits_of
 
 # What one record holds under a key.
 Stored: TypeAlias = Callable[[str], Array]
@@ -67,8 +67,11 @@ class LeafDecoder:
     def cast(self, stored: Array) -> Array:
         return stored.astype(self.leaf.dtype, copy=False)
 
-    def decode(self, stored: Stored) -> Any:
-        """One record's value, from what it holds under the keys of `features`."""
+    def decode(self, stored: Stored, by_step: bool = False) -> Any:
+        """One record's value, from what it holds under the keys of `features`.
+
+        With `by_step` its rows will be taken one at a time, so their shapes may differ.
+        """
         leaf, values = self.leaf, stored(self._flat(self._key))
         if self.is_fixed:
             return self.cast(values)
@@ -83,6 +86,10 @@ class LeafDecoder:
             decoded = [self.decode_item(*item) for item in zip(values, shapes, strict=True)]
             if not leaf.lengths and len(decoded) == 1:
                 return _unwrapped(decoded[0])
+            if by_step and len({item.shape for item in decoded}) > 1:
+                steps = self._nest(object_array(decoded), stored)
+                rows = rows_of(steps) if isinstance(steps, RaggedTensor) else steps
+                return object_array([*map(self._stack_within, rows)]) if self._is_nested else steps
             items = self._stack(decoded)
         return self._nest(items, stored)
 
@@ -112,7 +119,24 @@ class LeafDecoder:
     def _stack(self, items: list[Array]) -> Array:
         if not items:
             return np.empty((0, *[size or 0 for size in self.leaf.shape]), self.leaf.dtype)
-        return np.stack(items) if len({item.shape for item in items}) == 1 else object_array(items)
+        if len(shapes := list(dict.fromkeys(item.shape for item in items))) > 1:
+            way_out = (
+                "pass decode_images=False, and decode each yourself"
+                if self.leaf.codec is Codec.IMAGE
+                else "read the shards with TFRecordDataset, and decode each yourself"
+            )
+            raise ValueError(
+                f"has items of the shapes {list(shapes[0])} and {list(shapes[1])}, which make no "
+                f"one array; {way_out}. With steps='dataset', an episode's steps may differ"
+            )
+        return np.stack(items)
+
+    def _stack_within(self, step: Array | RaggedTensor) -> Array | RaggedTensor:
+        """Turns one step's items, which are held as objects, into axes."""
+        if isinstance(step, RaggedTensor):
+            return RaggedTensor(self._stack_within(step.values), step.row_splits)
+        items = self._stack(list(step.flat))
+        return items.reshape(*step.shape, *items.shape[1:])
 
     def _nest(self, items: Array, stored: Stored) -> Any:
         """Nests the items: inner sequences of a fixed length become axes, and others are ragged."""
