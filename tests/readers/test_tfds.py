@@ -148,13 +148,14 @@ def with_one(folder, description, stored, form="current"):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", FEATURES)
-def test_each_kind_of_feature(tmp_path, name, form):
+def test_each_kind_of_feature(tmp_path, name, form, caplog):
     description, stored, expected = FEATURES[name]
     dataset = fl.load_tfds(with_one(tmp_path, description, stored, form))
     assert outcomes(dataset) == [to_plain({"x": expected})] * 2
     checked = fl.Dataset.from_generator(lambda: dataset, output_signature=dataset.element_spec)
     assert outcomes(checked) == outcomes(dataset)
     assert outcomes(dataset.batch(2).unbatch()) == outcomes(dataset)
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,8 @@ def load_tfds(
 ) -> Dataset:
     """The elements of a folder that TensorFlow Datasets has prepared, such as an RLDS dataset.
 
-    Shards are read one after another. Text is `bytes`, and a label its int64.
+    Shards are read one after another. Text is `bytes`, and a label its int64. A feature that
+    comes in another form than TFDS gives it is named once in a logged warning.
 
     Args:
         directory: The folder with dataset_info.json, or one above it that holds a single dataset,
@@ -53,6 +54,7 @@ def load_tfds(
     # Here, to keep `import feedline` quick.
     from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
     from feedline.formats.images import require_pillow
+    from feedline.formats.tfds.differences import warn_of
     from feedline.formats.tfds.features import Codec, leaves_of, read_features
     from feedline.formats.tfds.folder import Folder
     from feedline.formats.tfds.shards import SplitShards
@@ -87,7 +89,10 @@ def load_tfds(
             survey = Survey(present, options, SAMPLED_RECORDS)
             return survey.features, survey.records
 
-        tree = read_features(folder, sample)
+        tree, differences = read_features(folder, sample)
+        for difference in differences:
+            if steps == "dataset" or not difference.is_about_steps:
+                warn_of(difference, folder)
         has_images = any(leaf.codec is Codec.IMAGE for leaf in leaves_of(tree))
         if flag(decode_images, "decode_images") and has_images:
             require_pillow()

@@ -112,12 +112,13 @@ def _of_tfds(tfds: Tfds, schema: SampledSchema) -> Report:
         counts = [shard.declared for shard in SplitShards(folder, name).declared()]
         declared = None if None in counts or not counts else sum(count or 0 for count in counts)
         splits.append({"name": name, "shards": len(counts), "declared": declared})
-    tree = read_features(folder, lambda: (schema.tally.features, schema.tally.records))
+    tree, differences = read_features(folder, lambda: (schema.tally.features, schema.tally.records))
     return {
         "path": folder.path,
         "name": folder.name,
         "version": str(folder.info.get("version", "")) or None,
         "splits": splits,
+        "notes": [*schema.notes, *(difference.text for difference in differences)],
         "leaves": [
             _leaf(leaf.key, leaf.dtype, (*leaf.lengths, *leaf.shape), None)
             for leaf in leaves_of(tree)

@@ -6,11 +6,13 @@ import enum
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from feedline.formats.example.discovery import Seen
+from feedline.formats.tfds import differences
+from feedline.formats.tfds.differences import Difference
 from feedline.formats.tfds.folder import Folder, json_field
 from feedline.spec.dtypes import STRING, DType, as_dtype
 
@@ -23,23 +25,21 @@ Shape: TypeAlias = tuple[int | None, ...]
 Sampler: TypeAlias = Callable[[], tuple[dict[str, Seen], int]]
 
 _DEEPEST = 100
-# The kinds of the current form, by the last part of the class's name in the older ones.
+# The kinds of the current form, each with its proto message and TFDS's classes of that kind.
 _KINDS = {
-    "FeaturesDict": "featuresDict",
-    "Sequence": "sequence",
-    "Dataset": "sequence",
-    "Tensor": "tensor",
-    "Scalar": "tensor",
-    "ClassLabel": "classLabel",
-    "Image": "image",
-    "LabeledImage": "image",
-    "Video": "video",
-    "Audio": "audio",
-    "BBoxFeature": "boundingBox",
-    "Text": "text",
-    "Translation": "translation",
-    "TranslationVariableLanguages": "translation",
+    "features_dict": ("FeaturesDict", ["FeaturesDict"]),
+    "sequence": ("Sequence", ["Sequence", "Dataset"]),
+    "tensor": ("TensorFeature", ["Tensor", "Scalar"]),
+    "class_label": ("ClassLabel", ["ClassLabel"]),
+    "image": ("ImageFeature", ["Image", "LabeledImage"]),
+    "video": ("VideoFeature", ["Video"]),
+    "audio": ("AudioFeature", ["Audio"]),
+    "bounding_box": ("BoundingBoxFeature", ["BBoxFeature"]),
+    "text": ("TextFeature", ["Text"]),
+    "translation": ("TranslationFeature", ["Translation", "TranslationVariableLanguages"]),
 }
+_KIND_OF_MESSAGE = {message: kind for kind, (message, _) in _KINDS.items()}
+_KIND_OF_CLASS = {name: kind for kind, (_, names) in _KINDS.items() for name in names}
 
 
 class Codec(enum.Enum):
@@ -77,13 +77,21 @@ class Steps:
 Node: TypeAlias = Leaf | FeatureGroup | Steps
 
 
-def read_features(folder: Folder, sample: Sampler) -> Node:
+class Features(NamedTuple):
+    tree: Node
+    differences: list[Difference]  # from what TFDS gives
+
+
+def read_features(folder: Folder, sample: Sampler) -> Features:
     reader = _Reader(folder, sample)
     if not folder.has(FEATURES):
-        return reader.observe("")
+        return Features(reader.observe(""), [differences.no_description()])
     with folder.reading(FEATURES) as description:
         tree = reader.read(description, "", ())
-    return reader.fill_in(tree)
+    for leaf in leaves_of(tree):
+        if leaf.lengths.count(None) > 1 and (length := leaf.lengths[-1]) is not None:
+            reader.noted.append(differences.dense_rows(leaf.key, length))
+    return Features(reader.fill_in(tree), reader.noted)
 
 
 def leaves_of(node: Node) -> list[Leaf]:
@@ -98,24 +106,39 @@ class _Reader:
     sample: Sampler
     # The stand-ins for features whose classes are unknown, which only the Examples explain.
     unknown: list[Leaf] = field(default_factory=list)
+    noted: list[Difference] = field(default_factory=list)
 
     def read(self, node: dict[str, Any], key: str, lengths: Shape) -> Node:
         if key.count("/") + len(lengths) > _DEEPEST:
             raise ValueError(f"the features are nested over {_DEEPEST} levels deep")
-        name, kind, body = _unwrap(node)
+        path, kind, body = _unwrap(node)
+        name = path.rpartition(".")[2]
+        if kind is None or body.get("use_encoder") is True:
+            self.noted.append(
+                differences.text_encoder(key) if kind else differences.unknown_class(key, path)
+            )
+            self.unknown.append(Leaf(key, STRING, (), lengths))
+            return self.unknown[-1]
+        if not _is_builtin(path):
+            self.noted.append(differences.subclass(key, path, _KINDS[kind][1][0]))
 
         def leaf(dtype: str, shape: Shape = ()) -> Leaf:
             own = _as_shape(body["shape"]) if body.get("shape") is not None else shape
             return Leaf(key, _as_dtype(body.get("dtype") or dtype), own, lengths)
 
-        if kind == "featuresDict":
+        if kind == "features_dict":
             return FeatureGroup(
                 {n: self.read(body[n], _child(key, n), lengths) for n in sorted(body)}
             )
         if kind == "sequence":
             inner = self.read(body["feature"], key, (*lengths, _as_size(body.get("length"))))
+            if name == "Dataset" and lengths:
+                self.noted.append(differences.inner_dataset(key))
             return Steps(key, inner) if name == "Dataset" and not lengths else inner
-        if kind in ("tensor", "audio") and not json_field(body, "lazy_decode"):
+        if kind == "audio" and json_field(body, "lazy_decode"):
+            self.noted.append(differences.lazy_audio(key, json_field(body, "file_format")))
+            return Leaf(key, STRING, (), lengths)
+        if kind in ("tensor", "audio"):
             plain = leaf("int64", (None,)) if kind == "audio" else leaf("float32")
             codec = Codec[str(body.get("encoding") or "none").upper()]
             if codec is Codec.IMAGE:
@@ -130,19 +153,17 @@ class _Reader:
             if kind == "video":
                 image, shape = replace(image, lengths=(*lengths, shape[0])), shape[1:]
             return replace(image, shape=shape, codec=Codec.IMAGE)
-        if kind == "boundingBox":
+        if kind == "bounding_box":
             return leaf("float32", (4,))
-        if kind == "classLabel":
+        if kind == "class_label":
             return Leaf(key, np.dtype(np.int64), (), lengths)
-        if kind in ("text", "audio") and not body.get("use_encoder"):
+        if kind == "text":
             return Leaf(key, STRING, (), lengths)
-        if kind == "translation" and not body.get("use_encoder"):
-            varies = "Variable" in name or json_field(body, "variable_languages_per_example")
-            names = ["language", "translation"] if varies else sorted(body["languages"])
-            around = (*lengths, None) if varies else lengths
-            return FeatureGroup({n: Leaf(_child(key, n), STRING, (), around) for n in names})
-        self.unknown.append(Leaf(key, STRING, (), lengths))
-        return self.unknown[-1]
+        # The one kind left is a translation.
+        varies = "Variable" in name or json_field(body, "variable_languages_per_example")
+        names = ["language", "translation"] if varies else sorted(body["languages"])
+        around = (*lengths, None) if varies else lengths
+        return FeatureGroup({n: Leaf(_child(key, n), STRING, (), around) for n in names})
 
     def fill_in(self, node: Node) -> Node:
         if isinstance(node, FeatureGroup):
@@ -151,8 +172,10 @@ class _Reader:
             )
         if isinstance(node, Leaf):
             return self.observe(node.key) if node in self.unknown else node
-        is_known = not any(leaf in self.unknown for leaf in leaves_of(node))
-        return node if is_known else self.fill_in(node.step)  # as stored, it has no steps
+        if not any(leaf in self.unknown for leaf in leaves_of(node)):
+            return node
+        self.noted.append(differences.steps_as_stored(node.key))
+        return self.fill_in(node.step)
 
     def observe(self, prefix: str) -> Node:
         """The features at or under `prefix`, as they are stored."""
@@ -202,18 +225,27 @@ class _Reader:
 
 
 def _unwrap(node: dict[str, Any]) -> tuple[str, str | None, dict[str, Any]]:
-    """A node's class, its kind, and its body, in which a dict's features are the items."""
-    name = str(json_field(node, "python_class_name") or node.get("type", "")).rpartition(".")[2]
-    kind, is_proto = _KINDS.get(name), bool(node.get("proto_cls"))
+    """A node's full class name, its kind, and its body, whose items are a dict's features."""
+    path = str(json_field(node, "python_class_name") or node.get("type", ""))
+    message = str(node.get("proto_cls") or "").rpartition(".")[2]
+    kind = _KIND_OF_CLASS.get(path.rpartition(".")[2]) or _KIND_OF_MESSAGE.get(message)
+    is_proto = bool(message)
     if "content" in node:
         body = node["content"]
-    elif "jsonFeature" in node:
-        body = node["jsonFeature"].get("json", "{}")
+    elif (wrapped := json_field(node, "json_feature")) is not None:
+        body = wrapped.get("json", "{}")
     else:
-        kind = next((kind for kind in _KINDS.values() if kind in node), None)
-        body, is_proto = node.get(kind or "", {}), True
+        kind = next((kind for kind in _KINDS if json_field(node, kind) is not None), None)
+        body, is_proto = kind and json_field(node, kind), True
     body = (json.loads(body) if isinstance(body, str) else body) or {}
-    return name, kind, body.get("features", {}) if kind == "featuresDict" and is_proto else body
+    return path, kind, body.get("features", {}) if kind == "features_dict" and is_proto else body
+
+
+def _is_builtin(path: str) -> bool:
+    """Whether a class is one of TFDS's own. A description written by hand may name none."""
+    module, _, name = path.rpartition(".")
+    is_in_tfds = module.partition(".")[0] in ("", "tensorflow_datasets")
+    return not path or (is_in_tfds and name in _KIND_OF_CLASS)
 
 
 def _child(key: str, name: str) -> str:
