@@ -48,8 +48,8 @@ Header* allocate(size_t capacity) {
   auto* memory = static_cast<uint8_t*>(std::malloc(slack + sizeof(Header) + capacity));
   if (!memory) throw std::bad_alloc();
   const uintptr_t data = reinterpret_cast<uintptr_t>(memory) + sizeof(Header);
-  const uint32_t padding = slack ? -data % kCacheLine : 0;
-  return new (memory + padding) Header{{1}, padding, capacity};
+  const uint16_t padding = slack ? -data % kCacheLine : 0;
+  return new (memory + padding) Header{{1}, padding, false, capacity};
 }
 
 void deallocate(Header* header) { std::free(reinterpret_cast<uint8_t*>(header) - header->padding); }
@@ -123,8 +123,22 @@ class Pool {
 Buffer::Buffer(size_t size)
     : header_(is_pooled(size) ? Pool::instance().take(class_of(size)) : allocate(size)) {}
 
+void Buffer::grow(View kept, size_t size) {
+  const bool in_place = unique() && header_->is_growing && kept.data == data();
+  void* memory =
+      std::realloc(in_place ? static_cast<void*>(header_) : nullptr, sizeof(Header) + size);
+  if (!memory) throw std::bad_alloc();
+  Buffer grown = adopt(new (memory) Header{{1}, 0, true, size});
+  if (in_place) {
+    release();
+  } else {
+    copy_bytes(grown.data(), kept.data, kept.size);
+  }
+  *this = std::move(grown);
+}
+
 void Buffer::recycle(Header* header) {
-  if (is_pooled(header->capacity)) {
+  if (!header->is_growing && is_pooled(header->capacity)) {
     Pool::instance().give(header);
   } else {
     deallocate(header);

@@ -15,7 +15,8 @@ class Buffer {
   // What a Buffer points to. It lies just before the data.
   struct alignas(16) Header {
     std::atomic<uint32_t> references;
-    uint32_t padding;  // bytes between the start of the allocation and the header
+    uint16_t padding;  // bytes between the start of the allocation and the header
+    bool is_growing;   // whether grow() made it, which keeps it out of the pool
     size_t capacity;
   };
 
@@ -61,6 +62,10 @@ class Buffer {
   void reserve(size_t size) {
     if (!unique() || capacity() < size) *this = Buffer(size);
   }
+
+  // Makes this an unshared buffer of `size` bytes that starts with `kept`, which lies in it. After
+  // the first call it grows by realloc, which moves a large buffer's pages without copying them.
+  void grow(View kept, size_t size);
 
  private:
   static void recycle(Header* header);

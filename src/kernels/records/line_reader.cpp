@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace feedline {
+namespace {
+
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr uint64_t kPiece = 1;  // so that small inputs have long lines
+#else
+constexpr uint64_t kPiece = 1 << 20;
+#endif
+
+}  // namespace
 
 FEEDLINE_INLINE const uint8_t* LineReader::Finder::next(const uint8_t* from, const uint8_t* end) {
   if (!found || found < from) {
@@ -50,6 +59,37 @@ FEEDLINE_INLINE LineReader::Search LineReader::find_line(Line& line) {
   return Search::kFound;
 }
 
+// Doubles the buffered part of a line, but not far past the limit. False if the source has ended.
+bool LineReader::read_more(uint64_t dropped) {
+  feeds_.found = returns_.found = quotes_.found = nullptr;
+  const uint64_t limit = options_.max_record_bytes, kept = buffered();
+  // A line that is over the limit is passed in large pieces too, whatever the size of a read.
+  const uint64_t wanted =
+      dropped ? std::min(dropped, kPiece) : std::min(kept, limit - std::min(limit, kept));
+  const size_t ahead = std::max<uint64_t>(options_.read_bytes, wanted);
+  // Recycled buffers are quicker, but each doubling holds two and leaves one idle in the pool.
+  const bool is_long = kept > std::clamp(limit / 32, kPiece, 32 * kPiece);
+  return is_long ? extend_long_line(ahead) : buffer(kept + 1, ahead);
+}
+
+// Reads up to `ahead` more bytes, and never holds the line twice. False if there are none.
+bool LineReader::extend_long_line(size_t ahead) {
+  const size_t kept = buffered();
+  const size_t size = kept + std::min<uint64_t>(ahead, source_->remaining().value_or(ahead));
+  if (size == kept) return false;
+  chunk_.grow({at_, kept}, size);
+  at_ = chunk_.data();
+  end_ = at_ + kept;
+  while (buffered() < size) {
+    // A source in Python makes its own copy of what it is asked for.
+    const size_t wanted = std::min<uint64_t>(size - buffered(), kPiece);
+    const size_t got = source_->read(chunk_.data() + buffered(), wanted);
+    end_ += got;
+    if (got < wanted) break;
+  }
+  return buffered() > kept;
+}
+
 // Buffers the next line, but for `dropped` bytes at the start of one that is over the limit.
 FEEDLINE_INLINE bool LineReader::next_line(Line& line, uint64_t& dropped) {
   for (dropped = 0;;) {
@@ -68,8 +108,7 @@ FEEDLINE_INLINE bool LineReader::next_line(Line& line, uint64_t& dropped) {
       dropped += buffered() - 1;
       at_ = end_ - 1;
     }
-    source_ended_ = !buffer(buffered() + 1, std::max(options_.read_bytes, buffered()));
-    feeds_.found = returns_.found = quotes_.found = nullptr;
+    source_ended_ = !read_more(dropped);
   }
 }
 

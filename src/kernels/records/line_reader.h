@@ -37,6 +37,8 @@ class LineReader : public RecordReader {
 
   void fill(RecordScan& scan, uint64_t count, RecordChoice choice, size_t max_bytes) override;
   bool next_line(Line& line, uint64_t& dropped);
+  bool read_more(uint64_t dropped);
+  bool extend_long_line(size_t ahead);
   Search find_line(Line& line);
   bool pass_quoted(const uint8_t*& from, Line& line);
   bool is_blank(size_t length) const;

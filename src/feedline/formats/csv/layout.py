@@ -6,6 +6,7 @@ file differently breaks the states that were saved over it.
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
 from collections import Counter
@@ -22,6 +23,9 @@ from feedline.io.streams import MemoryFile
 _DELIMITERS = "\t,;|"  # a tie goes to the first
 _SAMPLED_ROWS = 64
 _MOST_TITLE_ROWS = 32
+MOST_HEAD_BYTES = 16 << 20
+# A line that does not end within a full head is judged by so many bytes, and so many more cells.
+_KEPT_OF_A_CUT_LINE, _MOST_CUT_CELLS = 16 << 10, 1 << 14
 # How far down a row is suspected of being the real header.
 _SUSPECTED_ROWS = 8
 # More like a column's name than like a title.
@@ -44,9 +48,15 @@ class _Row(NamedTuple):
     end: tuple[int, int]  # the offset and the lines after it
 
 
-def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) -> Layout:
-    """Finds a file's layout from its head. Raises ParseError if the rows allow two readings."""
-    start = _pass_lines(head, options.skip_rows or 0)
+def find_layout(
+    path: str, head: Head, start: tuple[int, int], options: CsvOptions, expected: Expected
+) -> Layout:
+    """Finds a file's layout from the rows after `start`, an offset in `head` and a count of lines.
+
+    Raises ParseError if the rows allow two readings.
+    """
+    if is_full := not head.is_whole and len(head.data) >= MOST_HEAD_BYTES:
+        head = _abridged(head, options)
     table = _choose_table(path, head, start, options, expected)
     if not table.rows:
         if options.header and head.is_whole:
@@ -54,7 +64,15 @@ def find_layout(path: str, head: Head, options: CsvOptions, expected: Expected) 
         return Layout(table.delimiter, None, 0, False, *start)
     first = table.rows[table.first]
     table.check_title(path)
-    if not table.has_header(path):
+    has_header = table.has_header(path)
+    is_cut = is_full and first.end[0] == len(head.data)
+    if is_cut and (has_header or (expected.needs_names and table.width >= _MOST_CUT_CELLS)):
+        problem = (
+            f"it does not end within {MOST_HEAD_BYTES} bytes, so it cannot name the columns. Check "
+            "that this is a CSV file or, if the line is data, pass column_names= and header=False"
+        )
+        raise line_error(path, first.line, problem)
+    if not has_header:
         return Layout(table.delimiter, None, table.width, False, *start)
     has_last_delimiter = table.width > 1 and not any(
         row.cells[-1].strip() for row in table.rows[table.first :] if len(row.cells) == table.width
@@ -268,7 +286,8 @@ def _open_lines(head: Head, start: tuple[int, int], delimiter: int, quoted: bool
     return reader
 
 
-def _pass_lines(head: Head, count: int) -> tuple[int, int]:
+def pass_lines(head: Head, count: int) -> tuple[int, int]:
+    """Returns the offset after the first `count` lines, and how many there were."""
     reader = _open_lines(head, (head.start, 0), -1, False)
     reader.scan(count, None, sys.maxsize)
     return reader.offset, reader.record
@@ -283,6 +302,19 @@ def _read_rows(
         records, passed, _, lines = reader.scan(1, None, 1)
         if not passed or (rows and not head.is_whole and reader.offset == len(head.data)):
             break
-        cells = _kernels.split_csv(records.to_array()[0], options.dialect(delimiter))
+        text = records.to_array()[0]
+        cells = _kernels.split_csv(text, options.dialect(delimiter))
         rows.append(_Row(cells or [], int(lines[0]), (reader.offset, reader.record)))
     return rows
+
+
+def _abridged(head: Head, options: CsvOptions) -> Head:
+    """Shortens the unended last line of a full head, which would be copied many times over.
+
+    It keeps the line's start, and after that only the delimiters and quotes that shape a row.
+    """
+    data = head.data
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 + _KEPT_OF_A_CUT_LINE
+    marks = re.compile(b'["%b]' % re.escape((options.delimiter or _DELIMITERS).encode()))
+    rest = itertools.islice(marks.finditer(data, end), _MOST_CUT_CELLS)
+    return Head(data[:end] + b"".join(mark[0] for mark in rest), False)

@@ -7,23 +7,25 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from feedline import _kernels
 from feedline._kernels import ByteStrings, CsvFault, RecordReader
 from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
 from feedline.formats.csv.header import Expected
-from feedline.formats.csv.layout import Layout, find_layout
+from feedline.formats.csv.layout import MOST_HEAD_BYTES, Layout, find_layout, pass_lines
 from feedline.formats.csv.schema import CsvColumn, CsvSchema
 from feedline.formats.records.record_file import ReadOptions
-from feedline.formats.records.text_reader import TextFile, line_error
+from feedline.formats.records.text_reader import Head, TextFile, line_error
+from feedline.io.streams import FileStream, read_up_to
 from feedline.spec.dtypes import Array, dtype_name
 
 if TYPE_CHECKING:
     from feedline._kernels import _Dialect, _Input
 
-# The head that a layout is found from grows until it has this many lines, or this many bytes.
+# The head that a layout is found from grows until it has this many lines, or MOST_HEAD_BYTES.
 _HEAD_LINES = 16
-_MOST_HEAD_BYTES = 16 << 20
 
 
 class CsvRows(TextFile):
@@ -85,17 +87,47 @@ class CsvRows(TextFile):
         )
 
     def _inspect(self) -> tuple[int, int]:
-        head, skipped = self._read_head(), self._csv.skip_rows or 0
-        while (
-            not (head.is_whole or self._stream_damage)
-            and (skipped or len(head.data) < _MOST_HEAD_BYTES)
-            and max(head.data.count(b"\n"), head.data.count(b"\r")) < skipped + _HEAD_LINES
-        ):
-            head = self._read_head(4 * len(head.data))
-        self.layout = layout = find_layout(self.path, head, self._csv, self._expected)
+        head, passed, start = self._find_head()
+        layout = find_layout(self.path, head, start, self._csv, self._expected)
+        self.layout = layout = layout._replace(offset=passed + layout.offset)
         if layout.delimiter != (self._csv.delimiter or ","):
             self.form["delimiter"] = layout.delimiter
         return layout.offset, layout.lines
+
+    def _find_head(self) -> tuple[Head, int, tuple[int, int]]:
+        """Returns the head, its offset in the text, and where in it the lines to skip end."""
+        head, skipped = self._read_head(), self._csv.skip_rows or 0
+        while (
+            not (head.is_whole or self._stream_damage)
+            and max(head.data.count(b"\n"), head.data.count(b"\r")) < skipped + _HEAD_LINES
+        ):
+            if len(head.data) < MOST_HEAD_BYTES:
+                head = self._read_head(4 * len(head.data))
+            elif skipped:
+                start = head.start
+                del head
+                return self._head_below(start, skipped)
+            else:
+                break
+        return head, 0, pass_lines(head, skipped)
+
+    def _head_below(self, start: int, skipped: int) -> tuple[Head, int, tuple[int, int]]:
+        """`_find_head` for lines to skip that are too many, or too long, to hold."""
+        source, size, path, read_bytes, *_ = self._make_input()
+        # Under a limit of no bytes, the reader passes each line without holding it.
+        reader = RecordReader.of_lines(
+            (source, size, path, read_bytes, 0, False), False, True, -1, False
+        )
+        reader.start_at(start, 0)
+        reader.scan(skipped, np.empty(0, np.int64), sys.maxsize)
+        offset, lines = reader.offset, reader.record
+        self._stream = self._open_stream()
+        stream, left = self._stream or FileStream(self._opened), offset
+        while left and (piece := stream.read(min(left, 1 << 20))):
+            left -= len(piece)
+        data = read_up_to(stream, MOST_HEAD_BYTES)
+        is_whole = len(data) < MOST_HEAD_BYTES and not self._stream_damage
+        return Head(data, is_whole), offset, (0, lines)
 
     def _make_reader(self, source: _Input) -> RecordReader:
         delimiter, quoted, *_ = self.dialect
