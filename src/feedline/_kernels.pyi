@@ -319,7 +319,11 @@ class ExampleParser:
     def parse_batches(
         self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], /
     ) -> list[tuple[dict[Any, Any], list[_ParseFailure]]]:
-        """An array for each name; `(values, splits)` for the list layout."""
+        """An array for each name; `(values, splits)` for the list layout.
+
+        If a row failed, and the fixed layouts of several values would be far larger than the
+        records, those are None.
+        """
     def parse_single(self, record: bytes, /) -> dict[Any, Any] | _ParseFailure: ...
 
 def encode_feature(values: _Values, /) -> bytes: ...

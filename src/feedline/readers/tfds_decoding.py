@@ -156,7 +156,11 @@ class DecodeTfds(Transform):
         )
 
         def to_column(_: nest.Path, part: LeafDecoder | _StepsDecoder) -> Column:
-            if isinstance(part, LeafDecoder) and part.is_fixed:
+            if (
+                isinstance(part, LeafDecoder)
+                and part.is_fixed
+                and type(parsed[part.leaf.key]) is not list
+            ):
                 return Dense(part.cast(parsed[part.leaf.key]))
             values: list[Any] = [None] * len(records)
             for row in range(len(records)):

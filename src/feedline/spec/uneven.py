@@ -79,6 +79,8 @@ def pad_lists(values: Array, splits: Indices, wanted: Shape, value: Any, path: P
     longest = int((splits[1:] - splits[:-1]).max())
     width, *inner = outer_shape((longest, *values.shape[1:]), wanted, path)
     padding = padding_of(value, values, path)
+    if not width:  # the shape of a step may be huge, and nothing needs one
+        return np.empty((len(splits) - 1, 0, *inner), values.dtype)
     if tuple(inner) != values.shape[1:]:
         wider = np.full((len(values), *inner), padding, values.dtype)
         wider[tuple(map(slice, values.shape))] = values

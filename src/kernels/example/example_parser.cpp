@@ -10,6 +10,11 @@ namespace {
 // A key's `feature` points at this byte once its value has been written to its column.
 const uint8_t kDecoded = 0;
 
+// Wide columns up to both of these sizes are allocated before any record is checked.
+constexpr double kTrustedRowBytes = 16 << 10, kTrustedBatchBytes = 16 << 20;
+// A record's values take at most half this many times its bytes.
+constexpr double kTrustedGrowth = 16;
+
 std::vector<std::string> distinct_keys(const std::vector<FeatureRequest>& requests) {
   std::set<std::string> keys;
   for (const FeatureRequest& request : requests) keys.insert(request.key);
@@ -75,6 +80,7 @@ ExampleParser::ExampleParser(std::vector<FeatureRequest> requests)
   for (uint32_t index = 0; index < requests_.size(); ++index) {
     const FeatureRequest& request = requests_[index];
     check_filler(request);
+    if (request.is_wide()) wide_bytes_ += 1.0 * request.width * value_size(request.kind);
     const bool single = request.layout == Layout::kFixed && request.width == 1;
     auto& routes = single && request.kind == Kind::kFloat   ? single_floats_
                    : single && request.kind == Kind::kInt64 ? single_ints_
@@ -213,12 +219,14 @@ bool ExampleParser::parse_feature(Route route, size_t row, ParsedBatch& batch) c
   if (!feature.data) {
     if (!fixed) return true;
     if (!request.filler) return fail(ParseFault::kMissing);
+    if (batch.omits_wide && request.is_wide()) return true;
     feature = view_of(*request.filler);
   }
   if (!find_values(feature, batch.scratch, values)) return fail(ParseFault::kMalformedFeature);
   if (values.kind != request.kind) return fail(ParseFault::kWrongKind);
   if (fixed) {
     if (values.count != request.width) return fail(ParseFault::kWrongCount);
+    if (batch.omits_wide && request.is_wide()) return true;
     uint8_t* to = column.values.data() + row * request.width * value_size(request.kind);
     return decode_values(values, to) || fail(ParseFault::kMalformedFeature);
   }
@@ -257,6 +265,7 @@ bool ExampleParser::parse_row(View record, size_t row, View upcoming, ParsedBatc
 void ExampleParser::clear_row(size_t row, ParsedBatch& batch) const {
   for (size_t index = 0; index < requests_.size(); ++index) {
     const FeatureRequest& request = requests_[index];
+    if (batch.omits_wide && request.is_wide()) continue;
     if (request.layout == Layout::kFixed) {
       const size_t size = request.width * value_size(request.kind);
       std::memset(batch.columns[index].values.data() + row * size, 0, size);
@@ -308,7 +317,9 @@ void ExampleParser::prepare(size_t rows, ParsedBatch& batch) const {
   for (size_t index = 0; index < requests_.size(); ++index) {
     const FeatureRequest& request = requests_[index];
     ParsedColumn& column = batch.columns[index];
-    if (request.layout == Layout::kFixed) {
+    if (batch.omits_wide && request.is_wide()) {
+      column.values = {};
+    } else if (request.layout == Layout::kFixed) {
       if (same_rows && column.values.header()) continue;
       column.count = checked_product(rows, request.width);
       column.values.reserve(checked_product(column.count, value_size(request.kind)));
@@ -328,7 +339,25 @@ void ExampleParser::prepare(size_t rows, ParsedBatch& batch) const {
   batch.uses_patterns = active_isa() != Isa::kPortable && patterned_.size() >= 4;
 }
 
+// Whether the wide columns would be far larger than the records, as only defaults or a wrong shape
+// make them.
+bool ExampleParser::outgrows(const View* records, size_t rows) const {
+  const double needed = wide_bytes_ * rows;
+  if (wide_bytes_ <= kTrustedRowBytes && needed <= kTrustedBatchBytes) return false;
+  size_t given = 0;
+  for (size_t row = 0; row < rows; ++row) given += records[row].size;
+  return needed > kTrustedGrowth * given;
+}
+
 void ExampleParser::parse(const View* records, size_t rows, ParsedBatch& batch) const {
+  batch.omits_wide = outgrows(records, rows);
+  parse_rows(records, rows, batch);
+  if (!batch.omits_wide || !batch.failures.empty()) return;
+  batch.omits_wide = false;
+  parse_rows(records, rows, batch);
+}
+
+void ExampleParser::parse_rows(const View* records, size_t rows, ParsedBatch& batch) const {
   prepare(rows, batch);
   for (size_t row = 0; row < rows; ++row) {
     const View upcoming = records[std::min(row + 3, rows - 1)];

@@ -25,6 +25,9 @@ struct FeatureRequest {
   size_t width;
   // A serialized Feature: the default of a fixed layout, or the one value that pads.
   std::optional<std::string> filler;
+
+  // Whether its declared shape sets the size of its column.
+  bool is_wide() const { return layout == Layout::kFixed && width > 1; }
 };
 
 enum class ParseFault { kNotAnExample, kMalformedFeature, kMissing, kWrongKind, kWrongCount };
@@ -62,6 +65,9 @@ struct ParsedBatch {
   Scratch scratch;
   std::vector<KeyState> keys;  // by number; the last stands for every key that nobody asked for
   bool uses_patterns = false;
+  // Whether the wide columns were only checked, and have no values. It is so if they would be far
+  // larger than the records, and a row has failed.
+  bool omits_wide = false;
 };
 
 // Parses batches of Examples. A parser is immutable, so threads can share one.
@@ -79,6 +85,8 @@ class ExampleParser {
     uint32_t request, key;
   };
 
+  bool outgrows(const View* records, size_t rows) const;
+  void parse_rows(const View* records, size_t rows, ParsedBatch& batch) const;
   void prepare(size_t rows, ParsedBatch& batch) const;
   // `upcoming` is a later record, to bring into the cache meanwhile.
   bool parse_row(View record, size_t row, View upcoming, ParsedBatch& batch) const;
@@ -99,6 +107,7 @@ class ExampleParser {
   std::vector<Route> single_floats_, single_ints_, others_;
   std::vector<Route> patterned_;         // the single numbers whose key nothing else reads
   std::vector<NumberPattern> patterns_;  // by key number
+  double wide_bytes_ = 0;  // of one row's wide columns; no integer type holds every declared size
 };
 
 }  // namespace feedline

@@ -142,6 +142,7 @@ class Parser {
 
   nb::object batch_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {
     ParsedColumn& column = batch.columns[index];
+    if (batch.omits_wide && parser_.requests()[index].is_wide()) return nb::none();
     const Layout layout = parser_.requests()[index].layout;
     if (layout == Layout::kFixed)
       return to_array(column, index, shape_of(index, {batch.rows}), maker);

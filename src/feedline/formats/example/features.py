@@ -27,6 +27,9 @@ KINDS: dict[DType, _kernels.Kind] = {
     np.dtype(np.int64): _kernels.Kind.INT64,
 }
 
+# Far more than a record holds, and few enough that the size of a batch does not overflow.
+_MOST_VALUES = 1 << 40
+
 
 class _Feature:
     """The base of the descriptions: immutable, and equal if they parse the same way.
@@ -73,7 +76,7 @@ class FixedLenFeature(_Feature):
     _filler: bytes | None
 
     def __init__(self, shape: Any, dtype: Any, default_value: Any = None) -> None:
-        shape, dtype = _check_shape(shape), _check_dtype(dtype)
+        shape, dtype = _check_dense_shape(shape), _check_dtype(dtype)
         filler = _encode_default(default_value, dtype, math.prod(shape))
         vars(self).update(
             shape=shape,
@@ -103,7 +106,7 @@ class FixedLenSequenceFeature(_Feature):
     def __init__(
         self, shape: Any, dtype: Any, allow_missing: bool = False, default_value: Any = None
     ) -> None:
-        shape, dtype = _check_shape(shape), _check_dtype(dtype)
+        shape, dtype = _check_dense_shape(shape), _check_dtype(dtype)
         allow_missing = flag(allow_missing, "allow_missing")
         filler = _encode_default(default_value, dtype, 1)
         vars(self).update(
@@ -249,6 +252,13 @@ def _check_shape(shape: Any) -> tuple[int, ...]:
             "values use FixedLenSequenceFeature, VarLenFeature or RaggedFeature"
         )
     return tuple(integer(length, "each length in a feature's shape", 0) for length in lengths)
+
+
+def _check_dense_shape(shape: Any) -> tuple[int, ...]:
+    lengths = _check_shape(shape)
+    if lengths and math.prod(filter(None, lengths)) > _MOST_VALUES:
+        raise ValueError(f"no record can hold the shape {list(lengths)}; correct the shape")
+    return lengths
 
 
 def _encode_default(value: Any, dtype: DType, count: int) -> bytes | None:

@@ -166,9 +166,12 @@ class ExampleParser:
     def parse_columns(self, records: Records) -> tuple[Parsed, dict[int, ParseError]]:
         """Each feature's values for all records, unpadded, and each bad record's error.
 
-        A feature of several parts is a list of its rows, or a RaggedTensor of one level.
+        A feature of several parts is a list of its rows, or a RaggedTensor of one level. A large
+        `FixedLenFeature` may be a list of its rows too, so that a bad record takes no memory.
         """
         [(columns, failures)] = self._listing.parse_batches((records,))
+        if failures and any(column is None for column in columns.values()):
+            failures += self._list_omitted(columns, records, failures)
         problems = self._compose(columns) + list(map(self._explain, failures))
         for name, recipe in self._composed.items():
             if not isinstance(columns[name], RaggedTensor) or isinstance(
@@ -177,6 +180,26 @@ class ExampleParser:
                 columns[name] = recipe.rows_of(columns[name])
         errors = {problem.row: error_in_record(problem, records) for problem in problems}
         return self._ordered(columns), errors
+
+    def _list_omitted(
+        self, columns: Parsed, records: Records, failures: list[_ParseFailure]
+    ) -> list[_ParseFailure]:
+        """Fills the columns that the kernel left out from the sound records alone.
+
+        Returns the failures that only decoding their values showed.
+        """
+        rows = np.delete(np.arange(len(records)), [failure[0] for failure in failures])
+        sound = (
+            tuple(records[row] for row in rows)
+            if isinstance(records, tuple)
+            else records.take(rows)
+        )
+        [(parsed, late)] = self._listing.parse_batches((sound,)) if len(rows) else [({}, [])]
+        for name in [name for name, column in columns.items() if column is None]:
+            columns[name] = [None] * len(records)
+            for at, row in enumerate(rows.tolist()):
+                columns[name][row] = parsed[name][at].copy()
+        return [(int(rows[failure[0]]), *failure[1:]) for failure in late]
 
     def _compose(self, parsed: dict[Any, Any]) -> list[Problem]:
         """Replaces the parts of features by their batches."""

@@ -14,8 +14,7 @@ from feedline.spec.arguments import integer
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.values import splits_of
 
-# Without a limit, one row id could claim any amount of memory.
-_LARGEST_ROW_ID = 1 << 24
+_MAX_ROW_ID = 1 << 24
 
 
 class RowFaults(Exception):
@@ -28,7 +27,7 @@ class RowFaults(Exception):
 class Partition:
     """The immutable base of the partitions.
 
-    A subclass sets one attribute through `vars(self)`, and gets equality, a hash and a repr.
+    A subclass sets its arguments through `vars(self)`, and gets equality, a hash and a repr.
     """
 
     def __eq__(self, other: object) -> bool:
@@ -38,8 +37,8 @@ class Partition:
         return hash(repr(self))
 
     def __repr__(self) -> str:
-        [(name, value)] = vars(self).items()
-        return f"{type(self).__name__}({name}={value!r})"
+        arguments = (f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed; make a new one")
@@ -67,8 +66,9 @@ class UniformRowLength(Partition):
 class StoredPartition(Partition):
     """A partition whose numbers are stored in the feature `key`.
 
-    A subclass writes `_lengths`, and may override `_largest` and `_is_well_formed`. It gets
-    `row_lengths`, which checks that the rows cover the items. `owners` holds each number's Example.
+    A subclass writes `_lengths`, and may override `_largest`, `_is_well_formed` and `_cure`. It
+    gets `row_lengths`, which checks that the rows cover the items. `owners` holds each number's
+    Example.
     """
 
     key: str
@@ -88,6 +88,7 @@ class StoredPartition(Partition):
             problems = {
                 row: f"has {counts[row]} item(s), which {self!r} does not cut into rows: that is "
                 f"{np.array2string(numbers[splits[row] : splits[row + 1]], threshold=12)}"
+                f"{self._cure(numbers[splits[row] : splits[row + 1]])}"
                 for row in np.flatnonzero(~is_sound).tolist()
             }
             if problems:
@@ -105,6 +106,10 @@ class StoredPartition(Partition):
 
     def _largest(self, counts: Indices) -> Indices:
         return counts
+
+    def _cure(self, numbers: Indices) -> str:
+        """What to add to the error of an Example that holds these numbers."""
+        return ""
 
     def _is_well_formed(
         self, numbers: Indices, splits: Indices, owners: Indices, counts: Indices
@@ -155,15 +160,35 @@ class RowSplits(StoredPartition):
 
 
 class ValueRowIds(StoredPartition):
-    """The feature `key` holds the row of each item, in rising order."""
+    """The feature `key` holds the row of each item, in rising order.
+
+    Args:
+        max_row_id: An id above this, and above the number of items, is a `ParseError`. An id
+            implies all the rows before it, so one number could claim any amount of memory.
+    """
+
+    max_row_id = _MAX_ROW_ID
+
+    def __init__(self, key: str, *, max_row_id: int = _MAX_ROW_ID) -> None:
+        super().__init__(key)
+        # The default is left out, so that digests and older pickles stay equal to it.
+        if (largest := integer(max_row_id, "max_row_id", 0)) != _MAX_ROW_ID:
+            vars(self)["max_row_id"] = largest
 
     def _largest(self, counts: Indices) -> Indices:
-        return np.maximum(counts, _LARGEST_ROW_ID)
+        return np.maximum(counts, min(self.max_row_id, 1 << 40))  # so that no sum overflows
+
+    def _cure(self, numbers: Indices) -> str:
+        if numbers.max(initial=0) <= self.max_row_id:
+            return ""
+        return f"; if it has so many rows, raise max_row_id from {self.max_row_id}"
 
     def _is_well_formed(
         self, numbers: Indices, splits: Indices, owners: Indices, counts: Indices
     ) -> Array:
-        return ~_any_by(owners, (np.diff(numbers, prepend=0) < 0) & ~_is_first(owners), len(counts))
+        falls = (np.diff(numbers, prepend=0) < 0) & ~_is_first(owners)
+        is_sound: Array = (np.diff(splits) == counts) & ~_any_by(owners, falls, len(counts))
+        return is_sound
 
     def _lengths(
         self, numbers: Indices, splits: Indices, owners: Indices, counts: Indices
