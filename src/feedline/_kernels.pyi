@@ -381,8 +381,8 @@ def decode_elements(
 def split_variant(records: ByteStrings, index: int, /) -> tuple[list[int], ByteStrings]:
     """That record's shape, and all the tensors inside it. Raises ValueError if it is no variant."""
 
-def decode_tensor(message: bytes, request: _TensorRequest, /) -> Any:
-    """An array or a scalar. Raises ValueError if the message is none such."""
+def decode_tensor(message: bytes, request: _TensorRequest, max_implied_bytes: int, /) -> Any:
+    """An array or a scalar. Raises ValueError if it is none such, and OverflowError if too big."""
 
 def listing_field(code: int, /) -> int:
     """The field that lists the values of this DataType, or 0."""

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "base/byte_strings.h"
 #include "python/support.h"
@@ -19,6 +20,9 @@ using Part = std::tuple<uint32_t, nb::object, std::optional<std::vector<int64_t>
 using Leaf = std::pair<Wrapping, std::vector<Part>>;
 // The row, the leaf, and what is wrong.
 using Problem = std::tuple<size_t, size_t, std::string>;
+
+// The most values that a stacked column may spend on filling its failed rows.
+constexpr size_t kMostFillerValues = 1 << 20;
 
 PyArray_Descr* dtype_for(TensorType type, nb::handle dtype) {
   auto* descr = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
@@ -69,8 +73,26 @@ class ParsedColumn {
     return {};
   }
 
-  bool is_even() const { return model_ && is_even_ && model_->rank < kMostAxes; }
+  // Whether the rows have one shape, and stacking them wastes little on those that failed.
+  bool is_even() const {
+    if (!model_ || !is_even_ || model_->rank >= kMostAxes) return false;
+    if (model_->count <= 1 || model_->count <= kMostFillerValues / tensors_.size()) return true;
+    const auto has_failed = [](const ParsedTensor& tensor) { return !tensor.type.code; };
+    const size_t failed = std::count_if(tensors_.begin(), tensors_.end(), has_failed);
+    return failed <= kMostFillerValues / model_->count;
+  }
   bool is_of_single_bytes() const { return is_even() && !type_.size && !model_->rank && !is_text_; }
+
+  // Throws if the values that a row only implies would take over `limit` bytes.
+  void limit_implied(size_t row, uint64_t limit) const {
+    const ParsedTensor& tensor = tensors_[row];
+    const uint64_t bytes = tensor.implied * (type_.size ? type_.size : sizeof(PyObject*));
+    if (bytes <= limit) return;
+    throw std::overflow_error("the tensor lists " + std::to_string(tensor.count - tensor.implied) +
+                              " value(s) for the shape " +
+                              describe_shape(shape(tensor), tensor.rank) +
+                              ", and the rest would take " + std::to_string(bytes) + " bytes");
+  }
 
   // The strings where they lie, in every `step`-th of `records`.
   ByteStrings spans(const ByteStrings& records, size_t first, size_t step) const {
@@ -160,18 +182,22 @@ class ParsedColumn {
   }
 
   void fill(size_t row, uint8_t* to) {
-    const ParsedTensor& tensor = tensors_[row];
+    ParsedTensor tensor = tensors_[row];
     if (type_.size) {
       pending_.emplace_back(row, to);
       pending_bytes_ += tensor.count * type_.size;
       return;
     }
+    // Implied strings share one object, however long it is.
+    const size_t shared = tensor.implied - (tensor.implied && tensor.implied == tensor.count);
+    tensor.count -= shared;
     views_.resize(tensor.count);
     read_strings(tensor, views_.data());
     auto* items = reinterpret_cast<PyObject**>(to);
     for (const View bytes : views_) {
       *items++ = (is_text_ ? to_text(row, bytes) : strings_.make(bytes)).release().ptr();
     }
+    std::generate_n(items, shared, [&] { return Py_NewRef(items[-1]); });
   }
 
   nb::object to_text(size_t row, View bytes) {
@@ -267,10 +293,11 @@ nb::object split_variant(const ByteStrings& records, size_t index) {
   return nb::make_tuple(variant.shape, std::move(tensors));
 }
 
-nb::object decode_tensor(nb::bytes message, const Part& part) {
+nb::object decode_tensor(nb::bytes message, const Part& part, uint64_t max_implied_bytes) {
   ParsedColumn column(part, 1);
   const std::string problem = column.parse(0, view_of_bytes(message), true);
   if (!problem.empty()) throw nb::value_error(problem.c_str());
+  column.limit_implied(0, max_implied_bytes);
   const nb::list arrays = column.separate();
   column.finish(arrays);
   return arrays[0];

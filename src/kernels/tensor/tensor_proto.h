@@ -28,11 +28,12 @@ struct ParsedTensor {
   TensorType type;
   size_t first_axis = 0, rank = 0, count = 0;
   View message;
-  View content;  // empty if the values are listed
+  View content;        // empty if the values are listed
+  size_t implied = 0;  // how many values at the end the list leaves out
 };
 
 // Checks a TensorProto, and returns what is wrong with it, or an empty string. With `may_repeat`, a
-// list's last value stands for the rest.
+// list's last value stands for the rest, so the caller must limit `tensor.implied`.
 std::string parse_tensor(View message, bool may_repeat, ParsedTensor& tensor,
                          std::vector<int64_t>& sizes);
 // Like parse_tensor, for a message of values only, whose type and count are known from elsewhere.

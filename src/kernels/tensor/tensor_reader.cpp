@@ -10,8 +10,6 @@ using wire::Field;
 using wire::number_in;
 using wire::tag;
 
-// The most bytes that repeating a list's last value may fill.
-constexpr uint64_t kMostRepeatedBytes = uint64_t{2} << 30;
 // The most values in a tensor. No product of an array's size, its rows and its value's size then
 // overflows.
 constexpr uint64_t kMostValues = uint64_t{1} << 40;
@@ -79,7 +77,7 @@ uint8_t* read_run(TensorType type, View run, uint8_t* to) {
   return type.size == 4 ? read_varints<uint32_t>(run, to) : read_varints<uint64_t>(run, to);
 }
 
-std::string check_values(const ParsedTensor& tensor, bool may_repeat) {
+std::string check_values(ParsedTensor& tensor, bool may_repeat) {
   const size_t size = tensor.type.size, count = tensor.count;
   const auto miscount = [&](size_t found, const char* what) {
     return "it has " + std::to_string(found) + what + std::to_string(count) + " value(s)";
@@ -90,9 +88,8 @@ std::string check_values(const ParsedTensor& tensor, bool may_repeat) {
   }
   size_t listed;
   if (!count_listed(tensor, listed)) return "a number is cut off";
-  const bool repeats = may_repeat && listed < count &&
-                       (count - listed) * (size ? size : sizeof(void*)) <= kMostRepeatedBytes;
-  return listed == count || repeats ? "" : miscount(listed, " listed for ");
+  if (may_repeat && listed < count) tensor.implied = count - listed;
+  return listed + tensor.implied == count ? "" : miscount(listed, " listed for ");
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ _SHOWN_CHARACTERS = 80
 _SHOWN_BYTES = 24
 # A list takes no further value once it is this wide.
 _WIDTH = 100
+# An array with no values is spelled by its shape if it would be more empty lists than this.
+_MOST_EMPTY_LISTS = 1 << 16
 
 
 def named_leaves(element: Any, steps: tuple[str, ...] = ()) -> list[tuple[str, Any]]:
@@ -92,6 +94,8 @@ def to_json(value: Any) -> Any:
 
 
 def _array_to_json(array: Array) -> Any:
+    if not array.size and math.prod(array.shape[: array.shape.index(0)]) > _MOST_EMPTY_LISTS:
+        return {"empty": list(array.shape)}
     if array.dtype.kind in "biu":
         return array.tolist()
     if array.dtype == np.float32:  # whose 0.1 would be 0.10000000149011612

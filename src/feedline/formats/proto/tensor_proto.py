@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.errors import ParseError, add_label
+from feedline.formats.implied import MAX_IMPLIED_BYTES, check_implied_limit, over_implied_limit
 from feedline.formats.proto.protobuf import by_number, delimited, number_field, number_in
 from feedline.formats.serialized import as_record, as_strings
 from feedline.spec.arguments import flag, integer
@@ -86,28 +87,38 @@ def serialize_tensor(tensor: Any, name: str | None = None) -> bytes:
     return b"".join(pieces)
 
 
-def parse_tensor(serialized: Any, out_type: Any = None, name: str | None = None) -> Any:
+def parse_tensor(
+    serialized: Any,
+    out_type: Any = None,
+    name: str | None = None,
+    *,
+    max_implied_bytes: int = MAX_IMPLIED_BYTES,
+) -> Any:
     """The array or scalar in a serialized TensorProto, as `tf.io.parse_tensor` gives it.
 
     Args:
         serialized: One `bytes`.
         out_type: The dtype that it must have. None takes any.
         name: A name for this call, for errors.
+        max_implied_bytes: A tensor may list fewer values than its shape has, and the last one
+            then fills the rest. This limits how many bytes of the array are filled so.
 
     Raises:
-        ParseError: The bytes are no TensorProto, or it has another dtype.
+        ParseError: The bytes are no TensorProto, it has another dtype, or it is over the limit.
     """
     data = as_record(serialized, "a serialized tensor")
     wanted = None if out_type is None else as_dtype(out_type)
+    limit = check_implied_limit(max_implied_bytes)
     try:
         code = number_in(by_number(memoryview(data)), _DTYPE)
         dtype = dtype_of_code(code)
-        tensor = _kernels.decode_tensor(data, (code, dtype, None, False))
+        if wanted is None or dtype == wanted:
+            return _kernels.decode_tensor(data, (code, dtype, None, False), limit)
+    except OverflowError as claim:
+        error = ParseError(over_implied_limit(str(claim), limit))
     except ValueError as reason:
         error = ParseError(f"the bytes are not a tensor that serialize_tensor could give: {reason}")
     else:
-        if wanted is None or dtype == wanted:
-            return tensor
         found = dtype_name(dtype)
         error = ParseError(
             f"the tensor holds {found} values, but out_type is {dtype_name(wanted)}; pass {found!r}"
@@ -142,14 +153,14 @@ def decode_raw(
         raise TypeError(f"out_type must be a dtype of numbers, not {dtype_name(dtype)}")
     if fixed_length is not None:
         size = integer(fixed_length, "fixed_length", 1)
-        strings = tuple(string[:size].ljust(size, b"\0") for string in strings)
     else:
         size = len(strings[0]) if strings else 0
-    if problem := _why_not_raw(strings, size, dtype):
+    if problem := _why_not_raw(strings if fixed_length is None else (), size, dtype):
         error = ParseError(problem)
         add_label(error, name)
         raise error
-    array = _from_raw(bytearray().join(strings), dtype)
+    data = bytearray().join(strings) if fixed_length is None else _join_fitted(strings, size)
+    array = _from_raw(data, dtype)
     if not flag(little_endian, "little_endian"):
         array.view(dtype if dtype.kind == "c" else f"u{dtype.itemsize}").byteswap(inplace=True)
     return array.reshape(*shape, size // dtype.itemsize)
@@ -167,5 +178,17 @@ def _why_not_raw(strings: tuple[bytes, ...], size: int, dtype: DType) -> str | N
     return None
 
 
-def _from_raw(data: bytearray, dtype: DType) -> Array:
+def _join_fitted(strings: tuple[bytes, ...], size: int) -> bytearray | memoryview:
+    """Joins the strings, each cut or padded to `size` bytes."""
+    if size <= 4096:
+        return bytearray().join([string[:size].ljust(size, b"\0") for string in strings])
+    # The system gives no memory to pages of zeros that nothing writes to.
+    data = np.zeros(len(strings) * size, np.uint8).data
+    for at, string in enumerate(strings):
+        kept = memoryview(string)[:size]
+        data[at * size : at * size + len(kept)] = kept
+    return data
+
+
+def _from_raw(data: bytearray | memoryview, dtype: DType) -> Array:
     return np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
