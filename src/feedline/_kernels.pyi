@@ -283,8 +283,13 @@ def split_csv(record: bytes, dialect: _Dialect, /) -> list[bytes] | None:
     """None if its quotes are wrong."""
 
 def spelling_of(cell: bytes, dialect: _Dialect, /) -> int: ...
-def survey_csv(records: ByteStrings, dialect: _Dialect, width: int, /) -> list[int]:
-    """For each field, the joined spellings of its cells in the records of that width."""
+def survey_csv(
+    records: ByteStrings, dialect: _Dialect, width: int, /
+) -> list[list[tuple[int, int]]]:
+    """For each field and each bit of a spelling: how many cells have it, and the first one's row.
+
+    Only records of that width count. A column that is clearly text counts as text from there on.
+    """
 
 # Examples.
 

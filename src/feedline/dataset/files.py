@@ -156,6 +156,9 @@ class CsvDataset(Dataset):
     inferred now from a sample of rows, as the narrowest of int64, float64 and string that loses
     nothing. An empty cell is then NaN or `b""`. Strings are `bytes`.
 
+    The "feedline" logger warns once if a guessed header or title fits the declared types, and once
+    if a few cells keep a column of numbers as `bytes`.
+
     Args:
         record_defaults: For each column to read, the value of an empty cell, which also gives the
             dtype; or just a dtype, for a column that may not be empty.

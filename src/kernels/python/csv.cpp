@@ -1,5 +1,7 @@
 // Splitting, surveying and parsing CSV records.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -90,20 +92,31 @@ nb::object split(nb::bytes record, const Dialect& dialect) {
   return fault == CsvFault::kNone ? nb::object(cells) : nb::none();
 }
 
-std::vector<unsigned> survey(const ByteStrings& records, const Dialect& given, size_t width) {
+// For each spelling, by the number of its bit: how many cells have it, and the first one's row.
+using Tally = std::array<std::pair<size_t, size_t>, __builtin_ctz(kText) + 1>;
+
+std::vector<Tally> survey(const ByteStrings& records, const Dialect& given, size_t width) {
+  // Once text leads numbers by so many cells, the rest of a column counts as text unread.
+  constexpr ptrdiff_t kDecisiveLead = 64;
   const CsvDialect dialect = to_dialect(given);
   const ReleaseGil released(records.total_bytes() >= kBytesWorthReleasing);
   CellArena arena(records.total_bytes());
-  std::vector<unsigned> found(width), row(width);
+  std::vector<Tally> found(width);
+  std::vector<Spelling> cells(width);
+  std::vector<ptrdiff_t> leads(width);
   const auto note = [&](size_t field, View cell, bool) {
-    // Nothing changes what a column with text is.
-    if (field < width) row[field] = found[field] & kText ? kText : spelling_of(cell, dialect);
+    if (field < width)
+      cells[field] = leads[field] > kDecisiveLead ? kText : spelling_of(cell, dialect);
     return CsvFault::kNone;
   };
-  for (const ByteString& record : records) {
+  for (size_t row = 0; row < records.size(); ++row) {
     size_t count;
-    if (for_each_cell(record.bytes, dialect, arena, count, note) != CsvFault::kNone) continue;
-    for (size_t field = 0; count == width && field < width; ++field) found[field] |= row[field];
+    if (for_each_cell(records[row].bytes, dialect, arena, count, note) != CsvFault::kNone) continue;
+    for (size_t field = 0; count == width && field < width; ++field) {
+      auto& [seen, first_row] = found[field][__builtin_ctz(cells[field])];
+      if (!seen++) first_row = row;
+      leads[field] += cells[field] == kText ? 1 : -(cells[field] != kEmpty);
+    }
   }
   return found;
 }

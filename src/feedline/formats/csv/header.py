@@ -44,6 +44,11 @@ class Verdict(enum.Enum):
     AXIS = enum.auto()  # years, dates or a count, which may well name the columns
 
 
+def means_no_value(cell: bytes) -> bool:
+    """Whether a cell is `NA`, `null`, `?` or their like."""
+    return bool(_NO_VALUE.fullmatch(text := cell.strip())) or text.lower() in _NAME_OR_NO_VALUE
+
+
 class HeaderClassifier:
     """Decides whether a row is a header, by comparing its cells with the rows below."""
 
@@ -79,13 +84,22 @@ class HeaderClassifier:
         is_unclear = recurs or doubts or (gaps and not expected.needs_names)
         return Verdict.MIXED if is_unclear else Verdict.ONLY_WORDS
 
+    def labels(self, cells: list[bytes], rows_below: list[list[bytes]]) -> frozenset[int]:
+        """The fields in which a row has words above values, which make it look like a header."""
+        below = [row for row in rows_below if len(row) == len(cells) and row != cells]
+        return frozenset(
+            field
+            for field, cell in enumerate(cells)
+            if self.kind(cell) is Cell.WORDS and self._are_values([row[field] for row in below])
+        )
+
     def kind(self, cell: bytes) -> Cell:
         spelling = _kernels.spelling_of(cell, self._dialect)
         if spelling != Spelling.TEXT:
             return Cell.NOTHING if spelling == Spelling.EMPTY else Cell.VALUE
-        if _NO_VALUE.fullmatch(text := cell.strip()) or text.lower() in _NAME_OR_NO_VALUE:
+        if means_no_value(cell):
             return Cell.NOTHING
-        return Cell.VALUE if _VALUE.fullmatch(text) else Cell.WORDS
+        return Cell.VALUE if _VALUE.fullmatch(cell.strip()) else Cell.WORDS
 
     def is_number(self, cell: bytes) -> bool:
         spelling = _kernels.spelling_of(cell, self._dialect)

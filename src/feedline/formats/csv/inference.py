@@ -14,6 +14,7 @@ from feedline import _kernels
 from feedline._kernels import ByteStrings
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
 from feedline.formats.csv.header import Expected
+from feedline.formats.csv.odd_cells import warn_of_odd_cells
 from feedline.formats.csv.reader import CsvFile, CsvRows
 from feedline.formats.csv.schema import (
     CsvColumn,
@@ -22,6 +23,7 @@ from feedline.formats.csv.schema import (
     as_list,
     check_one_selection,
 )
+from feedline.formats.csv.survey import ColumnSurvey, Sample, dtype_for
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.text_reader import line_error
 from feedline.io.paths import spread
@@ -30,7 +32,6 @@ from feedline.spec.dtypes import STRING, DType
 
 _SAMPLED_FILES = 8
 _SAMPLED_BYTES = 4 << 20  # over all the sampled files
-_INTEGERS = Spelling.INTEGER | Spelling.LONG_INTEGER
 
 
 def infer_schema(
@@ -52,26 +53,20 @@ def infer_schema(
     given = _check_dtypes(dtypes, places, fields)
     as_text = tuple(CsvColumn(field, STRING, b"") for field in fields)
     schema = CsvSchema(as_text, len(names), names=names, is_named_by_header=by_header)
-    found = _survey(paths, options, csv, schema, given) if len(given) < len(fields) else {}
+    found = _survey(paths, options, csv, schema) if len(given) < len(fields) else {}
+    guessed = {names[field]: found[field] for field in fields if field not in given}
+    if csv.decimal is None:
+        for name, column in guessed.items():
+            _refuse_commas(column, name)
+    warn_of_odd_cells(guessed)
     columns = []
     for field in fields:
-        dtype = given[field] if field in given else _dtype_for(found[field])
+        dtype = given[field] if field in given else dtype_for(found[field].spellings)
         filler = np.array(np.nan, dtype).tobytes() if dtype.kind == "f" else None
         columns.append(
             CsvColumn(field, dtype, b"" if dtype == STRING else filler, field not in given)
         )
     return replace(schema, columns=tuple(columns))
-
-
-def _dtype_for(found: Spelling) -> DType:
-    """The narrowest of int64, float64 and string that loses nothing of such cells."""
-    kinds = found & ~Spelling.EMPTY
-    if not kinds or kinds & (Spelling.TEXT | Spelling.CODE | Spelling.OTHER_POINT):
-        return STRING
-    if found in _INTEGERS:
-        return np.dtype(np.int64)
-    may_be_ids = Spelling.BARE_EXPONENT in kinds and Spelling.FRACTION not in kinds
-    return STRING if may_be_ids or Spelling.LONG_INTEGER in kinds else np.dtype(np.float64)
 
 
 def _find_names(
@@ -94,32 +89,23 @@ def _find_names(
 
 
 def _survey(
-    paths: Sequence[str],
-    options: ReadOptions,
-    csv: CsvOptions,
-    schema: CsvSchema,
-    given: Mapping[int, DType],
-) -> dict[int, Spelling]:
+    paths: Sequence[str], options: ReadOptions, csv: CsvOptions, schema: CsvSchema
+) -> dict[int, ColumnSurvey]:
     """How the cells of each column are spelled. Damage is left to be raised at its place."""
-    found = {column.field: Spelling(0) for column in schema.columns}
+    found = {column.field: ColumnSurvey() for column in schema.columns}
     sampled = spread(_required(paths), _SAMPLED_FILES)
     share = _SAMPLED_BYTES // len(sampled)
-    first_commas: dict[int, tuple[CsvFile, ByteStrings, int]] = {}
     for path in sampled:
-        with contextlib.closing(CsvFile(path, options.for_a_look(share), {}, csv, schema)) as file:
+        file = CsvFile(path, options.for_a_look(share), {}, csv, schema, has_final_types=False)
+        with contextlib.closing(file):
             # Less than the file's share is scanned, so that one request is enough.
             records = file.scan(sys.maxsize, None, share * 3 // 4).records
             if csv.encoding is None:
                 _check_utf8(file, records)
-            spellings = _kernels.survey_csv(records, file.dialect, file.width)
-            for field, place in zip(found, file.fields, strict=True):
-                found[field] |= spellings[place]
-                if spellings[place] & Spelling.OTHER_POINT:
-                    first_commas.setdefault(field, (file, records, place))
-    for field, sample in first_commas.items():
-        is_numeric = not found[field] & (Spelling.TEXT | Spelling.CODE)
-        if csv.decimal is None and is_numeric and field not in given and schema.names:
-            _refuse_commas(*sample, schema.names[field])
+            sample = Sample(file.path, records, file.dialect)
+            tallies = _kernels.survey_csv(records, file.dialect, file.width)
+            for column, place in zip(found.values(), file.fields, strict=True):
+                column.add(sample, place, tallies[place])
     return found
 
 
@@ -131,18 +117,16 @@ def _check_utf8(file: CsvFile, records: ByteStrings) -> None:
         raise file.encoding_error(origin[1] + 1, cell)
 
 
-def _refuse_commas(file: CsvFile, records: ByteStrings, field: int, name: str) -> None:
-    for row, record in enumerate(records.to_array()):
-        cells = _kernels.split_csv(record, file.dialect) or []
-        if len(cells) != file.width or not (origin := records.origin(row)):
-            continue
-        if _kernels.spelling_of(cells[field], file.dialect) == Spelling.OTHER_POINT:
-            problem = (
-                f"column {name!r} holds {show(cells[field])}, in which the comma may be a decimal "
-                "point, or may group digits. For a decimal comma pass decimal=','; to keep the "
-                f"text, pass dtypes={{{name!r}: 'string'}}"
-            )
-            raise line_error(file.path, origin[1] + 1, problem, name)
+def _refuse_commas(column: ColumnSurvey, name: str) -> None:
+    found = column.spellings
+    if found & Spelling.OTHER_POINT and not found & (Spelling.TEXT | Spelling.CODE):
+        cell = column.first(Spelling.OTHER_POINT)
+        problem = (
+            f"column {name!r} holds {show(cell.text)}, in which the comma may be a decimal "
+            "point, or may group digits. For a decimal comma pass decimal=','; to keep the "
+            f"text, pass dtypes={{{name!r}: 'string'}}"
+        )
+        raise line_error(cell.path, cell.line, problem, name)
 
 
 def _required(paths: Sequence[str]) -> Sequence[str]:

@@ -13,7 +13,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from feedline import _kernels
-from feedline._kernels import RecordReader
+from feedline._kernels import ByteStrings, RecordReader
 from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, show
 from feedline.formats.csv.header import Cell, Expected, HeaderClassifier, Verdict
@@ -32,6 +32,15 @@ _SUSPECTED_ROWS = 8
 _IDENTIFIER = re.compile(rb"[a-z][a-z0-9_]*")
 
 
+class DroppedRow(NamedTuple):
+    """A row that a guess, and no argument, made a title or the header."""
+
+    line: int
+    cells: list[bytes]
+    record: ByteStrings  # the row alone, for a parser
+    labels: frozenset[int]  # the fields in which a header has words above values
+
+
 class Layout(NamedTuple):
     delimiter: str
     header: list[bytes] | None
@@ -40,9 +49,13 @@ class Layout(NamedTuple):
     # Where the data starts: its offset, and the lines before it.
     offset: int
     lines: int
+    header_line: int = 0
+    # Left empty if the header is needed for its names, which leaves nothing to doubt.
+    dropped: tuple[DroppedRow, ...] = ()
 
 
 class _Row(NamedTuple):
+    text: bytes
     cells: list[bytes]  # none if its quotes are wrong
     line: int
     end: tuple[int, int]  # the offset and the lines after it
@@ -77,7 +90,16 @@ def find_layout(
     has_last_delimiter = table.width > 1 and not any(
         row.cells[-1].strip() for row in table.rows[table.first :] if len(row.cells) == table.width
     )
-    return Layout(table.delimiter, first.cells, table.width, has_last_delimiter, *first.end)
+    dropped = () if expected.needs_names else table.dropped_rows()
+    return Layout(
+        table.delimiter,
+        first.cells,
+        table.width,
+        has_last_delimiter,
+        *first.end,
+        first.line,
+        dropped,
+    )
 
 
 def _choose_table(
@@ -171,6 +193,18 @@ class _Table:
         return verdict is Verdict.HEADER or (
             verdict is Verdict.ONLY_WORDS and self._expected.needs_names
         )
+
+    def dropped_rows(self) -> tuple[DroppedRow, ...]:
+        """The title's rows, and the header unless the user declared it. There must be a header."""
+        found = []
+        for at, row in enumerate(self.rows[: self.first + (self._options.header is None)]):
+            below = [each.cells for each in self.rows[at + 1 :]]
+            labels = self._classifier.labels(row.cells, below) if at == self.first else frozenset()
+            reader = _open_lines(
+                Head(row.text, True), (0, 0), ord(self.delimiter), self._options.quoted
+            )
+            found.append(DroppedRow(row.line, row.cells, reader.scan(1, None, 1)[0], labels))
+        return tuple(found)
 
     def share_of_values(self) -> float:
         cells = [cell for row in self.rows[self.first :] for cell in row.cells]
@@ -304,7 +338,7 @@ def _read_rows(
             break
         text = records.to_array()[0]
         cells = _kernels.split_csv(text, options.dialect(delimiter))
-        rows.append(_Row(cells or [], int(lines[0]), (reader.offset, reader.record)))
+        rows.append(_Row(text, cells or [], int(lines[0]), (reader.offset, reader.record)))
     return rows
 
 

@@ -13,6 +13,7 @@ from feedline import _kernels
 from feedline._kernels import ByteStrings, CsvFault, RecordReader
 from feedline.errors import ParseError
 from feedline.formats.csv.dialect import CsvOptions, Spelling, show
+from feedline.formats.csv.dropped_rows import warn_of_dropped_row
 from feedline.formats.csv.header import Expected
 from feedline.formats.csv.layout import MOST_HEAD_BYTES, Layout, find_layout, pass_lines
 from feedline.formats.csv.schema import CsvColumn, CsvSchema
@@ -144,8 +145,11 @@ class CsvFile(CsvRows):
         place: Mapping[str, Any],
         csv: CsvOptions,
         schema: CsvSchema,
+        *,
+        has_final_types: bool = True,
     ) -> None:
         self._schema = schema
+        self._has_final_types = has_final_types
         # In a file of one column, a blank line is an empty cell, for which there is a default.
         self._keeps_blank_lines = (
             schema.names is None
@@ -176,6 +180,8 @@ class CsvFile(CsvRows):
         schema, layout = self._schema, self.layout
         if schema.names and schema.is_named_by_header and layout and layout.header is not None:
             self._place_columns(schema.names, layout)
+        if layout and layout.dropped and self._has_final_types:
+            warn_of_dropped_row(self.path, layout, schema, self.dialect)
         return start
 
     def _place_columns(self, wanted: tuple[str, ...], layout: Layout) -> None:

@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,11 @@ class CsvSchema:
     @property
     def most_fields(self) -> int:
         return sys.maxsize if self.allows_more_fields else self.width
+
+    @cached_property
+    def logged(self) -> dict[str, object]:
+        """The warnings given about the files that share this schema. It is not stored."""
+        return {}
 
     def expected(self) -> Expected:
         if self.names is not None:
