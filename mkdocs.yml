@@ -32,6 +32,7 @@ plugins:
 nav:
   - Start: index.md
   - Reading files: files.md
+  - Disks and stores: storage.md
   - Guide: guide.md
   - Operators: operators.md
   - Coming from tf.data: from-tf-data.md

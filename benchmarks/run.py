@@ -14,6 +14,7 @@ import cores
 import fixed_costs
 import generators
 import gpu
+import latency
 import peers
 import reading
 import resume
@@ -29,6 +30,7 @@ WHOLE_PARTS = {
     "peers": peers.race_rows,
     "cores": cores.measure,
     "waiting": waiting.measure,
+    "latency": latency.measure,
     "generators": generators.measure,
     "resume": resume.measure,
     "fixed-costs": fixed_costs.measure,
@@ -36,7 +38,7 @@ WHOLE_PARTS = {
     "gpu": gpu.race_row,
 }
 # The files that each part reads, besides the rows of `reading`, which name their own.
-FILES_OF_PARTS = {"resume": resume.FILES, "fixed-costs": ["clicks"]}
+FILES_OF_PARTS = {"resume": resume.FILES, "fixed-costs": ["clicks"], "latency": latency.FILES}
 ROWS_OF_PARTS = {"peers": peers.ROWS, "cores": cores.ROWS, "waiting": waiting.ROWS}
 
 

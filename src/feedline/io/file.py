@@ -188,7 +188,11 @@ def _read_exactly(descriptor: int, offset: int, size: int) -> bytes:
 
 
 class RangeReader(OpenFile):
-    """An open remote file. It holds one range, and fetches the next ahead if read in sequence."""
+    """An open remote file. It holds one range, and fetches the next ahead if read in sequence.
+
+    Attributes:
+        has_waited: Whether a range that was fetched ahead has come too late.
+    """
 
     def __init__(self, file: File, range_bytes: int, check_stop: CheckStop) -> None:
         self._store, _ = file._storage.locate(file.path)  # which keeps an archive open
@@ -200,7 +204,7 @@ class RangeReader(OpenFile):
         self._start = 0
         self._data = memoryview(b"")
         self._ahead: deque[Future[Bytes]] = deque()  # the ranges that follow `_data`
-        self._is_closed = False
+        self._is_closed = self.has_waited = False
 
     def read_at(self, offset: int, size: int, /) -> Bytes:
         if offset < self.size and not 0 <= offset - self._start < len(self._data):
@@ -226,6 +230,7 @@ class RangeReader(OpenFile):
         in_sequence = bool(self._data) and passed == 0
         ahead, self._ahead = self._ahead, deque()
         if 0 <= passed < len(ahead):
+            self.has_waited |= not ahead[passed].done()
             data = memoryview(result_of(ahead[passed]))
             self._start, self._data = end + passed * self._range_bytes, data
             self._ahead.extend(list(ahead)[passed + 1 :])

@@ -184,6 +184,11 @@ class PassStorage(Storage):
         self._latest = opened = ahead or self.file(path).open(range_bytes, self._check_stop)
         return opened
 
+    @property
+    def has_waited(self) -> bool:
+        """Whether the latest file has had to wait for a range that was fetched ahead."""
+        return isinstance(self._latest, RangeReader) and self._latest.has_waited
+
     def fetch_ahead(self, following: Sequence[str], nbytes: int, range_bytes: int | None) -> None:
         """Has the next `nbytes` fetched meanwhile: of the latest file, and then of `following`."""
         file, paths = self._latest, iter(following)

@@ -38,6 +38,8 @@ _LEAST_BUSY_SHARE = 0.15
 _BLOCKS_AHEAD = 3
 _MOST_FILES_AHEAD = 8
 _MOST_URLS_AHEAD = 16
+# How much of remote files is fetched ahead, once the default buffer has not kept up.
+_WIDE_WINDOW_BYTES = 64 << 20
 
 
 class RecordCursor(Cursor):
@@ -56,6 +58,7 @@ class RecordCursor(Cursor):
         self.number: int = mark.get("file", 0)
         self.stop = len(plan.paths)
         self._first = self.number
+        self._window_bytes = context.buffer_bytes
         self.max_bytes = plan.block_bytes()
         self._options = plan.options_in(context)
         self._storage = cast(PassStorage, self._options.storage)
@@ -114,9 +117,9 @@ class RecordCursor(Cursor):
             # The more files have been read, the more are likely to be wanted.
             count = 0 if is_left_to_others else min(1 + self.number - self._first, _MOST_URLS_AHEAD)
             following = plan.paths[self.number + 1 : min(self.number + 1 + count, self.stop)]
-            self._storage.fetch_ahead(
-                following, self._context.buffer_bytes, self._options.range_bytes
-            )
+            if self._storage.has_waited and not self._context.options.buffer_bytes:
+                self._window_bytes = _WIDE_WINDOW_BYTES
+            self._storage.fetch_ahead(following, self._window_bytes, self._options.range_bytes)
 
 
 class FilesAheadCursor(Cursor):
