@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 import subprocess
 import sys
 import tarfile
@@ -68,6 +69,14 @@ def test_a_listing_of_several_pages(store, no_pauses):
     assert not [
         request for request in store.requests if "/o/part-0" in request and "?alt" not in request
     ]
+
+
+@on_stores("s3", "gs")
+def test_a_name_that_is_both_a_file_and_a_folder(store):
+    for name, data in {"a": b"1", "a/x": b"2", "marked": b"", "marked/y": b"3"}.items():
+        store.put(name, data)
+    assert list(lines(store, "**")) == [b"1", b"2", b"3"]
+    assert list(lines(store, "*/*")) == [b"2", b"3"]
 
 
 @on_stores("s3", "gs", "driver")
@@ -219,7 +228,7 @@ def test_a_stall_is_logged_and_retried(store, caplog):
     store.put("a", TEXT)
     store.fault = once("stall", is_download)
     assert list(lines(store, "a", stall_seconds=0.5)) == LINES
-    assert "no reply for" in caplog.text and "read byte 0 of" in caplog.text
+    assert re.search("cannot read byte 0 of .*Timeout.*trying again", caplog.text)
     store.released.set()
 
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from feedline.io.stores.store import Store
+from feedline.io.stores.store import Entry, Store
 from feedline.runtime.background import concurrently
 
 WILDCARD = re.compile(r"[*?\[]")
@@ -13,7 +13,7 @@ WILDCARD = re.compile(r"[*?\[]")
 _ESCAPED = re.compile(r"\[([*?\[])\]")
 
 
-def match(store: Store, root: str, pattern: str) -> list[tuple[str, bool]]:
+def match(store: Store, root: str, pattern: str) -> list[Entry]:
     """Returns the paths below `root` that match, without `root`, and whether each is a folder.
 
     The rules are those of Python's `glob` with `recursive=True`: `**` is any number of folders, and
@@ -41,13 +41,13 @@ class _Walk:
 
     def __init__(self, store: Store, root: str) -> None:
         self._store, self._root = store, root
-        self._whole: dict[str, dict[str, bool]] = {}
+        self._whole: dict[str, list[Entry]] = {}
 
-    def step(self, folders: Sequence[str], part: str) -> list[tuple[str, bool]]:
+    def step(self, folders: Sequence[str], part: str) -> list[Entry]:
         """Returns what is in the folders and matches one part of a pattern."""
         prefix, matches = WILDCARD.split(part)[0], re.compile(fnmatch.translate(part)).match
 
-        def entries(folder: str) -> dict[str, bool]:
+        def entries(folder: str) -> list[Entry]:
             if (found := self._whole.get(folder)) is None:
                 found = self._store.entries(self._root + folder, prefix)
                 if not prefix:
@@ -58,7 +58,7 @@ class _Walk:
         return [
             (folder + name, is_folder)
             for folder, listing in zip(folders, listings, strict=True)
-            for name, is_folder in listing.items()
+            for name, is_folder in listing
             if matches(name) and (part.startswith(".") or not name.startswith("."))
         ]
 
@@ -69,13 +69,12 @@ class _Walk:
             found += folders
         return found
 
-    def existing(self, paths: Sequence[str]) -> list[tuple[str, bool]]:
+    def existing(self, paths: Sequence[str]) -> list[Entry]:
         def is_folder(path: str) -> bool | None:
             folder, name = posixpath.split(path)
-            if (
-                listing := self._whole.get(folder and f"{folder}/")
-            ) is not None and name in listing:
-                return listing[name]
+            for found, kind in self._whole.get(folder and f"{folder}/", ()):
+                if found == name:
+                    return kind
             own = self._root + path
             return self._store.is_folder(own.rstrip("/") if self._store.is_remote else own)
 

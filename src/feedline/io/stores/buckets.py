@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from feedline.io.stores.remote import FILES_WORTH_LISTING, Facts, RemoteStore
 from feedline.io.stores.retries import Attempt, HttpError, status_in
-from feedline.io.stores.store import CONCURRENT_REQUESTS, FOLDER, FileStatus, FileVersion
+from feedline.io.stores.store import CONCURRENT_REQUESTS, FOLDER, Entry, FileStatus, FileVersion
 from feedline.io.stores.web import (
     check_status,
     fetch_range,
@@ -51,7 +51,7 @@ class _BucketStore(RemoteStore):
     checks_versions = True
 
     def status(self, path: str) -> FileStatus | None:
-        bucket, _, key = path.partition("/")
+        bucket, key, _ = self._system.split_path(path)
         if key and (status := super().status(path)):
             return status
         with contextlib.suppress(FileNotFoundError):
@@ -80,27 +80,26 @@ class _BucketStore(RemoteStore):
                 return
             query = query._replace(token=page.token)
 
-    def _facts_in(self, folder: str, prefix: str) -> dict[str, Facts]:
-        bucket, _, key = folder.strip("/").partition("/")
+    def entries(self, folder: str, prefix: str = "") -> list[Entry]:
+        bucket, key, _ = self._system.split_path(folder.strip("/"))
         if not bucket:
-            return super()._facts_in(folder, prefix)
-        start, found = key and f"{key}/", dict[str, Facts]()
+            return super().entries(folder)
+        start, folders, files = key and f"{key}/", set[str](), dict[str, Facts]()
         with contextlib.suppress(FileNotFoundError):
             for page in self._pages(_Query(bucket, start + prefix, "/")):
-                found |= {name[:-1]: {"type": "directory"} for name in page.folders}
-                found |= page.files
-        # A console marks an empty folder with a key that ends in a slash.
-        return {
-            name.removeprefix(start): facts
-            for name, facts in found.items()
-            if len(name) > len(start) and not name.endswith("/")
-        }
+                folders.update(name[:-1] for name in page.folders)
+                files |= page.files
+        # Some tools mark a folder with an empty file of its name, with or without the slash.
+        found = [(name, True) for name in sorted(folders)]
+        found += [(name, False) for name in files if files[name]["size"] or name not in folders]
+        return [(name[len(start) :], kind) for name, kind in found if not name.endswith("/")]
 
     def _listed(self, paths: Sequence[str]) -> dict[str, FileStatus | None]:
         buckets = defaultdict(list)
         for path in paths:
             if "?" not in path and "#" not in path:  # which may name an older version
-                buckets[path.partition("/")[0]].append(path.partition("/")[2])
+                bucket, key, _ = self._system.split_path(path)
+                buckets[bucket].append(key)
         known: dict[str, FileStatus | None] = {}
         for bucket, keys in buckets.items():
             # A store may allow reading but not listing.
@@ -185,7 +184,8 @@ class S3Store(_BucketStore):
         bucket, key, version_id = self._reader.split_path(path)
         place = {"Bucket": bucket, "Key": key, "VersionId": version_id}
         given = {name: value for name, value in place.items() if value}
-        return await self._reader._call_s3(method, self._reader.kwargs, **given, **arguments)
+        reader = self._reader
+        return await reader._call_s3(method, reader.kwargs, reader.req_kw, **given, **arguments)
 
 
 def _s3_facts(reply: Facts, size: int) -> Facts:

@@ -9,7 +9,6 @@ from typing import Any
 
 import fsspec
 
-from feedline.io.errors import FileChangedError
 from feedline.io.stores.buckets import GcsStore, S3Store
 from feedline.io.stores.remote import Facts, RemoteStore, exactly
 from feedline.io.stores.retries import Attempt, status_in
@@ -48,8 +47,9 @@ class HubStore(RemoteStore):
         else:
             url = system.url(path)  # of a file in a bucket
         headers = {"Range": range_header(offset, size), "Accept-Encoding": "identity"}
+        attempt.expect(size)
         headers |= build_hf_headers(token=system.token)
-        reply = get_session().get(url, headers=headers, timeout=2 * self._patience.stall_seconds)
+        reply = get_session().get(url, headers=headers, timeout=self._patience.stall_seconds)
         start, _ = span_of_reply(reply.status_code, reply.headers, version, offset)
         # The Hub's own reply names the blob, and then redirects to another server.
         named = (reply.history or [reply])[0].headers
@@ -75,19 +75,15 @@ class AzureStore(RemoteStore):
     ) -> Bytes:
         from azure.core import MatchConditions
 
-        async def hear(*_: object) -> None:
-            attempt.hear()
-
+        attempt.expect(size)
         container, name, version_id = self._system.split_path(path)
-        options = {"version_id": version_id, "decompress": False, "progress_hook": hear}
+        options = {"version_id": version_id, "decompress": False}
         if version.identity:
             options |= {"etag": version.identity, "match_condition": MatchConditions.IfNotModified}
         async with self._system.service_client.get_blob_client(container, name) as blob:
             try:
                 download = await blob.download_blob(offset, size, retry_total=0, **options)
                 return exactly(size, await download.readall())
-            except FileChangedError:
-                raise
             except Exception as error:
                 check_status(status_in(error))
                 raise

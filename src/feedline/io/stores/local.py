@@ -7,7 +7,7 @@ import stat
 
 from feedline.io.errors import FileChangedError, as_own_failure, folder_error, own_failure
 from feedline.io.names import hidden_beside
-from feedline.io.stores.store import CheckStop, FileStatus, FileVersion, Store
+from feedline.io.stores.store import CheckStop, Entry, FileStatus, FileVersion, Store
 
 # These file systems may number a file anew whenever the kernel has forgotten it.
 _UNSTABLE_INODES = ("fuse", "cifs", "smb", "vfat", "exfat", "msdos", "9p", "vboxsf")
@@ -49,19 +49,18 @@ class LocalStore(Store):
                 return is_folder
         return False if os.path.islink(path) else None
 
-    def entries(self, folder: str, prefix: str = "") -> dict[str, bool]:
+    def entries(self, folder: str, prefix: str = "") -> list[Entry]:
+        def is_folder(entry: os.DirEntry[str]) -> bool:
+            return bool(self.is_folder(entry.path)) if entry.is_symlink() else entry.is_dir()
+
         try:
             with os.scandir(folder or ".") as found:
-                return {
-                    entry.name: bool(self.is_folder(entry.path))
-                    if entry.is_symlink()
-                    else entry.is_dir()
-                    for entry in found
-                    if entry.name.startswith(prefix)
-                }
+                return [
+                    (each.name, is_folder(each)) for each in found if each.name.startswith(prefix)
+                ]
         except OSError as error:
             if error.errno in _NOTHING_THERE or _is_lost_and_found(folder):
-                return {}
+                return []
             problem = f"cannot list the folder ({error.strerror}), so files could go missing"
             raise own_failure(OSError(error.errno, problem, error.filename or folder)) from None
 

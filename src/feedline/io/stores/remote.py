@@ -26,6 +26,7 @@ from feedline.io.stores.store import (
     CONCURRENT_REQUESTS,
     FOLDER,
     CheckStop,
+    Entry,
     FileStatus,
     FileVersion,
     Store,
@@ -46,8 +47,6 @@ _IDENTITIES = ("generation", "etag", "crc", "ino", "unique", "created")
 _STAMPS = {"etag", "generation", "crc", "mtime", "lastmodified", "updated", "created", "blobid"}
 # Besides the asynchronous file systems and the disk, these are safe across threads.
 _THREAD_SAFE = {"memory", "hf", "hdfs", "webhdfs"}
-# An upload reports no progress, so it counts as stalled only below this size for each stall.
-_LEAST_UPLOAD_BYTES = 4 << 20
 
 
 class RemoteStore(Store):
@@ -107,9 +106,9 @@ class RemoteStore(Store):
         known.update(zip(rest, concurrently(self.status, rest, self.threads), strict=True))
         return [known[path] for path in paths]
 
-    def entries(self, folder: str, prefix: str = "") -> dict[str, bool]:
-        found = self._facts_in(folder, prefix)
-        return {name: facts["type"] == "directory" for name, facts in found.items()}
+    def entries(self, folder: str, prefix: str = "") -> list[Entry]:
+        found = self._facts_in(folder)
+        return [(name, facts["type"] == "directory") for name, facts in found.items()]
 
     def read(
         self, path: str, version: FileVersion, offset: int, size: int, check_stop: CheckStop
@@ -122,7 +121,7 @@ class RemoteStore(Store):
 
     def upload(self, local_path: str, path: str) -> None:
         def put(attempt: Attempt) -> None:
-            attempt.stalls_allowed += os.path.getsize(local_path) / _LEAST_UPLOAD_BYTES
+            attempt.expect(os.path.getsize(local_path))
             if self.is_object_store:
                 self._system.put_file(local_path, path)
             else:
@@ -139,7 +138,7 @@ class RemoteStore(Store):
     def remove(self, path: str) -> None:
         # Not by `rm`, which takes brackets for a pattern, and a failed listing for an empty one.
         if is_folder := self.is_folder(path):
-            inside = [posixpath.join(path, name) for name in self.entries(path)]
+            inside = [posixpath.join(path, name) for name, _ in self.entries(path)]
             concurrently(self.remove, inside, self.threads)
         with contextlib.suppress(FileNotFoundError):  # an attempt that seemed to fail removed it
             if is_folder is False:
@@ -168,6 +167,7 @@ class RemoteStore(Store):
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
     ) -> Any:
         system = self._system
+        attempt.expect(size)
         # fsspec's default `cat_file` would read megabytes beyond the range.
         is_default = type(system).cat_file is fsspec.AbstractFileSystem.cat_file
         exact = {"cache_type": "none"} if is_default and not self._is_cache else {}
@@ -178,18 +178,20 @@ class RemoteStore(Store):
                 raise FileChangedError(f"it had {version.size} bytes, and has {now.version.size}")
         return exactly(size, data)
 
-    def _facts_in(self, folder: str, prefix: str) -> dict[str, Facts]:
+    def _facts_in(self, folder: str) -> dict[str, Facts]:
         """Returns the facts of what is in a folder, by name."""
         try:
             listing = self._request("list", folder, self._list, folder)
         except (FileNotFoundError, NotADirectoryError):
             return {}
-        start, found = posixpath.join(folder.strip("/"), ""), {}
+        start, found = posixpath.join(folder.strip("/"), ""), dict[str, Facts]()
         for facts in listing:
             # A listing may hold the folder itself, and a web page may link to anything.
             if (path := facts["name"].strip("/")).startswith(start):
                 name, is_deeper, _ = path.removeprefix(start).partition("/")
-                found[name] = {"type": "directory"} if is_deeper else facts
+                # Some tools mark a folder with an empty file of its name.
+                if facts.get("size") or found.get(name, {}).get("type") != "directory":
+                    found[name] = {"type": "directory"} if is_deeper else facts
         found.pop("", None)
         return found
 
@@ -201,7 +203,7 @@ class RemoteStore(Store):
 
         def look(folder: str) -> dict[str, FileStatus | None]:
             with contextlib.suppress(PermissionError):  # a store may allow reading but not listing
-                facts = self._facts_in(folder, "")
+                facts = self._facts_in(folder)
                 listed = {path: facts.get(posixpath.basename(path)) for path in folders[folder]}
                 # What the listing lacks, or gives no size of, gets a request of its own.
                 return {

@@ -19,6 +19,7 @@ _LOGGED_PAUSE_SECONDS = 1.0
 # An error of no known kind, such as a driver's own, is retried only this long.
 _UNKNOWN_ERROR_SECONDS = 2.0
 _WAKE_SECONDS = 0.1
+_LEAST_BYTES_PER_STALL = 1 << 20
 _LASTING = (IsADirectoryError, NotADirectoryError, NotImplementedError, TypeError, ValueError)
 _LOG = logging.getLogger("feedline")
 # A generator of its own, so that a retry does not move the one that the user has seeded.
@@ -68,6 +69,10 @@ class Attempt:
         self.stalls_allowed = 1.0
         self.cancel: Callable[[], object] = lambda: None
 
+    def expect(self, nbytes: int) -> None:
+        """Allows time for a transfer that shows no progress, and so may just be slow."""
+        self.stalls_allowed += nbytes / _LEAST_BYTES_PER_STALL
+
     def hear(self) -> None:
         self.heard_at = time.monotonic()
 
@@ -81,8 +86,8 @@ def retry(
     """Returns the result of the request that `start` begins. `doing` is as in "cannot ..."."""
     pauses, first_failure = _pauses(), math.inf
     for number in range(1, 1 << 62):
+        attempt = Attempt(number)
         try:
-            attempt = Attempt(number)
             return _await(start(attempt), attempt, doing, patience, check_stop)
         except (ImportError, MemoryError, FileChangedError) as error:
             raise own_failure(error) from None
@@ -95,8 +100,8 @@ def retry(
             # This is outside the handler, since a driver's own error may show a URL's secrets.
             raise _failure(kind, doing, cause, number, asked if left > 0 else 0, seconds > 0)
         pause = max(min(next(pauses), left), asked)
-        if pause >= _LOGGED_PAUSE_SECONDS:
-            _LOG.warning("cannot %s (%s); trying again in %.0f s", doing, cause, pause)
+        if pause >= _LOGGED_PAUSE_SECONDS or now - attempt.heard_at >= patience.stall_seconds:
+            _LOG.warning("cannot %s (%s); trying again in %.1f s", doing, cause, pause)
         while (left := now + pause - time.monotonic()) > 0:
             check_stop()
             time.sleep(min(left, _WAKE_SECONDS))
@@ -120,8 +125,7 @@ def _await(
             now = time.monotonic()
             silence = now - attempt.heard_at
             if silence >= stall * attempt.stalls_allowed:
-                _LOG.warning("no reply for %.3g s while trying to %s", silence, doing)
-                raise TimeoutError(f"the server stalled for {silence:.3g} s")
+                raise TimeoutError(f"no reply for {silence:.3g} s")
             if min(silence, now - logged_at) >= stall:
                 logged_at = now
                 _LOG.warning("still waiting after %.3g s to %s", silence, doing)

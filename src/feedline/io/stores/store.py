@@ -10,6 +10,8 @@ CONCURRENT_REQUESTS = 32
 
 # A function that raises once nobody wants a request's result. A store calls it while it waits.
 CheckStop: TypeAlias = Callable[[], None]
+# A name in a folder, and whether it is a folder. In a bucket, one name can be both.
+Entry: TypeAlias = tuple[str, bool]
 
 
 def never_stop() -> None:
@@ -67,8 +69,8 @@ class Store(ABC):
         return status.is_folder if status else None
 
     @abstractmethod
-    def entries(self, folder: str, prefix: str = "") -> dict[str, bool]:
-        """Returns whether each name in a folder is a folder. A missing folder has none.
+    def entries(self, folder: str, prefix: str = "") -> list[Entry]:
+        """Returns what is in a folder. A missing folder holds nothing.
 
         Names that do not start with `prefix` may be left out.
         """

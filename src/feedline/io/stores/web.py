@@ -9,7 +9,7 @@ from typing import Any
 from feedline.io.errors import FileChangedError
 from feedline.io.stores.remote import Facts, RemoteStore, exactly
 from feedline.io.stores.retries import Attempt, HttpError
-from feedline.io.stores.store import FileStatus, FileVersion
+from feedline.io.stores.store import Entry, FileStatus, FileVersion
 from feedline.io.streams import Bytes
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -107,10 +107,9 @@ class WebStore(RemoteStore):
 
     checks_versions = True
 
-    def entries(self, folder: str, prefix: str = "") -> dict[str, bool]:
+    def entries(self, folder: str, prefix: str = "") -> list[Entry]:
         # The headings of an index page link to the same page in other orders.
-        found = super().entries(folder, prefix)
-        return {name: found[name] for name in found if not name.startswith(("?", "#"))}
+        return [entry for entry in super().entries(folder) if entry[0][0] not in "?#"]
 
     def _listed(self, paths: Sequence[str]) -> dict[str, FileStatus | None]:
         return {}  # an index page gives no sizes
