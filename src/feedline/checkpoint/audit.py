@@ -14,11 +14,11 @@ from feedline.checkpoint.locate.shard_sets import other_shards, set_of
 from feedline.checkpoint.reader import TensorSliceReader
 from feedline.checkpoint.tensors.assembly import Assembly
 from feedline.checkpoint.tensors.boxes import volume, whole
-from feedline.checkpoint.tensors.dtypes import dtype_for
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.versions.listing import list_file
 from feedline.checkpoint.versions.safetensors import check_storable
 from feedline.errors import DataLossError
+from feedline.formats.proto.data_types import dtype_for
 from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
 

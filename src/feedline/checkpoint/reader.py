@@ -12,12 +12,12 @@ from feedline.checkpoint.errors import UnknownTensorError
 from feedline.checkpoint.locate.locating import Location
 from feedline.checkpoint.locate.shard_sets import other_shards
 from feedline.checkpoint.tensors.assembly import Assembly
-from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.huge_pages import HugePages
 from feedline.checkpoint.tensors.slices import TensorSlice
 from feedline.checkpoint.tensors.stored import Listing, StoredTensor, combine
 from feedline.checkpoint.versions.listing import list_file
 from feedline.errors import DataLossError
+from feedline.formats.proto.data_types import dtype_for, type_name
 from feedline.io.names import Path
 from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline.checkpoint.reader import TensorSliceReader, readable_names
-from feedline.checkpoint.tensors.dtypes import as_tensor
+from feedline.checkpoint.tensors.conversion import as_tensor
 from feedline.checkpoint.versions import safetensors
 from feedline.checkpoint.write.bundle_files import remove_bundle
 from feedline.checkpoint.write.v1_writer import TensorSliceWriter

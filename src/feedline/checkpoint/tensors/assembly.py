@@ -9,11 +9,11 @@ import numpy as np
 
 from feedline.checkpoint.errors import MissingSliceError, blaming
 from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_of, volume
-from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.slices import box_of, describe, resolve
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
+from feedline.formats.proto.data_types import dtype_for, type_name
 from feedline.io.file import File
 from feedline.runtime.background import concurrently
 from feedline.spec.arguments import checking

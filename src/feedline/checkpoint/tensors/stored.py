@@ -7,10 +7,10 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, overlap
-from feedline.checkpoint.tensors.dtypes import type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text, box_of
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
+from feedline.formats.proto.data_types import type_name
 from feedline.io.file import File
 
 # A reader may stay open for long, and a new step's file has the old one's size and header. So it

@@ -13,10 +13,10 @@ import numpy as np
 
 from feedline.checkpoint.errors import blaming
 from feedline.checkpoint.tensors.boxes import Shape, is_too_large
-from feedline.checkpoint.tensors.dtypes import code_for, dtype_for, type_name
 from feedline.checkpoint.tensors.slices import as_shape
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
+from feedline.formats.proto.data_types import DATA_TYPES, code_for, dtype_for, type_name
 from feedline.io.atomic import AtomicFile
 from feedline.io.file import File
 from feedline.io.ranges import CheckedRange
@@ -27,27 +27,7 @@ SUFFIX = ".safetensors"
 _SIZE_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # the format's own limit
 _METADATA = "__metadata__"
-# The format's dtypes, with their codes as TensorFlow's DataTypes.
-_CODES = {
-    "F16": 19,
-    "F32": 1,
-    "F64": 2,
-    "BF16": 14,
-    "C64": 8,
-    "BOOL": 10,
-    "F8_E5M2": 24,
-    "F8_E4M3": 25,
-    "F8_E4M3FNUZ": 26,
-    "F8_E5M2FNUZ": 28,
-    "I8": 6,
-    "I16": 5,
-    "I32": 3,
-    "I64": 9,
-    "U8": 4,
-    "U16": 17,
-    "U32": 22,
-    "U64": 23,
-}
+_CODES = {kind.safetensors: code for code, kind in DATA_TYPES.items() if kind.safetensors}
 
 
 def is_safetensors(head: bytes) -> bool:

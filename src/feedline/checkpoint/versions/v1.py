@@ -6,11 +6,11 @@ from feedline import _kernels
 from feedline.checkpoint.errors import damage
 from feedline.checkpoint.table.reader import SortedTable
 from feedline.checkpoint.tensors.boxes import Shape, volume
-from feedline.checkpoint.tensors.dtypes import dtype_for, type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, read_packed, read_raw
 from feedline.checkpoint.versions.messages import check_version, decode_name, slice_key
+from feedline.formats.proto.data_types import dtype_for, type_name
 from feedline.formats.proto.protobuf import by_number, bytes_in, find_final
 from feedline.spec.dtypes import STRING, DType
 

@@ -10,7 +10,6 @@ from feedline import _kernels
 from feedline.checkpoint.errors import blaming, damage
 from feedline.checkpoint.table.reader import SortedTable
 from feedline.checkpoint.tensors.boxes import Shape, shape_of, volume
-from feedline.checkpoint.tensors.dtypes import dtype_for
 from feedline.checkpoint.tensors.slices import Extents, as_text
 from feedline.checkpoint.tensors.stored import Listing, Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination, check_raw_size, read_raw
@@ -22,6 +21,7 @@ from feedline.checkpoint.versions.messages import (
     slice_key,
 )
 from feedline.errors import DataLossError
+from feedline.formats.proto.data_types import dtype_for
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
 from feedline.io.file import File
 from feedline.io.names import split_query

@@ -6,7 +6,6 @@ from typing import Any
 
 from feedline import _kernels
 from feedline.checkpoint.table.writer import TableWriter
-from feedline.checkpoint.tensors.dtypes import type_name
 from feedline.checkpoint.tensors.slices import Extents, as_text
 from feedline.checkpoint.tensors.values import as_integers, raw_bytes_of, strings_of, vectors_of
 from feedline.checkpoint.versions import v1
@@ -19,6 +18,7 @@ from feedline.checkpoint.versions.messages import (
 )
 from feedline.checkpoint.write.bundle_files import remove_bundle
 from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to_write
+from feedline.formats.proto.data_types import type_name
 from feedline.formats.proto.protobuf import delimited, delimiter, number_field
 from feedline.formats.proto.tensor_proto import encode_shape
 from feedline.io.atomic import AtomicFile, create_atomic

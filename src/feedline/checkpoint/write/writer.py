@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, is_too_large, shape_of, volume
-from feedline.checkpoint.tensors.dtypes import as_tensor, code_for, type_name
+from feedline.checkpoint.tensors.conversion import as_tensor
 from feedline.checkpoint.tensors.slices import Extents, as_shape, as_text, box_of, resolve
 from feedline.checkpoint.versions.messages import encode_name
+from feedline.formats.proto.data_types import code_for, type_name
 from feedline.io.atomic import AtomicFile
 from feedline.io.file_writer import FileWriter
 from feedline.io.names import Path, anchored, as_path

@@ -7,6 +7,7 @@ import numpy as np
 from feedline import _kernels
 from feedline.errors import ParseError, add_label
 from feedline.formats.implied import MAX_IMPLIED_BYTES, check_implied_limit, over_implied_limit
+from feedline.formats.proto.data_types import PROTO_CODES, code_of_dtype, dtype_of_code
 from feedline.formats.proto.protobuf import by_number, delimited, number_field, number_in
 from feedline.formats.serialized import as_record, as_strings
 from feedline.spec.arguments import flag, integer
@@ -15,45 +16,6 @@ from feedline.spec.dtypes import STRING, Array, DType, as_dtype, dtype_name
 from feedline.spec.specs import Shape
 
 _DTYPE, _SHAPE, _CONTENT, _STRINGS = 1, 2, 4, 8
-# The dtypes by TensorFlow's DataType. A dtype with several codes is written with its first.
-_NAMES = {
-    1: "float32",
-    2: "float64",
-    3: "int32",
-    4: "uint8",
-    5: "int16",
-    6: "int8",
-    7: "string",
-    8: "complex64",
-    9: "int64",
-    10: "bool",
-    14: "bfloat16",
-    17: "uint16",
-    18: "complex128",
-    19: "float16",
-    22: "uint32",
-    23: "uint64",
-    # Quantized.
-    11: "int8",
-    12: "uint8",
-    13: "int32",
-    15: "int16",
-    16: "uint16",
-}
-_CODES = {name: code for code, name in reversed(_NAMES.items())}
-VARIANT = 21
-
-
-def code_of_dtype(dtype: DType) -> int:
-    if (code := _CODES.get(dtype_name(dtype))) is None:
-        raise TypeError(f"a TensorProto cannot hold the dtype {dtype}")
-    return code
-
-
-def dtype_of_code(code: int) -> DType:
-    if code not in _NAMES:
-        raise ValueError(f"its DataType is {code}, which is none of numbers or strings")
-    return as_dtype(_NAMES[code])
 
 
 def encode_shape(shape: Shape) -> bytes:
@@ -149,7 +111,7 @@ def decode_raw(
     """
     strings, shape = as_strings(input_bytes, "each input")
     dtype = as_dtype(out_type)
-    if dtype == STRING or dtype_name(dtype) not in _CODES:
+    if dtype == STRING or dtype_name(dtype) not in PROTO_CODES:
         raise TypeError(f"out_type must be a dtype of numbers, not {dtype_name(dtype)}")
     if fixed_length is not None:
         size = integer(fixed_length, "fixed_length", 1)

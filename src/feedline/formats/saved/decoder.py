@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings, Wrapping
-from feedline.formats.proto.tensor_proto import code_of_dtype
+from feedline.formats.proto.data_types import code_of_dtype
 from feedline.formats.saved.leaves import wrapping_of
 from feedline.spec.dtypes import STRING, DType
 from feedline.spec.specs import (

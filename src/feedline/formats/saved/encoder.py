@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline._kernels import ByteStrings, TensorColumn, Wrapping
-from feedline.formats.proto.tensor_proto import code_of_dtype
+from feedline.formats.proto.data_types import code_of_dtype
 from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.saved.leaves import wrapping_of
 from feedline.spec import nest

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from feedline.errors import Cure, DataLossError, Explanation, make_error
 from feedline.formats.container import checksum_of
-from feedline.formats.proto.tensor_proto import VARIANT, code_of_dtype, dtype_of_code
+from feedline.formats.proto.data_types import VARIANT, code_of_dtype, dtype_of_code
 from feedline.formats.saved.decoder import Decoder
 from feedline.formats.saved.leaves import stored_code, stored_leaves
 from feedline.formats.saved.manifest import (

@@ -3,7 +3,7 @@
 from typing import Any
 
 from feedline._kernels import Wrapping
-from feedline.formats.proto.tensor_proto import VARIANT, code_of_dtype
+from feedline.formats.proto.data_types import VARIANT, code_of_dtype
 from feedline.spec import nest
 from feedline.spec.specs import ArraySpec, SparseTensorSpec, TensorSpec
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from feedline.formats.proto.data_types import code_of_dtype, dtype_of_code
 from feedline.formats.proto.protobuf import (
     by_number,
     bytes_in,
@@ -13,12 +14,7 @@ from feedline.formats.proto.protobuf import (
     read_varint,
     varint,
 )
-from feedline.formats.proto.tensor_proto import (
-    code_of_dtype,
-    decode_shape,
-    dtype_of_code,
-    encode_shape,
-)
+from feedline.formats.proto.tensor_proto import decode_shape, encode_shape
 from feedline.formats.saved.manifest import Unsupported
 from feedline.spec import nest
 from feedline.spec.nest_types import dict_type, namedtuple_type, place_of
