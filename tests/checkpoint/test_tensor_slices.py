@@ -13,6 +13,11 @@ from feedline import checkpoint as ck
 from feedline.checkpoint import TensorSlice
 from feedline.checkpoint.versions.messages import slice_key
 
+STEPPED = [
+    *(np.s_[::2], np.s_[::-1], np.s_[:, 3::8], np.s_[1, ::-7, 5], np.s_[..., ::2]),
+    *(np.s_[::-2, 650:20:-90, 1::299], np.s_[:, :: 10**30], np.s_[3:-4:-1], np.s_[:, 5:9:-2]),
+]
+
 
 def test_text_and_indices_name_the_same_slice():
     part = TensorSlice.parse("1,2:-")
@@ -75,6 +80,49 @@ def test_keys_are_in_the_ordered_code():
     assert keys == sorted(set(keys))
 
 
+@pytest.mark.parametrize("format", ["v1", "v2", "safetensors"])
+@pytest.mark.parametrize("kind", ["float32", "int16"])
+def test_steps_in_a_large_tensor(tmp_path, format, kind):
+    ck.save(tmp_path / "c", {"w": (array := sample(kind, (3, 700, 600)))}, format)
+    reader = ck.open(tmp_path / "c")
+    for index in STEPPED:
+        out = np.zeros(array[index].shape[::-1], "float64" if kind == "int16" else kind).T
+        assert same(result := reader.read("w", index), array[index]) and result.flags.c_contiguous
+        assert reader.read("w", index, out) is out and same(out.astype(kind), array[index])
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (np.s_[::0], "cannot be 0"),
+        (np.s_[::2.0], "step of a slice must be an integer"),
+        (np.s_[0.0::2], "bound of a slice must be an integer"),
+        (np.s_[:5:2], "5 is out of bounds.*axis 0 has the size 4"),
+        (np.s_[:, -6::-1], "-6 is out of bounds.*axis 1"),
+        (np.s_[::2, 5], "out of bounds.*axis 1"),
+    ],
+)
+def test_wrong_steps_are_refused(tmp_path, index, message):
+    ck.save(tmp_path / "c", {"w": np.zeros((4, 5))})
+    with pytest.raises((ValueError, TypeError), match=f"'w': .*{message}"):
+        ck.open(tmp_path / "c").read("w", index)
+
+
+def test_steps_may_pass_over_what_was_never_saved(tmp_path):
+    array = sample("int32", (10, 2))
+    with ck.BundleWriter(tmp_path / "c") as writer:
+        for rows in np.s_[0:1, 3:4, 9:10]:
+            writer.add("w", array.shape, rows, array[rows])
+        with pytest.raises(ValueError, match="stored can have no step"):
+            writer.add("w", array.shape, np.s_[4:8:2], array[4:8:2])
+    reader = ck.open(tmp_path / "c")
+    assert same(reader.read("w", np.s_[3::-3]), array[3::-3])
+    with pytest.raises(
+        ck.MissingSliceError, match=r"read \[1:10:2, 0:2\].* '1,1:-', \[5:8:2, 0:2\], 6 v"
+    ):
+        reader.read("w", np.s_[1::2])
+
+
 def draw_tiles(draw, index, cuts):
     axes = [at for at, axis in enumerate(index) if axis.stop - axis.start > 1]
     if not axes or not cuts or not draw(st.integers(0, 5)):
@@ -89,6 +137,15 @@ def draw_tiles(draw, index, cuts):
 def draw_index(draw, shape):
     bounds = (sorted(draw(st.tuples(st.integers(0, n), st.integers(0, n)))) for n in shape)
     return tuple(slice(a, b) if a < b or draw(st.booleans()) else slice(None) for a, b in bounds)
+
+
+def draw_steps(draw, shape):
+    def axis(size):
+        bound = st.none() | st.integers(-size, size)
+        step = st.sampled_from([-3, -2, -1, 2, 3, 5])
+        return st.integers(-size, size - 1) | st.builds(slice, bound, bound, step)
+
+    return tuple(draw(st.just(slice(None)) | axis(size)) for size in shape)
 
 
 @settings(max_examples=150)
@@ -117,6 +174,12 @@ def test_random_tiles_in_several_files_read_as_numpy_does(tmp_path_factory, data
     assert {TensorSlice.parse(tile) for tile in tiles} == {
         part.intersection(tuple(slice(0, n) for n in shape)) for part in reader.slices("w")
     }
+    for index in (draw_steps(draw, shape) for _ in range(6)):
+        if saved[index].all():
+            assert same(reader.read("w", index), array[(*index, ...)])
+        else:
+            with pytest.raises(ck.MissingSliceError, match=f" {(~saved[index]).sum()} value"):
+                reader.read("w", index)
     for index in [(), *(draw_index(draw, shape) for _ in range(6))]:
         if saved[index].all():
             assert same(reader.read("w", index), array[(*index, ...)])

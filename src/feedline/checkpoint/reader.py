@@ -85,7 +85,7 @@ class TensorSliceReader(Mapping[str, Array]):
 
         Args:
             name: The tensor.
-            slice: A `TensorSlice`, its text, or a NumPy index without steps. None is all of it.
+            slice: A `TensorSlice`, its text, or a NumPy index, which may have steps. None is all.
             out: An array of the result's shape to fill and return. Its dtype may be wider. After a
                 `DataLossError` for damage, it holds nothing of use.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.checkpoint.errors import MissingSliceError, blaming
 from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_of, volume
-from feedline.checkpoint.tensors.slices import box_of, describe, resolve
+from feedline.checkpoint.tensors.slices import describe, select
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
@@ -66,10 +66,9 @@ class Assembly:
                     f"its type is {type_name(tensor.code)}, which is neither numbers nor strings, "
                     "so only its own library can read it; `load` gives all the others"
                 )
-            extents, shape = resolve(spelling, tensor.shape)
+            wanted, shape, backwards = select(spelling, tensor.shape)
             if out is not None:
                 _check_out(out, shape, dtype)
-        wanted = box_of(extents, tensor.shape)
         pieces = tensor.pieces_in(wanted)
         self._check_cover(tensor, wanted, pieces)
         for piece in pieces:
@@ -79,6 +78,8 @@ class Assembly:
         result: Array = self._empty(shape, dtype) if out is None else out
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))
+        if backwards:
+            view = np.flip(view, backwards)
         for piece in pieces:
             destination = Destination(piece.box, dtype, wanted, view, is_lent=out is not None)
             self._transfers.append(

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
-Box: TypeAlias = tuple[range, ...]  # a scalar's box is (), so test with `is None`
+# A scalar's box is (), so test with `is None`. Only a box that is read may have steps, all above 0.
+Box: TypeAlias = tuple[range, ...]
 
 # The same limit as in src/kernels/checkpoint_index.cpp, which says why.
 _MOST_VALUES = 2**58
@@ -32,19 +33,33 @@ def volume(box: Box) -> int:
 
 
 def overlap(first: Box, second: Box) -> Box | None:
+    """Returns what lies in both. If both have steps, one must be a part of the other."""
     if first == second:
         return first if all(first) else None
     common = tuple(
-        range(max(a.start, b.start), min(a.stop, b.stop))
+        a[_between(a, b)] if a.step >= b.step else b[_between(b, a)]
         for a, b in zip(first, second, strict=True)
     )
     return common if all(common) else None
 
 
+def _between(axis: range, bounds: range) -> slice:
+    """Returns the index of what `axis` has from the start of `bounds` to their stop."""
+    first, end = ((axis.start - bound) // axis.step for bound in (bounds.start, bounds.stop))
+    return slice(max(0, -first), max(0, -end))
+
+
 def index_of(part: Box, within: Box) -> tuple[Any, ...]:
     """Returns the index of `part` in an array that holds `within`. It always gives a view."""
-    axes = zip(part, within, strict=True)
-    return (*(slice(a.start - b.start, a.stop - b.start) for a, b in axes), ...)
+    return (*(slice(a.start, a.stop, a.step) for a in _places_of(part, within)), ...)
+
+
+def _places_of(part: Box, within: Box) -> Box:
+    places = []
+    for a, b in zip(part, within, strict=True):
+        start, step = (a.start - b.start) // b.step, max(1, a.step // b.step)
+        places.append(range(start, start + len(a) * step, step))
+    return tuple(places)
 
 
 def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
@@ -64,12 +79,14 @@ def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
 
 def holes(box: Box, tiles: Sequence[Box]) -> Iterator[Box]:
     """What the tiles, which do not overlap, leave of the box."""
-    waiting = [(box, tiles)]
+    # Counted from the box's start, and in its steps, nothing has a step.
+    commons = (overlap(tile, box) for tile in tiles)
+    waiting = [(whole(shape_of(box)), [_places_of(c, box) for c in commons if c is not None])]
     while waiting:
         region, near = waiting.pop()
         inside = [common for tile in near if (common := overlap(tile, region)) is not None]
         if not inside:
-            yield region
+            yield tuple(a[b.start : b.stop] for a, b in zip(box, region, strict=True))
         elif sum(map(volume, inside)) < volume(region):
             around = _without(region, inside[len(inside) // 2])
             waiting += [(part, inside) for part in reversed(around)]
@@ -104,7 +121,7 @@ class Tiling:
         self._hull = box
 
     def touching(self, box: Box) -> list[int]:
-        """Returns the numbers of the boxes that overlap `box`."""
+        """Returns the numbers of the boxes that overlap `box`, or lie between its steps."""
         if self._hull is None or overlap(box, self._hull) is None:
             return []
         touches = np.ones(self._count, bool)

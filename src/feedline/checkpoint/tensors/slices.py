@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -110,6 +110,9 @@ def as_text(extents: Extents) -> str:
 
 
 def describe(box: Box, shape: Shape) -> str:
+    if any(axis.step > 1 and len(axis) > 1 for axis in box):  # which text cannot say
+        spelled = (f"{a.start}:{a[-1] + 1}" + f":{a.step}" * (a.step > 1) for a in box)
+        return f"[{', '.join(spelled)}]"
     axes = zip(box, shape, strict=True)
     return repr(as_text(tuple(None if len(a) == size else (a.start, len(a)) for a, size in axes)))
 
@@ -138,8 +141,58 @@ def resolve(spelling: Any, shape: Shape) -> tuple[Extents, Shape]:
     sizes = shape_of(box_of(extents, shape))
     if isinstance(spelling, str | bytes | TensorSlice):
         return extents, sizes
-    steps = zip(_steps_of(spelling, len(shape)), sizes, strict=True)
-    return extents, tuple(size for step, size in steps if isinstance(step, slice))
+    parts = zip(_parts_of(spelling, len(shape)), sizes, strict=True)
+    return extents, tuple(size for part, size in parts if isinstance(part, slice))
+
+
+class Selection(NamedTuple):
+    """What a read takes of a tensor."""
+
+    box: Box
+    shape: Shape  # of the result, in which an integer index drops its axis
+    backwards: tuple[int, ...] = ()  # the axes of `box` that the result has in reverse
+
+
+def select(spelling: Any, shape: Shape) -> Selection:
+    """Checks a slice to read. Unlike one that is stored, it may have steps."""
+    is_index = not (spelling is None or isinstance(spelling, str | bytes | TensorSlice))
+    parts = _parts_of(spelling, len(shape)) if is_index else []
+    stepped = {
+        axis: _stepped(part, axis, shape) for axis, part in enumerate(parts) if _has_step(part)
+    }
+    if stepped:
+        spelling = tuple(slice(None) if at in stepped else part for at, part in enumerate(parts))
+    extents, sizes = resolve(spelling, shape)
+    if not stepped:
+        return Selection(box_of(extents, shape), sizes)
+    axes = [stepped.get(at, axis) for at, axis in enumerate(box_of(extents, shape))]
+    return Selection(
+        tuple(axis if axis.step > 0 else axis[::-1] for axis in axes),
+        tuple(len(axis) for axis, part in zip(axes, parts, strict=True) if isinstance(part, slice)),
+        tuple(at for at, axis in enumerate(axes) if axis.step < 0),
+    )
+
+
+def _has_step(part: Any) -> bool:
+    return isinstance(part, slice) and part.step not in (None, 1)
+
+
+def _stepped(part: slice, axis: int, shape: Shape) -> range:
+    """Returns the positions that a range with a step takes, in their order."""
+    size, step = shape[axis], integer(part.step, "the step of a slice")
+    if not step:
+        raise ValueError("the step of a slice cannot be 0")
+    # Going backwards, a stop that includes the first position lies one before it.
+    for bound, lowest in (part.start, -size), (part.stop, -size - (step < 0)):
+        if bound is not None and not lowest <= integer(bound, "a bound of a slice") <= size:
+            raise ValueError(
+                f"the index {bound} is out of bounds for the shape {shape}: axis {axis} has the "
+                f"size {size}"
+            )
+    positions = range(size)[part]
+    if len(positions) > 1:
+        return positions
+    return range(positions[0], positions[0] + 1) if positions else range(0)
 
 
 def _extents_of(spelling: Any, shape: Sequence[int | None] | None) -> Extents:
@@ -150,8 +203,8 @@ def _extents_of(spelling: Any, shape: Sequence[int | None] | None) -> Extents:
     elif isinstance(spelling, TensorSlice):
         extents = spelling.extents
     else:
-        steps = _steps_of(spelling, None if shape is None else len(shape))
-        return tuple(map(_extent_of, steps, [None] * len(steps) if shape is None else shape))
+        parts = _parts_of(spelling, None if shape is None else len(shape))
+        return tuple(map(_extent_of, parts, [None] * len(parts) if shape is None else shape))
     if shape is None or len(extents) == len(shape):
         return extents
     if not extents:
@@ -174,22 +227,22 @@ def _parse_text(text: str) -> Extents:
     return tuple(extents)
 
 
-def _steps_of(index: Any, rank: int | None) -> list[Any]:
-    """A NumPy index with a step for each axis."""
-    steps = list(index) if isinstance(index, tuple) else [index]
-    gap = next((at for at, step in enumerate(steps) if step is ...), None)
+def _parts_of(index: Any, rank: int | None) -> list[Any]:
+    """A NumPy index with a part for each axis."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    gap = next((at for at, part in enumerate(parts) if part is ...), None)
     if rank is None:
         if gap is not None:
             raise ValueError(f"the index {index!r} needs the tensor's shape")
-        return steps
-    at = len(steps) if gap is None else gap
-    before, after = steps[:at], steps[at + 1 :]
+        return parts
+    at = len(parts) if gap is None else gap
+    before, after = parts[:at], parts[at + 1 :]
     if (missing := rank - len(before) - len(after)) < 0:
         raise ValueError(f"the index {index!r} has {rank - missing} axes, not {rank}")
     return [*before, *[slice(None)] * missing, *after]
 
 
-def _extent_of(step: Any, size: int | None) -> tuple[int, int] | None:
+def _extent_of(part: Any, size: int | None) -> tuple[int, int] | None:
     def place(bound: Any) -> int:
         number = integer(bound, "a bound of a slice")
         if number >= 0:
@@ -200,20 +253,23 @@ def _extent_of(step: Any, size: int | None) -> tuple[int, int] | None:
             raise ValueError(f"the index {number} is out of bounds for an axis of size {size}")
         return number + size
 
-    if isinstance(step, int | np.integer):
-        return place(step), 1
-    if not isinstance(step, slice):
+    if isinstance(part, int | np.integer):
+        return place(part), 1
+    if not isinstance(part, slice):
         raise TypeError(
             f"a slice is a TensorSlice, text such as '0,2:-', or an index of integers and ranges "
-            f"such as np.s_[0:2, :]; {step!r} cannot be part of one"
+            f"such as np.s_[0:2, :]; {part!r} cannot be part of one"
         )
-    if step.step not in (None, 1):
-        raise ValueError(f"a slice can have no step, but this has {step.step!r}")
-    if step.start is None and step.stop is None:
+    if _has_step(part):
+        raise ValueError(
+            f"a slice that is stored can have no step, but this has {part.step!r}; only `read` "
+            "takes one, in a NumPy index"
+        )
+    if part.start is None and part.stop is None:
         return None
-    start = 0 if step.start is None else place(step.start)
+    start = 0 if part.start is None else place(part.start)
     end = _ENDLESS if size is None else size
-    return start, max(0, (end if step.stop is None else place(step.stop)) - start)
+    return start, max(0, (end if part.stop is None else place(part.stop)) - start)
 
 
 def _bounded(extents: Extents, spelling: Any) -> Extents:

@@ -67,9 +67,10 @@ class StoredTensor:
         self._tiling: Tiling | None = None
 
     def pieces_in(self, box: Box) -> list[Piece]:
-        if self._tiling:
-            return [self.pieces[at] for at in self._tiling.touching(box)]
-        return [piece for piece in self.pieces if overlap(piece.box, box) is not None]
+        near = (
+            [self.pieces[at] for at in self._tiling.touching(box)] if self._tiling else self.pieces
+        )
+        return [piece for piece in near if overlap(piece.box, box) is not None]
 
     def absorb(self, other: StoredTensor) -> None:
         if (self.code, self.shape) != (other.code, other.shape):
