@@ -419,3 +419,11 @@ def unpack_integers(packed: _Bytes, integers: _Array, /) -> tuple[int, int]:
     """Fills the array as far as there are whole varints. Returns the bytes and values passed."""
 
 def cut_strings(data: _Bytes, lengths: _Indices, /) -> NDArray[np.object_]: ...
+
+# Runs of bytes, which together must fill the buffer.
+
+def copy_runs(data: _Bytes, starts: _Indices, sizes: _Indices, buffer: memoryview, /) -> None: ...
+def read_runs(
+    descriptor: int, starts: _Indices, sizes: _Indices, buffer: memoryview, most_gap: int, /
+) -> bool:
+    """Reads over gaps of up to `most_gap` bytes. False if the file is too short."""

@@ -177,12 +177,14 @@ def test_random_tiles_in_several_files_read_as_numpy_does(tmp_path_factory, data
     for index in (draw_steps(draw, shape) for _ in range(6)):
         if saved[index].all():
             assert same(reader.read("w", index), array[(*index, ...)])
+            assert same(reader.read("w", index, verify=False), array[(*index, ...)])
         else:
             with pytest.raises(ck.MissingSliceError, match=f" {(~saved[index]).sum()} value"):
                 reader.read("w", index)
     for index in [(), *(draw_index(draw, shape) for _ in range(6))]:
         if saved[index].all():
             assert same(reader.read("w", index), array[(*index, ...)])
+            assert same(reader.read("w", index, verify=False), array[(*index, ...)])
             continue
         with pytest.raises(ck.MissingSliceError) as caught:
             reader.read("w", index)

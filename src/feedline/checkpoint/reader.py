@@ -21,6 +21,7 @@ from feedline.formats.proto.data_types import dtype_for, type_name
 from feedline.io.names import Path
 from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
+from feedline.spec.arguments import flag
 from feedline.spec.dtypes import Array, DType
 
 _OPAQUE = np.dtype("V")
@@ -34,6 +35,7 @@ class TensorSliceReader(Mapping[str, Array]):
     Args:
         pattern: A glob, a list of files, or anything else that `open` takes. Unlike `open`, this
             adds no other shards of V1 or safetensors, and only warns if one is missing.
+        verify: What `read` does unless it is told otherwise.
         storage_options: For fsspec, if that is a URL.
 
     Raises:
@@ -42,9 +44,16 @@ class TensorSliceReader(Mapping[str, Array]):
         VersionError: A file's version rules out this reader.
     """
 
+    _verifies = True  # also in a pickle that does not say
+
     def __init__(
-        self, pattern: Path | Sequence[Path], *, storage_options: Mapping[str, Any] | None = None
+        self,
+        pattern: Path | Sequence[Path],
+        *,
+        verify: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self._verifies = flag(verify, "verify")
         location = Location.of(pattern, storage_options)
         paths = location.find()
         self._where = str(location)
@@ -80,7 +89,9 @@ class TensorSliceReader(Mapping[str, Array]):
         pieces = sorted(self._tensor(name).pieces, key=lambda p: [axis.start for axis in p.box])
         return [TensorSlice(piece.extents) for piece in pieces]
 
-    def read(self, name: str, slice: Any = None, out: Array | None = None) -> Array:
+    def read(
+        self, name: str, slice: Any = None, out: Array | None = None, *, verify: bool | None = None
+    ) -> Array:
         """A tensor or any slice of it, from the stored pieces that this touches.
 
         Args:
@@ -88,13 +99,16 @@ class TensorSliceReader(Mapping[str, Array]):
             slice: A `TensorSlice`, its text, or a NumPy index, which may have steps. None is all.
             out: An array of the result's shape to fill and return. Its dtype may be wider. After a
                 `DataLossError` for damage, it holds nothing of use.
+            verify: Whether to read each touched piece whole, and check its checksum. False reads
+                only the slice, and so misses damage. None does as the reader was opened.
 
         Raises:
             KeyError: There is no such tensor.
             MissingSliceError: Part of the slice was never saved.
             DataLossError: A file is damaged or missing, or was replaced after it was opened.
         """
-        with Assembly(self._where) as assembly:
+        verifies = self._verifies if verify is None else flag(verify, "verify")
+        with Assembly(self._where, verifies=verifies) as assembly:
             result = assembly.request(self._tensor(name), slice, out)
             assembly.run()
         return result
@@ -145,13 +159,17 @@ class TensorSliceReader(Mapping[str, Array]):
 
 
 def open(
-    path: Path | Sequence[Path], *, storage_options: Mapping[str, Any] | None = None
+    path: Path | Sequence[Path],
+    *,
+    verify: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> TensorSliceReader:
     """A reader of a V1 or V2 checkpoint, or of safetensors.
 
     Args:
         path: The prefix, any one of the files, a glob, a training folder or a SavedModel folder,
             on a disk or as a URL.
+        verify: What `read` does unless it is told otherwise. The index is always checked.
         storage_options: For fsspec, if that is a URL.
 
     Raises:
@@ -160,6 +178,7 @@ def open(
         DataLossError: An index is damaged, a V1 shard is missing, or the files disagree.
         VersionError: A file's version rules out this reader.
     """
+    verifies = flag(verify, "verify")
     location = Location.of(path, storage_options)
     paths = location.find()
     others, missing = other_shards(paths, location.storage)
@@ -168,22 +187,25 @@ def open(
             f"{_lack_of(missing)}; TensorSliceReader reads what the others have", missing[0]
         )
     reader = TensorSliceReader.__new__(TensorSliceReader)
-    reader._where = str(location)
+    reader._where, reader._verifies = str(location), verifies
     reader._open(location, sorted([*paths, *others]))
     return reader
 
 
 def load(
-    path: Path | Sequence[Path], *, storage_options: Mapping[str, Any] | None = None
+    path: Path | Sequence[Path],
+    *,
+    verify: bool = True,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Array]:
     """Every tensor of a checkpoint, by name. It takes and raises what `open` and `read` do.
 
     Entries that are neither numbers nor strings, such as a tf.data iterator's state, are left out
     with a logged warning.
     """
-    reader = open(path, storage_options=storage_options)
+    reader = open(path, verify=verify, storage_options=storage_options)
     # `read` uses no huge pages: its caller may drop each result, whose warm memory malloc reuses.
-    with Assembly(reader._where, HugePages().empty) as assembly:
+    with Assembly(reader._where, HugePages().empty, reader._verifies) as assembly:
         arrays = {name: assembly.request(reader._tensor(name)) for name in readable_names(reader)}
         assembly.run()
     return arrays

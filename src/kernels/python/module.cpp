@@ -46,6 +46,7 @@ NB_MODULE(_kernels, module) {
   bind_tensor_encoding(module);
   bind_tensor_decoding(module);
   bind_checksums(module);
+  bind_runs(module);
   bind_checkpoints(module);
   bind_stopwatch(module);
 }

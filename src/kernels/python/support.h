@@ -33,6 +33,7 @@ void bind_examples(nb::module_& module);
 void bind_json(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_runs(nb::module_& module);
 void bind_sequences(nb::module_& module);
 void bind_stack(nb::module_& module);
 void bind_stopwatch(nb::module_& module);

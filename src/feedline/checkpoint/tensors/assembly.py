@@ -39,19 +39,23 @@ class _Transfer(NamedTuple):
 class Assembly:
     """Reads slices of tensors. Each `request` returns an empty array, which `run` fills."""
 
-    def __init__(self, where: str, empty: Callable[[Shape, DType], Array] = np.empty) -> None:
+    def __init__(
+        self, where: str, empty: Callable[[Shape, DType], Array] = np.empty, verifies: bool = True
+    ) -> None:
         self._where = where
+        self._verifies = verifies
         self._empty = empty
         self._transfers: list[_Transfer] = []
-        self._listings: dict[File, str] = {}  # each file, and a tensor to name in errors
+        # The files that must not have changed, each with a tensor to name in errors.
+        self._files: dict[File, str] = {}
 
     def __enter__(self) -> "Assembly":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        """Raises if a file that lists the tensors has changed, since the reads relied on it."""
+        """Raises if a file has changed that the reads relied on."""
         if error is None or isinstance(error, DataLossError | OSError):
-            for file, name in self._listings.items():
+            for file, name in self._files.items():
                 if file.has_changed():
                     raise DataLossError(
                         f"cannot read the tensor {name!r}: {file.path!r} was changed or removed "
@@ -72,27 +76,29 @@ class Assembly:
         pieces = tensor.pieces_in(wanted)
         self._check_cover(tensor, wanted, pieces)
         for piece in pieces:
-            self._listings.setdefault(piece.listed_in, tensor.name)
+            self._files.setdefault(piece.listed_in, tensor.name)
             with blaming(piece.path, tensor.name):
                 piece.check_size(tensor)
+            if not self._verifies:  # then no checksum ties the data to its listing
+                self._files.setdefault(piece.file(tensor), tensor.name)
         result: Array = self._empty(shape, dtype) if out is None else out
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))
         if backwards:
             view = np.flip(view, backwards)
         for piece in pieces:
-            destination = Destination(piece.box, dtype, wanted, view, is_lent=out is not None)
-            self._transfers.append(
-                _Transfer(destination.count * dtype.itemsize, tensor, piece, destination)
-            )
+            verifies = self._verifies and piece.has_checksum
+            destination = Destination(piece.box, dtype, wanted, view, out is not None, verifies)
+            size = volume(destination.needed) * dtype.itemsize
+            self._transfers.append(_Transfer(size, tensor, piece, destination))
         return result
 
     def run(self) -> None:
         total = sum(transfer.size for transfer in self._transfers)
-        is_remote = any(file.is_remote for file in self._listings)
+        is_remote = any(file.is_remote for file in self._files)
         threads = 1
-        if self._listings and (is_remote or total >= _BYTES_WORTH_DIVIDING):
-            threads = min(file.threads for file in self._listings)
+        if self._files and (is_remote or total >= _BYTES_WORTH_DIVIDING):
+            threads = min(file.threads for file in self._files)
         # A piece that would keep one thread busy after the others had ended is shared by all.
         large = max(_BYTES_WORTH_DIVIDING, total // (4 * threads))
         groups: dict[Hashable, list[_Transfer]] = {}
@@ -103,9 +109,10 @@ class Assembly:
                 groups.setdefault(transfer.piece.neighbourhood, []).append(transfer)
         least = 0 if is_remote else _BYTES_WORTH_A_THREAD
         shared = [group for group in groups.values() if group[0].size >= least]
-        concurrently(
-            _run_all, shared, threads, any(group[0].destination.is_lent for group in shared)
-        )
+        # Threads that are left over make the requests for a piece's scattered runs.
+        each = max(1, threads // max(1, len(shared))) if is_remote else 1
+        is_lent = any(group[0].destination.is_lent for group in shared)
+        concurrently(functools.partial(_run_all, threads=each), shared, threads, is_lent)
         for group in groups.values():
             if group[0].size < least:
                 _run_all(group)
@@ -127,9 +134,9 @@ class Assembly:
             )
 
 
-def _run_all(transfers: Sequence[_Transfer]) -> None:
+def _run_all(transfers: Sequence[_Transfer], threads: int = 1) -> None:
     for transfer in transfers:
-        transfer.run()
+        transfer.run(threads)
 
 
 def _check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:

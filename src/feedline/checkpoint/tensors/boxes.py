@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from feedline.spec.dtypes import Indices
+
 Shape: TypeAlias = tuple[int, ...]
 # A scalar's box is (), so test with `is None`. Only a box that is read may have steps, all above 0.
 Box: TypeAlias = tuple[range, ...]
@@ -75,6 +77,30 @@ def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
             runs.append((place, run))
             place += volume(run)
     return runs
+
+
+def run_length(part: Box, within: Box) -> int:
+    """Returns how many values of `part` lie side by side in an array that holds `within`."""
+    length = 1
+    for inner, outer in zip(part[::-1], within[::-1], strict=True):
+        if inner.step == 1:
+            length *= len(inner)
+        if inner != outer:
+            break
+    return length
+
+
+def run_starts(part: Box, within: Box) -> Indices:
+    """Returns where each such run of values starts in that array, once it is flat."""
+    starts, length, stride = np.zeros(1, np.int64), run_length(part, within), 1
+    for axis, size in zip(_places_of(part, within)[::-1], shape_of(within)[::-1], strict=True):
+        if stride < length:  # one run takes in this axis
+            starts += axis.start * stride
+        else:
+            offsets = np.arange(axis.start, axis.stop, axis.step) * stride
+            starts = np.add.outer(offsets, starts).ravel()
+        stride *= size
+    return starts
 
 
 def holes(box: Box, tiles: Sequence[Box]) -> Iterator[Box]:

@@ -22,8 +22,10 @@ class Piece(ABC):
     """One stored slice of a tensor. Its methods raise ValueError for damage.
 
     Each format's subclass writes `offset`, `check_size` and `read`, and gets `extents` and `box`.
-    It overrides `path` if the values are not in the file that lists them.
+    It overrides `path` and `file` if the values are not in the file that lists them.
     """
+
+    has_checksum = True
 
     def __init__(self, listed_in: File, extents: Extents, shape: Shape) -> None:
         self.listed_in = listed_in
@@ -34,6 +36,10 @@ class Piece(ABC):
     def path(self) -> str:
         """The file that holds the piece's bytes."""
         return self.listed_in.path
+
+    def file(self, tensor: StoredTensor) -> File:
+        """Finds the file at `path`."""
+        return self.listed_in
 
     @property
     @abstractmethod

@@ -11,12 +11,16 @@ from feedline.checkpoint.tensors.boxes import (
     Box,
     index_of,
     overlap,
+    run_length,
+    run_starts,
     runs_of,
     shape_of,
     volume,
     whole,
 )
+from feedline.checkpoint.tensors.scattered import gather
 from feedline.formats.serialized import as_record
+from feedline.io.file import File
 from feedline.io.ranges import CheckedRange
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Array, DType
@@ -25,6 +29,7 @@ from feedline.spec.dtypes import Array, DType
 _LARGEST_CALL_BYTES = 32 << 20
 _COPIED_BYTES = 1 << 20
 _LONGEST_VARINT = 10
+_BYTES_TO_PLACE_A_RUN = 16
 
 _Result = TypeVar("_Result")
 
@@ -32,10 +37,15 @@ _Result = TypeVar("_Result")
 class Destination:
     """Where the values of the `stored` box go: into `out`, which holds the `wanted` box."""
 
-    def __init__(self, stored: Box, dtype: DType, wanted: Box, out: Array, is_lent: bool) -> None:
+    def __init__(
+        self, stored: Box, dtype: DType, wanted: Box, out: Array, is_lent: bool, verifies: bool
+    ) -> None:
         self.is_lent = is_lent  # `out` is the caller's: no thread may write to it after the call
         self.stored, self.dtype, self.count = stored, dtype, volume(stored)
         self._wanted, self._out = wanted, out
+        self.verifies = verifies
+        # What must be read of the piece. One checksum covers all of it.
+        self.needed = stored if verifies else overlap(stored, wanted) or stored
 
     def in_place(self, run: Box) -> Array | None:
         """Returns a flat view of `out` into which `run` can be read directly, if there is one."""
@@ -73,16 +83,19 @@ def read_raw(
     """Reads values that are stored as they lie in memory, or with `swapped` bytes."""
     itemsize = destination.dtype.itemsize
     check_raw_size(span.size, destination.count, destination.dtype)
+    if destination.needed != destination.stored and isinstance(span.source, File):
+        return _read_needed(span.source, span.start, destination, threads, swapped)
 
     def read(place: int, vector: Array) -> int:
         crc = span.source.read_into(span.start + place * itemsize, _bytes_of(vector))
         if swapped:
-            (vector if vector.dtype.kind == "c" else as_integers(vector)).byteswap(inplace=True)
+            _swap(vector)
         return crc
 
     run_bytes = span.source.chunk_bytes
+    check = span.check if destination.verifies else lambda crc: None
     if span.size <= run_bytes:
-        return span.check(destination.fill(destination.stored, partial(read, 0)))
+        return check(destination.fill(destination.stored, partial(read, 0)))
     if destination.in_place(destination.stored) is not None:
         run_bytes = min(max(run_bytes, span.size // threads + itemsize), _LARGEST_CALL_BYTES)
     runs, total = runs_of(destination.stored, run_bytes // itemsize), 0
@@ -94,24 +107,63 @@ def read_raw(
     )
     for (_, run), crc in zip(runs, crcs, strict=True):
         total = _kernels.join_crc32c(total, crc, volume(run) * itemsize)
-    return span.check(total)
+    return check(total)
+
+
+def _read_needed(
+    file: File, start: int, destination: Destination, threads: int, swapped: bool
+) -> None:
+    """Reads only the needed values of a raw piece that begins at `start`."""
+    needed, stored, itemsize = destination.needed, destination.stored, destination.dtype.itemsize
+    length = run_length(needed, stored)
+    most = file.chunk_bytes * length // max(length * itemsize, _BYTES_TO_PLACE_A_RUN)
+    parts = [part for _, part in runs_of(needed, most)]
+
+    def read(part: Box, vector: Array) -> None:
+        places = run_starts(part, stored)
+        sizes = np.full(len(places), vector.nbytes // len(places))
+        each = max(1, threads // len(parts))
+        gather(file, start + places * itemsize, sizes, _bytes_of(vector), each)
+        if swapped:
+            _swap(vector)
+
+    concurrently(
+        lambda part: destination.fill(part, partial(read, part)),
+        parts,
+        threads,
+        destination.is_lent,
+    )
+
+
+def _swap(vector: Array) -> None:
+    (vector if vector.dtype.kind == "c" else as_integers(vector)).byteswap(inplace=True)
 
 
 def read_packed(span: CheckedRange, destination: Destination) -> None:
     """Reads integers, or the bits of small floats, that are stored as varints."""
-    varints = _Varints(span)
+    varints, last = Varints(span), [axis[-1] for axis in destination.needed if axis]
     for _, run in runs_of(destination.stored, _COPIED_BYTES // destination.dtype.itemsize):
+        # A varint is found only by reading those before it, but those after it can be left.
+        if destination.needed != destination.stored and [axis.start for axis in run] > last:
+            return
         destination.fill(run, varints.read)
-    varints.finish()
+    varints.finish(destination.verifies)
 
 
-class _Varints:
+class Varints:
+    """Decodes the varints at the start of a range, a chunk at a time."""
+
     def __init__(self, span: CheckedRange) -> None:
         self._span = span
         size = min(span.size, span.source.chunk_bytes) + _LONGEST_VARINT
         self._buffer = np.empty(size, np.uint8).data
         self._waiting = self._buffer[:0]
         self._fetched = self._crc = 0
+
+    @property
+    def used(self) -> int:
+        """How many bytes have been decoded."""
+        return self._fetched - len(self._waiting)
 
     def read(self, vector: Array) -> None:
         integers = as_integers(vector)
@@ -121,10 +173,11 @@ class _Varints:
             if len(integers):
                 self._fetch()
 
-    def finish(self) -> None:
+    def finish(self, verifies: bool) -> None:
         if self._waiting or self._fetched < self._span.size:
             raise ValueError("it has more values than its shape")
-        self._span.check(self._crc)
+        if verifies:
+            self._span.check(self._crc)
 
     def _fetch(self) -> None:
         kept = len(self._waiting)

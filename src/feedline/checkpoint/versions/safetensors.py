@@ -94,6 +94,8 @@ def _tensor(file: File, data_start: int, name: str, entry: Any) -> StoredTensor:
 
 
 class _WholePiece(Piece):
+    has_checksum = False
+
     def __init__(self, file: File, shape: Shape, start: int, size: int) -> None:
         super().__init__(file, (None,) * len(shape), shape)
         self._start, self._size = start, size

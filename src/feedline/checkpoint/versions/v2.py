@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from feedline import _kernels
 from feedline.checkpoint.errors import blaming, damage
 from feedline.checkpoint.table.reader import SortedTable
@@ -20,6 +18,7 @@ from feedline.checkpoint.versions.messages import (
     decode_name,
     slice_key,
 )
+from feedline.checkpoint.versions.v2_strings import read_strings
 from feedline.errors import DataLossError
 from feedline.formats.proto.data_types import dtype_for
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
@@ -28,7 +27,7 @@ from feedline.io.names import split_query
 from feedline.io.ranges import CheckedRange
 from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
-from feedline.spec.dtypes import STRING, Array
+from feedline.spec.dtypes import STRING
 
 INDEX = ".index"
 SHARDS, IS_BIG_ENDIAN, VERSION = 1, 2, 3
@@ -48,15 +47,6 @@ def data_path(prefix: str, shard: int, shards: int) -> str:
 def shards_in(header: memoryview) -> int | None:
     """Returns a header's number of shards, or None for V1's, whose first field is no number."""
     return None if bytes(header[:1]) == b"\n" else number_in(by_number(header), SHARDS)
-
-
-def sum_lengths(lengths: Array, is_big_endian: bool = False) -> int:
-    """Returns the CRC of strings' lengths, each as four bytes, or as eight if it needs them."""
-    order = ">" if is_big_endian else "<"
-    if lengths.max(initial=0) < 2**32:
-        return _kernels.crc32c(lengths.astype(f"{order}u4").view(np.uint8).data)
-    spelled = (np.array(n, f"{order}u{4 if n < 2**32 else 8}").tobytes() for n in lengths)
-    return _kernels.crc32c(b"".join(spelled))
 
 
 class Bundle:
@@ -125,6 +115,9 @@ class V2Piece(Piece):
     def path(self) -> str:
         return self.bundle.path_of(self.place.shard)
 
+    def file(self, tensor: StoredTensor) -> File:
+        return self.bundle.file_with(self.place, tensor.name)
+
     @property
     def offset(self) -> int:
         return self.place.offset
@@ -140,24 +133,12 @@ class V2Piece(Piece):
                     raise ValueError(f"it has {self.place.size} bytes for {count} string(s)")
             elif dtype is not None:
                 check_raw_size(self.place.size, count, dtype)
-        self.bundle.file_with(self.place, tensor.name)
+        self.file(tensor)
 
     def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
-        file, (_, offset, size, _) = self.bundle.file_with(self.place, tensor.name), self.place
-        if destination.dtype == STRING:
-            destination.put(self.box, self._strings_in(file.read(offset, size), destination.count))
-        else:
-            span = CheckedRange(file, offset, size, self._check)
-            read_raw(span, destination, threads, swapped=self.bundle.is_big_endian)
-
-    def _strings_in(self, data: memoryview, count: int) -> Array:
-        """Decodes strings, stored as their lengths, a checksum of those, and their bytes."""
-        lengths = np.zeros(count, np.int64)
-        start, found = _kernels.unpack_integers(data, lengths)
-        if found < count or len(data) - start < 4:
-            raise ValueError("its strings' lengths are cut off")
-        self._check(_kernels.crc32c(data[start:], sum_lengths(lengths, self.bundle.is_big_endian)))
-        return _kernels.cut_strings(data[start + 4 :], lengths)
+        span = CheckedRange(self.file(tensor), self.place.offset, self.place.size, self._check)
+        read = read_strings if destination.dtype == STRING else read_raw
+        read(span, destination, threads, self.bundle.is_big_endian)
 
     def _check(self, crc: int) -> None:
         if _kernels.mask_crc32c(crc) != self.place.checksum:

@@ -8,7 +8,8 @@ from feedline.checkpoint.locate.locating import is_chained
 from feedline.checkpoint.table.summed_output import SummedOutput
 from feedline.checkpoint.tensors.slices import Extents
 from feedline.checkpoint.tensors.values import raw_bytes_of, strings_of
-from feedline.checkpoint.versions.v2 import INDEX, Place, data_path, sum_lengths
+from feedline.checkpoint.versions.v2 import INDEX, Place, data_path
+from feedline.checkpoint.versions.v2_strings import sum_lengths
 from feedline.checkpoint.write.bundle_files import Index, install_bundle
 from feedline.checkpoint.write.writer import SliceWriter, WrittenTensor, path_to_write
 from feedline.io.atomic import AtomicFile, create_atomic
