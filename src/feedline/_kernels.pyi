@@ -1,7 +1,7 @@
 """The C++ kernels. Each releases the GIL when it has enough work for that to pay."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
@@ -403,6 +403,9 @@ _Slice: TypeAlias = tuple[tuple[int, int] | None, ...]
 def split_block(head: _Bytes, size: int, /) -> dict[bytes, tuple[int, int]]:
     """Where each key's value starts and ends; see src/kernels/table_block.h."""
 
+def split_index(block: _Bytes, /) -> tuple[list[bytes], list[int], list[int]]:
+    """The keys of a table's index, and the offsets and sizes of their blocks."""
+
 def parse_v1_entry(message: _Bytes, /) -> tuple[int, tuple[int, ...], tuple[_Slice, ...], bytes]:
     """DataType, shape, slices and name. An error's second argument is the name."""
 
@@ -410,6 +413,30 @@ def parse_v2_entry(
     message: _Bytes, /
 ) -> tuple[int, tuple[int, ...], tuple[_Slice, ...], int, int, int, int]:
     """DataType, shape, slices, shard, offset, size and checksum."""
+
+# DataType and shape. In V2, shard, offset, size and checksum follow.
+_Description: TypeAlias = tuple[Any, ...]
+
+def list_v1(meta: _Bytes, /) -> tuple[dict[str, _Description], list[bytes], bytes]:
+    """The tensors that are stored whole, the entries of the others, and the version.
+
+    A damaged entry is among the others.
+    """
+
+def list_v2(
+    blocks: Iterable[_Bytes], shards: int, /
+) -> tuple[dict[str, _Description], dict[bytes, bytes]]:
+    """The tensors that are stored whole, and all other entries, damaged ones too, by key."""
+
+def cut_small_tensor(
+    data: _Bytes, start: int, description: _Description, dtype: np.dtype[Any] | None, /
+) -> _Array | None:
+    """A V2 tensor of numbers, from its file's bytes from `start` on. None if anything is amiss."""
+
+def read_small_tensor(
+    path: bytes, description: _Description, dtype: np.dtype[Any] | None, index: bytes, /
+) -> tuple[_Array, bytes] | None:
+    """The same from a file, with the inode, size and times that the file `index` then has."""
 
 def packed_size(integers: _Array, /) -> int: ...
 def pack_integers(integers: _Array, /) -> NDArray[np.uint8]:

@@ -62,7 +62,7 @@ class Audit(TensorSliceReader):
 
     def files(self) -> list[str]:
         """Returns the files that list the tensors, and then the files that should hold the data."""
-        data = {piece.path for tensor in self._tensors.values() for piece in tensor.pieces}
+        data = {piece.path for tensor in map(self._tensor, self) for piece in tensor.pieces}
         return [*self._indexes, *sorted(data.difference(self._indexes))]
 
     def is_readable(self, name: str) -> bool:
@@ -83,7 +83,7 @@ class Audit(TensorSliceReader):
     def find_short_files(self) -> list[tuple[str, DataLossError]]:
         """Returns a tensor's name and an error for each missing or short file, reading none."""
         found: dict[str, tuple[str, DataLossError]] = {}
-        pieces = [(piece, tensor) for tensor in self._tensors.values() for piece in tensor.pieces]
+        pieces = [(piece, tensor) for tensor in map(self._tensor, self) for piece in tensor.pieces]
         # The last piece first, so that the error has the size that the file should have.
         pieces.sort(key=lambda pair: (not volume(pair[0].box), -(pair[0].offset or 0)))
         for piece, tensor in pieces:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,16 @@ from feedline.checkpoint.errors import UnknownTensorError
 from feedline.checkpoint.locate.locating import Location
 from feedline.checkpoint.locate.shard_sets import other_shards
 from feedline.checkpoint.tensors.assembly import Assembly
+from feedline.checkpoint.tensors.boxes import Shape
 from feedline.checkpoint.tensors.huge_pages import HugePages
 from feedline.checkpoint.tensors.slices import TensorSlice
-from feedline.checkpoint.tensors.stored import Listing, StoredTensor, combine
+from feedline.checkpoint.tensors.stored import (
+    Listing,
+    StoredTensor,
+    WholeTensors,
+    catalog_of,
+    stored_tensor,
+)
 from feedline.checkpoint.versions.listing import list_file
 from feedline.errors import DataLossError
 from feedline.formats.proto.data_types import dtype_for, type_name
@@ -73,16 +80,16 @@ class TensorSliceReader(Mapping[str, Array]):
 
     def shape(self, name: str) -> tuple[int, ...]:
         """The whole tensor's shape."""
-        return self._tensor(name).shape
+        return self._describe(name)[1]
 
     def dtype(self, name: str) -> DType:
         """The dtype of what `read` gives: `object` for strings, `void` for what it cannot read."""
-        dtype = dtype_for(self._tensor(name).code)
+        dtype = dtype_for(self._describe(name)[0])
         return _OPAQUE if dtype is None else dtype
 
     def stored_type(self, name: str) -> str:
         """TensorFlow's name for a tensor's type, such as `"float32"`, `"qint8"` or `"variant"`."""
-        return type_name(self._tensor(name).code)
+        return type_name(self._describe(name)[0])
 
     def slices(self, name: str) -> list[TensorSlice]:
         """The stored pieces, in the order of their starts."""
@@ -108,6 +115,9 @@ class TensorSliceReader(Mapping[str, Array]):
             DataLossError: A file is damaged or missing, or was replaced after it was opened.
         """
         verifies = self._verifies if verify is None else flag(verify, "verify")
+        home = self._tensors.get(name) if slice is None and out is None else None
+        if isinstance(home, WholeTensors) and (array := home.read_small(name)) is not None:
+            return array
         with Assembly(self._where, verifies=verifies) as assembly:
             result = assembly.request(self._tensor(name), slice, out)
             assembly.run()
@@ -149,13 +159,21 @@ class TensorSliceReader(Mapping[str, Array]):
         self._adopt(listings)
 
     def _adopt(self, listings: Sequence[Listing]) -> None:
-        self._tensors = combine(listings)
+        self._tensors = catalog_of(listings)
         self._num_files = sum(listing.data_files for listing in listings)
 
     def _tensor(self, name: str) -> StoredTensor:
-        if (tensor := self._tensors.get(name)) is None:
+        if (home := self._tensors.get(name)) is None:
             raise UnknownTensorError(name, list(self._tensors), self._where)
-        return tensor
+        return stored_tensor(name, home)
+
+    def _describe(self, name: str) -> tuple[int, Shape]:
+        """Returns a tensor's DataType and shape, with no look at its pieces."""
+        if not isinstance(home := self._tensors.get(name), WholeTensors):
+            tensor = self._tensor(name)
+            return tensor.code, tensor.shape
+        code, shape = home.descriptions[name][:2]
+        return code, shape
 
 
 def open(
@@ -204,22 +222,27 @@ def load(
     with a logged warning.
     """
     reader = open(path, verify=verify, storage_options=storage_options)
+    arrays: dict[str, Array] = {}
+    for home in dict.fromkeys(reader._tensors.values()):
+        if isinstance(home, WholeTensors):
+            arrays |= home.load_small()
     # `read` uses no huge pages: its caller may drop each result, whose warm memory malloc reuses.
     with Assembly(reader._where, HugePages().empty, reader._verifies) as assembly:
-        arrays = {name: assembly.request(reader._tensor(name)) for name in readable_names(reader)}
+        for name in readable_names(reader, [name for name in reader if name not in arrays]):
+            arrays[name] = assembly.request(reader._tensor(name))
         assembly.run()
-    return arrays
+    return {name: arrays[name] for name in reader if name in arrays}
 
 
-def readable_names(reader: TensorSliceReader) -> list[str]:
-    """Returns the names of the tensors of numbers or strings, and warns of the others."""
-    opaque = {name for name in reader if reader.dtype(name) is _OPAQUE}
+def readable_names(reader: TensorSliceReader, names: Collection[str]) -> list[str]:
+    """Returns those of the names whose tensors hold numbers or strings, and warns of the others."""
+    opaque = {name for name in names if reader.dtype(name) is _OPAQUE}
     if opaque:
         listed = ", ".join(f"{name!r} ({reader.stored_type(name)})" for name in sorted(opaque))
         logging.getLogger("feedline").warning(
             "leaving out what is neither numbers nor strings in %s: %s", reader._where, listed
         )
-    return [name for name in reader if name not in opaque]
+    return [name for name in names if name not in opaque]
 
 
 def _lack_of(missing: Sequence[str]) -> str:

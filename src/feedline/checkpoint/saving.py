@@ -94,7 +94,7 @@ def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     if len(steps) >= nest.DEEPEST:
         raise ValueError(f"the tensors are nested over {nest.DEEPEST} levels deep")
     if isinstance(value, TensorSliceReader):
-        items: Any = ((name, value[name]) for name in readable_names(value))
+        items: Any = ((name, value[name]) for name in readable_names(value, value))
     elif isinstance(value, Mapping):
         items = value.items()
     else:

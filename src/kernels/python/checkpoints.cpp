@@ -29,6 +29,25 @@ nb::dict split(nb::handle head, uint64_t size) {
   return places;
 }
 
+nb::object split_index(nb::handle block) {
+  const BorrowedBytes borrowed(block);
+  const View bytes = borrowed.view();
+  std::vector<TableEntry> entries;
+  if (const char* problem = split_block(bytes, bytes.size, entries)) throw nb::value_error(problem);
+  nb::list keys, offsets, sizes;
+  for (const auto& [key, start, end] : entries) {
+    const uint8_t *at = bytes.data + start, *const stop = bytes.data + end;
+    uint64_t offset, size;
+    if (!read_varint(at, stop, offset) || !read_varint(at, stop, size)) {
+      throw nb::value_error("a number is cut off");
+    }
+    keys.append(nb::bytes(key.data(), key.size()));
+    offsets.append(offset);
+    sizes.append(size);
+  }
+  return nb::make_tuple(keys, offsets, sizes);
+}
+
 nb::object shape_of(const IndexEntry& entry) {
   return to_tuple(entry.shape, [](int64_t size) { return nb::int_(size); });
 }
@@ -138,6 +157,7 @@ nb::object cut_strings(nb::handle data, nb::handle length_array) {
 
 void bind_checkpoints(nb::module_& module) {
   module.def("split_block", split);
+  module.def("split_index", split_index);
   module.def("parse_v1_entry", v1_entry);
   module.def("parse_v2_entry", v2_entry);
   module.def("packed_size", size_when_packed);

@@ -48,5 +48,6 @@ NB_MODULE(_kernels, module) {
   bind_checksums(module);
   bind_runs(module);
   bind_checkpoints(module);
+  bind_small_tensors(module);
   bind_stopwatch(module);
 }

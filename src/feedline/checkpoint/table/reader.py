@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 import threading
 from bisect import bisect_left
@@ -12,7 +13,7 @@ from feedline import _kernels
 from feedline.formats.proto.protobuf import read_varint
 from feedline.io import snappy
 from feedline.io.file import File
-from feedline.io.ranges import CheckedRange, MemorySource
+from feedline.io.ranges import CheckedRange, MemorySource, Source
 
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
@@ -64,13 +65,12 @@ class SortedTable:
         index, at = self._handle_in(footer, at)
         if any(footer[at:]):
             raise ValueError("its footer is broken")
-        self._read_block(unused)  # so that no byte of the file can change unnoticed
-        block = self._read_block(index)
-        self._keys = list(block.places)
-        self._handles = [
-            self._handle_in(block.data[start:end], 0)[0] for start, end in block.places.values()
-        ]
-        if sum(handle.size for handle in self._handles) > file.size:
+        self._read_block(unused, file)  # so that no byte of the file can change unnoticed
+        self._keys, offsets, sizes = _kernels.split_index(self._entries_in(index, file))
+        self._handles = list(map(Handle, offsets, sizes))
+        if ends := list(map(operator.add, offsets, sizes)):
+            self._check_room(self._handles[ends.index(max(ends))])
+        if sum(sizes) > file.size:
             raise ValueError("its blocks overlap")
 
     def block_of(self, key: bytes) -> Handle | None:
@@ -84,13 +84,15 @@ class SortedTable:
             and self.file.read(handle.offset + handle.size, 1)[0] == _SNAPPY
         )
 
-    def find(self, key: bytes) -> CheckedRange | None:
+    def find(self, key: bytes, fetched: Source | None = None) -> CheckedRange | None:
+        """Returns the range of a key's value. `fetched` has its block, if that was read already."""
         if (handle := self.block_of(key)) is None:
             return None
         if not (block := _recent.blocks.get((self, handle))):
-            if handle.size > _LARGE_VALUE_BYTES and (span := self._find_alone(key, handle)):
+            is_large = not fetched and handle.size > _LARGE_VALUE_BYTES
+            if is_large and (span := self._find_alone(key, handle)):
                 return span
-            block = self._read_block(handle)
+            block = self._read_block(handle, fetched or self.file)
             if len(block.places) > 1 and len(block.data) <= _LARGEST_RECENT_BYTES:
                 _recent.blocks[self, handle] = block
                 if len(_recent.blocks) > _RECENT_BLOCKS:
@@ -100,32 +102,34 @@ class SortedTable:
         start, end = block.places[key]
         return CheckedRange(MemorySource(block.data), start, end - start)
 
-    def items(self) -> Iterator[tuple[bytes, memoryview]]:
-        last = None
-        for handle in self._handles:
-            block = self._read_block(handle)
-            for key, (start, end) in block.places.items():
-                if last is not None and key <= last:
-                    raise ValueError("its keys are out of order")
-                last = key
-                yield key, block.data[start:end]
+    def blocks(self) -> Iterator[memoryview]:
+        """Yields the entries of each block, as they are stored."""
+        return (self._entries_in(handle, self.file) for handle in self._handles)
 
     def _handle_in(self, data: memoryview, at: int) -> tuple[Handle, int]:
         offset, at = read_varint(data, at)
         size, at = read_varint(data, at)
+        self._check_room(handle := Handle(offset, size))
+        return handle, at
+
+    def _check_room(self, handle: Handle) -> None:
+        offset, size = handle
         if offset + size + TRAILER_BYTES + _FOOTER_BYTES > self.file.size:
             raise ValueError(f"it has no room for a block of {size} bytes at byte {offset}")
-        return Handle(offset, size), at
 
-    def _read_block(self, handle: Handle) -> _Block:
-        stored = self.file.read(handle.offset, handle.size + TRAILER_BYTES)
+    def _read_block(self, handle: Handle, source: Source) -> _Block:
+        data = self._entries_in(handle, source)
+        return _Block(data, _kernels.split_block(data, len(data)))
+
+    def _entries_in(self, handle: Handle, source: Source) -> memoryview:
+        stored = source.read(handle.offset, handle.size + TRAILER_BYTES)
         _check_sum(handle, _kernels.crc32c(stored[:-4]), stored)
         data, kind = stored[:-TRAILER_BYTES], stored[-TRAILER_BYTES]
         if kind == _SNAPPY:
             data = snappy.unpack(data)
         elif kind != PLAIN:
             raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
-        return _Block(data, _kernels.split_block(data, len(data) - _restart_bytes(data)))
+        return data[: -_restart_bytes(data)]
 
     def _find_alone(self, key: bytes, handle: Handle) -> CheckedRange | None:
         """Returns the value's range in the file, unread, if its block holds nothing else."""

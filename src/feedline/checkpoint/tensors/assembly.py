@@ -1,9 +1,9 @@
-"""Puts slices together from the stored pieces, on as many threads as pay."""
+"""Puts slices together from the stored pieces."""
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,29 +11,15 @@ from feedline.checkpoint.errors import MissingSliceError, blaming
 from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_of, volume
 from feedline.checkpoint.tensors.slices import describe, select
 from feedline.checkpoint.tensors.stored import Piece, StoredTensor
+from feedline.checkpoint.tensors.transfers import Transfer, run_transfers
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
 from feedline.formats.proto.data_types import dtype_for, type_name
 from feedline.io.file import File
-from feedline.runtime.background import concurrently
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import STRING, Array, DType
 
 _HOLES_SHOWN = 3
-# Threads that read less at a time only take the GIL from each other.
-_BYTES_WORTH_A_THREAD = 128 << 10
-_BYTES_WORTH_DIVIDING = 2 << 20
-
-
-class _Transfer(NamedTuple):
-    size: int
-    tensor: StoredTensor
-    piece: Piece
-    destination: Destination
-
-    def run(self, threads: int = 1) -> None:
-        with blaming(self.piece.path, self.tensor.name):
-            self.piece.read(self.tensor, self.destination, threads)
 
 
 class Assembly:
@@ -45,7 +31,7 @@ class Assembly:
         self._where = where
         self._verifies = verifies
         self._empty = empty
-        self._transfers: list[_Transfer] = []
+        self._transfers: list[Transfer] = []
         # The files that must not have changed, each with a tensor to name in errors.
         self._files: dict[File, str] = {}
 
@@ -90,32 +76,11 @@ class Assembly:
             verifies = self._verifies and piece.has_checksum
             destination = Destination(piece.box, dtype, wanted, view, out is not None, verifies)
             size = volume(destination.needed) * dtype.itemsize
-            self._transfers.append(_Transfer(size, tensor, piece, destination))
+            self._transfers.append(Transfer(size, tensor, piece, destination))
         return result
 
     def run(self) -> None:
-        total = sum(transfer.size for transfer in self._transfers)
-        is_remote = any(file.is_remote for file in self._files)
-        threads = 1
-        if self._files and (is_remote or total >= _BYTES_WORTH_DIVIDING):
-            threads = min(file.threads for file in self._files)
-        # A piece that would keep one thread busy after the others had ended is shared by all.
-        large = max(_BYTES_WORTH_DIVIDING, total // (4 * threads))
-        groups: dict[Hashable, list[_Transfer]] = {}
-        for transfer in sorted(self._transfers, key=lambda transfer: -transfer.size):
-            if transfer.size >= large and transfer.piece.is_divisible(transfer.tensor):
-                transfer.run(threads)
-            else:
-                groups.setdefault(transfer.piece.neighbourhood, []).append(transfer)
-        least = 0 if is_remote else _BYTES_WORTH_A_THREAD
-        shared = [group for group in groups.values() if group[0].size >= least]
-        # Threads that are left over make the requests for a piece's scattered runs.
-        each = max(1, threads // max(1, len(shared))) if is_remote else 1
-        is_lent = any(group[0].destination.is_lent for group in shared)
-        concurrently(functools.partial(_run_all, threads=each), shared, threads, is_lent)
-        for group in groups.values():
-            if group[0].size < least:
-                _run_all(group)
+        run_transfers(self._transfers, list(self._files))
 
     def _check_cover(self, tensor: StoredTensor, wanted: Box, pieces: Sequence[Piece]) -> None:
         tiles = [piece.box for piece in pieces]
@@ -132,11 +97,6 @@ class Assembly:
                 f"{missing} value(s) in all, was not saved in {self._where}",
                 tensor.listed_in,
             )
-
-
-def _run_all(transfers: Sequence[_Transfer], threads: int = 1) -> None:
-    for transfer in transfers:
-        transfer.run(threads)
 
 
 def _check_out(out: Any, shape: tuple[int, ...], dtype: DType) -> None:

@@ -7,12 +7,24 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.io.file import File
+from feedline.io.ranges import Source
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
 # Reading over a gap of this size costs less than another system call, or another request.
 _LOCAL_GAP_BYTES = 1 << 10
 _REMOTE_GAP_BYTES = 64 << 10
+
+
+class Window(Source):
+    """A range of a file that was fetched at once. It is read by the file's own offsets."""
+
+    def __init__(self, file: File, start: int, size: int) -> None:
+        self._start, self._data = start, file.read(start, size)
+
+    def read_into(self, offset: int, buffer: memoryview, crc: int = 0) -> int:
+        buffer[:] = self._data[offset - self._start :][: len(buffer)]
+        return _kernels.crc32c(buffer, crc)
 
 
 def clusters(file: File, starts: Indices, sizes: Indices) -> list[slice]:

@@ -1,5 +1,7 @@
 """What both versions write alike: names, slices and their keys, and the version."""
 
+import functools
+
 from feedline.checkpoint.errors import VersionError
 from feedline.checkpoint.tensors.slices import Extents
 from feedline.formats.proto.protobuf import (
@@ -33,10 +35,15 @@ def encode_slice(extents: Extents) -> bytes:
 def slice_key(name: str, extents: Extents) -> bytes:
     """Returns a slice's key in TensorFlow's ordered code, in which keys sort as their parts do."""
     parts = encode_name(name).split(b"\0")
-    escaped = b"\0\xff".join(part.replace(b"\xff", b"\xff\0") for part in parts)
+    escaped = b"\0\xff".join([part.replace(b"\xff", b"\xff\0") for part in parts])
+    return SLICE_KEY_START + escaped + _key_ending(extents)
+
+
+@functools.lru_cache(maxsize=64)  # most slices are whole tensors
+def _key_ending(extents: Extents) -> bytes:
     rank = bytes([1, len(extents)]) if extents else b"\0"
     numbers = (_ordered(number) for pair in extents for number in pair or (0, -1))
-    return b"".join([SLICE_KEY_START, escaped, b"\0\1", rank, *numbers])
+    return b"".join([b"\0\1", rank, *numbers])
 
 
 def check_version(message: memoryview, path: str) -> None:

@@ -19,7 +19,7 @@ from feedline.checkpoint.tensors.values import Destination, check_raw_size, read
 from feedline.formats.proto.data_types import DATA_TYPES, code_for, dtype_for, type_name
 from feedline.io.atomic import AtomicFile
 from feedline.io.file import File
-from feedline.io.ranges import CheckedRange
+from feedline.io.ranges import CheckedRange, Source
 from feedline.spec.dtypes import Array
 
 SUFFIX = ".safetensors"
@@ -101,11 +101,13 @@ class _WholePiece(Piece):
         self._start, self._size = start, size
 
     @property
-    def offset(self) -> int:
-        return self._start
+    def span(self) -> tuple[int, int]:
+        return self._start, self._size
 
     def check_size(self, tensor: StoredTensor) -> None:
         """Does nothing, since the sizes were checked on opening."""
 
-    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
-        read_raw(CheckedRange(self.listed_in, self._start, self._size), destination, threads)
+    def read(
+        self, tensor: StoredTensor, destination: Destination, threads: int, fetched: Source | None
+    ) -> None:
+        read_raw(CheckedRange(fetched or self.listed_in, *self.span), destination, threads)

@@ -19,12 +19,13 @@ from feedline.checkpoint.versions.messages import (
     slice_key,
 )
 from feedline.checkpoint.versions.v2_strings import read_strings
+from feedline.checkpoint.versions.v2_whole import V2WholeTensors
 from feedline.errors import DataLossError
 from feedline.formats.proto.data_types import dtype_for
 from feedline.formats.proto.protobuf import by_number, bytes_in, number_in
 from feedline.io.file import File
 from feedline.io.names import split_query
-from feedline.io.ranges import CheckedRange
+from feedline.io.ranges import CheckedRange, Source
 from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING
@@ -65,32 +66,39 @@ class Bundle:
         index, query = split_query(self.index.path)
         return data_path(index.removesuffix(INDEX), shard, self.shards) + query
 
+    def find_file(self, shard: int) -> File | None:
+        if file := self._storage.find(self.path_of(shard)):
+            self._found[shard] = file
+        return file
+
     def file_with(self, place: Place, tensor: str) -> File:
         end, file = place.offset + place.size, self._found.get(place.shard)
         if not file or file.size < end:  # a copy may have been under way
-            file = self._storage.find(path := self.path_of(place.shard))
+            path, file = self.path_of(place.shard), self.find_file(place.shard)
             if not file:
                 raise DataLossError(f"cannot read the tensor {tensor!r}: {path!r} is missing", path)
             if file.size < end:
                 raise damage(path, f"it is cut short, at {file.size} bytes of {end}", tensor)
-            self._found[place.shard] = file
         return file
 
     def list(self, table: SortedTable) -> Listing:
-        entries, tensors = dict(table.items()), []
+        whole, entries = _kernels.list_v2(table.blocks(), self.shards)
+        tensors = []
         for key, message in entries.items():
             if key != HEADER_KEY and not key.startswith(SLICE_KEY_START):
                 with blaming(self.index.path, name := decode_name(key)):
                     tensors.append(self._tensor(name, message, entries))
-        return Listing(self.index, tensors, "v2", self.shards)
+        return Listing(self.index, tensors, "v2", self.shards, V2WholeTensors(self, whole))
 
-    def _tensor(
-        self, name: str, message: memoryview, entries: dict[bytes, memoryview]
-    ) -> StoredTensor:
+    def whole_tensor(self, name: str, code: int, shape: Shape, *place: int) -> StoredTensor:
+        piece = V2Piece(self, (None,) * len(shape), shape, Place(*place))
+        return StoredTensor(name, code, shape, [piece], self.index.path)
+
+    def _tensor(self, name: str, message: bytes, entries: dict[bytes, bytes]) -> StoredTensor:
         code, shape, slices, *place = _kernels.parse_v2_entry(message)
-        tensor = StoredTensor(name, code, shape, [], self.index.path)
         if not slices:
-            tensor.pieces.append(V2Piece(self, (None,) * len(shape), shape, Place(*place)))
+            return self.whole_tensor(name, code, shape, *place)
+        tensor = StoredTensor(name, code, shape, [], self.index.path)
         for extents in slices:
             if (own := entries.get(slice_key(name, extents))) is None:
                 raise ValueError(
@@ -119,8 +127,8 @@ class V2Piece(Piece):
         return self.bundle.file_with(self.place, tensor.name)
 
     @property
-    def offset(self) -> int:
-        return self.place.offset
+    def span(self) -> tuple[int, int]:
+        return self.place.offset, self.place.size
 
     def is_divisible(self, tensor: StoredTensor) -> bool:
         return dtype_for(tensor.code) != STRING
@@ -135,8 +143,10 @@ class V2Piece(Piece):
                 check_raw_size(self.place.size, count, dtype)
         self.file(tensor)
 
-    def read(self, tensor: StoredTensor, destination: Destination, threads: int) -> None:
-        span = CheckedRange(self.file(tensor), self.place.offset, self.place.size, self._check)
+    def read(
+        self, tensor: StoredTensor, destination: Destination, threads: int, fetched: Source | None
+    ) -> None:
+        span = CheckedRange(fetched or self.file(tensor), *self.span, self._check)
         read = read_strings if destination.dtype == STRING else read_raw
         read(span, destination, threads, self.bundle.is_big_endian)
 
