@@ -438,6 +438,21 @@ def read_small_tensor(
 ) -> tuple[_Array, bytes] | None:
     """The same from a file, with the inode, size and times that the file `index` then has."""
 
+def encode_block(
+    entries: list[tuple[bytes, bytes]], first: int, restart_interval: int, enough: int, /
+) -> tuple[bytes, int]:
+    """A table's block with its trailer, and the number of the first entry that it leaves.
+
+    It ends with the entry that takes it to `enough` bytes.
+    """
+
+def encode_handle(offset: int, size: int, /) -> bytes: ...
+def encode_v1_tensor(name: bytes, code: int, array: _Array, is_raw: bool, /) -> tuple[bytes, bytes]:
+    """For a whole tensor of numbers, its table value and its field in the list of tensors."""
+
+def encode_v2_tensor(code: int, array: _Array, offset: int, /) -> tuple[bytes, bytes]:
+    """For a whole tensor of numbers in the first shard, its bytes and its entry in the index."""
+
 def packed_size(integers: _Array, /) -> int: ...
 def pack_integers(integers: _Array, /) -> NDArray[np.uint8]:
     """As varints, for which signed ones are widened to 64 bits."""

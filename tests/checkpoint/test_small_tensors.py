@@ -3,12 +3,14 @@
 import os
 import sys
 
+import numpy as np
 import pytest
-from checkpoints_by_hand import same, sample
+from checkpoints_by_hand import LISTED_TYPES, V1_TYPES, V2_TYPES, as_given, same, sample
 from common import flip
 
 import feedline as fl
 from feedline import checkpoint as ck
+from feedline.io.atomic import AtomicFile
 
 FORMATS = ["v1", "v2", "safetensors"]
 MANY = {
@@ -38,6 +40,61 @@ def test_little_python_runs_to_read_each(tmp_path, format, most):
     assert calls_in(lambda: [reader.read(name) for name in arrays]) < (most + 1) * len(arrays)
     for loaded in ck.load(path), dict(reader):
         assert same(loaded, arrays) and all(array.flags.carray for array in loaded.values())
+
+
+@pytest.mark.parametrize("format", ["v1", "v2"])
+def test_little_python_runs_to_save_each(tmp_path, format):
+    arrays = {name: array for name, array in MANY.items() if array.size}
+    assert calls_in(lambda: ck.save(tmp_path / "c", arrays, format)) < 25 * len(arrays)
+
+
+@pytest.mark.parametrize(
+    ("kind", "types"),
+    [(ck.TensorSliceWriter, V1_TYPES + LISTED_TYPES), (ck.BundleWriter, V2_TYPES)],
+)
+def test_the_shortcut_writes_the_same_bytes(tmp_path, kind, types):
+    arrays = {
+        f"é/{name} {shape}": sample(name, shape).T
+        for name in types
+        if name != "string"
+        for shape in [(), (3, 200)]
+    }
+    arrays["any byte"] = np.uint8([0, 1, 7]).view(bool)
+    ck.save(tmp_path / "quantized", {"q": as_given("qint8", sample("int8", (2,)))})
+    arrays |= ck.load(tmp_path / "quantized")
+    written = []
+    for whole in None, ...:  # only None takes the shortcut
+        with kind(tmp_path / "c") as writer:
+            for name, array in arrays.items():
+                writer.add(name, array.shape, whole, array)
+        written.append({file.name: file.read_bytes() for file in tmp_path.glob("c*")})
+    assert written[0] == written[1]
+
+
+@pytest.mark.parametrize("kind", [ck.TensorSliceWriter, ck.BundleWriter])
+def test_a_small_tensor_cannot_be_added_twice(tmp_path, kind):
+    with kind(tmp_path / "c") as writer:
+        writer.add("w", (2,), None, array := np.ones(2))
+        for shape, part, data, message in [
+            ((2,), None, array, "overlaps"),
+            ((2,), 1, array[:1], "overlaps"),
+            ((1,), None, array[:1], "earlier slice had"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                writer.add("w", shape, part, data)
+    assert same(ck.load(tmp_path / "c"), {"w": array})
+
+
+@pytest.mark.parametrize("kind", [ck.TensorSliceWriter, ck.BundleWriter])
+def test_a_failed_write_of_a_small_tensor_ends_the_writer(tmp_path, monkeypatch, kind):
+    writer = kind(tmp_path / "c")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(AtomicFile, "write", lambda *_: 1 / 0)
+        for name in range(100):
+            writer.add(str(name), (1000,), None, np.ones(1000))
+    with pytest.raises(OSError, match="a write failed"):
+        writer.finish()
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from feedline.checkpoint.reader import TensorSliceReader, readable_names
-from feedline.checkpoint.tensors.conversion import as_tensor
+from feedline.checkpoint.tensors.conversion import as_tensor, is_plain_array
 from feedline.checkpoint.versions import safetensors
 from feedline.checkpoint.write.bundle_files import remove_bundle
 from feedline.checkpoint.write.v1_writer import TensorSliceWriter
@@ -77,21 +79,18 @@ def _save_safetensors(path: str, arrays: Mapping[str, Array], storage: Storage) 
 def _named_arrays(tensors: Any) -> Iterator[tuple[str, Array]]:
     """Yields one array at a time, so that only one is fetched from a reader or a device."""
     seen = set()
-    for steps, leaf in _leaves(tensors, ()):
-        name = "/".join(steps)
-        with checking(f"the tensor {name!r}"):
-            if name in seen:
-                raise ValueError("two places in the nest give that name")
-            seen.add(name)
-            array = as_tensor(leaf)
-        yield name, array
+    for name, leaf in _leaves(tensors, "", 0):
+        if name in seen or not is_plain_array(leaf):
+            with checking(f"the tensor {name!r}"):
+                if name in seen:
+                    raise ValueError("two places in the nest give that name")
+                leaf = as_tensor(leaf)
+        seen.add(name)
+        yield name, leaf
 
 
-def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if not _is_nest(value):
-        yield steps, value
-        return
-    if len(steps) >= nest.DEEPEST:
+def _leaves(value: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    if depth >= nest.DEEPEST:
         raise ValueError(f"the tensors are nested over {nest.DEEPEST} levels deep")
     if isinstance(value, TensorSliceReader):
         items: Any = ((name, value[name]) for name in readable_names(value, value))
@@ -100,7 +99,11 @@ def _leaves(value: Any, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     else:
         items = zip(getattr(value, "_fields", nest.keys_of(value)), value or (), strict=True)
     for key, item in items:
-        yield from _leaves(item, (*steps, key.decode() if isinstance(key, bytes) else str(key)))
+        name = prefix + (key.decode() if isinstance(key, bytes) else str(key))
+        if type(item) is np.ndarray or not _is_nest(item):  # the first test is the quicker
+            yield name, item
+        else:
+            yield from _leaves(item, name + "/", depth + 1)
 
 
 def _is_nest(value: Any) -> bool:

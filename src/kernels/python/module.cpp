@@ -48,6 +48,7 @@ NB_MODULE(_kernels, module) {
   bind_checksums(module);
   bind_runs(module);
   bind_checkpoints(module);
+  bind_checkpoint_writing(module);
   bind_small_tensors(module);
   bind_stopwatch(module);
 }

@@ -24,6 +24,7 @@ namespace feedline::python {
 namespace nb = nanobind;
 
 void bind_arrays(nb::module_& module);
+void bind_checkpoint_writing(nb::module_& module);
 void bind_checkpoints(nb::module_& module);
 void bind_checksums(nb::module_& module);
 void bind_collector(nb::module_& module);

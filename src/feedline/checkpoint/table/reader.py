@@ -18,7 +18,9 @@ from feedline.io.ranges import CheckedRange, MemorySource, Source
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 HANDLES_BYTES = 40
 TRAILER_BYTES = 5
-PLAIN, _SNAPPY = 0, 1
+_PLAIN, _SNAPPY = 0, 1
+# What follows the entry of a block that has only one, up to the checksum.
+ONE_RESTART = struct.pack("<IIB", 0, 1, _PLAIN)
 # TensorFlow ends a block with the entry that takes it past this size.
 BLOCK_BYTES = 256 << 10
 
@@ -26,7 +28,6 @@ _FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
 # TensorFlow gives a larger value a block of its own, which is read straight into its place.
 _LARGE_VALUE_BYTES = 2 * BLOCK_BYTES
 _HEAD_BYTES = 4 << 10
-_ONE_RESTART = struct.pack("<IIB", 0, 1, PLAIN)
 _RECENT_BLOCKS = 4
 _LARGEST_RECENT_BYTES = 4 * BLOCK_BYTES
 
@@ -127,25 +128,25 @@ class SortedTable:
         data, kind = stored[:-TRAILER_BYTES], stored[-TRAILER_BYTES]
         if kind == _SNAPPY:
             data = snappy.unpack(data)
-        elif kind != PLAIN:
+        elif kind != _PLAIN:
             raise ValueError(f"the block at byte {handle.offset} has an unknown compression")
         return data[: -_restart_bytes(data)]
 
     def _find_alone(self, key: bytes, handle: Handle) -> CheckedRange | None:
         """Returns the value's range in the file, unread, if its block holds nothing else."""
-        size = handle.size - (len(_ONE_RESTART) - 1)
-        tail = self.file.read(handle.offset + size, len(_ONE_RESTART) + 4)
+        size = handle.size - (len(ONE_RESTART) - 1)
+        tail = self.file.read(handle.offset + size, len(ONE_RESTART) + 4)
         head = self.file.read(handle.offset, min(size, len(key) + _HEAD_BYTES))
         try:
             places = _kernels.split_block(head, size)
         except ValueError:  # it may be compressed
             return None
         start, end = places.get(key, (0, 0))
-        if len(places) != 1 or end != size or bytes(tail[:-4]) != _ONE_RESTART:
+        if len(places) != 1 or end != size or bytes(tail[:-4]) != ONE_RESTART:
             return None
 
         def check(crc: int) -> None:
-            _check_sum(handle, _kernels.crc32c(_ONE_RESTART, crc), tail)
+            _check_sum(handle, _kernels.crc32c(ONE_RESTART, crc), tail)
 
         return CheckedRange(self.file, handle.offset, size, check).after(head[:start])
 

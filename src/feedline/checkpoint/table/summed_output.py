@@ -23,11 +23,11 @@ class SummedOutput:
         for chunk in chunks:
             if len(chunk) >= _BYTES_WORTH_A_THREAD:
                 summing = in_background(partial(_kernels.crc32c, chunk, crc))
-                self._append(chunk)
+                self.append(chunk)
                 crc = result_of(summing)
             else:
                 crc = _kernels.crc32c(chunk, crc)
-                self._append(chunk)
+                self.append(chunk)
         return crc
 
     def flush(self) -> None:
@@ -35,7 +35,8 @@ class SummedOutput:
             data, self._buffer = self._buffer, bytearray()
             self._file.write(data)
 
-    def _append(self, chunk: Bytes) -> None:
+    def append(self, chunk: Bytes) -> None:
+        """Writes bytes that need no sum."""
         self.size += len(chunk)
         if len(self._buffer) + len(chunk) > _BUFFER_BYTES:
             self.flush()

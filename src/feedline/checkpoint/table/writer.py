@@ -1,11 +1,18 @@
 """Writes TensorFlow's sorted tables."""
 
-import struct
+import sys
 from collections.abc import Iterable
 from itertools import chain
+from operator import itemgetter
 
 from feedline import _kernels
-from feedline.checkpoint.table.reader import BLOCK_BYTES, HANDLES_BYTES, MAGIC, PLAIN
+from feedline.checkpoint.table.reader import (
+    BLOCK_BYTES,
+    HANDLES_BYTES,
+    MAGIC,
+    ONE_RESTART,
+    TRAILER_BYTES,
+)
 from feedline.checkpoint.table.summed_output import SummedOutput
 from feedline.formats.proto.protobuf import varint
 from feedline.io.atomic import AtomicFile
@@ -23,68 +30,36 @@ class TableWriter:
 
     def add(self, key: bytes, size: int, chunks: Iterable[Bytes]) -> None:
         """Writes a block that holds one value, of `size` bytes."""
-        head, start = _entry_head(b"", key, size), self._output.size
-        handle = self._write_block(chain([head], chunks), [0])
-        if handle != _handle(start, len(head) + size + len(_restarts([0]))):
+        head, start = b"\0" + varint(len(key)) + varint(size) + key, self._output.size
+        crc = self._output.write(chain([head], chunks, [ONE_RESTART]))
+        if self._output.size - start != len(head) + size + len(ONE_RESTART):
             raise RuntimeError("the data changed while it was written")
+        self._output.append(_kernels.mask_crc32c(crc).to_bytes(4, "little"))
+        handle = _kernels.encode_handle(start, self._output.size - start - TRAILER_BYTES)
         self._index.append((key, handle))
+
+    def add_small(self, key: bytes, value: bytes) -> None:
+        """Like `add`, for a value that is cheap to copy."""
+        block, _ = _kernels.encode_block([(key, value)], 0, 1, 0)
+        self._index.append((key, self._write_block(block)))
 
     def add_sorted(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
         """Writes small values into shared blocks. No other key may sort between their keys."""
-        block = _Entries(_RESTART_INTERVAL)
-        for key, value in entries:
-            if len(block.data) >= BLOCK_BYTES:
-                self._index.append((block.last_key, self._write_entries(block)))
-                block = _Entries(_RESTART_INTERVAL)
-            block.add(key, value)
-        self._index.append((block.last_key, self._write_entries(block)))
+        pairs, done = list(entries), 0
+        while done < len(pairs):
+            block, done = _kernels.encode_block(pairs, done, _RESTART_INTERVAL, BLOCK_BYTES)
+            self._index.append((pairs[done - 1][0], self._write_block(block)))
 
     def finish(self) -> None:
-        index = _Entries(1)
-        for key, handle in sorted(self._index):
-            index.add(key, handle)
-        handles = self._write_entries(_Entries(1)) + self._write_entries(index)
-        self._output.write([handles.ljust(HANDLES_BYTES, b"\0"), MAGIC])
+        self._index.sort(key=itemgetter(0))
+        handles = b"".join(
+            self._write_block(_kernels.encode_block(entries, 0, 1, sys.maxsize)[0])
+            for entries in ([], self._index)
+        )
+        self._output.append(handles.ljust(HANDLES_BYTES, b"\0") + MAGIC)
         self._output.flush()
 
-    def _write_entries(self, block: "_Entries") -> bytes:
-        return self._write_block([memoryview(block.data)], block.restarts or [0])
-
-    def _write_block(self, chunks: Iterable[Bytes], restarts: list[int]) -> bytes:
-        start = self._output.size
-        crc = self._output.write(chain(chunks, [_restarts(restarts), PLAIN.to_bytes()]))
-        handle = _handle(start, self._output.size - 1 - start)
-        self._output.write([_kernels.mask_crc32c(crc).to_bytes(4, "little")])
+    def _write_block(self, block: bytes) -> bytes:
+        handle = _kernels.encode_handle(self._output.size, len(block) - TRAILER_BYTES)
+        self._output.append(block)
         return handle
-
-
-class _Entries:
-    def __init__(self, restart_interval: int) -> None:
-        self.data = bytearray()
-        self.restarts: list[int] = []
-        self.last_key = b""
-        self._interval = restart_interval
-        self._count = 0
-
-    def add(self, key: bytes, value: bytes) -> None:
-        if self._count % self._interval == 0:
-            self.restarts.append(len(self.data))
-            self.last_key = b""
-        self.data += _entry_head(self.last_key, key, len(value)) + value
-        self.last_key = key
-        self._count += 1
-
-
-def _entry_head(last_key: bytes, key: bytes, value_size: int) -> bytes:
-    shared = min(len(last_key), len(key))
-    difference = int.from_bytes(last_key[:shared]) ^ int.from_bytes(key[:shared])
-    shared -= (difference.bit_length() + 7) // 8
-    return varint(shared) + varint(len(key) - shared) + varint(value_size) + key[shared:]
-
-
-def _restarts(offsets: list[int]) -> bytes:
-    return struct.pack(f"<{len(offsets) + 1}I", *offsets, len(offsets))
-
-
-def _handle(offset: int, size: int) -> bytes:
-    return varint(offset) + varint(size)

@@ -1,6 +1,6 @@
 """Takes any library's tensor as an array that a checkpoint can hold."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -9,9 +9,13 @@ from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array
 
 
+def is_plain_array(data: Any) -> TypeGuard[Array]:
+    return type(data) is np.ndarray and data.dtype.kind in "biufc"
+
+
 def as_tensor(data: Any) -> Array:
     """Any library's tensor, a list or a scalar as an array, without a copy where that can be."""
-    if type(data) is np.ndarray and data.dtype.kind in "biufc":
+    if is_plain_array(data):
         return data
     if isinstance(data, np.ndarray) and np.any(getattr(data, "mask", False)):
         raise TypeError("a checkpoint has no masks; save its `filled()` values, and its `mask`")

@@ -46,6 +46,7 @@ class TensorSliceWriter(SliceWriter):
     def __init__(self, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
         super().__init__(path_to_write(path), Storage(storage_options))
         self._table = TableWriter(self._check_open())
+        self._small_fields: list[bytes] = []  # of the list of tensors
 
     def _create(self, path: str) -> AtomicFile:
         return create_atomic(path, self._storage)
@@ -69,8 +70,18 @@ class TensorSliceWriter(SliceWriter):
         key = slice_key(tensor.name, extents)
         return lambda: self._table.add(key, size, chain([head], chunks))
 
+    def _add_small(self, name: str, code: int, array: Array) -> bool:
+        if not _kernels.listing_field(code):
+            return False
+        is_raw = v1.is_listed_raw(array.dtype)
+        value, field = _kernels.encode_v1_tensor(name.encode(), code, array, is_raw)
+        self._table.add_small(slice_key(name, (None,) * array.ndim), value)
+        self._small_fields.append(field)
+        return True
+
     def _complete(self, file: AtomicFile) -> None:
         meta = b"".join(delimited(v1.META_TENSORS, _describe(t)) for t in self._tensors.values())
+        meta += b"".join(self._small_fields)
         header = delimited(v1.META, meta + delimited(v1.META_VERSION, WRITTEN_VERSION))
         self._table.add(HEADER_KEY, len(header), [header])
         self._table.finish()

@@ -18,6 +18,11 @@ from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
 
+class _Index(Index):
+    def add_encoded(self, key: bytes, entry: bytes) -> None:
+        self._entries[key] = [entry]
+
+
 class BundleWriter(SliceWriter):
     """Writes slices of tensors as a V2 checkpoint, which appears whole on `finish`, or not at all.
 
@@ -32,7 +37,7 @@ class BundleWriter(SliceWriter):
     def __init__(self, prefix: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
         super().__init__(prefix_to_write(prefix), Storage(storage_options))
         self._output = SummedOutput(self._check_open())
-        self._index = Index()
+        self._index = _Index()
 
     def _create(self, path: str) -> AtomicFile:
         return create_atomic(data_path(path, 0, 1), self._storage, through_link=False)
@@ -49,6 +54,12 @@ class BundleWriter(SliceWriter):
             self._index.add(tensor.name, tensor.code, tensor.shape, extents, place)
 
         return write
+
+    def _add_small(self, name: str, code: int, array: Array) -> bool:
+        data, entry = _kernels.encode_v2_tensor(code, array, self._output.size)
+        self._output.append(data)
+        self._index.add_encoded(name.encode(), entry)
+        return True
 
     def _write_strings(self, strings: list[bytes], lengths: Array) -> int:
         self._output.write([_kernels.pack_integers(lengths).data])

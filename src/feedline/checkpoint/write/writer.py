@@ -1,22 +1,34 @@
 """What both versions' writers check and remember."""
 
+import functools
 import os
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from feedline.checkpoint.tensors.boxes import Box, Shape, Tiling, is_too_large, shape_of, volume
+import numpy as np
+
+from feedline.checkpoint.tensors.boxes import (
+    Box,
+    Shape,
+    Tiling,
+    is_too_large,
+    shape_of,
+    volume,
+    whole,
+)
 from feedline.checkpoint.tensors.conversion import as_tensor
 from feedline.checkpoint.tensors.slices import Extents, as_shape, as_text, box_of, resolve
+from feedline.checkpoint.tensors.stored import SMALL_BYTES
 from feedline.checkpoint.versions.messages import encode_name
-from feedline.formats.proto.data_types import code_for, type_name
+from feedline.formats.proto.data_types import CODES, code_for, type_name
 from feedline.io.atomic import AtomicFile
 from feedline.io.file_writer import FileWriter
 from feedline.io.names import Path, anchored, as_path
 from feedline.io.storage import Storage
 from feedline.spec.arguments import checking
-from feedline.spec.dtypes import Array
+from feedline.spec.dtypes import Array, DType
 
 
 @dataclass
@@ -31,8 +43,8 @@ class WrittenTensor:
 class SliceWriter(FileWriter):
     """The base of the V1 and V2 writers, which checks and records each slice.
 
-    A subclass writes `_create`, `_prepare` and `_complete`, and gets `add` and `finish`. `_tensors`
-    holds what has been written.
+    A subclass writes `_create`, `_prepare`, `_add_small` and `_complete`, and gets `add` and
+    `finish`. `_tensors` holds what has been written through `_prepare`.
     """
 
     _ENDED = "finished"
@@ -40,6 +52,7 @@ class SliceWriter(FileWriter):
     def __init__(self, path: str, storage: Storage) -> None:
         self._storage = storage
         self._tensors: dict[str, WrittenTensor] = {}
+        self._small: dict[str, tuple[int, Shape]] = {}  # what went through `_add_small`
         make_parent(path, storage)
         super().__init__(path, self._create(path))
 
@@ -61,6 +74,8 @@ class SliceWriter(FileWriter):
         """
         with self._lock:
             self._check_open()
+            if slice is None and self._take_shortcut(name, shape, data):
+                return
             with checking(f"the tensor {name!r}"):
                 check_name(name)
                 array = as_tensor(data)
@@ -94,11 +109,45 @@ class SliceWriter(FileWriter):
     def _prepare(self, tensor: WrittenTensor, extents: Extents, data: Array) -> Callable[[], None]:
         """Raises if the format cannot hold the slice. Else returns the function that writes it."""
 
+    @abstractmethod
+    def _add_small(self, name: str, code: int, array: Array) -> bool:
+        """Writes a small, whole tensor of numbers. False if the format has no such type."""
+
+    def _take_shortcut(self, name: Any, shape: Any, data: Any) -> bool:
+        """Writes a small tensor that is plainly right, for which the full checks are too slow."""
+        if not (
+            type(data) is np.ndarray
+            and 0 < data.nbytes < SMALL_BYTES
+            and (code := _small_code(dtype := data.dtype))
+            and type(shape) is tuple
+            and shape == data.shape
+            and type(name) is str
+            and name
+            and name.isprintable()
+            and name not in self._small
+            and name not in self._tensors
+        ):
+            return False
+        if dtype.metadata:
+            code = code_for(dtype)
+        try:
+            if is_written := self._add_small(name, code, data):
+                self._small[name] = code, shape
+        except BaseException:
+            with self._writing():  # which is too slow to enter for each tensor
+                raise
+        return is_written
+
     def _leave(self) -> None:
         self.finish()
 
     def _tensor(self, name: str, code: int, shape: Shape) -> WrittenTensor:
-        if (tensor := self._tensors.get(name)) is None:
+        tensor = self._tensors.get(name)
+        if name in self._small:
+            tensor = WrittenTensor(name, *self._small[name])
+            tensor.slices.append((None,) * len(tensor.shape))
+            tensor.tiling.add(whole(tensor.shape))
+        if tensor is None:
             if is_too_large(shape):
                 raise ValueError(f"the shape {shape} is too large")
             return WrittenTensor(name, code, shape)
@@ -109,6 +158,12 @@ class SliceWriter(FileWriter):
                 f"the dtype is {type_name(code)}, but an earlier slice had {type_name(tensor.code)}"
             )
         return tensor
+
+
+@functools.lru_cache(maxsize=64)
+def _small_code(dtype: DType) -> int:
+    """Returns the plain DataType of numbers in the machine's byte order, and 0 for all else."""
+    return CODES.get(dtype.name, 0) if dtype.isnative else 0
 
 
 def check_name(name: Any) -> None:
