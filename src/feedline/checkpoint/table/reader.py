@@ -28,6 +28,7 @@ _FOOTER_BYTES = HANDLES_BYTES + len(MAGIC)
 # TensorFlow gives a larger value a block of its own, which is read straight into its place.
 _LARGE_VALUE_BYTES = 2 * BLOCK_BYTES
 _HEAD_BYTES = 4 << 10
+_LONGEST_ENTRY_HEAD = 11  # a zero, and the sizes of a key and a value
 _RECENT_BLOCKS = 4
 _LARGEST_RECENT_BYTES = 4 * BLOCK_BYTES
 
@@ -37,9 +38,18 @@ class Handle(NamedTuple):
     size: int
 
 
-class _Block(NamedTuple):
-    data: memoryview
-    places: dict[bytes, tuple[int, int]]  # each key's value starts and ends there in `data`
+class _Block:
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+        self._places: dict[bytes, tuple[int, int]] | None = None
+
+    def place_of(self, key: bytes) -> tuple[int, int] | None:
+        """Returns where a key's value starts and ends in `data`."""
+        if not key:  # it can only come first, so the thousands after it need not be split
+            return _kernels.split_block(self.data[:_HEAD_BYTES], len(self.data)).get(key)
+        if self._places is None:
+            self._places = _kernels.split_block(self.data, len(self.data))
+        return self._places.get(key)
 
 
 class _Recent(threading.local):
@@ -66,7 +76,7 @@ class SortedTable:
         index, at = self._handle_in(footer, at)
         if any(footer[at:]):
             raise ValueError("its footer is broken")
-        self._read_block(unused, file)  # so that no byte of the file can change unnoticed
+        self._entries_in(unused, file)  # so that no byte of the file can change unnoticed
         self._keys, offsets, sizes = _kernels.split_index(self._entries_in(index, file))
         self._handles = list(map(Handle, offsets, sizes))
         if ends := list(map(operator.add, offsets, sizes)):
@@ -93,19 +103,22 @@ class SortedTable:
             is_large = not fetched and handle.size > _LARGE_VALUE_BYTES
             if is_large and (span := self._find_alone(key, handle)):
                 return span
-            block = self._read_block(handle, fetched or self.file)
-            if len(block.places) > 1 and len(block.data) <= _LARGEST_RECENT_BYTES:
-                _recent.blocks[self, handle] = block
-                if len(_recent.blocks) > _RECENT_BLOCKS:
-                    del _recent.blocks[next(iter(_recent.blocks))]
-        if key not in block.places:
+            block = _Block(self._entries_in(handle, fetched or self.file))
+        if not (place := block.place_of(key)):
             return None
-        start, end = block.places[key]
+        start, end = place
+        is_shared = end < len(block.data) or start > len(key) + _LONGEST_ENTRY_HEAD
+        if is_shared and len(block.data) <= _LARGEST_RECENT_BYTES:
+            _recent.blocks[self, handle] = block
+            if len(_recent.blocks) > _RECENT_BLOCKS:
+                del _recent.blocks[next(iter(_recent.blocks))]
         return CheckedRange(MemorySource(block.data), start, end - start)
 
     def blocks(self) -> Iterator[memoryview]:
         """Yields the entries of each block, as they are stored."""
-        return (self._entries_in(handle, self.file) for handle in self._handles)
+        for handle in self._handles:
+            block = _recent.blocks.pop((self, handle), None)
+            yield block.data if block else self._entries_in(handle, self.file)
 
     def _handle_in(self, data: memoryview, at: int) -> tuple[Handle, int]:
         offset, at = read_varint(data, at)
@@ -117,10 +130,6 @@ class SortedTable:
         offset, size = handle
         if offset + size + TRAILER_BYTES + _FOOTER_BYTES > self.file.size:
             raise ValueError(f"it has no room for a block of {size} bytes at byte {offset}")
-
-    def _read_block(self, handle: Handle, source: Source) -> _Block:
-        data = self._entries_in(handle, source)
-        return _Block(data, _kernels.split_block(data, len(data)))
 
     def _entries_in(self, handle: Handle, source: Source) -> memoryview:
         stored = source.read(handle.offset, handle.size + TRAILER_BYTES)
