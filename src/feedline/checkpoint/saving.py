@@ -60,8 +60,7 @@ def save(
         return
     kind = TensorSliceWriter if format == "v1" else BundleWriter
     with kind(target, storage_options=storage_options) as writer:
-        for name, array in _named_arrays(tensors):
-            writer.add(name, array.shape, None, array)
+        writer._add_all(_named_arrays(tensors))
 
 
 def _save_safetensors(path: str, arrays: Mapping[str, Array], storage: Storage) -> None:

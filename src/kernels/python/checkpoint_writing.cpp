@@ -78,12 +78,10 @@ struct Tensor {
         PyDataType_REFCHK(PyArray_DESCR(array))) {
       throw nb::type_error("expected an array of numbers in the machine's byte order");
     }
-    if (PyArray_ISBOOL(array)) {  // a view can make any byte a bool
-      const nb::object truths = object.attr("view")("u1").attr("astype")("?");
-      values = checked(PyArray_ToString(as_array(truths), NPY_CORDER));
-    } else {
-      values = checked(PyArray_ToString(array, NPY_CORDER));
-    }
+    nb::object plain = nb::borrow(object);
+    // A view can make any byte a bool.
+    if (PyArray_ISBOOL(array)) plain = object.attr("view")("u1").attr("astype")("?");
+    values = checked(PyArray_ToString(as_array(plain), NPY_CORDER));
     for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
       shape.delimited(2, Message().number(1, PyArray_DIM(array, axis)).bytes);
     }

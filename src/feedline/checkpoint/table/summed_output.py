@@ -37,10 +37,10 @@ class SummedOutput:
 
     def append(self, chunk: Bytes) -> None:
         """Writes bytes that need no sum."""
-        self.size += len(chunk)
-        if len(self._buffer) + len(chunk) > _BUFFER_BYTES:
+        self.size += (size := len(chunk))
+        if len(self._buffer) + size > _BUFFER_BYTES:
             self.flush()
-        if len(chunk) > _BUFFER_BYTES:
-            self._file.write(chunk)
-        else:
-            self._buffer += chunk
+            if size > _BUFFER_BYTES:
+                self._file.write(chunk)
+                return
+        self._buffer += chunk

@@ -34,8 +34,10 @@ def encode_slice(extents: Extents) -> bytes:
 
 def slice_key(name: str, extents: Extents) -> bytes:
     """Returns a slice's key in TensorFlow's ordered code, in which keys sort as their parts do."""
-    parts = encode_name(name).split(b"\0")
-    escaped = b"\0\xff".join([part.replace(b"\xff", b"\xff\0") for part in parts])
+    escaped = encode_name(name)
+    if 0 in escaped or 0xFF in escaped:
+        parts = escaped.split(b"\0")
+        escaped = b"\0\xff".join(part.replace(b"\xff", b"\xff\0") for part in parts)
     return SLICE_KEY_START + escaped + _key_ending(extents)
 
 

@@ -3,7 +3,7 @@
 import functools
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,7 +74,8 @@ class SliceWriter(FileWriter):
         """
         with self._lock:
             self._check_open()
-            if slice is None and self._take_shortcut(name, shape, data):
+            is_whole = slice is None and type(data) is np.ndarray and type(shape) is tuple
+            if is_whole and shape == data.shape and self._take_shortcut(name, data):
                 return
             with checking(f"the tensor {name!r}"):
                 check_name(name)
@@ -113,14 +114,17 @@ class SliceWriter(FileWriter):
     def _add_small(self, name: str, code: int, array: Array) -> bool:
         """Writes a small, whole tensor of numbers. False if the format has no such type."""
 
-    def _take_shortcut(self, name: Any, shape: Any, data: Any) -> bool:
+    def _add_all(self, tensors: Iterable[tuple[str, Array]]) -> None:
+        """Writes whole tensors for `save`, which shares its writer with no thread."""
+        for name, array in tensors:
+            if not self._take_shortcut(name, array):
+                self.add(name, array.shape, None, array)
+
+    def _take_shortcut(self, name: Any, data: Array) -> bool:
         """Writes a small tensor that is plainly right, for which the full checks are too slow."""
         if not (
-            type(data) is np.ndarray
-            and 0 < data.nbytes < SMALL_BYTES
+            0 < data.nbytes < SMALL_BYTES
             and (code := _small_code(dtype := data.dtype))
-            and type(shape) is tuple
-            and shape == data.shape
             and type(name) is str
             and name
             and name.isprintable()
@@ -132,7 +136,7 @@ class SliceWriter(FileWriter):
             code = code_for(dtype)
         try:
             if is_written := self._add_small(name, code, data):
-                self._small[name] = code, shape
+                self._small[name] = code, data.shape
         except BaseException:
             with self._writing():  # which is too slow to enter for each tensor
                 raise
