@@ -63,9 +63,13 @@ class CheckpointRow:
     reads: bool
     must: float = 0
     goal: float = 0
+    step: str = ""  # "open", or "each" for reads by name from an open reader, to time only that
 
     @property
     def spellings(self) -> tuple[str, ...]:
+        # In V1, TensorFlow's op takes minutes for the small tensors.
+        if self.step or (self.format, self.model) == ("v1", SMALL):
+            return SPELLINGS[2:]
         # TensorFlow's reader has no float16 in V1.
         return SPELLINGS[:2] if self.model.dtype == "float16" else SPELLINGS
 
@@ -82,9 +86,15 @@ ROWS = {
         for format, name, model in [
             ("v1", "float16", Model(transformer(), "float16")),
             ("v1", "int8", Model(transformer(), "int8")),
-            ("v2", "small", SMALL),
         ]
         for reads in (False, True)
+    },
+    **{
+        f"{format}-{step}-small": CheckpointRow(
+            SMALL, format, step != "write", 1, step=step if step in ("open", "each") else ""
+        )
+        for format in ("v1", "v2")
+        for step in ("write", "read", "open", "each")
     },
 }
 
@@ -139,6 +149,28 @@ def their_read(row: CheckpointRow, path: str, spelling: str) -> Callable[[], dic
     return {"op": lambda: by_op(list(shapes)), "threads": on_threads, "reader": by_reader}[spelling]
 
 
+def prepare_step(row: CheckpointRow, path: str, side: str) -> tuple[Job, Job]:
+    if side == "feedline":
+        from feedline.checkpoint import open as open_reader
+    else:
+        import tensorflow as tf
+
+        open_reader = tf.train.load_checkpoint
+
+    def read_each(reader: Any) -> dict[str, Any]:
+        read = reader.read if side == "feedline" else reader.get_tensor
+        return {name: read(name) for name in row.model.shapes}
+
+    results: list[Any] = []
+    if row.step == "open":
+        return (
+            lambda: results.append(open_reader(path)),
+            lambda: row.model.check(read_each(results.pop())),
+        )
+    reader = open_reader(path)
+    return lambda: results.append(read_each(reader)), lambda: row.model.check(results.pop())
+
+
 def prepare(root: Path, name: str, side: str, spelling: str | None, syncs: bool) -> tuple[Job, Job]:
     """What is timed, and what checks and clears up after each run."""
     from feedline import checkpoint
@@ -146,6 +178,8 @@ def prepare(root: Path, name: str, side: str, spelling: str | None, syncs: bool)
     row, found = ROWS[name], {}
     if row.reads:
         path = str(folder_in(root) / "theirs")
+        if row.step:
+            return prepare_step(row, path, side)
         ours = (lambda: dict(checkpoint.open(path))) if spelling else lambda: checkpoint.load(path)
         read = ours if side == "feedline" else their_read(row, path, spelling)
         return lambda: found.update(read()), lambda: (row.model.check(found), found.clear())
@@ -200,7 +234,7 @@ def race_rows(root: Path, names: list[str]) -> None:
                 " / ".join(f"{target:g}" for target in (row.must, row.goal) if target),
                 f"{ours['seconds']:.3f} ({ours['cpu']:.2f})",
                 f"{other['seconds']:.3f}",
-                " / ".join(f"{run['seconds']:.2f}" for run in theirs),
+                " / ".join(f"{run['seconds']:.3f}" for run in theirs),
                 f"{added:.0f}" + require(is_lean, f"{name}: memory"),
                 f"{fastest['peak'] - fastest['idle']:.0f}",
             ]
