@@ -79,6 +79,14 @@ def runs_of(box: Box, most: int) -> list[tuple[int, Box]]:
     return runs
 
 
+def without_small_gaps(part: Box, within: Box, most: int) -> Box:
+    """Widens `part` over the gaps between values that lie at most so far apart in `within`."""
+    for at, axis in enumerate(part):
+        if len(axis) > 1 and axis.step * volume(within[at + 1 :]) <= most:
+            return (*part[:at], range(axis.start, axis[-1] + 1), *within[at + 1 :])
+    return part
+
+
 def run_length(part: Box, within: Box) -> int:
     """Returns how many values of `part` lie side by side in an array that holds `within`."""
     length = 1

@@ -17,6 +17,7 @@ from feedline.checkpoint.tensors.boxes import (
     shape_of,
     volume,
     whole,
+    without_small_gaps,
 )
 from feedline.checkpoint.tensors.scattered import gather
 from feedline.formats.serialized import as_record
@@ -30,6 +31,8 @@ _LARGEST_CALL_BYTES = 32 << 20
 _COPIED_BYTES = 1 << 20
 _LONGEST_VARINT = 10
 _BYTES_TO_PLACE_A_RUN = 16
+# Values this close are quicker for NumPy to pick out than to gather as runs.
+_CLOSE_BYTES = 64
 
 _Result = TypeVar("_Result")
 
@@ -114,7 +117,8 @@ def _read_needed(
     file: File, start: int, destination: Destination, threads: int, swapped: bool
 ) -> None:
     """Reads only the needed values of a raw piece that begins at `start`."""
-    needed, stored, itemsize = destination.needed, destination.stored, destination.dtype.itemsize
+    stored, itemsize = destination.stored, destination.dtype.itemsize
+    needed = without_small_gaps(destination.needed, stored, _CLOSE_BYTES // itemsize)
     length = run_length(needed, stored)
     most = file.chunk_bytes * length // max(length * itemsize, _BYTES_TO_PLACE_A_RUN)
     parts = [part for _, part in runs_of(needed, most)]
