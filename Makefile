@@ -12,7 +12,7 @@ TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoint
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
-KERNELS := $(filter-out src/kernels/python/%,$(wildcard src/kernels/*/*.cpp))
+KERNELS := $(filter-out src/kernels/python%,$(wildcard src/kernels/*/*.cpp))
 FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 
 .PHONY: test test-all lint format docs demo bench fuzz fixtures check-wheel check-git clean

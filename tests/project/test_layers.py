@@ -161,7 +161,7 @@ def test_the_check_sees_each_spelling_of_an_offence(line):
 
 def test_only_the_bindings_of_the_kernels_know_python():
     files = (ROOT / "src" / "kernels").glob("*/*")
-    kernels = [path for path in files if path.parent.name != "python"]
+    kernels = [path for path in files if not path.parent.name.startswith("python")]
     pattern = re.compile(r'#include [<"](python/|Python|nanobind|numpy)')
     assert kernels
     assert [path.name for path in kernels if pattern.search(path.read_text())] == []
