@@ -57,6 +57,7 @@ def test_a_disk_gives_only_the_slice(tmp_path, format, index):
 
     ck.save(tmp_path / "c", {"w": TABLE}, format)
     reader = ck.open(tmp_path / "c")
+    reader.read("w", (0, 0), verify=False)  # which takes samples of a data file
     before = bytes_read()
     found = reader.read("w", index, verify=format == "safetensors")  # which has no checksums
     assert bytes_read() - before < found.nbytes + 20_000
@@ -120,14 +121,17 @@ def test_the_reader_has_a_default_that_a_read_overrides(tmp_path, format):
 
 
 @pytest.mark.parametrize("index", [None, np.s_[::8]])
-@pytest.mark.parametrize("is_cut", [False, True])
-def test_a_data_file_that_changed_is_noticed(tmp_path, index, is_cut):
+@pytest.mark.parametrize("change", ["cut", "replaced", "written over"])
+def test_a_data_file_that_changed_is_noticed(tmp_path, index, change):
     ck.save(tmp_path / "c", {"w": TABLE})
     ck.save(tmp_path / "other", {"w": -TABLE})
     reader, data = ck.open(tmp_path / "c", verify=False), tmp_path / "c.data-00000-of-00001"
     reader.read("w", 0)
-    if is_cut:
+    if change == "cut":
         os.truncate(data, 100_000)
+    elif change == "written over":
+        shutil.copyfile(tmp_path / "other.data-00000-of-00001", data)
+        os.utime(data, (1, 1))  # the clock may not have ticked since the save
     else:
         shutil.move(tmp_path / "other.data-00000-of-00001", data)
     with pytest.raises(fl.DataLossError, match=r"'w'.*c\.data.* was changed"):

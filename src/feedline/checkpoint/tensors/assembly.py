@@ -10,7 +10,7 @@ import numpy as np
 from feedline.checkpoint.errors import MissingSliceError, blaming
 from feedline.checkpoint.tensors.boxes import Box, Shape, holes, overlap, shape_of, volume
 from feedline.checkpoint.tensors.slices import describe, select
-from feedline.checkpoint.tensors.stored import Piece, StoredTensor
+from feedline.checkpoint.tensors.stored import SAMPLES, Piece, StoredTensor
 from feedline.checkpoint.tensors.transfers import Transfer, run_transfers
 from feedline.checkpoint.tensors.values import Destination
 from feedline.errors import DataLossError
@@ -65,8 +65,10 @@ class Assembly:
             self._files.setdefault(piece.listed_in, tensor.name)
             with blaming(piece.path, tensor.name):
                 piece.check_size(tensor)
-            if not self._verifies:  # then no checksum ties the data to its listing
-                self._files.setdefault(piece.file(tensor), tensor.name)
+            # Without a checksum, nothing else ties the data to its listing.
+            if not self._verifies and (file := piece.file(tensor)) not in self._files:
+                self._files[file] = tensor.name
+                file.sample(SAMPLES)
         result: Array = self._empty(shape, dtype) if out is None else out
         # Axes of size 1 come back without a copy, whatever the strides.
         view = result.view(np.ndarray).reshape(shape_of(wanted))

@@ -8,6 +8,7 @@ import numpy as np
 from feedline import _kernels
 from feedline.io.file import File
 from feedline.io.ranges import Source
+from feedline.io.stores.local import open_descriptor
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
@@ -67,7 +68,7 @@ def _fetch_runs(
 
 
 def _read_runs(file: File, starts: Indices, sizes: Indices, buffer: memoryview) -> None:
-    descriptor = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe would block
+    descriptor = open_descriptor(file.path)
     try:
         is_whole = _kernels.read_runs(descriptor, starts, sizes, buffer, _LOCAL_GAP_BYTES)
     except OSError as error:

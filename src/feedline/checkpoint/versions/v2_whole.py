@@ -35,6 +35,7 @@ class V2WholeTensors(WholeTensors):
         super().__init__(descriptions)
         self._bundle = bundle
         self._index_path = os.fsencode(bundle.index.path)
+        self._reads_by_path = not (bundle.index.is_remote or bundle.is_big_endian)
         self._data_paths: dict[int, bytes] = {}
         self._stamp = b""  # what `stat` said of the index when it was last found unchanged
 
@@ -43,7 +44,7 @@ class V2WholeTensors(WholeTensors):
 
     def read_small(self, name: str) -> Array | None:
         bundle, description = self._bundle, self.descriptions[name]
-        if description[_SIZE] >= SMALL_BYTES or bundle.index.is_remote or bundle.is_big_endian:
+        if description[_SIZE] >= SMALL_BYTES or not self._reads_by_path:
             return None
         shard, dtype = description[_SHARD], dtype_for(description[0])
         if not (path := self._data_paths.get(shard)):
