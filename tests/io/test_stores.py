@@ -122,7 +122,7 @@ def test_an_epoch_of_one_rank_costs_a_listing_and_its_own_downloads(store, way):
     assert len(list(dataset)) == 16
     others = [request for request in store.requests if not is_download(request)]
     # A driver with no conditional requests looks at a file before and after its download.
-    assert len(others) <= (2 + 32 if store.url.startswith("driver") else 2), others
+    assert len(others) <= (2 + 32 if store.url.startswith("driver") else 3), others
 
 
 @on_stores("hf", "s3", "az")

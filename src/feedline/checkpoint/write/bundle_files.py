@@ -45,6 +45,10 @@ class Index:
             fixed32_field(6, place.checksum),
         ]
 
+    def add_encoded(self, key: bytes, entry: bytes) -> None:
+        """Adds a whole tensor whose entry a kernel has encoded."""
+        self._entries[key] = [entry]
+
     def write(self, file: AtomicFile, shards: int) -> None:
         header = [
             number_field(v2.SHARDS, shards),

@@ -18,11 +18,6 @@ from feedline.io.storage import Storage
 from feedline.spec.dtypes import STRING, Array
 
 
-class _Index(Index):
-    def add_encoded(self, key: bytes, entry: bytes) -> None:
-        self._entries[key] = [entry]
-
-
 class BundleWriter(SliceWriter):
     """Writes slices of tensors as a V2 checkpoint, which appears whole on `finish`, or not at all.
 
@@ -37,7 +32,7 @@ class BundleWriter(SliceWriter):
     def __init__(self, prefix: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
         super().__init__(prefix_to_write(prefix), Storage(storage_options))
         self._output = SummedOutput(self._check_open())
-        self._index = _Index()
+        self._index = Index()
 
     def _create(self, path: str) -> AtomicFile:
         return create_atomic(data_path(path, 0, 1), self._storage, through_link=False)

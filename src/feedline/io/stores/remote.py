@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 import fsspec
+import fsspec.asyn
 from fsspec.archive import AbstractArchiveFileSystem
 
 from feedline.io.errors import FileChangedError, own_failure
@@ -47,6 +48,9 @@ _IDENTITIES = ("generation", "etag", "crc", "ino", "unique", "created")
 _STAMPS = {"etag", "generation", "crc", "mtime", "lastmodified", "updated", "created", "blobid"}
 # Besides the asynchronous file systems and the disk, these are safe across threads.
 _THREAD_SAFE = {"memory", "hf", "hdfs", "webhdfs"}
+
+# Older versions of fsspec leave a forked child with an event loop whose thread is gone.
+os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 class RemoteStore(Store):
