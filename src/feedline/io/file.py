@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from feedline import _kernels
-from feedline.io.errors import FileChangedError, as_own_failure, changed_file, missing_file
+from feedline.io.errors import FileChangedError, changed_file, missing_file, own_failure
 from feedline.io.names import is_url
 from feedline.io.ranges import Source
 from feedline.io.stores.local import check_regular, open_descriptor, version_of
@@ -154,17 +154,18 @@ class _Descriptor(OpenFile):
     def __init__(self, file: File, samples: int = 2) -> None:
         self._file = file
         self.descriptor = -1
-        self.descriptor = open_descriptor(file.path)
-        with as_own_failure():
+        try:
+            self.descriptor = open_descriptor(file.path)
             check_regular(file.path, status := os.fstat(self.descriptor))
-            self.size = status.st_size
+            self.size = size = status.st_size
             file._accept(version_of(status), self.read_at)
-            if not file._samples and self.size:
-                size = min(self.size, _SAMPLE_BYTES)
-                count = min(samples, -(-self.size // size))
-                starts = [(self.size - size) * n // max(count - 1, 1) for n in range(count)]
-                sums = [_kernels.crc32c(self.read_at(at, size)) for at in starts]
-                file._samples = tuple(zip(starts, [size] * count, sums, strict=True))
+            if not file._samples:
+                step = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) // (samples - 1))
+                for at in range(0, size, step)[:samples]:
+                    data = self.read_at(at, _SAMPLE_BYTES)
+                    file._samples += ((at, len(data), _kernels.crc32c(data)),)
+        except OSError as error:
+            raise own_failure(error) from None
 
     def __del__(self) -> None:
         self.close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -40,26 +40,18 @@ class PassFiles:
     listed for the iterator's fingerprint. So each look serves one pass, and the next looks again.
     """
 
-    def __init__(self, parent: PassFiles | None = None) -> None:
-        self._parent = parent
-        self._family: _Family = parent._family if parent else _Family()
-        # By the storage's options, which may name the server, and then by path.
-        self._seen: dict[str, dict[str, _Seen]] = {}
-        self._expected: list[tuple[Sequence[str], Storage]] = []
+    __slots__ = ("_family", "_key", "_notes", "_parent")
 
-    @cached_property
+    def __init__(self, parent: PassFiles | None = None, key: int | None = None) -> None:
+        """`key` tells an inner pass from the others of its iteration."""
+        self._parent, self._key = parent, key
+        self._family: _Family = parent._family if parent else _Family()
+        self._notes: _Notes | None = None  # made on first use, since most passes read no files
+
+    @property
     def findings(self) -> weakref.WeakKeyDictionary[Any, Any]:
         """What each logical node has learned of its files, such as offsets."""
-        return weakref.WeakKeyDictionary()
-
-    def count(self) -> int:
-        return sum(map(len, list(self._seen.values())))
-
-    def inner(self, key: int) -> PassFiles:
-        """The files of the inner pass with this key."""
-        if (found := self._family.by_key.get(key)) is None:
-            found = self._family.by_key[key] = PassFiles(self)
-        return found
+        return self._own.findings
 
     def keep_open_passes(self) -> None:
         """Call it before dropping the cursors that a retry will open again."""
@@ -68,21 +60,21 @@ class PassFiles:
     def expect(self, paths: Sequence[str], storage: Storage) -> None:
         """Notes that inner passes may read these files. The first that does looks at them all."""
         if missing := self._take_over(paths, storage):
-            self._expected.append((missing, storage))
+            self._own.expected.append((missing, storage))
 
     def statuses(self, paths: Sequence[str], storage: Storage) -> list[FileStatus | None]:
-        if missing := self._take_over(paths, storage):
-            for outer in self._outer():
-                outer._look_at_expected()
-            missing = self._take_over(missing, storage)
+        seen = self._seen_with(storage)
+        if not all(map(seen.__contains__, paths)) and (missing := self._take_over(paths, storage)):
+            if sum(outer._look_at_expected() for outer in self._outer()):
+                missing = self._take_over(missing, storage)
             self._note(missing, storage, storage.statuses(missing))
-        found = map(self._seen_with(storage).get, paths)
+        found = map(seen.get, paths)
         return [FileStatus(False, f.version) if isinstance(f, File) else f for f in found]
 
     def file(self, path: str, storage: Storage) -> File:
         seen = self._seen_with(storage)
         if not isinstance(found := seen.get(path), File):
-            [status] = self.statuses([path], storage)
+            status = found or self.statuses([path], storage)[0]
             if not status or (status.is_folder and is_url(path)):
                 raise missing_file(path)
             found = seen[path] = File(path, status.version, storage)
@@ -95,8 +87,15 @@ class PassFiles:
     def __exit__(self, *exception: object) -> None:
         _current.stack.pop()
 
+    @property
+    def _own(self) -> _Notes:
+        if self._notes is None:
+            self._notes = self._family.notes_for(self._key)
+        return self._notes
+
     def _seen_with(self, storage: Storage) -> dict[str, _Seen]:
-        return self._seen.setdefault(repr(storage.options), {})
+        notes = self._notes or self._own
+        return notes.seen[repr(storage.options) if storage.options else ""]
 
     def _outer(self) -> Iterator[PassFiles]:
         outer = self._parent
@@ -116,36 +115,57 @@ class PassFiles:
         return missing
 
     def _note(self, paths: Sequence[str], storage: Storage, found: Sequence[_Seen | None]) -> None:
-        seen, is_first = self._seen_with(storage), not self.count()
+        seen, is_first = self._seen_with(storage), not self._own.count()
         for path, status in zip(paths, found, strict=True):
             if status:
                 seen.setdefault(path, status)
-        if is_first and self.count() and self._parent is not None:
-            self._family.remember(self)
+        if is_first and seen and self._parent:
+            self._family.remember(self._own)
 
-    def _look_at_expected(self) -> None:
-        if self._expected:
-            with self._family.looking:
-                while self._expected:
-                    paths, storage = self._expected[-1]
-                    self._note(paths, storage, storage.statuses(paths))
-                    self._expected.pop()
+    def _look_at_expected(self) -> bool:
+        """Returns whether there was anything to look at."""
+        if not (expected := self._own.expected):
+            return False
+        with self._family.looking:
+            while expected:
+                paths, storage = expected[-1]
+                self._note(paths, storage, storage.statuses(paths))
+                expected.pop()
+        return True
+
+
+class _Notes:
+    def __init__(self) -> None:
+        # By the storage's options, which may name the server, and then by path.
+        self.seen: defaultdict[str, dict[str, _Seen]] = defaultdict(dict)
+        self.expected: list[tuple[Sequence[str], Storage]] = []
+
+    @cached_property
+    def findings(self) -> weakref.WeakKeyDictionary[Any, Any]:
+        return weakref.WeakKeyDictionary()
+
+    def count(self) -> int:
+        return sum(map(len, list(self.seen.values())))
 
 
 class _Family:
-    """The inner passes of one iteration. Those that no cursor uses are forgotten in time."""
+    """The notes of one iteration's passes. Those that no cursor uses are forgotten in time."""
 
     def __init__(self) -> None:
-        self.by_key: weakref.WeakValueDictionary[int, PassFiles] = weakref.WeakValueDictionary()
-        self.kept: list[PassFiles] = []
+        self.by_key: weakref.WeakValueDictionary[int | None, _Notes] = weakref.WeakValueDictionary()
+        self.kept: list[_Notes] = []
         self.looking = threading.Lock()
-        self._recent: deque[tuple[PassFiles, int]] = deque()
+        self._recent: deque[tuple[_Notes, int]] = deque()
         self._recent_files = 0
         self._lock = threading.Lock()
 
-    def remember(self, files: PassFiles) -> None:
+    def notes_for(self, key: int | None) -> _Notes:
         with self._lock:
-            self._recent.append((files, count := files.count()))
+            return self.by_key.setdefault(key, _Notes())
+
+    def remember(self, notes: _Notes) -> None:
+        with self._lock:
+            self._recent.append((notes, count := notes.count()))
             self._recent_files += count
             while self._recent_files > _REMEMBERED_FILES and len(self._recent) > 2:
                 self._recent_files -= self._recent.popleft()[1]

@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from zlib_ng import zlib_ng as _zlib_ng
@@ -22,12 +21,8 @@ IMAGES = ("JPEG", "PNG", "GIF", "BMP", "WebP", "TIFF")
 
 class Format(NamedTuple):
     name: str  # empty if no code needs to tell it from others
-    matches: Callable[[bytes], object]
+    start: bytes  # a regular expression
     description: str  # as in "it looks like ..."
-
-
-def _starting(pattern: bytes) -> Callable[[bytes], object]:
-    return re.compile(pattern, re.DOTALL).match
 
 
 def has_zlib_header(head: bytes) -> bool:
@@ -46,57 +41,60 @@ def _is_zlib(head: bytes) -> bool:
 
 _UNPACK = "; decompress it first"
 _FORMATS = (
-    Format(TFRECORD, _kernels.starts_with_record, "a TFRecord file"),
-    Format(GZIP, _starting(rb"\x1f\x8b(\Z|\x08(\Z|[\0-\x1f]))"), "gzip data"),
+    Format(GZIP, rb"\x1f\x8b(\Z|\x08(\Z|[\0-\x1f]))", "gzip data"),
     # pzstd begins with a frame that is to be skipped.
-    Format(ZSTD, _starting(rb"(\x50\x2a\x4d\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd"), "zstd data"),
-    Format(BZIP2, _starting(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"), "bzip2 data"),
-    Format(LZ4, _starting(rb"\x04\x22\x4d\x18"), "lz4 data"),
-    Format(CONTAINER, _starting(rb"FEEDLINE.\0\0\0"), "an iterator file or a variant"),
+    Format(ZSTD, rb"(\x50\x2a\x4d\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd", "zstd data"),
+    Format(BZIP2, rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2 data"),
+    Format(LZ4, rb"\x04\x22\x4d\x18", "lz4 data"),
+    Format(CONTAINER, rb"FEEDLINE.\0\0\0", "an iterator file or a variant"),
     Format(
         POINTER,
-        _starting(rb"version https://git-lfs"),
+        rb"version https://git-lfs",
         "a Git LFS pointer; fetch the data with `git lfs pull`",
     ),
     Format(
         POINTER,
-        _starting(rb"/annex/objects/"),
+        rb"/annex/objects/",
         "a git-annex pointer; fetch the data with `git annex get`",
     ),
-    Format(
-        "", _starting(rb"PK\x03\x04"), "a zip archive or a spreadsheet; unpack or export it first"
-    ),
-    Format("", _starting(rb".{257}ustar"), "a tar archive; unpack it first"),
-    Format(
-        "", _starting(rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"), "a 7z or RAR archive; unpack it first"
-    ),
-    Format("", _starting(rb"\xfd7zXZ\0|\x5d\0\0.\0\xff{8}"), "xz data" + _UNPACK),
-    Format("", _starting(rb"\x1f\x9d\x90"), "the data of Unix's compress" + _UNPACK),
-    Format("", _starting(rb"\x89LZO\0"), "LZO data" + _UNPACK),
-    Format("", _starting(rb"\x02\x21\x4c\x18"), "LZ4's legacy format" + _UNPACK),
-    Format("", _starting(rb"\xff\x06\0\0sNaPpY|\x82SNAPPY\0"), "framed Snappy data" + _UNPACK),
-    Format("", _starting(rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f"), "a Riegeli or ArrayRecord file"),
-    Format("", _starting(rb"PAR1"), "a Parquet file"),
-    Format("", _starting(rb"ARROW1"), "an Arrow file"),
-    Format("", _starting(rb"Obj\x01"), "an Avro file"),
-    Format("", _starting(rb"\x93NUMPY"), "a NumPy .npy file"),
-    Format("", _starting(rb"\x89HDF"), "an HDF5 file"),
-    Format("JPEG", _starting(rb"\xff\xd8\xff"), "a JPEG image"),
-    Format("PNG", _starting(rb"\x89PNG\r\n"), "a PNG image"),
-    Format("GIF", _starting(rb"GIF8[79]a"), "a GIF image"),
-    Format("BMP", _starting(rb"BM.{4}\0{4}"), "a BMP image"),
-    Format("WebP", _starting(rb"RIFF.{4}WEBP"), "a WebP image"),
-    Format("TIFF", _starting(rb"II\*\0|MM\0\*"), "a TIFF image"),
-    Format(ZEROS, _starting(rb"\0{12,}\Z"), "zeros, as an unfinished download or copy leaves"),
-    Format(ZLIB, _is_zlib, "zlib data"),
+    Format("", rb"PK\x03\x04", "a zip archive or a spreadsheet; unpack or export it first"),
+    Format("", rb".{257}ustar", "a tar archive; unpack it first"),
+    Format("", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "a 7z or RAR archive; unpack it first"),
+    Format("", rb"\xfd7zXZ\0|\x5d\0\0.\0\xff{8}", "xz data" + _UNPACK),
+    Format("", rb"\x1f\x9d\x90", "the data of Unix's compress" + _UNPACK),
+    Format("", rb"\x89LZO\0", "LZO data" + _UNPACK),
+    Format("", rb"\x02\x21\x4c\x18", "LZ4's legacy format" + _UNPACK),
+    Format("", rb"\xff\x06\0\0sNaPpY|\x82SNAPPY\0", "framed Snappy data" + _UNPACK),
+    Format("", rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file"),
+    Format("", rb"PAR1", "a Parquet file"),
+    Format("", rb"ARROW1", "an Arrow file"),
+    Format("", rb"Obj\x01", "an Avro file"),
+    Format("", rb"\x93NUMPY", "a NumPy .npy file"),
+    Format("", rb"\x89HDF", "an HDF5 file"),
+    Format("JPEG", rb"\xff\xd8\xff", "a JPEG image"),
+    Format("PNG", rb"\x89PNG\r\n", "a PNG image"),
+    Format("GIF", rb"GIF8[79]a", "a GIF image"),
+    Format("BMP", rb"BM.{4}\0{4}", "a BMP image"),
+    Format("WebP", rb"RIFF.{4}WEBP", "a WebP image"),
+    Format("TIFF", rb"II\*\0|MM\0\*", "a TIFF image"),
+    Format(ZEROS, rb"\0{12,}\Z", "zeros, as an unfinished download or copy leaves"),
 )
-UNKNOWN = Format("", bool, "")
+_ANY_START = re.compile(
+    b"|".join(b"(?P<_%d>%s)" % (at, each.start) for at, each in enumerate(_FORMATS)), re.DOTALL
+)
+# These two have no signature, and are known by a checksum and by inflating them.
+_TFRECORD, _ZLIB = Format(TFRECORD, b"", "a TFRecord file"), Format(ZLIB, b"", "zlib data")
+UNKNOWN = Format("", b"", "")
 
 
 def identify(head: bytes) -> Format:
     """Returns the format of a file whose first `HEAD_BYTES` are `head`, or `UNKNOWN`."""
     head = head[:HEAD_BYTES]
-    return next((each for each in _FORMATS if each.matches(head)), UNKNOWN)
+    if _kernels.starts_with_record(head):
+        return _TFRECORD
+    if found := _ANY_START.match(head):
+        return _FORMATS[int(str(found.lastgroup)[1:])]
+    return _ZLIB if _is_zlib(head) else UNKNOWN
 
 
 def describe_contents(head: bytes) -> str | None:

@@ -18,7 +18,7 @@ from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.records.record_file import RecordFile, ScanResult
+from feedline.formats.records.record_file import RecordFile
 from feedline.io.passes import PassStorage
 from feedline.runtime.threads import TaskQueue
 from feedline.spec.dtypes import Indices
@@ -38,6 +38,8 @@ _LEAST_BUSY_SHARE = 0.15
 _BLOCKS_AHEAD = 3
 _MOST_FILES_AHEAD = 8
 _MOST_URLS_AHEAD = 16
+# A request for so many records, as a shuffle makes, is no peek: fetching ahead begins at once.
+_STEADY_COUNT = 4096
 # How much of remote files is fetched ahead, once the default buffer has not kept up.
 _WIDE_WINDOW_BYTES = 64 << 20
 
@@ -90,14 +92,16 @@ class RecordCursor(Cursor):
         while self.number < self.stop:
             context.scope.check()
             file = self.file = self.file or plan.open_file(self.number, self._options, START)
+            if file.is_remote and (self._cold_bytes <= 0 or count >= _STEADY_COUNT):
+                self._fetch_ahead(file)
             scan = file.scan(min(count, _LARGEST_COUNT), positions, self.max_bytes)
             if file.early_end:
                 context.report(Loss())
             may_go_unseen = plan.purpose.shard_follows or not scan.errors
             if file.early_end and may_go_unseen and not context.status.restoring:
                 plan.warn_of_loss(str(file.early_end))
-            if file.is_remote and not context.status.restoring:
-                self._fetch_ahead(file, scan)
+            if self._cold_bytes > 0 and file.is_remote:
+                self._cold_bytes -= _WARM_UP_BYTES // 2 if file.ended else scan.records.nbytes
             if file.ended:
                 file.close()
                 self.file = None
@@ -106,20 +110,19 @@ class RecordCursor(Cursor):
                 return (plan.to_block(file, scan) if scan.records else None), scan.passed
         return None, 0
 
-    def _fetch_ahead(self, file: RecordFile, scan: ScanResult) -> None:
+    def _fetch_ahead(self, file: RecordFile) -> None:
         """Keeps several requests under way, for this file and the next, to hide their latency."""
-        plan = self._plan
-        if self._cold_bytes > 0:
-            self._cold_bytes -= _WARM_UP_BYTES // 2 if file.ended else scan.records.nbytes
-        elif plan.purpose.may_read_ahead and not file.ended:
-            # `FilesAheadCursor` opens the next compressed files itself.
-            is_left_to_others = file.compression and plan.reads_ahead()
-            # The more files have been read, the more are likely to be wanted.
-            count = 0 if is_left_to_others else min(1 + self.number - self._first, _MOST_URLS_AHEAD)
-            following = plan.paths[self.number + 1 : min(self.number + 1 + count, self.stop)]
-            if self._storage.has_waited and not self._context.options.buffer_bytes:
-                self._window_bytes = _WIDE_WINDOW_BYTES
-            self._storage.fetch_ahead(following, self._window_bytes, self._options.range_bytes)
+        plan, context = self._plan, self._context
+        if context.status.restoring or not plan.purpose.may_read_ahead:
+            return
+        # The more files have been read, the more are likely to be wanted.
+        count = min(1 + self.number - self._first, _MOST_URLS_AHEAD)
+        if file.compression and plan.reads_ahead():
+            count = 0  # `FilesAheadCursor` opens the next files itself
+        if self._storage.has_waited and not context.options.buffer_bytes:
+            self._window_bytes = _WIDE_WINDOW_BYTES
+        following = plan.paths[self.number + 1 : min(self.number + 1 + count, self.stop)]
+        self._storage.fetch_ahead(following, self._window_bytes, self._options.range_bytes)
 
 
 class FilesAheadCursor(Cursor):

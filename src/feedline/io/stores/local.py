@@ -26,8 +26,10 @@ def check_regular(path: str, status: os.stat_result) -> None:
 
 
 def open_descriptor(path: str) -> int:
-    with as_own_failure():
+    try:
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would block
+    except OSError as error:
+        raise own_failure(error) from None
 
 
 class LocalStore(Store):
