@@ -142,7 +142,8 @@ class Sources(DatasetBase):
         """The items of `generator(*args)`, which is called once for each epoch and pass.
 
         It resumes if the iterator has `state_dict()` and `load_state_dict()`, or if it is
-        `replayable`. Otherwise `Iterator.state_dict` raises `StateError`.
+        `replayable`. Otherwise `Iterator.state_dict` raises `StateError`. A `ConnectionError` or
+        `TimeoutError` from it is never ignored, and the next `next()` resumes in the same way.
 
         Args:
             generator: A function that returns an iterable.
