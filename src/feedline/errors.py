@@ -8,7 +8,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from feedline.redaction import redact
+from feedline.redaction import redact, redact_path
 
 _Error = TypeVar("_Error", bound=Exception)
 
@@ -41,7 +41,7 @@ class DataLossError(FeedlineError):
         record: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.path = path and redact(path)
+        self.path = path and redact_path(path)
         self.offset = offset
         self.record = record
 
@@ -64,7 +64,7 @@ class ParseError(FeedlineError, ValueError):
     ) -> None:
         super().__init__(message)
         self.feature = feature
-        self.path = path and redact(path)
+        self.path = path and redact_path(path)
         self.record = record
 
 

@@ -12,7 +12,7 @@ _CLASS_NAMES = {
     *("AcceleratorError", "CudaError", "CudaAPIError", "CUDADriverError", "CUDARuntimeError"),
 }
 _NETWORK_CLASS_NAME = re.compile(
-    r"Connect(ion)?(Closed)?Error|Timeout|IncompleteRead|ChunkedEncodingError|ClientPayloadError"
+    r"Connect(ion)?(Closed)?Error|Timeout(Error|Exception)?$|IncompleteRead|ChunkedEncodingError|ClientPayloadError"
     r"|NetworkError|RemoteProtocolError|ResponseStreamingError|Service(Request|Response)Error"
 )
 _PHRASES = re.compile(

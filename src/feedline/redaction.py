@@ -3,31 +3,42 @@
 import logging
 import re
 
-# Azure's `container@account` is no secret, but a web address's lone user name is often a token.
-_LOGIN = re.compile(r"(?<=://)[^/\s]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
-_WEB_QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]*""")
-# In other URLs a question mark may be a wildcard, so only `?name=` starts a query.
-_QUERY = re.compile(r"""\?[\w.%-]+=[^\s'"]*""")
+_SCHEME = r"[A-Za-z][\w+.-]*(?:::[\w+.-]+)*://"
+# A URL in a message: as `repr` quotes it, or bare and up to the next space.
+_IN_TEXT = re.compile(
+    rf"""(?P<quote>['"]){_SCHEME}(?:\\.|(?!(?P=quote)).)*(?=(?P=quote))"""
+    rf"""|(?<![\w+.-]){_SCHEME}\S*?(?=['"]?[.,:;)]*(?:\s|\Z))"""
+)
+# A colon starts a password unless a port or another URL follows it. Azure's `container@account` is
+# no secret, but a web address's lone user name is often a token.
+_LOGIN = re.compile(
+    r"(?<=://)(?:[^/:\[]*:(?!\d*/|:)[^@]*(?:@[^/@]*)*@|[^/]*:[^/]*@)"
+    r"|(?:(?<=http://)|(?<=https://))[^/?]+@"
+)
+# In other URLs than web addresses a question mark may be a wildcard, so `name=` must follow it.
+_QUERY = re.compile(r"(\bhttps?://[^?]*|://[^?]*(?=\?[\w.%-]+=))\?.*", re.DOTALL)
+
+
+def redact_path(path: str) -> str:
+    """Returns a path or a URL without its secrets."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", path)) if "://" in path else path
 
 
 def redact(text: str) -> str:
-    """Returns a path or a message without the secrets of the URLs in it."""
-    if (start := text.find("://")) < 0:
-        return text
-    text = _WEB_QUERY.sub(r"\1", _LOGIN.sub("", text))
-    return text[:start] + _QUERY.sub("", text[start:])
+    """Returns a message without the secrets of the URLs in it."""
+    return _IN_TEXT.sub(lambda url: redact_path(url[0]), text) if "://" in text else text
 
 
-def has_secrets(text: str) -> bool:
-    return redact(text) != text
+def has_secrets(path: str) -> bool:
+    return redact_path(path) != path
 
 
 def redact_logs() -> None:
     """Makes feedline's logger redact every message."""
 
     def redact_record(record: logging.LogRecord) -> bool:
-        if has_secrets(message := record.getMessage()):
-            record.msg, record.args = redact(message), ()
+        if (shown := redact(message := record.getMessage())) != message:
+            record.msg, record.args = shown, ()
         return True
 
     logging.getLogger("feedline").addFilter(redact_record)

@@ -3,12 +3,15 @@
 import contextlib
 import gzip
 import os
+import zipfile
 
 import numpy as np
 import pytest
 from common import frame, write
 
 import feedline as fl
+from feedline.engine.cursors.sizing import block_sizes_from
+from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.io.stores.local import LocalStore
 
 RECORDS = [b"old,%05d" % n + b"0" * 91 for n in range(3000)]
@@ -194,4 +197,48 @@ def test_a_checkpoint_may_be_touched_but_not_written_over(tmp_path, format):
 def test_an_endless_run_does_not_remember_every_pass(tmp_path):
     iterator = iter(fl.TextLineDataset(write(tmp_path / "a", b"line\n")).repeat())
     assert iterator.skip(6000) == 6000
-    assert len(iterator._iteration.status.files._family.by_key) < 5000
+    assert len(iterator._iteration.status.files._family.alive) < 5000
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda lines: lines.repeat(2).concatenate(lines.repeat(2)),
+        lambda lines: (
+            fl.Dataset.zip(lines.repeat().batch(2), lines.repeat()).take(4).map(lambda _, b: b)
+        ),
+    ],
+)
+def test_two_repeats_of_one_file_are_separate_passes(tmp_path, arrange):
+    with block_sizes_from(lambda: 1):
+        iterator = iter(arrange(fl.TextLineDataset(write(tmp_path / "a", b"old\n"))))
+        assert [next(iterator), next(iterator)] == [b"old"] * 2
+        replace(tmp_path / "a", b"new\n")
+        assert list(iterator) == [b"new"] * 2
+
+
+def test_a_global_shuffle_of_a_file_that_grows_while_it_is_indexed(tmp_path, monkeypatch):
+    path, find_ends = write(tmp_path / "a", frame(b"a", b"b")), TFRecordFile.find_ends
+
+    def growing(file, count):
+        with open(path, "ab") as end:
+            end.write(frame(b"later"))
+        return find_ends(file, count)
+
+    monkeypatch.setattr(TFRecordFile, "find_ends", growing)
+    assert sorted(fl.TFRecordDataset(path).global_shuffle(0)) == [b"a", b"b"]
+
+
+@pytest.mark.parametrize("arrange", [lambda ds: ds, lambda ds: ds.global_shuffle(0)])
+def test_an_archive_that_is_replaced_between_passes(tmp_path, arrange):
+    def put(record):
+        with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+            archive.writestr("part", frame(record, record))
+        os.replace(tmp_path / "new", tmp_path / "all.zip")
+
+    put(b"old")
+    dataset = arrange(fl.TFRecordDataset(f"zip://*::{tmp_path}/all.zip"))
+    unfinished = iter(dataset)
+    assert next(unfinished) == b"old"
+    put(b"new")
+    assert list(dataset) == [b"new"] * 2

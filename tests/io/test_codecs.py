@@ -139,3 +139,10 @@ def test_every_writer_writes_zstd(tmp_path):
     assert list(fl.Dataset.load(tmp_path / "saved")) == records
     assert main(["convert", str(tmp_path / "one"), str(tmp_path / "copy.zst")]) == 0
     assert list(fl.TFRecordDataset(tmp_path / "copy.zst", "ZSTD")) == records
+
+
+def test_zstd_with_a_long_window_after_a_skipped_frame(tmp_path):
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    data = compressor.compress(b"a\nb\n") + compressor.flush()
+    for start in (b"", b"\x5e\x2a\x4d\x18\x01\0\0\0!"):
+        assert list(fl.TextLineDataset(write(tmp_path / "f", start + data))) == [b"a", b"b"]

@@ -1,6 +1,7 @@
 """Each store as its server and its driver behave."""
 
 import gzip
+import io
 import logging
 import re
 import subprocess
@@ -16,6 +17,7 @@ from servers import on_stores, once
 
 import feedline as fl
 from feedline.io.stores import retries
+from feedline.redaction import redact, redact_path
 
 LINES = [b"line %05d" % n for n in range(20_000)]
 TEXT = b"".join(line + b"\n" for line in LINES)
@@ -151,6 +153,9 @@ def test_an_object_with_a_content_encoding(store, tmp_path):
     assert list(fl.Iterator.load(f"{store.url}/a", **options)) == [0, 1, 2]
     with pytest.raises(OSError, match="Content-Encoding: gzip"):
         fl.checkpoint.load(f"{store.url}/a", **options)
+    store.put("a", TEXT)
+    store.encodings["a"] = "UTF-8"
+    assert list(lines(store, "a")) == LINES
     store.encodings["a"] = "br"
     with pytest.raises(OSError, match="Content-Encoding: br"):
         list(lines(store, "a").ignore_errors())
@@ -347,7 +352,7 @@ def test_an_ftp_folder_that_cannot_be_listed(ftp, tmp_path):
 
 @on_stores("http")
 @pytest.mark.parametrize("fault", [None, "forbidden", "busy", "dropped", "cut"])
-@pytest.mark.parametrize("spelling", ["{url}/{name}?token=SECRET", "{login}/{name}"])
+@pytest.mark.parametrize("spelling", ["{url}/{name}?as=UTF-8''a b&token=SECRET", "{login}/{name}"])
 def test_secrets_stay_out_of_errors_logs_and_keys(store, spelling, fault, caplog, tmp_path, capsys):
     from feedline.cli import main
 
@@ -405,6 +410,9 @@ def test_secrets_stay_out_of_caches_and_others_hands(store, tmp_path, cache_fold
     for path in [*tmp_path.rglob("*"), *cache_folder.rglob("*")]:
         assert path.is_dir() or b"SECRET" not in path.read_bytes()
 
+    list(fl.Dataset.list_files(url).cache(tmp_path / "names"))
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("names/*/")] == [0o700]
+
     with_options = fl.TFRecordDataset(f"{store.url}/a", storage_options={"headers": {"a": "b"}})
     plain, path = fl.TFRecordDataset(f"{store.url}/a"), tmp_path / "iterator"
     for dataset, is_private in [
@@ -417,3 +425,86 @@ def test_secrets_stay_out_of_caches_and_others_hands(store, tmp_path, cache_fold
         path.chmod(0o644)
         iter(dataset).save(path)
         assert path.stat().st_mode & 0o777 == (0o600 if is_private else 0o644)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("ftp://me:a/b c@d@host:21/x@8", "ftp://host:21/x@8"),
+        ("https://token@host/a b?sig='x\"", "https://host/a b"),
+        ("zip://a?.txt::https://host/b.zip?x", "zip://a?.txt::https://host/b.zip"),
+        ("abfs://box@account/a?sv=1&sig=x", "abfs://box@account/a"),
+        *[(url, url) for url in ("http://host:80/a@8", "http://[::1]/a@8", "zip://a::s3://b/c@8")],
+        *[(path, path) for path in ("s3://b/part-?", "hf://datasets/a/b@v1/c", "a?b=c")],
+    ],
+)
+def test_what_counts_as_a_secret(url, shown):
+    assert redact_path(url) == shown
+    assert redact(f"it's {url!r}, isn't it?").replace('"', "'") == f"it's {shown!r}, isn't it?"
+
+
+def test_many_files_in_memory(tmp_path):
+    paths = fl.Dataset.range(8).map(str).write_tfrecords(f"memory://{tmp_path.name}/t", 8)
+    assert list(map(int, fl.TFRecordDataset(paths))) == list(range(8))
+
+
+@on_stores("gs")
+def test_options_under_the_protocols_name(store):
+    store.put("a", b"line\n")
+    assert list(fl.TextLineDataset("gs://data/a", storage_options={"gs": store.options})) == [
+        b"line"
+    ]
+
+
+@on_stores("http")
+@pytest.mark.parametrize(
+    "later", [TEXT, TEXT + b"more\n", TEXT.upper()], ids=["touched", "grown", "new"]
+)
+def test_a_server_without_etags(store, later):
+    def send(request, name, send=store.send):
+        reply = _without_tag(send(request, name))
+        reply.last_modified = store.generations[name]
+        return reply
+
+    store.send = send
+    store.put("a", TEXT)
+    iterator = iter(lines(store, "a"))
+    seen = [next(iterator)]
+    store.put("a", later)
+    if later.startswith(TEXT):
+        assert [*seen, *iterator] == LINES
+    else:
+        with pytest.raises(OSError, match="written over"):
+            seen.extend(iterator)
+        assert seen == LINES[: len(seen)]
+
+
+@on_stores("http")
+def test_a_remote_archive_that_is_replaced_during_a_pass(store):
+    def put(data):
+        with tarfile.open(fileobj=(stored := io.BytesIO()), mode="w") as archive:
+            (member := tarfile.TarInfo("a")).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        store.put("all.tar", stored.getvalue())
+
+    put(TEXT)
+    options = {"http": {"block_size": 1024}}
+    iterator = iter(
+        fl.TextLineDataset(f"tar://a::{store.url}/all.tar", None, RANGE, storage_options=options)
+    )
+    seen = [next(iterator)]
+    put(TEXT.upper())
+    with pytest.raises(OSError, match="another file"):
+        seen.extend(iterator)
+    assert seen == LINES[: len(seen)]
+
+
+@on_stores("http")
+def test_a_cached_copy_that_is_out_of_date(store, tmp_path):
+    store.put("a", b"old1\nold2\n")
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    dataset = fl.TextLineDataset(f"simplecache::{store.url}/a", storage_options=options)
+    assert list(dataset) == list(dataset) == [b"old1", b"old2"]
+    store.put("a", b"shorter\n")
+    with pytest.raises(OSError, match="its cached copy has 10"):
+        list(dataset)

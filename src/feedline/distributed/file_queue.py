@@ -110,7 +110,7 @@ class FileQueue:
         return log_at(self._plan.address).workers(self._plan.identity)
 
     def __repr__(self) -> str:
-        return f"<FileQueue {redact(self._plan.address)!r} of {len(self._plan.source.paths)} files>"
+        return redact(f"<FileQueue {self._plan.address!r} of {len(self._plan.source.paths)} files>")
 
 
 def _as_address(path: Any) -> str:

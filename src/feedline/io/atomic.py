@@ -12,7 +12,7 @@ from feedline.io.names import anchored, hidden_beside, is_url
 from feedline.io.storage import Storage
 from feedline.io.stores.local import check_regular, sync_folder
 from feedline.io.streams import Bytes, FileStream
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 
 _OWNER_ONLY = 0o600
 
@@ -122,7 +122,7 @@ class _Upload(AtomicFile):
         import tempfile  # slow to import
 
         storage.locate(path)  # so that a wrong URL fails before anything is written
-        self._path, self._storage = redact(path), storage
+        self._path, self._storage = redact_path(path), storage
         self._url = path
         descriptor, self._aside = tempfile.mkstemp(prefix="feedline-")
         self._file = FileIO(descriptor, "w")

@@ -20,7 +20,7 @@ from feedline.io.signatures import (
     zlib_ng,
 )
 from feedline.io.streams import Bytes, ByteStream, FileStream, OpenFile, read_up_to
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 
 ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
@@ -31,7 +31,7 @@ _DECOMPRESSORS = {
     BZIP2: ("bz2", "BZ2Decompressor"),
     LZ4: ("lz4.frame", "LZ4FrameDecompressor"),
 }
-_BY_CONTENT_ENCODING = {"gzip": GZIP, "x-gzip": GZIP, "deflate": ZLIB, "zstd": ZSTD}
+_BY_CONTENT_ENCODING = {"gzip": GZIP, "deflate": ZLIB, "zstd": ZSTD}
 
 # Fixed, so that how much of a broken stream is recovered depends on the file alone.
 _INPUT_BYTES = 128 << 10
@@ -45,7 +45,7 @@ def detect_compression(file: OpenFile, head: bytes, path: str) -> str:
         return name
     # Snappy has no signature. If its first block is damaged, only the file's name tells.
     if snappy.starts_as_hadoop(head) and (
-        redact(path).endswith(".snappy") or snappy.Unpacker(file).read(1)
+        redact_path(path).endswith(".snappy") or snappy.Unpacker(file).read(1)
     ):
         return SNAPPY
     return PLAIN
@@ -55,7 +55,7 @@ def compression_in_store(file: OpenFile, path: str) -> str:
     """Returns the compression that the file's `Content-Encoding` declares."""
     if file.encoding and file.encoding not in _BY_CONTENT_ENCODING:
         problem = f"is stored with Content-Encoding: {file.encoding}, which feedline cannot decode"
-        raise own_failure(OSError(f"{redact(path)!r} {problem}; download it first"))
+        raise own_failure(OSError(f"{redact_path(path)!r} {problem}; download it first"))
     return _BY_CONTENT_ENCODING.get(file.encoding, PLAIN)
 
 
@@ -151,7 +151,11 @@ class _LibraryDecompressor(_Decompressor):
 
     def _new_member(self) -> Any:
         module, name = _DECOMPRESSORS[self._compression]
-        return getattr(importlib.import_module(module), name)()
+        library = importlib.import_module(module)
+        if self._compression == ZSTD:  # whose default refuses what `zstd --long` writes
+            window = library.DecompressionParameter.window_log_max
+            return library.ZstdDecompressor(options={window: window.bounds()[1]})
+        return getattr(library, name)()
 
     def _step(self) -> bytes:
         member, data = self._member, b""

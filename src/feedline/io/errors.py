@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import TypeVar
 
-from feedline.redaction import redact
+from feedline.redaction import redact, redact_path
 
 _OWN = "_is_feedlines_own"
 
@@ -44,18 +44,20 @@ def as_own_failure() -> Iterator[None]:
 
 
 def missing_file(path: str) -> OSError:
-    return own_failure(FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact(path)))
+    return own_failure(
+        FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), redact_path(path))
+    )
 
 
 def changed_file(path: str, cause: object) -> OSError:
     message = (
-        f"{path!r} changed while it was being read: {cause}. Put the file back to go on, or start "
-        "a new pass to read it as it is now"
+        f"{path!r} changed while it was being read: {cause}. A new iterator reads it as it is "
+        "now. If it has its old contents again, give that iterator this one's state_dict()"
     )
     return own_failure(FileChangedError(redact(message)))
 
 
 def folder_error(path: str) -> OSError:
-    shown = redact(path)
+    shown = redact_path(path)
     everything = os.path.join(shown, "*")
     return IsADirectoryError(f"{shown!r} is a folder; name its files, as in {everything!r}")

@@ -17,7 +17,7 @@ from feedline.io.stores.local import check_regular, open_descriptor, version_of
 from feedline.io.stores.router import Router
 from feedline.io.stores.store import CheckStop, FileVersion, never_stop
 from feedline.io.streams import Bytes, OpenFile
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 from feedline.runtime.background import in_background, result_of
 from feedline.runtime.cores import usable_cores
 from feedline.runtime.threads import Stopped
@@ -73,10 +73,16 @@ class File(Source):
         """Returns exactly these bytes. Call `check_fetched` before using them."""
         store, path = self._storage.locate(self.path)
         try:
-            data = store.read(path, self.version, offset, size, check_stop)
+            data, now = store.read(path, self.version, offset, size, check_stop)
+            if now and now.size != self.size and not self._samples:  # which could show it grew
+                raise FileChangedError(
+                    f"it had {self.size} bytes, and the server now has {now.size}"
+                )
         except FileChangedError as cause:
             raise changed_file(self.path, cause) from None
-        if not store.checks_versions and (size := min(size, _SAMPLE_BYTES)):
+        if now:
+            self._accept(now, lambda at, size: store.read(path, now, at, size, check_stop).data)
+        if (now or not store.checks_versions) and (size := min(size, _SAMPLE_BYTES)):
             sample = offset + len(data) - size, size, _kernels.crc32c(data[-size:])
             self._samples = (*self._samples[:1], sample)  # the first and the latest
         return data
@@ -90,8 +96,8 @@ class File(Source):
         if self.is_remote:
             if encoding := self.version.encoding:
                 raise OSError(
-                    f"{redact(self.path)!r} is stored with Content-Encoding: {encoding}, so parts "
-                    "of it cannot be read; store it without, or download it first"
+                    f"{redact_path(self.path)!r} is stored with Content-Encoding: {encoding}, "
+                    "so parts of it cannot be read; store it without, or download it first"
                 )
             for at in range(0, len(buffer), self.chunk_bytes):
                 part = buffer[at : at + self.chunk_bytes]
@@ -119,7 +125,8 @@ class File(Source):
         store, path = self._storage.locate(self.path)
         if not (status := store.status(path)) or status.is_folder:
             raise missing_file(self.path)
-        self._accept(status.version, partial(store.read, path, self.version, check_stop=never_stop))
+        now = status.version
+        self._accept(now, lambda at, size: store.read(path, now, at, size, never_stop).data)
 
     def has_changed(self) -> bool:
         try:
@@ -176,16 +183,12 @@ class _Descriptor(OpenFile):
     def check(self) -> None:
         status, then = os.fstat(self.descriptor), self._file.version
         if status.st_mtime_ns != then.modified or status.st_size != then.size:
-            self._file._accept(version_of(status), partial(_read_exactly, self.descriptor))
+            self._file._accept(version_of(status), lambda at, n: os.pread(self.descriptor, n, at))
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
-
-
-def _read_exactly(descriptor: int, offset: int, size: int) -> bytes:
-    return os.pread(descriptor, size, offset)
 
 
 class RangeReader(OpenFile):

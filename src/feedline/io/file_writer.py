@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Self
 
 from feedline.io.atomic import AtomicFile
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 
 
 class FileWriter(ABC):
@@ -25,7 +25,7 @@ class FileWriter(ABC):
     _file: AtomicFile | None = None
 
     def __init__(self, path: str, file: AtomicFile) -> None:
-        self._path = redact(path)
+        self._path = redact_path(path)
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._failure: BaseException | None = None

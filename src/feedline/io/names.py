@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -46,7 +46,7 @@ def full_name(path: str) -> str:
 
 def key_prefix(path: str) -> bytes:
     """What the keys of a file's records start with."""
-    return os.fsencode(redact(path)) + b":"
+    return os.fsencode(redact_path(path)) + b":"
 
 
 def unnumbered(path: str) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from feedline.io.errors import missing_file
 from feedline.io.file import File, RangeReader
 from feedline.io.names import is_url
 from feedline.io.storage import Storage
@@ -42,8 +42,8 @@ class PassFiles:
 
     __slots__ = ("_family", "_key", "_notes", "_parent")
 
-    def __init__(self, parent: PassFiles | None = None, key: int | None = None) -> None:
-        """`key` tells an inner pass from the others of its iteration."""
+    def __init__(self, parent: PassFiles | None = None, key: Hashable = None) -> None:
+        """By `key`, a retry finds what an inner pass had seen before the failure."""
         self._parent, self._key = parent, key
         self._family: _Family = parent._family if parent else _Family()
         self._notes: _Notes | None = None  # made on first use, since most passes read no files
@@ -55,7 +55,7 @@ class PassFiles:
 
     def keep_open_passes(self) -> None:
         """Call it before dropping the cursors that a retry will open again."""
-        self._family.kept = list(self._family.by_key.values())
+        self._family.keep()
 
     def expect(self, paths: Sequence[str], storage: Storage) -> None:
         """Notes that inner passes may read these files. The first that does looks at them all."""
@@ -75,9 +75,7 @@ class PassFiles:
         seen = self._seen_with(storage)
         if not isinstance(found := seen.get(path), File):
             status = found or self.statuses([path], storage)[0]
-            if not status or (status.is_folder and is_url(path)):
-                raise missing_file(path)
-            found = seen[path] = File(path, status.version, storage)
+            found = seen[path] = storage.file_with(path, status)
         return found
 
     def __enter__(self) -> None:
@@ -135,7 +133,8 @@ class PassFiles:
 
 
 class _Notes:
-    def __init__(self) -> None:
+    def __init__(self, key: Hashable, number: int) -> None:
+        self.key, self.number = key, number
         # By the storage's options, which may name the server, and then by path.
         self.seen: defaultdict[str, dict[str, _Seen]] = defaultdict(dict)
         self.expected: list[tuple[Sequence[str], Storage]] = []
@@ -152,16 +151,32 @@ class _Family:
     """The notes of one iteration's passes. Those that no cursor uses are forgotten in time."""
 
     def __init__(self) -> None:
-        self.by_key: weakref.WeakValueDictionary[int | None, _Notes] = weakref.WeakValueDictionary()
-        self.kept: list[_Notes] = []
+        self.alive: weakref.WeakSet[_Notes] = weakref.WeakSet()
+        self._kept: dict[Hashable, list[_Notes]] = {}
+        self._numbers = itertools.count()
         self.looking = threading.Lock()
         self._recent: deque[tuple[_Notes, int]] = deque()
         self._recent_files = 0
         self._lock = threading.Lock()
 
-    def notes_for(self, key: int | None) -> _Notes:
+    def notes_for(self, key: Hashable) -> _Notes:
+        """New notes. Only a retry starts from earlier ones, since two operators may share a key."""
         with self._lock:
-            return self.by_key.setdefault(key, _Notes())
+            self.alive.add(notes := _Notes(key, next(self._numbers)))
+            for earlier in self._kept.get(key, ()):
+                notes.findings.update(earlier.findings)
+                for options, seen in list(earlier.seen.items()):
+                    notes.seen[options].update(seen)
+        if notes.seen:
+            self.remember(notes)
+        return notes
+
+    def keep(self) -> None:
+        with self._lock:
+            latest = sorted(self.alive, key=lambda notes: notes.number)[-4 * _REMEMBERED_FILES :]
+            self._kept = {}
+            for notes in latest:
+                self._kept.setdefault(notes.key, []).append(notes)
 
     def remember(self, notes: _Notes) -> None:
         with self._lock:

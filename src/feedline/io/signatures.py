@@ -42,8 +42,8 @@ def _is_zlib(head: bytes) -> bool:
 _UNPACK = "; decompress it first"
 _FORMATS = (
     Format(GZIP, rb"\x1f\x8b(\Z|\x08(\Z|[\0-\x1f]))", "gzip data"),
-    # pzstd begins with a frame that is to be skipped.
-    Format(ZSTD, rb"(\x50\x2a\x4d\x18\x04\0\0\0.{4})?\x28\xb5\x2f\xfd", "zstd data"),
+    # The second start is a frame that is to be skipped, as pzstd writes.
+    Format(ZSTD, rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd data"),
     Format(BZIP2, rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2 data"),
     Format(LZ4, rb"\x04\x22\x4d\x18", "lz4 data"),
     Format(CONTAINER, rb"FEEDLINE.\0\0\0", "an iterator file or a variant"),

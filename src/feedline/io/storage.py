@@ -34,7 +34,10 @@ class Storage(Router):
         return File(path, status.version, self) if status and not status.is_folder else None
 
     def file(self, path: str) -> File:
-        if not (status := self.status(path)) or (status.is_folder and is_url(path)):
+        return self.file_with(path, self.status(path))
+
+    def file_with(self, path: str, status: FileStatus | None) -> File:
+        if not status or (status.is_folder and is_url(path)):  # opening a local one explains more
             raise missing_file(path)
         return File(path, status.version, self)
 

@@ -15,9 +15,12 @@ from feedline.engine.data.columns import Column, Dense, Objects, Strings
 from feedline.engine.execute.calls import as_key, call_on_each
 from feedline.engine.execute.specs import element_spec, known_spec, spec_in_column
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.traits import Trait
+from feedline.engine.plan.tree import files_of, has
 from feedline.formats.saved.encoder import LeafEncoder, is_untyped
 from feedline.formats.saved.leaves import stored_leaves
 from feedline.formats.saved.pending_save import PendingSave
+from feedline.redaction import has_secrets
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arguments import checking
@@ -50,6 +53,9 @@ class Saver:
             with checking(label):
                 self._encoders = _encoders_for(spec)
         self.pending = pending()
+        # If nothing opens the files, their names may be the elements, as after `list_files`.
+        if not has(plan, Trait.OPENS_FILES) and any(map(has_secrets, files_of(plan))):
+            self.pending.keep_private()
 
     def add(self, block: Block) -> None:
         """Writes a block, which must have no failures, or holds it until its dtypes are known."""

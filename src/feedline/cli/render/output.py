@@ -14,7 +14,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
-from feedline.redaction import redact
+from feedline.io.names import is_url
+from feedline.redaction import redact, redact_path
 from feedline.sinks.progress import progress_bar
 
 
@@ -63,14 +64,16 @@ def _redacted(value: Any) -> Any:
         return {key: _redacted(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_redacted, value))
-    return redact(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return redact_path(value) if is_url(value) else redact(value)
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
     width = max(map(len, facts)) + 1 if is_terminal() else 0
     for name, fact in facts.items():
         if fact is not None:
-            say(f"{name + ':':{width}} {fact}")
+            say(f"{name + ':':{width}} {_redacted(fact)}")
 
 
 def print_table(

@@ -99,9 +99,8 @@ class OpenContext(NamedTuple):
         """The context of one pass of a `repeat`, or of one child of an `interleave`."""
         draws, scope, status, options, files, key, salts, listeners = self
         key = derive_key(key, index)
-        return OpenContext(
-            draws, scope, status, options, PassFiles(files, key), key, salts, listeners
-        )
+        files = PassFiles(files, (key, salts))
+        return OpenContext(draws, scope, status, options, files, key, salts, listeners)
 
     def branch(self, number: int) -> OpenContext:
         """The context of one of several inputs whose elements are merged into one dataset."""

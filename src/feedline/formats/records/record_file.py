@@ -25,7 +25,7 @@ from feedline.io.names import key_prefix
 from feedline.io.signatures import HEAD_BYTES, PLAIN
 from feedline.io.storage import Storage
 from feedline.io.streams import ByteStream, FileStream, OpenFile, read_up_to
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ class RecordFile(ABC):
         self, path: str, options: ReadOptions, place: Mapping[str, Any] | None = None
     ) -> None:
         place = place or {}
-        self.path = redact(path)
+        self.path = redact_path(path)
         self.ended = False
         self.early_end: FeedlineError | None = None  # the error that lost the rest of the file
         self.form: dict[str, Any] = dict(place.get("form", {}))

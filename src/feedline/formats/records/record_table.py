@@ -12,13 +12,16 @@ from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.io.file import File
-from feedline.io.names import key_prefix
+from feedline.io.names import is_url, key_prefix
+from feedline.io.paths import spread
 from feedline.io.storage import threads_for
-from feedline.redaction import redact
+from feedline.io.stores.store import FileVersion
+from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
 _FRAME_BYTES = 16
+_HELD_STORES = 4
 
 
 class RecordTable:
@@ -33,20 +36,23 @@ class RecordTable:
         """`options` must open the same versions as `files`."""
         self._files, self._options = files, options
         self._paths = paths = [file.path for file in files]
-        self._encoded_paths = [os.fsencode(redact(path)) for path in paths]
+        self._encoded_paths = [os.fsencode(redact_path(path)) for path in paths]
         self.is_remote = any(file.is_remote for file in files)
         self.cut_short: list[str] = []
+        # An archive stays open while its store is held. Opening it again reads its whole index.
+        some = spread([path for path in paths if is_url(path)], _HELD_STORES)
+        self._held = [options.storage.locate(path)[0] for path in some]
 
-        def offsets_of(file: File) -> Indices:
+        def offsets_of(file: File) -> tuple[FileVersion, Indices]:
             file.sample(2)
-            return record_offsets(file.path, file.version, options, check_stop)
+            return file.version, record_offsets(file.path, file.version, options, check_stop)
 
         bounds = [np.empty(0, np.int64)]
         found = concurrently(offsets_of, files, threads_for(paths))
-        self.versions = [file.version for file in files]
+        self.versions = [version for version, _ in found]
         self._stamps = np.array([_stamp_of(file) for file in files], np.uint64).reshape(-1, 3)
-        for path, version, offsets in zip(paths, self.versions, found, strict=True):
-            if offsets[-1] != version.size:
+        for path, (version, offsets) in zip(paths, found, strict=True):
+            if offsets[-1] < version.size:  # it is larger if the file has grown meanwhile
                 # An unreadable rest is a record of no bytes, which the gathering kernel misses.
                 offsets = np.append(offsets, offsets[-1])
                 self.cut_short.append(path)
@@ -115,7 +121,7 @@ class RecordTable:
             errors = file.scan(1, None, 1).errors
         if not errors:
             raise OSError(
-                f"record {record} of {redact(path)!r} could not be read at first; try again"
+                f"record {record} of {redact_path(path)!r} could not be read at first; try again"
             )
         return errors[0]
 

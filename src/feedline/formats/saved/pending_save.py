@@ -68,6 +68,11 @@ class PendingSave:
             storage.make_folder(run_path)
             self._held.enter_context(locked(run_path))
 
+    def keep_private(self) -> None:
+        """Lets only the owner read the elements."""
+        with contextlib.suppress(OSError):  # a URL, or a file system without modes
+            os.chmod(self._run_path, 0o700)
+
     def add(self, shard: int, records: Bytes, elements: int) -> None:
         self._lengths[shard] += elements
         self._writer.write(shard, records)

@@ -12,17 +12,24 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from feedline.io.stores.remote import FILES_WORTH_LISTING, Facts, RemoteStore
+from feedline.io.stores.remote import FILES_WORTH_LISTING, Facts, RemoteStore, compressing_encoding
 from feedline.io.stores.retries import Attempt, HttpError, status_in
-from feedline.io.stores.store import CONCURRENT_REQUESTS, FOLDER, Entry, FileStatus, FileVersion
+from feedline.io.stores.store import (
+    CONCURRENT_REQUESTS,
+    FOLDER,
+    Entry,
+    FileStatus,
+    FileVersion,
+    Reply,
+)
 from feedline.io.stores.web import (
     check_status,
     fetch_range,
     range_header,
     read_body,
+    replaced,
     span_of_reply,
 )
-from feedline.io.streams import Bytes
 
 _PIECE_BYTES = 1 << 20
 
@@ -161,7 +168,7 @@ class S3Store(_BucketStore):
 
     async def _fetch(
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
-    ) -> Bytes:
+    ) -> Reply:
         condition = {"IfMatch": version.identity} if version.identity else {}
         try:
             reply = await self._call(
@@ -172,11 +179,14 @@ class S3Store(_BucketStore):
             raise
         try:
             if version.identity and reply.get("ETag", version.identity) != version.identity:
-                check_status(412)
+                raise replaced()
+            # A listing has no encodings. The readers know the others by their contents.
+            if (encoding := compressing_encoding(reply.get("ContentEncoding"))) == "br":
+                raise NotImplementedError(f"its Content-Encoding is {encoding}; download it first")
             facts = reply["ResponseMetadata"]
             span = span_of_reply(facts["HTTPStatusCode"], facts["HTTPHeaders"], version, offset)
             next_piece = functools.partial(reply["Body"].read, _PIECE_BYTES)
-            return await read_body(next_piece, span, offset, size, attempt)
+            return Reply(await read_body(next_piece, span, offset, size, attempt))
         finally:
             reply["Body"].close()
 
@@ -199,7 +209,9 @@ class GcsStore(_BucketStore):
         from gcsfs.core import GCSFileSystem
 
         # gcsfs's default class starts gRPC, after which a forked child crashes.
-        return GCSFileSystem(**{**self._kind._get_kwargs_from_urls(self._url), **self._options})
+        options = {**self._kind._get_kwargs_from_urls(self._url), **self._options}
+        own = options.pop(self._url.partition("://")[0], {})  # as in `{"gs": {"token": ...}}`
+        return GCSFileSystem(**{**own, **options})
 
     async def _page(self, attempt: Attempt, query: _Query) -> _Page:
         reply = await self._json(
@@ -223,10 +235,11 @@ class GcsStore(_BucketStore):
 
     async def _fetch(
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
-    ) -> Bytes:
+    ) -> Reply:
         send = await self._sender(self._system.url(path), ifGenerationMatch=version.identity)
         headers = self._system._get_headers(None)
-        return await fetch_range(send, headers, "x-goog-generation", version, offset, size, attempt)
+        tag = "x-goog-generation"
+        return Reply((await fetch_range(send, headers, tag, version, offset, size, attempt))[0])
 
     async def _json(self, address: str, **parameters: Any) -> Any:
         send = await self._sender(self._system.base + address, **parameters)

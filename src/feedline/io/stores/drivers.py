@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import fsspec
+from fsspec.archive import AbstractArchiveFileSystem
 
 from feedline.io.stores.buckets import GcsStore, S3Store
 from feedline.io.stores.remote import Facts, RemoteStore, exactly
 from feedline.io.stores.retries import Attempt, status_in
-from feedline.io.stores.store import FileVersion
-from feedline.io.stores.web import WebStore, check_status, range_header, span_of_reply
-from feedline.io.streams import Bytes
+from feedline.io.stores.store import FileStatus, FileVersion, Reply, Store
+from feedline.io.stores.web import WebStore, check_status, range_header, replaced, span_of_reply
 
 
 class HubStore(RemoteStore):
@@ -36,7 +38,7 @@ class HubStore(RemoteStore):
 
     def _fetch(
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
-    ) -> Bytes:
+    ) -> Reply:
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers, get_session
 
@@ -49,16 +51,17 @@ class HubStore(RemoteStore):
         headers = {"Range": range_header(offset, size), "Accept-Encoding": "identity"}
         attempt.expect(size)
         headers |= build_hf_headers(token=system.token)
-        reply = get_session().get(url, headers=headers, timeout=self._patience.stall_seconds)
+        timeout = min(self._patience.stall_seconds, threading.TIMEOUT_MAX)
+        reply = get_session().get(url, headers=headers, timeout=timeout)
         start, _ = span_of_reply(reply.status_code, reply.headers, version, offset)
         # The Hub's own reply names the blob, and then redirects to another server.
         named = (reply.history or [reply])[0].headers
         tags = [named.get(name) for name in ("x-linked-etag", "x-xet-hash", "etag")]
         ids = {tag.removeprefix("W/").strip('"') for tag in tags if tag}
         if ids and version.identity and ids.isdisjoint(str(version.identity).split()):
-            check_status(412)
+            raise replaced()
         is_whole = reply.status_code == 200
-        return exactly(size, reply.content[offset - start :][: size if is_whole else None])
+        return Reply(exactly(size, reply.content[offset - start :][: size if is_whole else None]))
 
 
 class AzureStore(RemoteStore):
@@ -72,7 +75,7 @@ class AzureStore(RemoteStore):
 
     async def _fetch(
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
-    ) -> Bytes:
+    ) -> Reply:
         from azure.core import MatchConditions
 
         attempt.expect(size)
@@ -83,7 +86,7 @@ class AzureStore(RemoteStore):
         async with self._system.service_client.get_blob_client(container, name) as blob:
             try:
                 download = await blob.download_blob(offset, size, retry_total=0, **options)
-                return exactly(size, await download.readall())
+                return Reply(exactly(size, await download.readall()))
             except Exception as error:
                 check_status(status_in(error))
                 raise
@@ -119,9 +122,72 @@ class FtpStore(RemoteStore):
         return []
 
 
+class ArchiveStore(RemoteStore):
+    """`zip://name::all.zip` and its like. A member has changed when its archive has."""
+
+    is_archive = _is_layered = True
+    _outer: tuple[Store, str] | None = None
+    _opened: FileStatus | None = None  # of the archive that `_system` has open
+
+    def _connect(self) -> Any:
+        system = super()._connect()
+        options = system.storage_options
+        if self._outer is None and isinstance(path := options.get("fo"), str):
+            protocol = options.get("target_protocol") or "file"
+            url = path if "://" in path else f"{protocol}://{path}"
+            outer = {**(options.get("target_options") or {}), **self._patience._asdict()}
+            store = open_store(driver_of(url), url, outer)
+            self._outer = store, store.own_path(url)
+            self._opened = store.status(self._outer[1])
+        return system
+
+    def _look_up(self, attempt: Attempt, path: str) -> Any:
+        self._follow_archive()
+        return super()._look_up(attempt, path)
+
+    def _list(self, attempt: Attempt, folder: str) -> Any:
+        self._follow_archive()
+        return super()._list(attempt, folder)
+
+    def _identity_in(self, facts: Facts) -> str:
+        archive = self._opened.version.identity if self._opened else ""
+        return f"{archive} {super()._identity_in(facts)}".strip()
+
+    def _follow_archive(self) -> None:
+        """Opens the archive again if it has changed, since its index is then out of date."""
+        if self._outer and (now := self._outer[0].status(self._outer[1])) != self._opened:
+            self._system, self._opened = self._connect(), now
+
+
+class CacheStore(RemoteStore):
+    """`simplecache::s3://` and its like, which look a file up in the store but read a copy."""
+
+    _is_layered = True
+
+    def own_path(self, path: str) -> str:
+        return super().own_path(re.sub(r"^([\w+.-]+::)+", "", path))
+
+    def _connect(self) -> Any:
+        return self._system_with({})  # fsspec's shared instance, which has the copies
+
+    def _fetch(
+        self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
+    ) -> Reply:
+        with self._system.open(path, "rb") as copy:
+            if (found := copy.seek(0, os.SEEK_END)) != version.size:
+                cause = f"Content-Encoding: {version.encoding}" if version.encoding else "old cache"
+                raise NotImplementedError(
+                    f"it has {version.size} bytes, but its cached copy has {found} ({cause}). "
+                    "Empty the cache, or read without it"
+                )
+            copy.seek(offset)
+            return Reply(exactly(size, copy.read(size)))
+
+
 # The store for each driver, by the module that its class is in.
 _STORES = {
     "adlfs": AzureStore,
+    "fsspec.implementations.cached": CacheStore,
     "fsspec.implementations.ftp": FtpStore,
     "fsspec.implementations.http": WebStore,
     "gcsfs": GcsStore,
@@ -138,4 +204,8 @@ def driver_of(url: str) -> Any:
 def open_store(driver: Any, url: str, options: Mapping[str, Any]) -> RemoteStore:
     module = driver.__module__
     store = _STORES.get(module) or _STORES.get(module.partition(".")[0], RemoteStore)
+    if "::" in url.partition("://")[0]:
+        store = CacheStore
+    elif issubclass(driver, AbstractArchiveFileSystem):
+        store = ArchiveStore
     return store(driver, url, options)

@@ -7,7 +7,7 @@ import stat
 
 from feedline.io.errors import FileChangedError, as_own_failure, folder_error, own_failure
 from feedline.io.names import hidden_beside
-from feedline.io.stores.store import CheckStop, Entry, FileStatus, FileVersion, Store
+from feedline.io.stores.store import CheckStop, Entry, FileStatus, FileVersion, Reply, Store
 
 # These file systems may number a file anew whenever the kernel has forgotten it.
 _UNSTABLE_INODES = ("fuse", "cifs", "smb", "vfat", "exfat", "msdos", "9p", "vboxsf")
@@ -68,12 +68,12 @@ class LocalStore(Store):
 
     def read(
         self, path: str, version: FileVersion, offset: int, size: int, check_stop: CheckStop
-    ) -> bytes:
+    ) -> Reply:
         with open(open_descriptor(path), "rb") as file:
             file.seek(offset)
             if len(data := file.read(size)) < size:
                 raise FileChangedError(f"it now ends before byte {offset + size}")
-        return data
+        return Reply(data)
 
     def keeps_identities(self, path: str) -> bool:
         with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:

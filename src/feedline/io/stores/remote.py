@@ -14,11 +14,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import fsspec
 import fsspec.asyn
-from fsspec.archive import AbstractArchiveFileSystem
 
 from feedline.io.errors import FileChangedError, own_failure
 from feedline.io.names import hidden_beside, split_archive
@@ -30,11 +30,12 @@ from feedline.io.stores.store import (
     Entry,
     FileStatus,
     FileVersion,
+    Reply,
     Store,
     never_stop,
 )
 from feedline.io.streams import Bytes
-from feedline.redaction import redact
+from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently, in_background
 
 # What fsspec says about one file or folder.
@@ -46,6 +47,7 @@ FILES_WORTH_LISTING = 4
 _IDENTITIES = ("generation", "etag", "crc", "ino", "unique", "created")
 # These go into `FileVersion.modified`, which caches store. With others, every cache would be stale.
 _STAMPS = {"etag", "generation", "crc", "mtime", "lastmodified", "updated", "created", "blobid"}
+_COMPRESSING = re.compile(r"\b(br|compress|deflate|gzip|zstd)\b")
 # Besides the asynchronous file systems and the disk, these are safe across threads.
 _THREAD_SAFE = {"memory", "hf", "hdfs", "webhdfs"}
 
@@ -65,16 +67,17 @@ class RemoteStore(Store):
     """
 
     is_remote = True
+    is_archive = False
+    # Whether it works on another store's files. That may take minutes, such as to inflate them.
+    _is_layered = False
 
     def __init__(self, kind: Any, url: str, options: Mapping[str, Any]) -> None:
         """`kind` is the class of the file system that `url` starts with."""
         self._url, self._kind = url, kind
         self._patience = Patience.of(options)
         self._options = {key: options[key] for key in options if key not in Patience._fields}
-        self._is_cache = "::" in url.partition("://")[0]  # as in `simplecache::s3://`
-        self.is_archive = issubclass(kind, AbstractArchiveFileSystem) or bool(split_archive(url)[1])
         # Other file systems have one connection or one position, so their requests take turns.
-        self._turn = None if _is_thread_safe(kind) and not self._is_cache else threading.Lock()
+        self._turn = None if _is_thread_safe(kind) and not self._is_layered else threading.Lock()
         self.threads = 1 if self._turn else CONCURRENT_REQUESTS
         self.is_object_store = bool(kind.async_impl)
         self._system: Any = None
@@ -84,12 +87,10 @@ class RemoteStore(Store):
             self._system = self._connect()
 
     def own_path(self, path: str) -> str:
-        if self._is_cache:
-            path = path[path.rfind("::", 0, path.index("://")) + 2 :]
         return str(self._system._strip_protocol(split_archive(path)[0]))
 
     def unchained(self, path: str) -> tuple[str, dict[str, Any]]:
-        if getattr(self._system, "local_file", False) and not self._is_cache:
+        if getattr(self._system, "local_file", False) and not self._is_layered:
             return path, {}
         options = {**self._system.storage_options, **self._patience._asdict()}
         return self._system.unstrip_protocol(path), options
@@ -116,12 +117,12 @@ class RemoteStore(Store):
 
     def read(
         self, path: str, version: FileVersion, offset: int, size: int, check_stop: CheckStop
-    ) -> Bytes:
+    ) -> Reply:
         if not size:
-            return b""
+            return Reply(b"")
         doing, arguments = f"read byte {offset} of", (path, version, offset, size)
-        data: Bytes = self._request(doing, path, self._fetch, *arguments, check_stop=check_stop)
-        return data
+        reply: Reply = self._request(doing, path, self._fetch, *arguments, check_stop=check_stop)
+        return reply
 
     def upload(self, local_path: str, path: str) -> None:
         def put(attempt: Attempt) -> None:
@@ -153,9 +154,13 @@ class RemoteStore(Store):
 
     def _connect(self) -> Any:
         # A connection of feedline's own cannot be disturbed by the user's calls to fsspec.
-        is_private = self._turn and not self._is_cache
-        private = {"skip_instance_cache": True} if is_private else {}
-        return fsspec.core.url_to_fs(self._url, **{**self._options, **private})[0]
+        private = {"skip_instance_cache": True} if self._turn else {}
+        return self._system_with(private)
+
+    def _system_with(self, more: Mapping[str, Any]) -> Any:
+        # fsspec writes into the dict of a protocol's options.
+        options = {k: dict(v) if type(v) is dict else v for k, v in self._options.items()}
+        return fsspec.core.url_to_fs(self._url, **{**options, **more})[0]
 
     def _look_up(self, attempt: Attempt, path: str) -> Any:
         """Returns a path's `Facts`, or raises FileNotFoundError."""
@@ -174,13 +179,13 @@ class RemoteStore(Store):
         attempt.expect(size)
         # fsspec's default `cat_file` would read megabytes beyond the range.
         is_default = type(system).cat_file is fsspec.AbstractFileSystem.cat_file
-        exact = {"cache_type": "none"} if is_default and not self._is_cache else {}
+        exact = {"cache_type": "none"} if is_default else {}
         data = system.cat_file(path, start=offset, end=offset + size, **exact)
         if len(data) < size:
             now = self._status_from(self._look_up(attempt, path))
             if now and now.version.size < offset + size:
                 raise FileChangedError(f"it had {version.size} bytes, and has {now.version.size}")
-        return exactly(size, data)
+        return Reply(exactly(size, data))
 
     def _facts_in(self, folder: str) -> dict[str, Facts]:
         """Returns the facts of what is in a folder, by name."""
@@ -229,12 +234,14 @@ class RemoteStore(Store):
         plain = [(re.sub("[^a-z]", "", name.lower()), value) for name, value in facts.items()]
         stamps = sorted(str(value) for name, value in plain if name in _STAMPS)
         modified = int.from_bytes(hashlib.sha256(repr(stamps).encode()).digest()[:8])
-        identity, encoding = self._identity_in(dict(plain)), facts.get("contentEncoding") or ""
-        encoding = "" if encoding.lower() == "identity" else encoding.lower()
+        identity = self._identity_in(dict(plain))
+        encoding = compressing_encoding(facts.get("contentEncoding"))
         return FileStatus(False, FileVersion(int(facts["size"]), identity, modified, 0, encoding))
 
     def _identity_in(self, facts: Facts) -> str:
-        return next((str(facts[name]) for name in _IDENTITIES if facts.get(name)), "")
+        found = next(filter(None, map(facts.get, _IDENTITIES)), "")
+        # A listing may give a time as a number where a look-up gives a datetime.
+        return str(found.timestamp() if isinstance(found, datetime) else found)
 
     def _name(self, path: str) -> str:
         """What errors call a path."""
@@ -244,7 +251,7 @@ class RemoteStore(Store):
             has_host = "host" in self._kind._get_kwargs_from_urls(self._url)
             host = rest.partition("/")[0] if has_host else ""
             path = f"{scheme}://{host}{path}{split_archive(self._url)[1]}"
-        return redact(path)
+        return redact_path(path)
 
     def _request(
         self,
@@ -255,9 +262,6 @@ class RemoteStore(Store):
         check_stop: CheckStop = never_stop,
     ) -> Any:
         """Returns `request(attempt, *arguments)`, which is tried again if it fails or stalls."""
-
-        # A cache or an archive may work for minutes, such as to inflate all before a member.
-        is_patient = self._is_cache or self.is_archive
 
         def call(attempt: Attempt) -> Any:
             # After a failure, a lone connection may be broken, or still in use by that attempt.
@@ -272,11 +276,16 @@ class RemoteStore(Store):
                 attempt.cancel = reply.cancel
                 return reply
             # A plain call shows no progress, and may just be slow, so each attempt gets longer.
-            attempt.stalls_allowed = math.inf if is_patient else attempt.number
+            attempt.stalls_allowed = math.inf if self._is_layered else attempt.number
             return in_background(lambda: call(attempt))
 
         with self._turn or contextlib.nullcontext():
-            return retry(f"{verb} {self._name(path)!r}", start, self._patience, check_stop)
+            return retry(f"{verb} {self._name(path)!r}", path, start, self._patience, check_stop)
+
+
+def compressing_encoding(header: str | None) -> str:
+    """The compressions in a `Content-Encoding`. Other values, such as `UTF-8`, change no byte."""
+    return ", ".join(_COMPRESSING.findall((header or "").lower()))
 
 
 def exactly(size: int, data: Bytes) -> Bytes:

@@ -12,6 +12,7 @@ from feedline.errors import Cure, Explanation, explanation_of, make_error
 from feedline.faults import causes_of, is_network_fault
 from feedline.io.errors import FileChangedError, own_failure
 from feedline.io.stores.store import CheckStop
+from feedline.redaction import redact_path
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 10.0
 # Shorter pauses are routine on a busy store, and are not logged.
@@ -79,11 +80,15 @@ class Attempt:
 
 def retry(
     doing: str,
+    path: str,
     start: Callable[[Attempt], Future[_Result]],
     patience: Patience,
     check_stop: CheckStop,
 ) -> _Result:
-    """Returns the result of the request that `start` begins. `doing` is as in "cannot ..."."""
+    """Returns the result of the request that `start` begins. `doing` is as in "cannot ...".
+
+    `path` is the request's, which a driver's error may quote with its secrets.
+    """
     pauses, first_failure = _pauses(), math.inf
     for number in range(1, 1 << 62):
         attempt = Attempt(number)
@@ -93,6 +98,7 @@ def retry(
             raise own_failure(error) from None
         except Exception as error:  # each driver has its own kinds
             cause = f"{type(error).__name__}: {error}".removeprefix("HttpError: ")
+            cause = cause.replace(path, redact_path(path))
             kind, seconds, asked = _judge(error, patience)
         first_failure = min(first_failure, now := time.monotonic())
         left = first_failure + seconds - now

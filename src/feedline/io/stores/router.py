@@ -49,7 +49,7 @@ class Router:
 
     @cached_property
     def _stores(self) -> weakref.WeakValueDictionary[Hashable, Store]:
-        """The stores in use. An archive is closed once it is not, since it may be replaced."""
+        """The stores in use. An archive is closed once it is not, since there may be thousands."""
         return weakref.WeakValueDictionary()
 
     @cached_property

@@ -33,6 +33,12 @@ class FileStatus(NamedTuple):
     version: FileVersion
 
 
+class Reply(NamedTuple):
+    data: Bytes
+    # For a file without an identity: what the reply says of it, which the caller must judge.
+    version: FileVersion | None = None
+
+
 FOLDER = FileStatus(True, FileVersion(0, 0))
 
 
@@ -44,7 +50,7 @@ class Store(ABC):
     Attributes:
         is_remote: Whether the files are behind URLs, and so have no descriptors.
         threads: How many requests are worth having under way at once.
-        checks_versions: Whether `read` itself refuses any other version of the file.
+        checks_versions: Whether `read` itself refuses any other version of the file, or reports it.
     """
 
     is_remote = False
@@ -78,8 +84,8 @@ class Store(ABC):
     @abstractmethod
     def read(
         self, path: str, version: FileVersion, offset: int, size: int, check_stop: CheckStop
-    ) -> Bytes:
-        """Returns exactly `size` bytes from `offset`, or raises FileChangedError."""
+    ) -> Reply:
+        """Fetches exactly `size` bytes from `offset`, or raises FileChangedError."""
 
     def keeps_identities(self, path: str) -> bool:
         """Whether a file here always has the same `FileVersion.identity`."""

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from feedline.io.errors import FileChangedError
-from feedline.io.stores.remote import Facts, RemoteStore, exactly
+from feedline.io.stores.remote import Facts, RemoteStore, compressing_encoding, exactly
 from feedline.io.stores.retries import Attempt, HttpError
-from feedline.io.stores.store import Entry, FileStatus, FileVersion
+from feedline.io.stores.store import Entry, FileStatus, FileVersion, Reply
 from feedline.io.streams import Bytes
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
@@ -23,10 +23,14 @@ def range_header(offset: int, size: int) -> str:
     return f"bytes={offset}-{offset + size - 1}"
 
 
+def replaced() -> FileChangedError:
+    return FileChangedError("another file has taken its place")
+
+
 def check_status(status: int) -> None:
     """Raises if a conditional request for a range has failed because of the file."""
     if status == 412:
-        raise FileChangedError("another file has taken its place")
+        raise replaced()
     if status == 416:
         raise FileChangedError("it has become shorter")
 
@@ -44,7 +48,9 @@ def span_of_reply(
         if not found or not int(found[1]) <= offset <= int(found[2]):
             raise ConnectionError(f"the reply has the range {headers.get('content-range')!r}")
         start, end, total = int(found[1]), int(found[2]) + 1, found[3]
-    if total not in ("*", str(version.size)):
+    # Only the caller can tell whether a file without an identity has grown, or is another.
+    may_have_grown = not version.identity and status == 206 and total != "*"
+    if total not in ("*", str(version.size)) and not may_have_grown:
         raise FileChangedError(f"it had {version.size} bytes, and the server now has {total}")
     if offset - start > _MOST_PASSED_BYTES:
         raise NotImplementedError("the server ignores byte ranges; download the file first")
@@ -78,24 +84,28 @@ async def fetch_range(
     offset: int,
     size: int,
     attempt: Attempt,
-) -> Bytes:
-    """Fetches stored bytes through aiohttp. `tag_header` names the reply's `identity`."""
+) -> tuple[Bytes, Mapping[str, str]]:
+    """Returns stored bytes through aiohttp, and their headers. `tag_header` has the `identity`."""
     # Asked for any other encoding than the stored one, a server recodes, and ignores the range.
     wanted = version.encoding or "identity"
     headers = {**headers, "Range": range_header(offset, size), "Accept-Encoding": wanted}
     async with send(headers=headers, auto_decompress=False, read_bufsize=_BUFFER_BYTES) as reply:
         attempt.hear()
-        found = reply.headers.get("content-encoding", "").lower() or "identity"
+        found = compressing_encoding(reply.headers.get("content-encoding")) or "identity"
         if reply.ok and found != wanted:
             raise NotImplementedError(
                 f"the file's Content-Encoding is {wanted!r}, but the server sends it as {found!r}; "
                 "download it first"
             )
         tag = reply.headers.get(tag_header, "").removeprefix("W/")
-        if reply.ok and version.identity and tag not in ("", str(version.identity).lstrip("W/")):
-            check_status(412)
+        if (
+            reply.ok
+            and version.identity
+            and tag not in ("", str(version.identity).removeprefix("W/"))
+        ):
+            raise replaced()
         span = span_of_reply(reply.status, reply.headers, version, offset)
-        return await read_body(reply.content.readany, span, offset, size, attempt)
+        return await read_body(reply.content.readany, span, offset, size, attempt), reply.headers
 
 
 class WebStore(RemoteStore):
@@ -137,11 +147,16 @@ class WebStore(RemoteStore):
 
     async def _fetch(
         self, attempt: Attempt, path: str, version: FileVersion, offset: int, size: int
-    ) -> Bytes:
+    ) -> Reply:
         send, headers = await self._sender("GET", path)
         if str(version.identity).startswith('"'):  # a weak ETag matches nothing
             headers = {**headers, "If-Match": version.identity}
-        return await fetch_range(send, headers, "etag", version, offset, size, attempt)
+        data, found = await fetch_range(send, headers, "etag", version, offset, size, attempt)
+        total = found.get("content-range", "").partition("/")[2]
+        facts = {"type": "file", "size": int(total) if total.isdecimal() else version.size}
+        facts |= {"Last-Modified": found["last-modified"]} if "last-modified" in found else {}
+        status = None if version.identity else self._status_from(facts)
+        return Reply(data, status and status.version._replace(encoding=version.encoding))
 
     async def _sender(self, method: str, url: str) -> tuple[Callable[..., Any], dict[str, Any]]:
         """Returns a function that sends a request with the user's options, and their headers."""
