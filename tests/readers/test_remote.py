@@ -9,7 +9,7 @@ import flask
 import fsspec
 import numpy as np
 import pytest
-from common import PATIENCE, check_every_break, frame, outcomes, through_json, write
+from common import PATIENCE, check_every_break, frame, outcomes, run_python, through_json, write
 from tfds_by_hand import numbered, prepare, tensor
 from werkzeug.serving import make_server
 
@@ -125,6 +125,20 @@ def test_a_file_inside_an_archive(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("data/a.csv", "a,b\n1,x\n")
     assert list(fl.CsvDataset(f"zip://data/*.csv::{tmp_path}/all.zip")) == [{"a": 1, "b": b"x"}]
+
+
+@pytest.mark.parametrize("member", ["a", "*"])
+def test_many_archives_need_few_descriptors(tmp_path, member):
+    for number in range(200):
+        with zipfile.ZipFile(tmp_path / f"{number}.zip", "w") as archive:
+            archive.writestr("a", "line\n")
+    job = """
+        import resource, sys, feedline as fl
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        urls = [f"zip://{sys.argv[1]}::{sys.argv[2]}/{number}.zip" for number in range(200)]
+        print(len(list(fl.TextLineDataset(urls, storage_options={"retry_seconds": 0}))))
+    """
+    assert run_python(job, member, tmp_path) == "200\n"
 
 
 def test_an_unknown_protocol():

@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from feedline.io import globs
 from feedline.io.decompression import compression_in_store, decompressed
 from feedline.io.errors import FileChangedError, missing_file
 from feedline.io.file import File
 from feedline.io.names import is_url, split_query
-from feedline.io.stores.router import Router
-from feedline.io.stores.store import CONCURRENT_REQUESTS, FileStatus, FileVersion, Store
+from feedline.io.stores.router import Router, store_key
+from feedline.io.stores.store import CONCURRENT_REQUESTS, FileStatus, FileVersion
 from feedline.io.streams import FileStream, OpenFile, read_all
 
 # How often `Storage.read` starts again when the file is replaced under it.
@@ -69,12 +69,15 @@ class Storage(Router):
         """Does the same for many files, from a listing if that is cheaper. It may miss folders."""
         if not any(map(is_url, paths)):
             return list(map(self.status, paths))
-        places = list(map(self.locate, paths))
-        by_store: defaultdict[Store, list[str]] = defaultdict(list)
-        for store, own_path in places:
-            by_store[store].append(own_path)
-        found = {store: iter(store.statuses(some)) for store, some in by_store.items()}
-        return [next(found[store]) for store, _ in places]
+        by_store: defaultdict[Hashable, list[str]] = defaultdict(list)
+        for path in paths:
+            by_store[store_key(path)].append(path)
+        # One store at a time, since each archive holds a descriptor while its store is in use.
+        found: dict[str, FileStatus | None] = {}
+        for some in by_store.values():
+            store, _ = self.locate(some[0])
+            found.update(zip(some, store.statuses(list(map(store.own_path, some))), strict=True))
+        return [found[path] for path in paths]
 
     def versions(self, paths: Sequence[str]) -> list[FileVersion]:
         versions = []

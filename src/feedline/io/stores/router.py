@@ -35,13 +35,9 @@ class Router:
         from feedline.io.stores.drivers import driver_of, open_store  # fsspec is slow to import
 
         with as_own_failure():
-            driver, (inner, archive) = driver_of(path), split_archive(path)
-            scheme = inner.partition("://")[0]
-            # A cache, as in `simplecache::s3://bucket`, hides which server the URL names.
-            server = inner.split("/")[2] if "::" in scheme else driver._get_kwargs_from_urls(inner)
-            key = os.getpid(), driver, scheme, repr(server), archive  # none survives a fork
+            key = store_key(path)
             if (store := self._stores.get(key)) is None:
-                opened = open_store(driver, path, self.options)
+                opened = open_store(driver_of(path), path, self.options)
                 store = self._stores.setdefault(key, opened)
                 if not opened.is_archive:
                     self._kept.add(store)
@@ -55,3 +51,17 @@ class Router:
     @cached_property
     def _kept(self) -> set[Store]:
         return set()
+
+
+def store_key(path: str) -> Hashable:
+    """A value that is equal for the paths of one store. Finding it opens nothing."""
+    if not is_url(path):
+        return None
+    from feedline.io.stores.drivers import driver_of  # fsspec is slow to import
+
+    with as_own_failure():
+        driver, (inner, archive) = driver_of(path), split_archive(path)
+    scheme = inner.partition("://")[0]
+    # A cache, as in `simplecache::s3://bucket`, hides which server the URL names.
+    server = inner.split("/")[2] if "::" in scheme else driver._get_kwargs_from_urls(inner)
+    return os.getpid(), driver, scheme, repr(server), archive  # no store survives a fork
