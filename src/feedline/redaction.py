@@ -3,11 +3,11 @@
 import logging
 import re
 
-_SCHEME = r"[A-Za-z][\w+.-]*(?:::[\w+.-]+)*://"
+URL_START = r"[A-Za-z][\w+.-]*(?:::[\w+.-]+)*://"
 # A URL in a message: as `repr` quotes it, or bare and up to the next space.
 _IN_TEXT = re.compile(
-    rf"""(?P<quote>['"]){_SCHEME}(?:\\.|(?!(?P=quote)).)*(?=(?P=quote))"""
-    rf"""|(?<![\w+.-]){_SCHEME}\S*?(?=['"]?[.,:;)]*(?:\s|\Z))"""
+    rf"""(?P<quote>['"]){URL_START}(?:\\.|(?!(?P=quote)).)*(?=(?P=quote))"""
+    rf"""|(?<![\w+.-]){URL_START}\S*?(?=['"]?[.,:;)]*(?:\s|\Z))"""
 )
 # A colon starts a password unless a port or another URL follows it. Azure's `container@account` is
 # no secret, but a web address's lone user name is often a token.

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import numpy as np
 import pytest
-from checkpoints_by_hand import same, sample, table, v1_entries
+from checkpoints_by_hand import rows_on_a_url, same, sample, table, v1_entries
 from common import PATIENCE, flip
 from protobuf_by_hand import field
 
@@ -244,10 +244,7 @@ def fetched(server):
 @pytest.mark.parametrize("kind", [ck.TensorSliceWriter, ck.BundleWriter])
 def test_only_the_index_and_the_touched_pieces_are_read(tmp_path, server, kind):
     array = sample("float32", (8, 200_000))
-    with kind(tmp_path / "c") as writer:
-        for row in range(8):
-            writer.add("w", array.shape, row, array[row])
-    reader = ck.open(f"watched://{tmp_path}/c", storage_options={"server": server})
+    reader = rows_on_a_url(tmp_path, server, kind, array)
     assert fetched(server) < 1000
     assert same(reader.read("w", np.s_[3:5, :10]), array[3:5, :10])
     assert 0 <= fetched(server) - array[3:5].nbytes < 30_000

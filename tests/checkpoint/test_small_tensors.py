@@ -5,7 +5,15 @@ import sys
 
 import numpy as np
 import pytest
-from checkpoints_by_hand import LISTED_TYPES, V1_TYPES, V2_TYPES, as_given, same, sample
+from checkpoints_by_hand import (
+    LISTED_TYPES,
+    V1_TYPES,
+    V2_TYPES,
+    as_given,
+    rows_on_a_url,
+    same,
+    sample,
+)
 from common import flip
 
 import feedline as fl
@@ -112,10 +120,7 @@ def test_a_load_from_a_url_needs_few_requests(tmp_path, server, format):
 @pytest.mark.parametrize("kind", [ck.TensorSliceWriter, ck.BundleWriter])
 def test_small_pieces_on_a_url_share_a_request(tmp_path, server, kind):
     array = sample("int32", (300, 4))
-    with kind(tmp_path / "c") as writer:
-        for row in range(300):
-            writer.add("w", array.shape, row, array[row])
-    reader = ck.open(f"watched://{tmp_path}/c", storage_options={"server": server})
+    reader = rows_on_a_url(tmp_path, server, kind, array)
     for verify in True, False:
         server.requests.clear()
         assert same(reader.read("w", (slice(None, None, -2), 1), verify=verify), array[::-2, 1])

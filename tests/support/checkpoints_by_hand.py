@@ -8,6 +8,8 @@ import numpy as np
 from common import masked
 from protobuf_by_hand import field, varint
 
+import feedline as fl
+
 # By TensorFlow's names.
 V1_TYPES = [
     *("float16", "float32", "float64", "complex64", "complex128", "bool", "string"),
@@ -124,3 +126,11 @@ def write_bundle(prefix, entries, data, **how):
     prefix.with_name(prefix.name + ".index").write_bytes(table(entries, **how))
     prefix.with_name(prefix.name + ".data-00000-of-00001").write_bytes(data)
     return prefix
+
+
+def rows_on_a_url(folder, server, kind, array):
+    """A reader of `array` as "w", stored a row to a piece, whose requests `server` sees."""
+    with kind(folder / "c") as writer:
+        for row in range(len(array)):
+            writer.add("w", array.shape, row, array[row])
+    return fl.checkpoint.open(f"watched://{folder}/c", storage_options={"server": server})

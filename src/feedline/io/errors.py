@@ -49,6 +49,10 @@ def missing_file(path: str) -> OSError:
     )
 
 
+def replaced() -> FileChangedError:
+    return FileChangedError("another file has taken its place")
+
+
 def changed_file(path: str, cause: object) -> OSError:
     message = (
         f"{path!r} changed while it was being read: {cause}. A new iterator reads it as it is "

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from feedline import _kernels
-from feedline.io.errors import FileChangedError, changed_file, missing_file, own_failure
+from feedline.io.errors import FileChangedError, changed_file, missing_file, own_failure, replaced
 from feedline.io.names import is_url
 from feedline.io.ranges import Source
-from feedline.io.stores.local import check_regular, open_descriptor, version_of
+from feedline.io.stores.local import check_regular, open_descriptor, read_through, version_of
 from feedline.io.stores.router import Router
 from feedline.io.stores.store import CheckStop, FileVersion, never_stop
 from feedline.io.streams import Bytes, OpenFile
@@ -41,7 +41,7 @@ class File(Source):
     _samples: tuple[tuple[int, int, int], ...] = ()  # each an offset, a size and a CRC
 
     def __init__(self, path: str, version: FileVersion, storage: Router) -> None:
-        self.path, self.version, self.size = path, version, version.size
+        self.path, self.version = path, version
         self._storage = storage
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -49,6 +49,10 @@ class File(Source):
         size, identity, *_ = self.version
         if self.is_remote and isinstance(identity, int):  # older pickles have a hash there
             self.version = FileVersion(size, "", identity)
+
+    @property
+    def size(self) -> int:
+        return self.version.size
 
     @property
     def is_remote(self) -> bool:
@@ -103,14 +107,7 @@ class File(Source):
                 part = buffer[at : at + self.chunk_bytes]
                 part[:] = self.fetch(offset + at, len(part))
             return _kernels.crc32c(buffer, crc)
-        descriptor = open_descriptor(self.path)
-        try:
-            size, crc = _kernels.read_summed(descriptor, offset, buffer, crc)
-        except OSError as error:
-            error.filename = self.path
-            raise
-        finally:
-            os.close(descriptor)
+        size, crc = read_through(self.path, _kernels.read_summed, offset, buffer, crc)
         if size < len(buffer):
             raise ValueError(f"it is cut short, before byte {offset + len(buffer)}")
         return crc
@@ -143,14 +140,14 @@ class File(Source):
         store, path = self._storage.locate(self.path)
         try:
             if then.identity and now.identity != then.identity and store.keeps_identities(path):
-                raise FileChangedError("another file has taken its place")
+                raise replaced()
             if now.size < then.size:
                 raise FileChangedError(f"it had {then.size} bytes, and has {now.size}")
             if any(_kernels.crc32c(read(at, size)) != crc for at, size, crc in self._samples):
                 raise FileChangedError("it was written over")
         except FileChangedError as cause:
             raise changed_file(self.path, cause) from None
-        self.version, self.size = now, now.size
+        self.version = now
 
 
 class _Descriptor(OpenFile):

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from feedline.redaction import redact_path
+from feedline.redaction import URL_START, redact_path
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_URL = re.compile(r"[A-Za-z][\w+.-]*(::[\w+.-]+)*://")
+_URL = re.compile(URL_START)
 _QUERY = re.compile(r"(.*\bhttps?://[^?]*)(\?[\w-]+=.*)", re.DOTALL)
 _SIGNED = re.compile(r"https?://.*[?&]([\w-]*signature|sig)=", re.IGNORECASE)
 # A file inside an archive, as in `zip://name::all.zip`. The look-ahead spares `[::1]`.

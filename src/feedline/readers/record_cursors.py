@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -62,8 +63,9 @@ class RecordCursor(Cursor):
         self._first = self.number
         self._window_bytes = context.buffer_bytes
         self.max_bytes = plan.block_bytes()
-        self._options = plan.options_in(context)
-        self._storage = cast(PassStorage, self._options.storage)
+        # With these options, each file is as this pass first saw it.
+        self._storage = PassStorage(plan.storage, context.files, context.scope.check)
+        self._options = replace(plan.options, storage=self._storage)
         self._cold_bytes = _WARM_UP_BYTES
         self.file = plan.open_file(self.number, self._options, mark) if mark.get("offset") else None
 

@@ -18,7 +18,6 @@ from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.state.marks import Mark
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
 from feedline.io.names import as_path
-from feedline.io.passes import PassStorage
 from feedline.ops.combine.interleave import Interleave, Parallelism
 from feedline.ops.scheduling import Prefetch
 from feedline.ops.select.counting import Skip, Take
@@ -41,11 +40,6 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
 
     @abstractmethod
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> RecordFile: ...
-
-    def options_in(self, context: OpenContext) -> ReadOptions:
-        """The options for `open_file`, with which each file is as this pass first saw it."""
-        storage = PassStorage(self.storage, context.files, context.scope.check)
-        return replace(self.options, storage=storage)
 
     def to_columns(self, file: Any, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         """The nest of columns that the records make, and the errors in making it."""

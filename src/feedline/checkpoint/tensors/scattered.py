@@ -1,14 +1,13 @@
 """Reads many short runs of a file, those that lie close together with one call or request."""
 
 import itertools
-import os
 
 import numpy as np
 
 from feedline import _kernels
 from feedline.io.file import File
 from feedline.io.ranges import Source
-from feedline.io.stores.local import open_descriptor
+from feedline.io.stores.local import read_through
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
@@ -68,13 +67,5 @@ def _fetch_runs(
 
 
 def _read_runs(file: File, starts: Indices, sizes: Indices, buffer: memoryview) -> None:
-    descriptor = open_descriptor(file.path)
-    try:
-        is_whole = _kernels.read_runs(descriptor, starts, sizes, buffer, _LOCAL_GAP_BYTES)
-    except OSError as error:
-        error.filename = file.path
-        raise
-    finally:
-        os.close(descriptor)
-    if not is_whole:
+    if not read_through(file.path, _kernels.read_runs, starts, sizes, buffer, _LOCAL_GAP_BYTES):
         raise ValueError(f"it is cut short, before byte {starts[-1] + sizes[-1]}")

@@ -74,11 +74,12 @@ class RecordTable:
         offsets = self._bounds[rising + files]
         sizes = self._bounds[rising + files + 1] - offsets
         allowed = np.where(sizes - _FRAME_BYTES > self._options.max_record_bytes, 0, sizes)
-        fetched = self._fetch(files, offsets, allowed) if self.is_remote else ()
+        touched = np.unique(files)
+        fetched = self._fetch(touched, files, offsets, allowed) if self.is_remote else ()
         records, missed, stamps = _kernels.gather_records(
             self._encoded_paths, files, numbers, offsets, allowed, fetched
         )
-        self._check(np.unique(files), stamps)
+        self._check(touched, stamps)
         errors = {
             int(order[at]): self._explain(int(files[at]), int(offsets[at]), int(numbers[at]))
             for at in missed
@@ -92,11 +93,13 @@ class RecordTable:
         places = zip(files.tolist(), self._bounds[indices + files].tolist(), strict=True)
         return [b"%s%d" % (key_prefix(self._paths[file]), offset) for file, offset in places]
 
-    def _fetch(self, files: Indices, offsets: Indices, sizes: Indices) -> tuple[bytes, ...]:
+    def _fetch(
+        self, touched: Indices, files: Indices, offsets: Indices, sizes: Indices
+    ) -> tuple[bytes, ...]:
         places = list(zip(files.tolist(), offsets.tolist(), sizes.tolist(), strict=True))
         storage = self._options.storage
         # The stores are held meanwhile, or an archive would be opened for each record.
-        stores = [storage.locate(self._paths[number])[0] for number in np.unique(files).tolist()]
+        stores = [storage.locate(self._paths[number])[0] for number in touched.tolist()]
         threads = max((store.threads for store in stores), default=1)
         return tuple(
             concurrently(lambda at: bytes(self._files[at[0]].fetch(*at[1:])), places, threads)

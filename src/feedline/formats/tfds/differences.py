@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
 from typing import NamedTuple
 
 from feedline.formats.tfds.folder import Folder
-from feedline.io.names import is_url
+from feedline.io.names import full_name
 
 _AS_STORED = "comes as the Examples store it, as int64, float32 or bytes"
 
@@ -20,8 +19,7 @@ class Difference(NamedTuple):
 
 def warn_of(difference: Difference, folder: Folder) -> None:
     """Logs a difference once for each folder, however many splits and lanes are read from it."""
-    path = folder.path if is_url(folder.path) else os.path.abspath(folder.path)
-    _warn_once(path, f"load_tfds: in {folder.name!r}, {difference.text}.")
+    _warn_once(full_name(folder.path), f"load_tfds: in {folder.name!r}, {difference.text}.")
 
 
 @functools.lru_cache(maxsize=4096)

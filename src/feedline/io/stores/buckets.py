@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from feedline.io.errors import replaced
 from feedline.io.stores.remote import FILES_WORTH_LISTING, Facts, RemoteStore, compressing_encoding
 from feedline.io.stores.retries import Attempt, HttpError, status_in
 from feedline.io.stores.store import (
@@ -22,14 +23,7 @@ from feedline.io.stores.store import (
     FileVersion,
     Reply,
 )
-from feedline.io.stores.web import (
-    check_status,
-    fetch_range,
-    range_header,
-    read_body,
-    replaced,
-    span_of_reply,
-)
+from feedline.io.stores.web import check_status, fetch_range, range_header, read_body, span_of_reply
 
 _PIECE_BYTES = 1 << 20
 

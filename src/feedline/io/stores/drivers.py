@@ -12,11 +12,12 @@ from typing import Any
 import fsspec
 from fsspec.archive import AbstractArchiveFileSystem
 
+from feedline.io.errors import replaced
 from feedline.io.stores.buckets import GcsStore, S3Store
 from feedline.io.stores.remote import Facts, RemoteStore, exactly
 from feedline.io.stores.retries import Attempt, status_in
 from feedline.io.stores.store import FileStatus, FileVersion, Reply, Store
-from feedline.io.stores.web import WebStore, check_status, range_header, replaced, span_of_reply
+from feedline.io.stores.web import WebStore, check_status, range_header, span_of_reply
 
 
 class HubStore(RemoteStore):

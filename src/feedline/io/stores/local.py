@@ -4,14 +4,19 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
 
-from feedline.io.errors import FileChangedError, as_own_failure, folder_error, own_failure
+from feedline.io.errors import FileChangedError, folder_error, own_failure
 from feedline.io.names import hidden_beside
 from feedline.io.stores.store import CheckStop, Entry, FileStatus, FileVersion, Reply, Store
 
 # These file systems may number a file anew whenever the kernel has forgotten it.
 _UNSTABLE_INODES = ("fuse", "cifs", "smb", "vfat", "exfat", "msdos", "9p", "vboxsf")
 _NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def version_of(status: os.stat_result) -> FileVersion:
@@ -32,6 +37,23 @@ def open_descriptor(path: str) -> int:
         raise own_failure(error) from None
 
 
+def read_through(
+    path: str,
+    kernel: Callable[Concatenate[int, _Arguments], _Result],
+    *arguments: _Arguments.args,
+    **options: _Arguments.kwargs,
+) -> _Result:
+    """Calls a kernel with a descriptor of the file, and names the file in its errors."""
+    descriptor = open_descriptor(path)
+    try:
+        return kernel(descriptor, *arguments, **options)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+
+
 class LocalStore(Store):
     def status(self, path: str) -> FileStatus | None:
         try:
@@ -45,10 +67,13 @@ class LocalStore(Store):
         return FileStatus(stat.S_ISDIR(found.st_mode), version_of(found))
 
     def is_folder(self, path: str) -> bool | None:
-        # A dangling link counts as a file, to fail when it is opened and not go missing unnoticed.
-        with contextlib.suppress(PermissionError) if _is_lost_and_found(path) else as_own_failure():
+        try:
             if (is_folder := super().is_folder(path)) is not None:
                 return is_folder
+        except PermissionError:
+            if not _is_lost_and_found(path):
+                raise
+        # A dangling link counts as a file, to fail when it is opened and not go missing unnoticed.
         return False if os.path.islink(path) else None
 
     def entries(self, folder: str, prefix: str = "") -> list[Entry]:

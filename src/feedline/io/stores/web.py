@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from feedline.io.errors import FileChangedError
+from feedline.io.errors import FileChangedError, replaced
 from feedline.io.stores.remote import Facts, RemoteStore, compressing_encoding, exactly
 from feedline.io.stores.retries import Attempt, HttpError
 from feedline.io.stores.store import Entry, FileStatus, FileVersion, Reply
@@ -21,10 +21,6 @@ _BUFFER_BYTES = 4 << 20
 
 def range_header(offset: int, size: int) -> str:
     return f"bytes={offset}-{offset + size - 1}"
-
-
-def replaced() -> FileChangedError:
-    return FileChangedError("another file has taken its place")
 
 
 def check_status(status: int) -> None:
@@ -152,10 +148,12 @@ class WebStore(RemoteStore):
         if str(version.identity).startswith('"'):  # a weak ETag matches nothing
             headers = {**headers, "If-Match": version.identity}
         data, found = await fetch_range(send, headers, "etag", version, offset, size, attempt)
+        if version.identity:
+            return Reply(data)
         total = found.get("content-range", "").partition("/")[2]
         facts = {"type": "file", "size": int(total) if total.isdecimal() else version.size}
         facts |= {"Last-Modified": found["last-modified"]} if "last-modified" in found else {}
-        status = None if version.identity else self._status_from(facts)
+        status = self._status_from(facts)
         return Reply(data, status and status.version._replace(encoding=version.encoding))
 
     async def _sender(self, method: str, url: str) -> tuple[Callable[..., Any], dict[str, Any]]:
