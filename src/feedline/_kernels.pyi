@@ -110,6 +110,11 @@ def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
 
 # Byte strings.
 
+class Recycler:
+    """Gives out arrays, and uses the memory of very large ones again once nothing refers to it."""
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> _Array: ...
+
 class ByteStrings:
     """An immutable list of byte strings in shared buffers."""
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import collections.abc
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from feedline.dataset.arguments import (
     as_workers,
     optional_flag,
 )
-from feedline.dataset.base import DatasetBase, wrap
+from feedline.dataset.base import DatasetBase, checked, wrap
 from feedline.engine.plan.node import label_of
 from feedline.formats.example.features import Features
 from feedline.formats.example.json_example import decode_json_example
@@ -24,9 +25,11 @@ from feedline.ops.elementwise.map import Map
 from feedline.ops.elementwise.parse import ParseExample
 from feedline.ops.elementwise.random_map import random_map
 from feedline.ops.elementwise.scan import Accumulator, Scan
+from feedline.ops.fields.map_fields import MapFields
 from feedline.runtime.cores import AUTOTUNE
 from feedline.sources.numbers import Counter
 from feedline.spec.arguments import checking, flag, function, integer
+from feedline.steps.step import Step
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -101,6 +104,34 @@ class Mapping(DatasetBase):
             return wrap(
                 random_map(self._plan, call, as_seed(seed), workers, signature, executor, name)
             )
+
+    def map_fields(
+        self,
+        steps: collections.abc.Mapping[Any, Step | Sequence[Step]],
+        seed: int | None = None,
+        share_draws: bool = False,
+        num_parallel_calls: int | None = AUTOTUNE,
+        name: str | None = None,
+    ) -> Dataset:
+        """Applies steps of `feedline.image` or `feedline.strings` to fields, without Python.
+
+        Other fields pass through. A field's value may have leading axes, so this works before and
+        after `batch`, and on a history of frames. A value that a step cannot take fails its
+        element, with an error that names the field and, where it is known, the record.
+
+        Args:
+            steps: For each field, a step or a list of steps. A field is a dict's key, a tuple's
+                index, or a tuple of those that is a path. The path `()` is the whole element.
+            seed: The seed of the random steps, which draw as `random_map` does: by the seed, the
+                epoch and the element's position. With no seed, one is drawn, which states keep.
+            share_draws: Whether all images of an element get the same draws, as the frames of a
+                history, or an image and its mask, need. By default each image has its own.
+            num_parallel_calls: How many threads work; by default one on each core. None works in
+                the consumer's thread.
+        """
+        with checking(label_of("map_fields", name)):
+            share, workers = flag(share_draws, "share_draws"), as_workers(num_parallel_calls)
+            return checked(MapFields.of(self._plan, steps, as_seed(seed), share, workers, name))
 
     def parse_example(
         self,

@@ -119,7 +119,7 @@ class DeviceMap(Map):
     def traits(self) -> int:
         return self.declared.traits & ~Trait.FUSES
 
-    def feeding_batch(self) -> Plan:
+    def feeding_batch(self, size: int) -> Plan:
         return self
 
     def apply(self, block: Block, scope: Scope) -> Block:

@@ -112,9 +112,10 @@ class _Unparsed(Strings):
 class _ParseRows(Transform):
     """Parses the rows of `files`. Unlike finding where rows start, that can use many threads."""
 
-    vectorized = True
-
     files: CsvFiles
+
+    def is_vectorized(self) -> bool:
+        return True
 
     def apply(self, block: Block, scope: Scope) -> Block:
         first, rows = block.columns[0], block.columns[-1]

@@ -97,13 +97,14 @@ def stats_of(iteration: Iteration) -> Stats:
         )
         for row in rows
     ]
+    caveats = dict.fromkeys(caveat for row in rows for caveat in row.meter.caveats)
     if waited < _NEGLIGIBLE_WAIT * elapsed:
         advice = "The pipeline keeps up: the time goes to the loop that consumes it."
-        return Stats(tuple(stages), elapsed, waited, None, advice)
+        return Stats(tuple(stages), elapsed, waited, None, " ".join([advice, *caveats]))
     worst = max(range(len(rows)), key=lambda at: rows[at].blame)
     is_prefetched = any(_works_ahead(row.meter) for row in rows[worst:])
     advice = advice_for(rows[worst].load, 1 - waited / elapsed, is_prefetched)
-    return Stats(tuple(stages), elapsed, waited, stages[worst], advice)
+    return Stats(tuple(stages), elapsed, waited, stages[worst], " ".join([advice, *caveats]))
 
 
 def _works_ahead(meter: Meter) -> bool:

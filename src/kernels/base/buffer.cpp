@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -21,6 +22,7 @@ constexpr int kClasses = (kLargestPooledLog - kSmallestPooledLog) << kStepsLog;
 constexpr size_t kMaxIdleBytes = size_t{256} << 20;
 constexpr size_t kBytesOverPeak = size_t{16} << 20;
 constexpr size_t kCacheLine = 64;
+constexpr size_t kMostRecycled = 16;
 
 bool is_pooled([[maybe_unused]] size_t size) {
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
@@ -53,6 +55,16 @@ Header* allocate(size_t capacity) {
 }
 
 void deallocate(Header* header) { std::free(reinterpret_cast<uint8_t*>(header) - header->padding); }
+
+// Huge pages make the first touch of a large buffer several times cheaper.
+void ask_for_huge_pages([[maybe_unused]] const Buffer& buffer) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(buffer.data()) % kHugePage;
+  madvise(buffer.data() + skipped, (buffer.capacity() - skipped) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
 
 // The pool of idle buffers, with a stack for each size. A buffer holds the link to the next in its
 // own data.
@@ -135,6 +147,22 @@ void Buffer::grow(View kept, size_t size) {
     copy_bytes(grown.data(), kept.data, kept.size);
   }
   *this = std::move(grown);
+}
+
+Buffer Recycler::take(size_t size) {
+  if (size <= size_t{1} << kLargestPooledLog) return Buffer(size);
+  const auto is_idle = [](const Buffer& buffer) { return buffer.unique(); };
+  Buffer found;
+  if (const auto idle = std::find_if(given_.begin(), given_.end(), is_idle); idle != given_.end()) {
+    if (idle->capacity() >= size && idle->capacity() / 2 < size) found = std::move(*idle);
+    given_.erase(idle);
+  }
+  if (!found.header()) {
+    found = Buffer(size);
+    ask_for_huge_pages(found);
+  }
+  if (given_.size() == kMostRecycled) given_.erase(given_.begin());
+  return given_.emplace_back(std::move(found));
 }
 
 void Buffer::recycle(Header* header) {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "base/bytes.h"
 
@@ -71,6 +72,16 @@ class Buffer {
   static void recycle(Header* header);
 
   Header* header_ = nullptr;
+};
+
+// Reuses the buffers that are too large for the shared pool, such as batches of images, for as long
+// as it lives. One thread uses it at a time.
+class Recycler {
+ public:
+  Buffer take(size_t size);
+
+ private:
+  std::vector<Buffer> given_;  // the oldest first; one that is unique() is idle
 };
 
 // Returns a * b, as the size of an allocation. Throws std::bad_alloc if it overflows.

@@ -2,6 +2,8 @@
 // the GIL only when that pays.
 #include <algorithm>
 
+#include <nanobind/stl/vector.h>
+
 #include "base/rows.h"
 #include "python/support.h"
 
@@ -190,6 +192,16 @@ nb::object sparse_parts(nb::handle split_array) {
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
+  nb::class_<Recycler>(module, "Recycler")
+      .def(nb::init<>())
+      .def("empty", [](Recycler& recycler, const Shape& shape, nb::handle dtype) {
+        if (!PyArray_DescrCheck(dtype.ptr())) throw nb::type_error("expected a dtype");
+        auto* descr = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+        if (PyDataType_REFCHK(descr)) throw nb::type_error("expected a dtype of numbers");
+        size_t size = PyDataType_ELSIZE(descr);
+        for (const npy_intp length : shape) size = checked_product(size, length);
+        return size ? wrap_buffer(recycler.take(size), descr, shape) : new_array(descr, shape);
+      });
   module.def("take_rows", take, nb::arg(), nb::arg(), nb::arg("out").none() = nb::none());
   module.def("exchange_rows", exchange);
   module.def("concatenate_rows", concatenate, nb::arg(), nb::arg("out").none() = nb::none());

@@ -36,6 +36,7 @@ class Meter(Stopwatch):
         self.name = plan.name if plan else None
         self.work = plan.declared.work if plan else None  # None for the iterator itself
         self.executor: str | None = getattr(plan, "executor", None)
+        self.caveats = plan.caveats() if plan else []
         self.inputs: dict[Hashable, Meter] = {}
         self.waits = Stopwatch()
         self.pool = Stopwatch()

@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from feedline.engine.cursors.buffered import AheadCursor, PeekingCursor
-from feedline.engine.cursors.cursor import Cursor, Picked
+from feedline.engine.cursors.cursor import Cursor, Picked, read_fully
 from feedline.engine.cursors.meters import current_meter
 from feedline.engine.cursors.sizing import LARGEST_REQUEST_BYTES, BlockSizer, ByteLimit
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.calls import BlockFull
 from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node, set_by_lowering
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
@@ -23,6 +23,7 @@ from feedline.engine.state.marks import Mark, advanced
 from feedline.runtime.background import result_of
 from feedline.runtime.cores import AUTOTUNE, usable_cores
 from feedline.runtime.scope import Scope
+from feedline.runtime.sharing import WorkSharing
 from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
@@ -71,16 +72,27 @@ class Transform(OneToOne, Probeable):
     """
 
     workers: int | None  # None works in the consumer's thread, and never ahead
-    # Whether the work is so cheap for one element that a whole request should be one task.
-    vectorized: ClassVar[bool] = False
+    # Each task gets a multiple of so many inputs, so that its outputs are whole batches.
+    task_multiple: int = set_by_lowering(default=1)
 
     @abstractmethod
     def apply(self, block: Block, scope: Scope) -> Block:
         """The outputs for `block`. Failed positions stay failed. It may raise `BlockFull`."""
 
-    def task(self) -> Apply:
+    def task(self, sharing: WorkSharing) -> Apply:
         """The function that one cursor calls on each block; by default `apply`."""
         return self.apply
+
+    def is_vectorized(self) -> bool:
+        """Whether the work is so cheap for one element that a whole request should be one task."""
+        return False
+
+    def is_heavy(self) -> bool:
+        """Whether kernels make large outputs, with no `BlockFull`, and share a task's work.
+
+        Blocks are then bounded by the size of earlier outputs, and a few tasks fill all threads.
+        """
+        return False
 
     def autotuned_workers(self) -> int:
         return usable_cores()
@@ -102,7 +114,7 @@ class Transform(OneToOne, Probeable):
 
     def is_native(self) -> bool:
         """Whether kernels alone do this node's work, without the GIL."""
-        return self.vectorized and not self.traits() & Trait.CALLS_USER
+        return self.is_vectorized() and not self.traits() & Trait.CALLS_USER
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         source = context.open(self.source, mark)
@@ -116,7 +128,7 @@ class Transform(OneToOne, Probeable):
     def rows(self, context: OpenContext) -> Rows:
         rows, scope = context.rows(self.source), context.scope
         if self.workers is None:
-            task = self.task()
+            task = self.task(WorkSharing(scope))
             return rows._replace(make=lambda at: apply_to_all(task, rows.make(at), scope))
         pool = TransformPool(self, scope, self.workers)
         return rows._replace(make=lambda indices: pool.apply_together(rows.make(indices)))
@@ -142,17 +154,29 @@ def apply_to_all(task: Apply, block: Block, scope: Scope) -> Block:
             block = full.rest
 
 
+def _read_task(source: Cursor, n: int, multiple: int) -> Block | None:
+    """Up to `n` inputs. It waits for a multiple of `multiple`, unless `n` or the source ends it."""
+    if (block := source.read(n)) and (missing := min(-len(block) % multiple, n - len(block))):
+        return concatenate([block, *read_fully(source, missing)])
+    return block
+
+
 class _SerialCursor(PeekingCursor):
     """Applies a transform in the consumer's thread. It holds the inputs that `BlockFull` left."""
 
     def __init__(self, plan: Transform, source: Cursor, scope: Scope) -> None:
         super().__init__(source)
-        self._task = plan.task()
+        self._task = plan.task(WorkSharing(scope))
         self._scope = scope
+        self._multiple = plan.task_multiple
+        self._is_heavy = plan.is_heavy()
         self._may_fill_up = bool(plan.traits() & Trait.CALLS_USER)
-        self._pick_limit = ByteLimit()
+        self._limit = ByteLimit()
 
     def read(self, n: int) -> Block | None:
+        if self._is_heavy:
+            most = max(1, self._limit.most // self._multiple) * self._multiple
+            return self._bounded(_read_task(self._source, min(n, most), self._multiple))
         before = None
         if is_holding := self._block is not None:
             block = super().read(n)
@@ -173,12 +197,16 @@ class _SerialCursor(PeekingCursor):
     def pick(self, positions: Indices) -> Picked:
         if self._block:
             return Cursor.pick(self, positions)
-        if self._may_fill_up:
-            positions = positions[: self._pick_limit.most]
+        if self._may_fill_up or self._is_heavy:
+            positions = positions[: max(self._limit.most, self._multiple)]
         block, passed = self._source.pick(positions)
+        return self._bounded(block), passed
+
+    def _bounded(self, block: Block | None) -> Block | None:
+        """The outputs for a block, from whose size the limit for the next is found."""
         block = block and apply_to_all(self._task, block, self._scope)
-        self._pick_limit.record(block)
-        return block, passed
+        self._limit.record(block)
+        return block
 
 
 class TransformPool:
@@ -186,12 +214,13 @@ class TransformPool:
 
     def __init__(self, plan: Transform, scope: Scope, workers: int) -> None:
         self.size = plan.autotuned_workers() if workers == AUTOTUNE else workers
-        self._task = plan.task()
         self._is_native = plan.is_native()
+        self._is_heavy = plan.is_heavy()
         self._scope = scope
         self._queue = plan.new_queue(scope.runtime, self.size)
         self.meter = current_meter()
         self.meter.workers = self.size
+        self._task = plan.task(WorkSharing(scope, self._queue, self.size, self.meter.pool.call))
 
     def submit(self, block: Block, whole: bool = False) -> Future[tuple[Block, float]]:
         """A future of the outputs and their seconds. Unless `whole`, it may raise `BlockFull`."""
@@ -214,7 +243,7 @@ class TransformPool:
         """The outputs for one block, which all the workers share."""
         if self._is_trivial(block):
             return apply_to_all(self._task, block, self._scope)
-        share = -(-len(block) // self.size)
+        share = len(block) if self._is_heavy else -(-len(block) // self.size)
         parts = [block.slice(at, min(at + share, len(block))) for at in range(0, len(block), share)]
         results = [self.submit(part, whole=True) for part in parts]
         try:
@@ -240,12 +269,13 @@ class _ParallelCursor(AheadCursor):
         self._scope = context.scope
         self._pool = TransformPool(plan, context.scope, workers)
         self._max_bytes = plan.bytes_ahead(context, self._pool.size)
+        self._is_vectorized, self._is_heavy = plan.is_vectorized(), plan.is_heavy()
         # A count that the user chose is honoured, however large the elements are.
-        self._fewest_tasks = 2 if workers == AUTOTUNE else workers
+        self._fewest_tasks = 2 if workers == AUTOTUNE or self._is_heavy else workers
         self._sizer = plan.new_sizer(context)
         self._pick_limit = ByteLimit()
         self._tasks: deque[_Task] = deque()
-        self._smallest_task = 1
+        self._smallest_task = plan.task_multiple
         self._submitted = 0
         self._output_row_bytes = 0
         self._source_ended = False
@@ -259,7 +289,7 @@ class _ParallelCursor(AheadCursor):
         return bool(self._tasks or self._source_error)
 
     def _fill(self, n: int) -> Block | None:
-        if self._plan.vectorized:
+        if self._is_vectorized:
             self._smallest_task = max(self._smallest_task, n)
         # A result that is ready waits for two reads at most: enough to refill the window over time.
         submitted = 0
@@ -296,14 +326,18 @@ class _ParallelCursor(AheadCursor):
         count = len(self._tasks)
         if self._source_ended or count > self._pool.size + self._pool.size // 2:
             return False
-        return count <= self._fewest_tasks or sum(t.nbytes for t in self._tasks) < self._max_bytes
+        if count <= self._fewest_tasks:
+            return True
+        is_size_known = not self._is_heavy or self._output_row_bytes > 0
+        return is_size_known and sum(task.nbytes for task in self._tasks) < self._max_bytes
 
     def _submit_next(self) -> None:
         smallest = self._smallest_task
         # Tasks end where the consumer's requests do, so that it need not join parts of two.
         request = max(smallest, self._sizer.size // smallest * smallest)
         try:
-            block = self._source.read(request - self._submitted % smallest)
+            wanted = request - self._submitted % smallest
+            block = _read_task(self._source, wanted, self._plan.task_multiple)
         except Exception as error:
             block, self._source_error = None, error  # raised after the results before it
         if block is None:
@@ -314,8 +348,9 @@ class _ParallelCursor(AheadCursor):
         self._tasks.append(_Task(self._pool.submit(block), self._source.mark(), request, nbytes))
 
     def _pick_from_source(self, positions: Indices) -> Picked:
-        if self._plan.traits() & Trait.CALLS_USER:
-            positions = positions[: max(self._pick_limit.most, self._pool.size)]
+        if self._is_heavy or self._plan.traits() & Trait.CALLS_USER:
+            fewest = max(self._pool.size, self._plan.task_multiple)
+            positions = positions[: max(self._pick_limit.most, fewest)]
         block, passed = self._source.pick(positions)
         block = block and self._pool.apply_together(block)
         self._pick_limit.record(block)

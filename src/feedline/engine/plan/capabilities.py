@@ -154,11 +154,12 @@ class Fuses(Plan):
 class FeedsBatch(Plan):
     """A node that can work faster if its consumer only copies its elements into batches.
 
-    Subclasses write `feeding_batch`, which returns that faster form. `Batch.fused` calls it.
+    Subclasses write `feeding_batch`, which returns that form for batches of `size`.
+    `Batch.fused` calls it.
     """
 
     @abstractmethod
-    def feeding_batch(self) -> Plan: ...
+    def feeding_batch(self, size: int) -> Plan: ...
 
 
 class SkipsInPart(Plan):

@@ -180,6 +180,10 @@ class Plan:
         """What `Dataset.explain` says about how the lowered node runs."""
         return []
 
+    def caveats(self) -> list[str]:
+        """What `Iterator.stats` says if this installation runs the node in a slow way."""
+        return []
+
     @property
     def label(self) -> str:
         """How errors name the node."""

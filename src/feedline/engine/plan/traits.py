@@ -30,6 +30,7 @@ class Work(enum.Enum):
     OTHER = enum.auto()
     READING = enum.auto()
     PARSING = enum.auto()
+    STEPS = enum.auto()  # the steps of a `map_fields`
     FUNCTION = enum.auto()  # a user's function, which threads or workers can share
     SERIAL_FUNCTION = enum.auto()  # a user's function, which must run on one thread
     PYTHON_SOURCE = enum.auto()

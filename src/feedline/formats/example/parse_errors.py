@@ -19,6 +19,10 @@ class Origin(NamedTuple):
     record: int
     is_line: bool
 
+    def __str__(self) -> str:
+        which = f"line {self.record + 1}" if self.is_line else f"record {self.record}"
+        return f"{which} of {self.path!r}"
+
 
 def origin_of(records: Records, row: int) -> Origin | None:
     found = records.origin(row) if isinstance(records, ByteStrings) else None
@@ -38,10 +42,8 @@ class Problem(NamedTuple):
         text = self.text if self.feature is None else f"feature {self.feature!r} {self.text}"
         if origin is None:
             return make_error(ParseError, Explanation(otherwise + text, self.cures), self.feature)
-        path, record, is_line = origin
-        which = f"line {record + 1}" if is_line else f"record {record}"
-        explanation = Explanation(f"{which} of {path!r}: {text}", self.cures)
-        return make_error(ParseError, explanation, self.feature, path, record)
+        explanation = Explanation(f"{origin}: {text}", self.cures)
+        return make_error(ParseError, explanation, self.feature, origin.path, origin.record)
 
 
 def explain_kind(found: Kind, wanted: Kind) -> str:

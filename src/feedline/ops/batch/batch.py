@@ -66,7 +66,7 @@ class Batch(Unary, Fuses):
 
     def fused(self) -> Plan:
         if isinstance(self.source, FeedsBatch):
-            return self.rewritten(source=self.source.feeding_batch())
+            return self.rewritten(source=self.source.feeding_batch(self.size))
         return self
 
     def notes(self, options: Options) -> list[str]:

@@ -24,7 +24,8 @@ from feedline.runtime.scope import Scope
 class DecodeJson(Map):
     """`map(decode_json_example)`. Lines from files stay in their buffers, and keep their places."""
 
-    vectorized = True
+    def is_vectorized(self) -> bool:
+        return True
 
     def apply(self, block: Block, scope: Scope) -> Block:
         if pair := split_pairs(block):

@@ -20,6 +20,7 @@ from feedline.executors import TASK_BYTES, TASK_SECONDS, THREAD
 from feedline.executors.capacity import capacity_of
 from feedline.ops.elementwise.parse_call import ParseCall, is_parse_call
 from feedline.runtime.scope import Scope
+from feedline.runtime.sharing import WorkSharing
 from feedline.runtime.threads import Runtime, TaskQueue
 from feedline.spec.conform import conform
 
@@ -66,7 +67,7 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
         assert isinstance(self.function, partial)
         return ParseCall.in_place_of(self, self.function, self.purpose)
 
-    def feeding_batch(self) -> Plan:
+    def feeding_batch(self, size: int) -> Plan:
         return self.rewritten(feeds_batch=True)
 
     def notes(self, options: Options) -> list[str]:
@@ -77,7 +78,7 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
     def autotuned_workers(self) -> int:
         return capacity_of(self.executor)
 
-    def task(self) -> Apply:
+    def task(self, sharing: WorkSharing) -> Apply:
         if self.executor == THREAD:
             return self.apply
         from feedline.executors.mapping import RemoteTransform  # slow to import

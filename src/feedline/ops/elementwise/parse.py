@@ -22,9 +22,10 @@ from feedline.spec.values import RaggedTensor
 class ParseExample(Transform):
     """Parses records or batches. It keeps the key or the mask that they may be paired with."""
 
-    vectorized = True
-
     parser: ExampleParser
+
+    def is_vectorized(self) -> bool:
+        return True
 
     def apply(self, block: Block, scope: Scope) -> Block:
         pair = split_pairs(block)

@@ -43,7 +43,7 @@ def random_map(
     name: str | None,
 ) -> Plan:
     keys = PositionKeys(seed, tuple(salts_of(source)), name=name)
-    keyed = _Keyed.pair(source, keys)
+    keyed = Keyed.pair(source, keys)
     return RandomMap(keyed, workers, _WithGenerator(function), signature, executor, name=name)
 
 
@@ -73,7 +73,9 @@ class PositionKeys(Indexed, Salted):
 
 
 @node("WithKeys", op="random_map", drains=Drains.ALWAYS)
-class _Keyed(Zip):
+class Keyed(Zip):
+    """Pairs each element with the key of its position."""
+
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose  # since it passes each of the first input's blocks on whole
 

@@ -1,0 +1,1 @@
+"""`map_fields`, which applies native steps to some fields of each element."""
