@@ -53,6 +53,11 @@ class ByteStrings {
 
   void keep_alive(Buffer::Header* owner) { owners_.push_back(Buffer::share(owner)); }
 
+  // Calls keep_alive() for all the buffers of `other`'s strings.
+  void keep_buffers_of(const ByteStrings& other) {
+    owners_.insert(owners_.end(), other.owners_.begin(), other.owners_.end());
+  }
+
   // Adds a string whose buffer has been given to keep_alive().
   FEEDLINE_INLINE void push_kept(const ByteString& item) {
     if ((size_ + 1) * sizeof(ByteString) > items_.capacity()) reserve(2 * size_ + 4);

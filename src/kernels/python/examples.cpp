@@ -9,6 +9,7 @@
 
 #include "example/example_encoder.h"
 #include "example/example_parser.h"
+#include "example/spans.h"
 #include "python/parsed.h"
 
 namespace feedline::python {
@@ -28,6 +29,11 @@ std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& reque
   return converted;
 }
 
+// What stands for an object array whose strings stay in their records.
+struct SpanArray {
+  nb::object strings, shape;
+};
+
 class Parser {
  public:
   explicit Parser(const std::vector<Request>& requests) : parser_(to_kernel_requests(requests)) {
@@ -40,25 +46,41 @@ class Parser {
     }
   }
 
-  nb::list parse_batches(nb::tuple inputs) const {
+  nb::list parse_batches(nb::tuple inputs, const std::vector<size_t>& as_spans) const {
+    for (const size_t index : as_spans) {
+      if (parser_.requests().at(index).kind != Kind::kBytes) throw nb::type_error("not strings");
+    }
     std::vector<std::vector<View>> records;
+    std::vector<const ByteStrings*> owned;  // null for `bytes`, which no span can keep alive
     size_t work = 0;
     for (nb::handle input : inputs) {
+      owned.push_back(nb::isinstance<ByteStrings>(input) ? nb::inst_ptr<ByteStrings>(input)
+                                                         : nullptr);
       for (const View record : records.emplace_back(views_of(input))) work += record.size + 64;
     }
     std::vector<ParsedBatch> batches(records.size());
+    std::vector<std::vector<ByteStrings>> spans(records.size());
     {
       const ReleaseGil released(work >= kBytesWorthReleasing);
       for (size_t i = 0; i < batches.size(); ++i) {
         parser_.parse(records[i].data(), records[i].size(), batches[i]);
+        if (owned[i] && !batches[i].omits_wide) {
+          spans[i] = spans_of(parser_, batches[i], as_spans, *owned[i]);
+        }
       }
     }
     nb::list results;
     BytesMaker maker;
-    for (ParsedBatch& batch : batches) {
+    for (size_t i = 0; i < batches.size(); ++i) {
+      ParsedBatch& batch = batches[i];
+      std::vector<ByteStrings*> spans_by_request(names_.size());
+      for (size_t at = 0; at < spans[i].size(); ++at)
+        spans_by_request[as_spans[at]] = &spans[i][at];
       nb::list failures;
       for (const ParseFailure& failure : batch.failures) failures.append(describe(failure));
-      const auto column = [&](size_t index) { return batch_value(batch, index, maker); };
+      const auto column = [&](size_t index) {
+        return batch_value(batch, index, spans_by_request[index], maker);
+      };
       results.append(nb::make_tuple(make_dict(column), failures));
     }
     maker.finish();
@@ -140,24 +162,26 @@ class Parser {
     return feature_array(std::move(column.values), parser_.requests()[index].kind, shape, maker);
   }
 
-  nb::object batch_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {
+  // `spans` is null unless the column's strings are to stay in their records.
+  nb::object batch_value(ParsedBatch& batch, size_t index, ByteStrings* spans,
+                         BytesMaker& maker) const {
     ParsedColumn& column = batch.columns[index];
     if (batch.omits_wide && parser_.requests()[index].is_wide()) return nb::none();
+    const auto values = [&](std::initializer_list<size_t> leading) -> nb::object {
+      const Shape shape = shape_of(index, leading);
+      if (!spans) return to_array(column, index, shape, maker);
+      return nb::cast(SpanArray{nb::cast(std::move(*spans)), nb::tuple(nb::cast(shape))});
+    };
     const Layout layout = parser_.requests()[index].layout;
-    if (layout == Layout::kFixed)
-      return to_array(column, index, shape_of(index, {batch.rows}), maker);
-    if (layout == Layout::kPadded) {
-      const Shape shape = shape_of(index, {batch.rows, steps_in(index, column.longest)});
-      return to_array(column, index, shape, maker);
-    }
+    if (layout == Layout::kFixed) return values({batch.rows});
+    if (layout == Layout::kPadded) return values({batch.rows, steps_in(index, column.longest)});
     int64_t* splits = column.splits.data<int64_t>();
     if (parser_.requests()[index].width > 1) {
       for (size_t row = 0; row <= batch.rows; ++row) splits[row] = steps_in(index, splits[row]);
     }
-    return nb::make_tuple(
-        to_array(column, index, shape_of(index, {steps_in(index, column.count)}), maker),
-        wrap_buffer(std::move(column.splits), builtin_dtype(NPY_INT64),
-                    {static_cast<npy_intp>(batch.rows + 1)}));
+    return nb::make_tuple(values({steps_in(index, column.count)}),
+                          wrap_buffer(std::move(column.splits), builtin_dtype(NPY_INT64),
+                                      {static_cast<npy_intp>(batch.rows + 1)}));
   }
 
   nb::object single_value(ParsedBatch& batch, size_t index, BytesMaker& maker) const {
@@ -233,6 +257,9 @@ void bind_examples(nb::module_& module) {
       .value("MISSING", ParseFault::kMissing)
       .value("WRONG_KIND", ParseFault::kWrongKind)
       .value("WRONG_COUNT", ParseFault::kWrongCount);
+  nb::class_<SpanArray>(module, "SpanArray")
+      .def_ro("strings", &SpanArray::strings)
+      .def_ro("shape", &SpanArray::shape);
   nb::class_<Parser>(module, "ExampleParser")
       .def(nb::init<const std::vector<Request>&>())
       .def("parse_batches", &Parser::parse_batches)

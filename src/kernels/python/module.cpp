@@ -37,6 +37,7 @@ NB_MODULE(_kernels, module) {
   bind_stack(module);
   bind_collector(module);
   bind_strings(module);
+  bind_ids(module);
   bind_examples(module);
   bind_sequences(module);
   bind_json(module);

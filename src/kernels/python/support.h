@@ -31,6 +31,7 @@ void bind_collector(nb::module_& module);
 void bind_csv(nb::module_& module);
 void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
+void bind_ids(nb::module_& module);
 void bind_json(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_records(nb::module_& module);
