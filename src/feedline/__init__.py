@@ -55,16 +55,16 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats
 
 if _typing.TYPE_CHECKING:
-    from feedline import checkpoint
+    from feedline import checkpoint, strings
 else:  # on first use, since a pipeline needs none of its modules
 
     def __getattr__(name: str) -> object:
-        if name != "checkpoint":
+        if name not in ("checkpoint", "strings"):
             raise AttributeError(f"module 'feedline' has no attribute {name!r}")
-        return _importlib.import_module("feedline.checkpoint")
+        return _importlib.import_module(f"feedline.{name}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), "checkpoint"})
+        return sorted({*globals(), "checkpoint", "strings"})
 
 
 _moved.find_moved_modules()
@@ -130,6 +130,7 @@ __all__ = [
     "serialize_sequence_example",
     "serialize_tensor",
     "spec",
+    "strings",
     "testing",
 ]
 

@@ -153,6 +153,30 @@ class StringSlots:
     def exchange(self, places: _Indices, incoming: ByteStrings, /) -> ByteStrings: ...
     def remove(self, places: _Indices, /) -> ByteStrings: ...
 
+# Ids of strings; see src/kernels/strings/.
+
+class WordTable:
+    """Numbers words from 0. One that comes again keeps its first number."""
+
+    def __init__(self, words: tuple[bytes, ...], /) -> None: ...
+
+def write_ids(
+    tasks: Sequence[tuple[ByteStrings | tuple[Any, ...], WordTable | None, int, int, _Indices]], /
+) -> None:
+    """Each task is `(strings, table, buckets, otherwise, ids)`; a tuple holds `bytes` or `str`.
+
+    A word of the table gets its number. Any other gets one of the buckets, which are numbered after
+    the words, or else `otherwise`. With neither table nor buckets, a string gets its fingerprint.
+    """
+
+def new_indices(count: int, /) -> _Indices:
+    """An uninitialised vector, from recycled memory if it is large."""
+
+def cross_hashes(
+    columns: Sequence[tuple[_Indices, _Indices]], rows: int, key: int, buckets: int, /
+) -> tuple[_Indices, _Indices]:
+    """The crosses' ids and row splits, from each column's values and row splits."""
+
 # Orders; see src/kernels/shuffle/orders.h.
 
 def random_at(key: int, position: int, /) -> int: ...
@@ -324,15 +348,24 @@ _Request: TypeAlias = tuple[
 _ParseFailure: TypeAlias = tuple[int, ParseFault, int, Kind, int]
 _Values: TypeAlias = tuple[bytes, ...] | _Array | None
 
+class SpanArray:
+    """What stands for an object array whose strings stay in their records."""
+
+    @property
+    def strings(self) -> ByteStrings: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
 class ExampleParser:
     def __init__(self, requests: Sequence[_Request], /) -> None: ...
     def parse_batches(
-        self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], /
+        self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], as_spans: Sequence[int], /
     ) -> list[tuple[dict[Any, Any], list[_ParseFailure]]]:
         """An array for each name; `(values, splits)` for the list layout.
 
         If a row failed, and the fixed layouts of several values would be far larger than the
-        records, those are None.
+        records, those are None. Otherwise, in a batch that is a ByteStrings, the requests whose
+        numbers are in `as_spans` get a SpanArray for their array.
         """
     def parse_single(self, record: bytes, /) -> dict[Any, Any] | _ParseFailure: ...
 

@@ -18,7 +18,7 @@ from feedline.engine.plan.tree import has
 from feedline.engine.state.marks import Mark
 
 
-@node("Prefetch", op="prefetch", work=Work.HANDING_OVER)
+@node("Prefetch", op="prefetch", work=Work.HANDING_OVER, traits=Trait.PASSES_COLUMNS)
 class Prefetch(OneToOne):
     size: int
 
@@ -52,7 +52,7 @@ class _SingleReader(PeekingCursor):
         return super()._fill(1)
 
 
-@node("WithOptions", op="with_options")
+@node("WithOptions", op="with_options", traits=Trait.PASSES_COLUMNS)
 class WithOptions(OneToOne, SetsOptions):
     """Holds options, and does nothing else: an iterator collects them from its whole pipeline."""
 

@@ -7,10 +7,19 @@ from typing import Any
 
 from feedline._kernels import ByteStrings
 from feedline.engine.data.block import Block
-from feedline.engine.data.columns import Dense, Strings
+from feedline.engine.data.columns import Column, Dense, Strings
+from feedline.engine.data.spans import Spans
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.capabilities import Fuses
-from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.capabilities import Fuses, LeavesSpans
+from feedline.engine.plan.node import (
+    NOT_STORED,
+    FieldPaths,
+    Plan,
+    SpecOf,
+    fields_under,
+    node,
+    set_by_lowering,
+)
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import Mark
@@ -42,7 +51,7 @@ class LineFiles(RecordFiles):
 
 
 @node("CsvFiles", op="CsvDataset")
-class CsvFiles(RecordFiles, Fuses):
+class CsvFiles(LeavesSpans, RecordFiles, Fuses):
     csv: CsvOptions
     schema: CsvSchema
     # Whether it only frames the rows, and leaves parsing them to the next node.
@@ -52,6 +61,21 @@ class CsvFiles(RecordFiles, Fuses):
         if not self.reads_ahead():
             return self
         return _ParseRows(self.rewritten(leaves_unparsed=True), AUTOTUNE, self, name=self.name)
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        """Keeps the fields as the numbers of their columns."""
+        count = len(self.schema.columns)
+        numbers = self.schema.nest(range(count))
+        by_key = (
+            numbers
+            if isinstance(numbers, dict)
+            else {at: at % count for at in range(-count, count)}
+        )
+        own = fields_under((1,), fields) if self.options.keyed else fields
+        spans = frozenset(
+            (by_key[path[0]],) for path in own if len(path) == 1 and path[0] in by_key
+        )
+        return self.rewritten(spans=spans)
 
     def block_bytes(self) -> int:
         return _CSV_BLOCK_BYTES
@@ -68,7 +92,12 @@ class CsvFiles(RecordFiles, Fuses):
 
     def to_columns(self, file: CsvFile, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         parsed, errors = file.parse(scan.records)
-        columns = [Strings(c) if isinstance(c, ByteStrings) else Dense(c) for c in parsed]
+        columns: list[Column] = []
+        for at, values in enumerate(parsed):
+            if not isinstance(values, ByteStrings):
+                columns.append(Dense(values))
+            else:
+                columns.append((Spans.of_scalars if (at,) in self.spans else Strings)(values))
         return self.schema.nest(columns), errors
 
     def record_spec(self) -> Any:
@@ -109,10 +138,13 @@ class _Unparsed(Strings):
 
 
 @node(NOT_STORED, op=CsvFiles.op, work=Work.READING)
-class _ParseRows(Transform):
+class _ParseRows(LeavesSpans, Transform):
     """Parses the rows of `files`. Unlike finding where rows start, that can use many threads."""
 
     files: CsvFiles
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        return self.rewritten(spans=fields, files=self.files.leaving_spans(fields))
 
     def is_vectorized(self) -> bool:
         return True

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline._kernels import SpanArray
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column, Dense, Objects, Strings
+from feedline.engine.data.spans import Spans
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import Plan, SpecOf, node
+from feedline.engine.plan.capabilities import LeavesSpans
+from feedline.engine.plan.node import FieldPaths, Plan, SpecOf, node, set_by_lowering
 from feedline.formats.example.parse_errors import Origin, Problem, error_in_record, origin_of
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records
@@ -140,8 +143,20 @@ class _Episode(Transform):
 
 
 @node("DecodeTfds", op="load_tfds")
-class DecodeTfds(Transform):
+class DecodeTfds(LeavesSpans, Transform):
     decoder: TreeDecoder
+    # The parser's numbers for the features in `spans`.
+    span_requests: tuple[int, ...] = set_by_lowering(default=())
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        paths = {
+            part.leaf.key: path
+            for path, part in nest.leaves_of(self.decoder.parts)
+            if path in fields and isinstance(part, LeafDecoder) and part.is_fixed
+        }
+        found = self.decoder.parser.requests_for_spans(paths)
+        spans = frozenset(paths[key] for key in found)
+        return self.rewritten(spans=spans, span_requests=tuple(found.values()))
 
     def apply(self, block: Block, scope: Scope) -> Block:
         column = block.sole_column()
@@ -150,7 +165,7 @@ class DecodeTfds(Transform):
             if isinstance(column, Strings)
             else tuple(r or b"" for r in block.elements())
         )
-        parsed, errors = self.decoder.parser.parse_columns(records)
+        parsed, errors = self.decoder.parser.parse_columns(records, self.span_requests)
         failures = {at: self.label_error(error) for at, error in errors.items()} | dict(
             block.failures
         )
@@ -161,7 +176,12 @@ class DecodeTfds(Transform):
                 and part.is_fixed
                 and type(parsed[part.leaf.key]) is not list
             ):
-                return Dense(part.cast(parsed[part.leaf.key]))
+                fixed = parsed[part.leaf.key]
+                return (
+                    Spans.of_array(fixed)
+                    if isinstance(fixed, SpanArray)
+                    else Dense(part.cast(fixed))
+                )
             values: list[Any] = [None] * len(records)
             for row in range(len(records)):
                 scope.check()

@@ -64,11 +64,12 @@ _PUBLIC_FUNCTIONS = _table(
         "formats.example.json_example": "decode_json_example",
         "formats.example.sequence_parser": "parse_sequence_example parse_single_sequence_example",
         "formats.proto.tensor_proto": "decode_raw parse_tensor serialize_tensor",
+        "strings": "cross_hashed to_hash_bucket_fast",
     }
 )
 
 # The packages whose modules declare tags. Some of them are otherwise imported only on first use.
-_DECLARING = ("sources", "ops", "readers", "sinks")
+_DECLARING = ("sources", "ops", "readers", "sinks", "strings")
 
 
 @functools.cache

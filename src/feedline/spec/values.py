@@ -142,6 +142,20 @@ def sparse_vector(values: Array) -> SparseTensor:
     return trusted_sparse(np.arange(count).reshape(count, 1), values, np.array([count]))
 
 
+def flat_values(leaf: Array | RaggedTensor | SparseTensor) -> Array:
+    """All the values that a leaf stores, as a vector."""
+    return leaf.reshape(-1) if isinstance(leaf, np.ndarray) else flat_values(leaf.values)
+
+
+def with_flat_values(leaf: Array | RaggedTensor | SparseTensor, values: Array) -> Any:
+    """A leaf of the same form whose `flat_values` are `values`. It shares the leaf's indices."""
+    if isinstance(leaf, RaggedTensor):
+        return trusted_ragged(with_flat_values(leaf.values, values), leaf.row_splits)
+    if isinstance(leaf, SparseTensor):
+        return trusted_sparse(leaf.indices, values, leaf.dense_shape)
+    return values.reshape(leaf.shape)
+
+
 def splits_of(lengths: Array | list[int], dtype: Any = np.int64) -> Array:
     """The row splits for rows of these lengths: where each starts, and where the last ends."""
     splits = np.zeros(len(lengths) + 1, dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -26,6 +26,7 @@ class Fault(NamedTuple):
 
 
 Faults: TypeAlias = dict[int, Fault]
+Later: TypeAlias = dict[Callable[[list[Any]], None], list[Any]]
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Job:
         is_fused: Whether several steps may run as one pass. The results must be the same.
         sharing: The threads that may help with the work.
         memory: Where to get large outputs from, so that their pages are used again.
+        later: The tasks that `put_off` has collected for each kernel. The jobs of a block share it.
     """
 
     rows: int
@@ -49,6 +51,17 @@ class Job:
     is_fused: bool = False
     sharing: WorkSharing = field(default_factory=WorkSharing)
     memory: Recycler | None = None
+    later: Later | None = None
+
+    def put_off(self, kernel: Callable[[list[Any]], None], task: Any) -> None:
+        """Has `kernel` do `task`, which only fills arrays, before the block is given out.
+
+        It gets all the fields' tasks in one call, since each return may wait for the GIL.
+        """
+        if self.later is None:
+            kernel([task])
+        else:
+            self.later.setdefault(kernel, []).append(task)
 
 
 class Chain(ABC):

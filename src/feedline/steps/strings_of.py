@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from feedline._kernels import ByteStrings
-from feedline.engine.data.columns import Column, StringBatches, Strings
+from feedline.engine.data.columns import Column, Dense, StringBatches, Strings
+from feedline.engine.data.spans import SpanBatches, Spans
 from feedline.formats.serialized import Records, as_strings
+from feedline.spec.lists import SparseStyle
 from feedline.steps.step import Fault, Faults, Job
 
 
@@ -29,6 +33,19 @@ def strings_of(column: Column, job: Job, what: str) -> FlatStrings:
         return FlatStrings(column.strings, [()] * job.rows, {})
     if isinstance(column, StringBatches):
         return FlatStrings(ByteStrings.join(column.items), [(len(b),) for b in column.items], {})
+    if isinstance(column, Spans):
+        if isinstance(frame := column.frame, Dense):
+            return FlatStrings(column.strings, [frame.array.shape[1:]] * job.rows, {})
+        if not isinstance(frame.style, SparseStyle):
+            lengths, step = np.diff(frame.splits).tolist(), frame.values.shape[1:]
+            return FlatStrings(column.strings, [(length, *step) for length in lengths], {})
+    if isinstance(column, SpanBatches):
+        sound = [row for row in column.items if row]
+        if all(isinstance(row.frame, np.ndarray) for row in sound):
+            joined = ByteStrings.join([row.strings for row in sound])
+            return FlatStrings(
+                joined, [row.frame.shape if row else (0,) for row in column.items], {}
+            )
     strings: list[bytes] = []
     shapes: list[tuple[int, ...]] = []
     faults: Faults = {}

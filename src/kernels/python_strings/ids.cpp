@@ -47,7 +47,8 @@ void write_all_ids(const std::vector<Task>& given) {
     ByteStrings& strings = are_spans ? nb::cast<ByteStrings&>(texts) : borrowed.emplace_back();
     if (!are_spans) {
       strings.reserve(nb::len(texts));
-      for (nb::handle text : nb::cast<nb::tuple>(texts)) strings.push_kept({view_of_text(text), nullptr, {}});
+      for (nb::handle text : nb::cast<nb::tuple>(texts))
+        strings.push_kept({view_of_text(text), nullptr, {}});
     }
     const Indices ids(out);
     if (ids.size != strings.size()) throw nb::value_error("each string needs one id");
@@ -85,6 +86,7 @@ nb::object cross(const std::vector<std::pair<nb::object, nb::object>>& lists, si
 
 void bind_ids(nb::module_& module) {
   module.def("write_ids", write_all_ids);
+  module.def("new_indices", new_indices);
   module.def("cross_hashes", cross);
   nb::class_<WordTable>(module, "WordTable").def("__init__", make_table);
 }

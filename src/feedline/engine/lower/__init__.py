@@ -11,13 +11,14 @@ from feedline.engine.lower.expand import expand
 from feedline.engine.lower.fuse import fuse
 from feedline.engine.lower.probe import rewrite_for_probe
 from feedline.engine.lower.selections import push_selections_upstream
+from feedline.engine.lower.spans import leave_spans
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
 from feedline.engine.plan.tree import allow_recursion, has
 
 # These passes only change the speed. Tests leave them out, and must find the same outputs.
-OPTIMIZATIONS: list[Callable[[Plan], Plan]] = [push_selections_upstream, fuse]
+OPTIMIZATIONS: list[Callable[[Plan], Plan]] = [push_selections_upstream, fuse, leave_spans]
 
 _REWRITABLE = Trait.EXPANDS | Trait.TAKES_PURPOSE | Trait.MOVES_UPSTREAM | Trait.FUSES
 

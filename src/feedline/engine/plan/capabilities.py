@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from feedline.engine.data.block import Block
-from feedline.engine.plan.node import Plan, node, set_by_lowering
+from feedline.engine.plan.node import NO_FIELDS, FieldPaths, Plan, node, set_by_lowering
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
@@ -160,6 +160,20 @@ class FeedsBatch(Plan):
 
     @abstractmethod
     def feeding_batch(self, size: int) -> Plan: ...
+
+
+@node()
+class LeavesSpans(Plan):
+    """A parser that can give strings as `Spans`. `lower` sets `spans` to the fields that may be."""
+
+    spans: FieldPaths = set_by_lowering(default=NO_FIELDS)
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        return self.rewritten(spans=fields)
+
+    def notes(self, options: Options) -> list[str]:
+        own = ["fused: leaves the strings for map_fields in their records"] * bool(self.spans)
+        return [*super().notes(options), *own]
 
 
 class SkipsInPart(Plan):

@@ -24,6 +24,7 @@ from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import Mark
 from feedline.errors import add_label
+from feedline.spec.nest import Path
 from feedline.spec.specs import NeedsData
 from feedline.tags import stored
 
@@ -40,6 +41,8 @@ NOT_STORED: Final = ""
 # How a node asks for an input's element spec, or for its cardinality.
 SpecOf: TypeAlias = Callable[["Plan"], Any]
 CountOf: TypeAlias = Callable[["Plan"], int]
+FieldPaths: TypeAlias = frozenset[Path]
+NO_FIELDS: Final[FieldPaths] = frozenset()
 
 _Kind = TypeVar("_Kind", bound="Plan")
 _Error = TypeVar("_Error", bound=Exception)
@@ -167,6 +170,10 @@ class Plan:
         """What the node needs of its inputs, given what is needed of it."""
         return purpose.in_fixed_order()
 
+    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
+        """The fields that an input may give as spans, given those that the node may give so."""
+        return wanted if self.traits() & Trait.PASSES_COLUMNS else NO_FIELDS
+
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         """Says how two results of `ordering` differ and what to do; None if it does not matter."""
         key = next(key for key in {**current, **saved} if saved.get(key) != current.get(key))
@@ -242,6 +249,11 @@ class Unary(Plan):
 
     def spec(self, of: SpecOf) -> Any:
         return of(self.source)
+
+
+def fields_under(prefix: Path, fields: FieldPaths) -> FieldPaths:
+    """The rest of each path that starts with `prefix`."""
+    return frozenset(path[len(prefix) :] for path in fields if path[: len(prefix)] == prefix)
 
 
 def label_of(op: str, name: str | None) -> str:

@@ -76,13 +76,17 @@ class Trait:
     CONSUMERS_THREAD: Final = 1 << 11
     # It opens files, or makes datasets that may.
     OPENS_FILES: Final = 1 << 12
+    # It hands its input's columns on, and neither looks at their values nor shows them to anyone.
+    PASSES_COLUMNS: Final = 1 << 13
+    # Its kernels read strings where they lie, so `lower` asks a parser before it for spans.
+    READS_SPANS: Final = 1 << 14
 
     # `node` sets the bits below by itself, from a class's seed and its capabilities.
-    SEEDED: Final = 1 << 13
-    READS_FILES: Final = 1 << 14
-    EXPANDS: Final = 1 << 15
-    TAKES_PURPOSE: Final = 1 << 16
-    FUSES: Final = 1 << 17
+    SEEDED: Final = 1 << 15
+    READS_FILES: Final = 1 << 16
+    EXPANDS: Final = 1 << 17
+    TAKES_PURPOSE: Final = 1 << 18
+    FUSES: Final = 1 << 19
 
     # Reading such a tree further than was asked, or a second time, could be noticed.
     HAS_EFFECTS: Final = CALLS_USER | LIVE | COMMITS_AT_END

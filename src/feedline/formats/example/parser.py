@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -118,6 +118,14 @@ class ExampleParser:
             for name, feature in self._features.items()
         }
 
+    def requests_for_spans(self, names: Collection[Any]) -> dict[str, int]:
+        """The request's number for each of these features whose strings can stay in the records."""
+        return {
+            name: number
+            for number, (name, _, kind, *_) in enumerate(self._requests)
+            if kind is Kind.BYTES and isinstance(name, str) and name in names
+        }
+
     def parse(self, serialized: Any, example_names: Any = None) -> Parsed:
         """Parses a batch or one record, whichever `serialized` is."""
         if (records := as_batch(serialized, example_names)) is None:
@@ -145,11 +153,14 @@ class ExampleParser:
         return self._ordered(parsed)
 
     def parse_batches(
-        self, batches: Sequence[Records], example_names: Any = None
+        self, batches: Sequence[Records], example_names: Any = None, spans: Sequence[int] = ()
     ) -> list[Parsed | ParseError]:
-        """Each batch parsed, or the error of its first bad record."""
+        """Each batch parsed, or the error of its first bad record.
+
+        A feature in `spans` is left as `parse_columns` gives it, but padded if it should be.
+        """
         results: list[Parsed | ParseError] = []
-        outcomes = self._padding.parse_batches(tuple(batches))
+        outcomes = self._padding.parse_batches(tuple(batches), spans)
         for records, (parsed, failures) in zip(batches, outcomes, strict=True):
             problems = self._compose(parsed)
             if failures:
@@ -159,17 +170,21 @@ class ExampleParser:
                 results.append(error_in_batch(first, records, example_names))
                 continue
             for name, style in self._styled:
-                parsed[name] = style.batch(*parsed[name])
+                if isinstance(parsed[name][0], np.ndarray):
+                    parsed[name] = style.batch(*parsed[name])
             results.append(self._ordered(parsed))
         return results
 
-    def parse_columns(self, records: Records) -> tuple[Parsed, dict[int, ParseError]]:
+    def parse_columns(
+        self, records: Records, spans: Sequence[int] = ()
+    ) -> tuple[Parsed, dict[int, ParseError]]:
         """Each feature's values for all records, unpadded, and each bad record's error.
 
         A feature of several parts is a list of its rows, or a RaggedTensor of one level. A large
         `FixedLenFeature` may be a list of its rows too, so that a bad record takes no memory.
+        `spans` is from `requests_for_spans`. Those features may have a `SpanArray` for an array.
         """
-        [(columns, failures)] = self._listing.parse_batches((records,))
+        [(columns, failures)] = self._listing.parse_batches((records,), spans)
         if failures and any(column is None for column in columns.values()):
             failures += self._list_omitted(columns, records, failures)
         problems = self._compose(columns) + list(map(self._explain, failures))
@@ -194,7 +209,7 @@ class ExampleParser:
             if isinstance(records, tuple)
             else records.take(rows)
         )
-        [(parsed, late)] = self._listing.parse_batches((sound,)) if len(rows) else [({}, [])]
+        [(parsed, late)] = self._listing.parse_batches((sound,), ()) if len(rows) else [({}, [])]
         for name in [name for name, column in columns.items() if column is None]:
             columns[name] = [None] * len(records)
             for at, row in enumerate(rows.tolist()):

@@ -20,10 +20,20 @@ from feedline.engine.data.columns import (
     Strings,
     is_ragged,
 )
+from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, SpecOf, Unary, node, set_by_lowering
+from feedline.engine.plan.node import (
+    NO_FIELDS,
+    CountOf,
+    FieldPaths,
+    Plan,
+    SpecOf,
+    Unary,
+    node,
+    set_by_lowering,
+)
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
@@ -59,6 +69,9 @@ class Batch(Unary, Fuses):
     def input_purpose(self, purpose: Purpose) -> Purpose:
         multiple = purpose.sloppy_multiple * self.size
         return purpose._replace(sloppy_multiple=multiple, awaited=purpose.awaited * self.size)
+
+    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
+        return wanted if self.only_copies else NO_FIELDS
 
     def traits(self) -> int:
         can_fuse = self.only_copies and isinstance(self.source, FeedsBatch)
@@ -113,6 +126,14 @@ class Batch(Unary, Fuses):
             columns = [_cut_lazily(column, bounds) for column in block.columns]
             return Block(columns, len(bounds), block.structure, failures)
         block = block.loaded()  # one long gather beats one for each batch
+        if Spans in map(type, block.columns):
+            return self._cut_around_spans(block, bounds, failures)
+        return Block.of(self._stack_each(block, bounds, failures), failures)
+
+    def _stack_each(
+        self, block: Block, bounds: list[tuple[int, int]], failures: dict[int, Exception]
+    ) -> list[Any]:
+        """The batches. One that does not stack is None, and is added to `failures`."""
         batches = []
         for index, (start, stop) in enumerate(bounds):
             try:
@@ -120,7 +141,29 @@ class Batch(Unary, Fuses):
             except (TypeError, ValueError) as error:
                 batches.append(None)
                 failures[index] = self.label_error(error.with_traceback(None))
-        return Block.of(batches, failures)
+        return batches
+
+    def _cut_around_spans(
+        self, block: Block, bounds: list[tuple[int, int]], failures: dict[int, Exception]
+    ) -> Block:
+        """Stacks the frames of the spans with the other columns, and leaves their strings alone."""
+        structure = block.structure
+        frames = [each.frame if isinstance(each, Spans) else each for each in block.columns]
+        batches = self._stack_each(Block(frames, len(block), structure), bounds, failures)
+        filler = [None] * len(frames)
+        leaves_of = structure.flatten_up_to if structure else lambda batch: [batch]
+        rows = [filler if batch is None else leaves_of(batch) for batch in batches]
+        columns: list[Column] = []
+        for column, leaves in zip(block.columns, zip(*rows, strict=True), strict=True):
+            if isinstance(column, Spans):
+                parts = [
+                    None if frame is None else SpanBatch(column.strings_in(*each), frame)
+                    for each, frame in zip(bounds, leaves, strict=True)
+                ]
+                columns.append(SpanBatches(parts))
+            else:
+                columns.append(Objects(list(leaves)))
+        return Block(columns, len(bounds), structure, failures)
 
     def _bounds_and_failures(
         self, block: Block

@@ -35,7 +35,7 @@ from feedline.spec.compare import common_spec
 from feedline.spec.dtypes import Indices
 
 
-@node(selects=Selects.BY_POSITION, drains=Drains.ALWAYS)
+@node(selects=Selects.BY_POSITION, drains=Drains.ALWAYS, traits=Trait.PASSES_COLUMNS)
 class _Chain(Plan):
     """The base of the nodes that read one pass after another.
 

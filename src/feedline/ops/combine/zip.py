@@ -15,8 +15,10 @@ from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
     CountOf,
+    FieldPaths,
     Plan,
     SpecOf,
+    fields_under,
     node,
 )
 from feedline.engine.plan.purpose import Purpose
@@ -50,6 +52,9 @@ class Zip(RandomAccess):
 
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose.among(len(self.sources))
+
+    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
+        return fields_under(self.structure.paths()[number], wanted) if wanted else wanted
 
     def ordering(self) -> dict[str, Any] | None:
         return {"inputs": len(self.sources)}

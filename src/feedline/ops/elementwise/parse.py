@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline._kernels import SpanArray
 from feedline.engine.data.block import Block, Failures
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
+from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans, placeholders
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import SpecOf, node
+from feedline.engine.plan.capabilities import LeavesSpans
+from feedline.engine.plan.node import FieldPaths, Plan, SpecOf, node, set_by_lowering
 from feedline.engine.plan.traits import Work
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records, as_record
@@ -19,10 +22,18 @@ from feedline.spec.values import RaggedTensor
 
 
 @node("ParseExample", op="parse_example", work=Work.PARSING)
-class ParseExample(Transform):
+class ParseExample(LeavesSpans, Transform):
     """Parses records or batches. It keeps the key or the mask that they may be paired with."""
 
     parser: ExampleParser
+    # The parser's numbers for the features in `spans`.
+    span_requests: tuple[int, ...] = set_by_lowering(default=())
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        # A feature's name ends its path, also in a pair.
+        found = self.parser.requests_for_spans({path[-1] for path in fields if path})
+        spans = frozenset((name,) for name in found)
+        return self.rewritten(spans=spans, span_requests=tuple(found.values()))
 
     def is_vectorized(self) -> bool:
         return True
@@ -49,7 +60,9 @@ class ParseExample(Transform):
         if isinstance(column, Strings):
             return self._parse_records(column.strings, block.failures)
         if isinstance(column, StringBatches):
-            return self._to_block(self.parser.parse_batches(column.items), block.failures)
+            results: list[Any] = self.parser.parse_batches(column.items, None, self.span_requests)
+            parsed = self._to_block(results, block.failures)
+            return self._by_feature(parsed) if self.spans else parsed
         elements = block.elements()
         if any(isinstance(element, np.ndarray) and element.ndim for element in elements):
             results = [_attempt(self.parser.parse, element) for element in elements]
@@ -60,7 +73,7 @@ class ParseExample(Transform):
 
     def _parse_records(self, records: Records, earlier: Failures) -> Block:
         """Parses single records into columns, which a later `batch` only has to cut."""
-        parsed, errors = self.parser.parse_columns(records)
+        parsed, errors = self.parser.parse_columns(records, self.span_requests)
         columns = {name: self._to_column(name, value) for name, value in parsed.items()}
         failures = {at: self.label_error(error) for at, error in errors.items()}
         return Block.of_columns(columns, len(records), {**failures, **earlier})
@@ -68,9 +81,32 @@ class ParseExample(Transform):
     def _to_column(self, name: str, value: Any) -> Column:
         if isinstance(value, np.ndarray):
             return Dense(value)
+        if isinstance(value, SpanArray):
+            return Spans.of_array(value)
         if isinstance(value, tuple):
-            return Lists(value[0], value[1], self.parser.list_styles[name])
+            make = Spans.of_lists if isinstance(value[0], SpanArray) else Lists
+            return make(value[0], value[1], self.parser.list_styles[name])
         return Lists.of(value) if isinstance(value, RaggedTensor) else Objects(value)
+
+    def _by_feature(self, block: Block) -> Block:
+        """A block of parsed batches, with a column for each feature, so that spans have theirs."""
+        rows = [None if at in block.failures else row for at, row in enumerate(block.elements())]
+        if not (first := next(filter(None, rows), None)):
+            return Block.of(rows, block.failures)
+        columns = {
+            name: SpanBatches([row and self._to_span_batch(name, row[name]) for row in rows])
+            if (name,) in self.spans
+            else Objects([row and row[name] for row in rows])
+            for name in first
+        }
+        return Block.of_columns(columns, len(rows), block.failures)
+
+    def _to_span_batch(self, name: str, value: Any) -> SpanBatch:
+        if isinstance(value, SpanArray):
+            return SpanBatch(value.strings, placeholders(value.shape))
+        values, splits = value
+        frame = self.parser.list_styles[name].batch(placeholders(values.shape), splits)
+        return SpanBatch(values.strings, frame)
 
     def _to_block(self, results: list[Any], earlier: Failures) -> Block:
         block = Block.of_outcomes(results)

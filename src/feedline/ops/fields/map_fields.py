@@ -12,9 +12,9 @@ from feedline.engine.data.columns import Column
 from feedline.engine.execute.transform import Apply, Transform
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.node import FieldPaths, Plan, SpecOf, node, set_by_lowering
 from feedline.engine.plan.options import Options
-from feedline.engine.plan.traits import Work
+from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.plan.tree import salts_of
 from feedline.engine.state.seeds import Seed, derive_key
 from feedline.errors import Explanation, ParseError, make_error
@@ -30,7 +30,7 @@ from feedline.runtime.scope import Scope
 from feedline.runtime.sharing import WorkSharing
 from feedline.spec.arguments import checking
 from feedline.spec.nest import Path
-from feedline.steps.step import Chain, Fault, Job, Step, chain_of
+from feedline.steps.step import Chain, Fault, Job, Later, Step, chain_of
 
 Fields = tuple[tuple[Path, tuple[Step, ...]], ...]
 
@@ -39,7 +39,7 @@ _HEAVY_TASK_SECONDS = 0.012
 _HEAVY_TASK_BYTES = 16 << 20
 
 
-@node("MapFields", op="map_fields", work=Work.STEPS)
+@node("MapFields", op="map_fields", work=Work.STEPS, traits=Trait.READS_SPANS)
 class MapFields(Transform, FeedsBatch, Fuses):
     """Applies steps to fields. If a step is random, the input is pairs of an element and a key."""
 
@@ -74,6 +74,10 @@ class MapFields(Transform, FeedsBatch, Fuses):
     def string_fields(self) -> list[Path]:
         """The fields that are read as strings, and so need never become `bytes`."""
         return [path for path, chain in self.chains.items() if chain.reads_strings]
+
+    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
+        fields = wanted.difference(self.chains).union(self.string_fields())
+        return frozenset((0, *path) for path in fields) if self.is_keyed else fields
 
     def is_heavy(self) -> bool:
         return any(chain.is_heavy for chain in self.chains.values())
@@ -124,13 +128,21 @@ class MapFields(Transform, FeedsBatch, Fuses):
         columns, keys = block.nested_columns(), None
         if self.is_keyed:
             columns, keys = columns[0], columns[1].array
+        later: Later = {}
         for path in self.chains:
             if keys is None or self.share_draws:
                 own_keys = keys
             else:  # by the field's name, so that adding another field changes no draws
                 own_keys = _kernels.random_at_each(_key_of_field(path), keys.view("i8"))
             job = Job(
-                size, failures, own_keys, self.share_draws, self.is_fused, sharing, memory.get(path)
+                size,
+                failures,
+                own_keys,
+                self.share_draws,
+                self.is_fused,
+                sharing,
+                memory.get(path),
+                later,
             )
             refuse = partial(self._refuse, path, failures)
             try:
@@ -139,6 +151,8 @@ class MapFields(Transform, FeedsBatch, Fuses):
             except MissingField as error:
                 for row in range(size):
                     refuse(row, error)
+        for kernel, tasks in later.items():
+            kernel(tasks)
         return Block.of_columns(columns, size, failures)
 
     def _change(

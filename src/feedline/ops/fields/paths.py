@@ -58,6 +58,8 @@ def change_column(
     inner, depth = columns, 0
     while depth < len(path) and (found := _key_in(inner, path[depth])) is not _ABSENT:
         inner, depth = inner[found], depth + 1
+    if depth < len(path) and isinstance(inner, Column):
+        inner = inner.loaded()  # a source may hold whole nests by their indices
     if type(inner) is not Objects:
         return with_field(columns, path, change(field_of(columns, path)))
     # The rest of the path lies inside each row, as after a `map` or a `batch`.

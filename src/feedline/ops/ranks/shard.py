@@ -25,7 +25,7 @@ _LARGEST_READ = 1 << 16
     op="shard",
     selects=Selects.BY_POSITION,
     drains=Drains.ALWAYS,
-    traits=Trait.SPLITS | Trait.MOVES_UPSTREAM,
+    traits=Trait.SPLITS | Trait.MOVES_UPSTREAM | Trait.PASSES_COLUMNS,
 )
 class Shard(Unary, RandomAccess, Probeable, Salted):
     """Takes every `count`-th element. It skips the others, so no `map` before it works on them."""

@@ -15,7 +15,16 @@ from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import Objects
 from feedline.engine.plan.capabilities import Expands, Salted
 from feedline.engine.plan.context import Loss, OpenContext
-from feedline.engine.plan.node import NOT_STORED, CountOf, Plan, SpecOf, Unary, node
+from feedline.engine.plan.node import (
+    NOT_STORED,
+    CountOf,
+    FieldPaths,
+    Plan,
+    SpecOf,
+    Unary,
+    fields_under,
+    node,
+)
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import require_shared_order
@@ -103,6 +112,9 @@ class _RankBatch(Batch):
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose.in_fixed_order()
 
+    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
+        return fields_under((0,), wanted) if self.whole.has_mask else wanted
+
     def spec(self, of: SpecOf) -> Any:
         return of(self.whole)
 
@@ -176,7 +188,7 @@ class _RankBatchCursor(Cursor):
     op=ShardedBatch.op,
     selects=Selects.BY_POSITION,
     drains=Drains.ALWAYS,
-    traits=Trait.SPLITS | Trait.MOVES_UPSTREAM,
+    traits=Trait.SPLITS | Trait.MOVES_UPSTREAM | Trait.PASSES_COLUMNS,
 )
 class _Share(Unary):
     """A rank's elements of each global batch, given out once that batch is known to count."""

@@ -14,12 +14,12 @@ from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Unary, node
 from feedline.engine.plan.purpose import Purpose
-from feedline.engine.plan.traits import Drains, Selects
+from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import START, Mark
 from feedline.spec.dtypes import Indices
 
 
-@node(selects=Selects.BY_POSITION)
+@node(selects=Selects.BY_POSITION, traits=Trait.PASSES_COLUMNS)
 class _Counted(Unary, RandomAccess):
     """The base of the nodes whose only argument is a count. Subclasses write `open` and `rows`."""
 

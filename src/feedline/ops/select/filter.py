@@ -58,7 +58,7 @@ class Filter(_Filter):
         return np.flatnonzero(np.fromiter(verdicts, bool, len(verdicts)))
 
 
-@node("IgnoreErrors", op="ignore_errors")
+@node("IgnoreErrors", op="ignore_errors", traits=Trait.PASSES_COLUMNS)
 class IgnoreErrors(_Filter, ChecksRanks):
     log_all: bool
 

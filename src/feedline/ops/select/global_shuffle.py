@@ -35,7 +35,7 @@ _FEWEST_ROWS = 16
     selects=Selects.BY_POSITION,
     drains=Drains.ALWAYS,
     seed="seed",
-    traits=Trait.MOVES_UPSTREAM,
+    traits=Trait.MOVES_UPSTREAM | Trait.PASSES_COLUMNS,
 )
 class GlobalShuffle(Unary, RandomAccess, Probeable):
     seed: Seed

@@ -33,7 +33,7 @@ _LONGEST_JUMP = 1 << 61
     drains=Drains.ALWAYS,
     seed="seed",
     work=Work.SHUFFLING,
-    traits=Trait.HOLDS_INPUTS,
+    traits=Trait.HOLDS_INPUTS | Trait.PASSES_COLUMNS,
 )
 class Shuffle(Unary, ChecksRanks):
     """Draws from a sliding buffer. Subclasses only give it another tag and `op`."""
