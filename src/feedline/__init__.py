@@ -44,7 +44,7 @@ from feedline.formats.example.sequence_parser import (
     parse_single_sequence_example,
 )
 from feedline.formats.example.serializer import serialize_example, serialize_sequence_example
-from feedline.formats.images import decode_image
+from feedline.formats.images.decode import decode_image
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
 from feedline.ops.group.reducer import Reducer

@@ -60,7 +60,7 @@ _PUBLIC_FUNCTIONS = _table(
         "formats.example.discovery": "decode_example",
         "formats.example.parser": "parse_example parse_single_example",
         "formats.example.serializer": "serialize_example serialize_sequence_example",
-        "formats.images": "decode_image",
+        "formats.images.decode": "decode_image",
         "formats.example.json_example": "decode_json_example",
         "formats.example.sequence_parser": "parse_sequence_example parse_single_sequence_example",
         "formats.proto.tensor_proto": "decode_raw parse_tensor serialize_tensor",

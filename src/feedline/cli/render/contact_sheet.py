@@ -13,7 +13,7 @@ from feedline.cli.failures import Misuse
 from feedline.cli.render import output
 from feedline.cli.render.values import summarize
 from feedline.errors import ParseError
-from feedline.formats.images import decode_image, image_format, require_pillow
+from feedline.formats.images.decode import decode_image, image_format, require_pillow
 from feedline.io.atomic import write_atomic
 from feedline.io.paths import spread
 from feedline.io.signatures import HEAD_BYTES

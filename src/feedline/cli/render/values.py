@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.cli.render.output import counted
 from feedline.formats.example.json_lines import spell_non_finite
-from feedline.formats.images import image_format
+from feedline.formats.images.decode import image_format
 from feedline.spec.dtypes import Array, dtype_name
 from feedline.spec.values import RaggedTensor, SparseTensor, rows_of
 

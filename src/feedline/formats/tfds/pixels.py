@@ -7,7 +7,7 @@ import io
 import numpy as np
 
 from feedline.faults import is_machine_fault
-from feedline.formats.images import decode_image, image_format, require_pillow
+from feedline.formats.images.decode import decode_image, image_format, require_pillow
 from feedline.formats.records.record_file import MAX_RECORD_BYTES
 from feedline.formats.tfds.features import Leaf, Shape
 from feedline.spec.dtypes import Array
