@@ -44,7 +44,8 @@ from feedline.formats.example.sequence_parser import (
     parse_single_sequence_example,
 )
 from feedline.formats.example.serializer import serialize_example, serialize_sequence_example
-from feedline.formats.images.decode import decode_image
+from feedline.formats.images.decode import decode_image, decode_png
+from feedline.formats.images.png import encode_png
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
 from feedline.ops.group.reducer import Reducer
@@ -110,7 +111,9 @@ __all__ = [
     "decode_example",
     "decode_image",
     "decode_json_example",
+    "decode_png",
     "decode_raw",
+    "encode_png",
     "infer_features",
     "load_tfds",
     "parse_example",

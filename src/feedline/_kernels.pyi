@@ -433,6 +433,32 @@ def listing_field(code: int, /) -> int:
 def decode_values(message: _Bytes, code: int, dtype: np.dtype[Any], count: int, /) -> _Array:
     """A vector, from a message with no dtype or shape. Raises ValueError unless it has so many."""
 
+# PNG and GIF. Each raises ValueError for a file that is cut or damaged.
+
+class Png:
+    width: int
+    height: int
+    depth: int
+    samples: int  # as stored for each pixel, so 1 with a palette
+    has_palette: bool
+    has_transparency: bool  # whether it has a tRNS chunk
+    inflated_size: int
+    def __init__(self, file: bytes, /) -> None: ...
+    def deflated(self) -> bytes: ...
+    def decode(self, inflated: bytes, channels: int, is_deep: bool, /) -> _Array:
+        """Height x width x channels, as uint16 if `is_deep`, and otherwise as uint8."""
+
+def filter_png_rows(image: _Array, /) -> bytes:
+    """The rows of a PNG of these pixels, ready to be deflated."""
+
+class Gif:
+    width: int
+    height: int
+    frames: int
+    def __init__(self, file: bytes, /) -> None: ...
+    def decode(self, frames: int, channels: int, /) -> NDArray[np.uint8]:
+        """The first frames, as frames x height x width x channels."""
+
 # Checkpoints. Each raises ValueError for malformed bytes.
 
 # A start and a length, or None for the whole axis.

@@ -53,8 +53,8 @@ def test_pngs_of_16_bits(tmp_path):
     check(tmp_path, png(np.uint16, 1), 1, "uint16")
     check(tmp_path, png(np.uint16, 2), None, "uint8")
     check(tmp_path, png(np.uint16, 3), 3, "uint8")
-    with pytest.raises(fl.ParseError, match="Pillow keeps only 8; pass decode_images=False"):
-        load(tmp_path, png(np.uint16, 3), [None, None, 3], "uint16")
+    check(tmp_path, png(np.uint16, 3), 3, "uint16")
+    check(tmp_path, png(np.uint16, 1), 1, "uint8")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])

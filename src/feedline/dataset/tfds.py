@@ -53,7 +53,7 @@ def load_tfds(
     """
     # Here, to keep `import feedline` quick.
     from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
-    from feedline.formats.images.decode import require_pillow
+    from feedline.formats.images.by_pillow import require_pillow
     from feedline.formats.tfds.differences import warn_of
     from feedline.formats.tfds.features import Codec, leaves_of, read_features
     from feedline.formats.tfds.folder import Folder

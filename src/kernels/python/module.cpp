@@ -46,6 +46,8 @@ NB_MODULE(_kernels, module) {
   bind_records(module);
   bind_tensor_encoding(module);
   bind_tensor_decoding(module);
+  bind_png(module);
+  bind_gif(module);
   bind_checksums(module);
   bind_runs(module);
   bind_checkpoints(module);

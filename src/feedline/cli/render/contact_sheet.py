@@ -13,7 +13,8 @@ from feedline.cli.failures import Misuse
 from feedline.cli.render import output
 from feedline.cli.render.values import summarize
 from feedline.errors import ParseError
-from feedline.formats.images.decode import decode_image, image_format, require_pillow
+from feedline.formats.images.by_pillow import require_pillow
+from feedline.formats.images.decode import decode_image, image_format
 from feedline.io.atomic import write_atomic
 from feedline.io.paths import spread
 from feedline.io.signatures import HEAD_BYTES

@@ -1,38 +1,18 @@
-"""Encoded images as arrays, through Pillow."""
+"""The functions that decode an image of any format."""
 
-import io
 from typing import Any
 
-import numpy as np
-
-from feedline.errors import ParseError
-from feedline.faults import is_machine_fault
-from feedline.formats.implied import MAX_IMPLIED_BYTES, check_implied_limit, over_implied_limit
+from feedline import _kernels
+from feedline.errors import ParseError, add_label
+from feedline.formats.images.by_pillow import read_by_pillow
+from feedline.formats.images.gif import read_gif
+from feedline.formats.images.png import read_png
+from feedline.formats.images.samples import UINT8, UINT16, as_sample_dtype, convert_samples
+from feedline.formats.implied import MAX_IMPLIED_BYTES, check_implied_limit
 from feedline.formats.serialized import as_record
-from feedline.io.errors import as_own_failure
-from feedline.io.signatures import HEAD_BYTES, IMAGES, describe_contents, identify
-from feedline.spec.arguments import integer
-from feedline.spec.dtypes import Array
-
-# Not all of Pillow's formats: some of its readers run other programs.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_OWN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # any other mode has 3
-_DEEP_MODES = ("I", "F")  # one channel of over 8 bits
-# The most that one byte of a PNG can hold: deflate packs 1032 bytes into it, of 8 pixels each.
-_VALUES_IN_A_BYTE = 1032 * 8
-
-
-def require_pillow() -> Any:
-    with as_own_failure():
-        try:
-            from PIL import Image
-        except ImportError:
-            raise ImportError(
-                "decoding images needs Pillow. Run `pip install pillow`, or, in a clone of "
-                "feedline, `pip install '.[images]'`"
-            ) from None
-    return Image
+from feedline.io.signatures import IMAGES, identify
+from feedline.spec.arguments import flag, integer
+from feedline.spec.dtypes import Array, DType, as_dtype, dtype_name
 
 
 def image_format(data: bytes) -> str | None:
@@ -41,69 +21,98 @@ def image_format(data: bytes) -> str | None:
 
 
 def decode_image(
-    data: Any, channels: int | None = None, *, max_implied_bytes: int = MAX_IMPLIED_BYTES
+    data: Any,
+    channels: int | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+    expand_animations: bool = False,
+    *,
+    max_implied_bytes: int = MAX_IMPLIED_BYTES,
 ) -> Array:
     """A JPEG, PNG, GIF, BMP, WebP, TIFF or PPM file's pixels, as height x width x channels.
 
-    The dtype is uint8, unless the image is gray with more bits, which it keeps. Of an animation it
-    gives the first frame. EXIF's orientation is not applied. It needs Pillow.
+    With `dtype="uint8"` and `expand_animations=True`, which are TensorFlow's defaults, PNG and GIF
+    give exactly what `tf.io.decode_image` does. They need no Pillow. EXIF's orientation is not
+    applied. It releases the GIL.
 
     Args:
         data: The file's bytes.
         channels: 1 for gray, 2 for gray and alpha, 3 for RGB, 4 for RGBA. None or 0 keeps the
-            image's own, except that palette and CMYK images become RGB.
+            image's own, except that palette and CMYK images become RGB. If `dtype` is given, a PNG
+            whose palette has transparency becomes RGBA, as in TensorFlow.
+        dtype: The pixels are scaled to its range, which is 0 to 1 for floats. None means uint8,
+            unless the image is gray with more bits, which it keeps.
+        name: A name for this call, for errors.
+        expand_animations: Whether a GIF or a WebP, even a still one, gives all its frames along a
+            new first axis. Otherwise it gives the first frame.
         max_implied_bytes: How many bytes of pixels the image may claim beyond 8256 for each of its
             own, which no sound PNG exceeds. Pillow's `Image.MAX_IMAGE_PIXELS` applies as well.
 
     Raises:
         ParseError: The bytes are no whole image, or it is over a limit.
     """
-    pillow, encoded = require_pillow(), as_record(data, "an encoded image")
-    if channels is not None and integer(channels, "channels", 0) > 4:
+    encoded = as_record(data, "an encoded image")
+    if (count := 0 if channels is None else integer(channels, "channels", 0)) > 4:
         raise ValueError(f"channels must be None, or 0 to 4, not {channels}")
+    wanted = None if dtype is None else as_sample_dtype(dtype)
+    all_frames = flag(expand_animations, "expand_animations")
     limit = check_implied_limit(max_implied_bytes)
     try:
-        image = pillow.open(io.BytesIO(encoded), formats=_FORMATS)
-        _check_claim(image, len(encoded), limit)
-        image.load()
-    except Exception as error:  # Pillow's decoders raise many kinds
-        if is_machine_fault(error):
-            raise
-        raise ParseError(f"the image cannot be decoded: {_why(error, encoded)}") from None
-    if image.mode.split(";")[0] in _DEEP_MODES:
-        return _widen(np.array(image), channels or 1)
-    mode = _MODES[channels or _OWN_CHANNELS.get(image.mode, 3)]
-    if image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")  # Pillow warns if one step also drops the transparency
-    pixels = np.array(image if image.mode == mode else image.convert(mode))
-    return pixels.reshape(image.height, image.width, len(mode))
+        return convert_samples(_read(encoded, count, wanted, all_frames, limit), wanted)
+    except ParseError as error:
+        add_label(error, name)
+        raise
 
 
-def _check_claim(image: Any, stored_bytes: int, limit: int) -> None:
-    """Refuses the size in a header before the decoder, which makes up what a JPEG lacks, runs."""
-    width, height = image.size
-    if 4 * width * height <= limit:
-        return
-    depth = 2 if ";16" in image.mode else 4 if image.mode in _DEEP_MODES else len(image.getbands())
-    if (implied := width * height * depth - _VALUES_IN_A_BYTE * stored_bytes) > limit:
-        claim = f"its {stored_bytes} bytes claim {width} x {height} pixels"
-        raise ValueError(over_implied_limit(f"{claim}, which implies {implied} bytes", limit))
+def _read(
+    encoded: bytes, channels: int, dtype: DType | None, all_frames: bool, limit: int
+) -> Array:
+    """Picks the format's decoder. The result may not have `dtype` yet."""
+    kind = image_format(encoded)
+    if kind == "PNG":
+        return read_png(encoded, channels, dtype, limit)
+    if kind == "GIF":
+        return read_gif(encoded, channels, all_frames, limit)
+    return read_by_pillow(encoded, channels, dtype, limit, all_frames and kind == "WebP")
 
 
-def _widen(gray: Array, channels: int) -> Array:
-    """Adds channels to a gray image of over 8 bits, which Pillow would clip to 8."""
-    gray = gray.astype(gray.dtype.newbyteorder("="), copy=False)
-    planes = [gray] * (1 if channels < 3 else 3)
-    if channels % 2 == 0:
-        planes.append(np.full_like(gray, 1 if gray.dtype.kind == "f" else np.iinfo(gray.dtype).max))
-    return np.stack(planes, axis=-1)
+def decode_png(
+    contents: Any,
+    channels: int = 0,
+    dtype: Any = "uint8",
+    name: str | None = None,
+    *,
+    max_implied_bytes: int = MAX_IMPLIED_BYTES,
+) -> Array:
+    """A PNG file's pixels, as height x width x channels, exactly as from `tf.io.decode_png`.
+
+    Like that, it also takes a JPEG or a still GIF. It releases the GIL.
+
+    Args:
+        contents: The file's bytes.
+        channels: 1 for gray, 2 for gray and alpha, 3 for RGB, 4 for RGBA. 0 keeps the image's own;
+            a palette becomes RGB, or RGBA if it has transparency.
+        dtype: uint8 or uint16.
+        name: A name for this call, for errors.
+        max_implied_bytes: As for `decode_image`.
+
+    Raises:
+        ParseError: The bytes are no whole, still image, or it is over a limit.
+    """
+    if (wanted := as_dtype(dtype)) not in (UINT8, UINT16):
+        raise TypeError(f"dtype must be uint8 or uint16, not {dtype_name(wanted)}")
+    encoded = as_record(contents, "an encoded image")
+    pixels = decode_image(encoded, channels, wanted, name, max_implied_bytes=max_implied_bytes)
+    refuse_animation(encoded, name)
+    return pixels
 
 
-def _why(error: Exception, encoded: bytes) -> str:
-    if type(error).__name__ == "DecompressionBombError":
-        return f"{error} If that size is right, raise PIL.Image.MAX_IMAGE_PIXELS"
-    if type(error).__name__ != "UnidentifiedImageError":
-        return str(error)
-    found = describe_contents(encoded[:HEAD_BYTES])
-    reason = f"its {len(encoded)} bytes do not start as a sound {', '.join(_FORMATS)} file does"
-    return f"{reason}; they look like {found}" if found else reason
+def refuse_animation(encoded: bytes, name: str | None) -> None:
+    """Raises ParseError if an image that has been decoded is a GIF of several frames."""
+    if encoded.startswith(b"GIF") and (frames := _kernels.Gif(encoded).frames) > 1:
+        error = ParseError(
+            f"the image is a GIF of {frames} frames. Use decode_image, which gives the first, or "
+            "all with expand_animations=True"
+        )
+        add_label(error, name)
+        raise error
