@@ -45,6 +45,12 @@ from feedline.formats.example.sequence_parser import (
 )
 from feedline.formats.example.serializer import serialize_example, serialize_sequence_example
 from feedline.formats.images.decode import decode_image, decode_png
+from feedline.formats.images.jpeg_functions import (
+    decode_and_crop_jpeg,
+    decode_jpeg,
+    encode_jpeg,
+    extract_jpeg_shape,
+)
 from feedline.formats.images.png import encode_png
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
@@ -55,17 +61,19 @@ from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, Tenso
 from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats
 
+_LAZY = ("checkpoint", "image", "strings")
+
 if _typing.TYPE_CHECKING:
-    from feedline import checkpoint, strings
+    from feedline import checkpoint, image, strings
 else:  # on first use, since a pipeline needs none of its modules
 
     def __getattr__(name: str) -> object:
-        if name not in ("checkpoint", "strings"):
+        if name not in _LAZY:
             raise AttributeError(f"module 'feedline' has no attribute {name!r}")
         return _importlib.import_module(f"feedline.{name}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), "checkpoint", "strings"})
+        return sorted({*globals(), *_LAZY})
 
 
 _moved.find_moved_modules()
@@ -108,12 +116,17 @@ __all__ = [
     "VarLenFeature",
     "WorkerError",
     "checkpoint",
+    "decode_and_crop_jpeg",
     "decode_example",
     "decode_image",
+    "decode_jpeg",
     "decode_json_example",
     "decode_png",
     "decode_raw",
+    "encode_jpeg",
     "encode_png",
+    "extract_jpeg_shape",
+    "image",
     "infer_features",
     "load_tfds",
     "parse_example",

@@ -110,6 +110,145 @@ def has_items(mapping: object, flat: tuple[Any, ...], /) -> bool:
 
 # Byte strings.
 
+class ImageError(ValueError):
+    """What is wrong with an image."""
+
+class Filter(enum.Enum):
+    """The ways to resample. `image/taps.h` explains them."""
+
+    NEAREST = 0
+    NEAREST_FLOOR = 1
+    AREA = 2
+    TRIANGLE = 3
+    CUBIC = 4
+    STEPPED_CUBIC = 5
+    SHARP_CUBIC = 6
+    LANCZOS3 = 7
+    LANCZOS5 = 8
+    GAUSSIAN = 9
+    MITCHELL = 10
+
+def libjpeg_turbo_version() -> int:
+    """The version that the kernels were built with, as in 2001005; 0 if they have none."""
+
+def jpeg_shape(file: bytes, /) -> tuple[int, int, int]:
+    """The height, the width and the number of components. It needs no libjpeg."""
+
+def decode_jpeg(
+    file: bytes,
+    channels: int,
+    max_implied_bytes: int,
+    window: Sequence[int] | None,
+    ratio: int,
+    fancy_upsampling: bool,
+    fast_dct: bool,
+    recovers_cut: bool,
+    /,
+) -> _Array:
+    """The pixels in the window (top, left, height, width), or all of them."""
+
+def encode_jpeg(
+    images: _Array,
+    quality: int,
+    progressive: bool,
+    optimizes: bool,
+    downsamples_chroma: bool,
+    density_unit: int,
+    x_density: int,
+    y_density: int,
+    app1_segment: bytes,
+    /,
+) -> bytes:
+    """Encodes the one image of an array of four axes."""
+
+def resize_images(images: _Array, h: int, w: int, filter: Filter, antialias: bool, /) -> _Array:
+    """An array of four axes, resized, as float32."""
+
+def nearest_inputs(inputs: int, outputs: int, /) -> _Indices:
+    """For each output along one axis, the input that `Filter.NEAREST` takes."""
+
+def sample_boxes(
+    images: _Array,
+    boxes: _Array,
+    indices: _Indices,
+    h: int,
+    w: int,
+    nearest: bool,
+    outside: float,
+    /,
+) -> _Array:
+    """Does `crop_and_resize`, for float32 boxes."""
+
+# The steps of an `ImageProgram`. Their arguments are the fields in `image/steps.h`.
+class Resize:
+    def __init__(self, *fields: Any) -> None: ...
+    def size_for(self, height: int, width: int, /) -> tuple[int, int]: ...
+
+class CenterCrop:
+    def __init__(self, *fields: Any) -> None: ...
+
+class RandomCrop:
+    def __init__(self, *fields: Any) -> None: ...
+
+class RandomResizedCrop:
+    def __init__(self, *fields: Any) -> None: ...
+
+class RandomFlip:
+    def __init__(self, *fields: Any) -> None: ...
+
+class ColorJitter:
+    def __init__(self, *fields: Any) -> None: ...
+
+class Normalization:
+    def __init__(self, *fields: Any) -> None: ...
+
+class Padding(enum.Enum):
+    CONSTANT = 0
+    EDGE = 1
+    REFLECT = 2
+    SYMMETRIC = 3
+
+class FloatType(enum.Enum):
+    FLOAT32 = 6
+    FLOAT16 = 8
+    BFLOAT16 = 9
+
+class ImageList:
+    """The inputs of an `ImageProgram`: encoded files, or the images in arrays of four axes."""
+
+    @staticmethod
+    def of_files(
+        files: ByteStrings | tuple[bytes, ...], channels: int, max_implied_bytes: int, /
+    ) -> ImageList: ...
+    @staticmethod
+    def of_arrays(arrays: tuple[_Array, ...], /) -> ImageList: ...
+    @staticmethod
+    def of_rows(array: _Array, rows: _Indices, images_in_row: int, /) -> ImageList: ...
+    def __len__(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    def common_jpeg_shape(self) -> tuple[int, int, int] | None:
+        """The decoded shape, if all are JPEGs whose headers are sound and give the same."""
+
+class ImageProgram:
+    def __init__(self, steps: Sequence[Any], /) -> None: ...
+    def run(
+        self,
+        images: ImageList,
+        keys: _Indices,
+        start: int,
+        stop: int,
+        out: _Array | None,
+        is_fused: bool,
+        decodes_jpeg: bool,
+        /,
+    ) -> dict[int, str | bytes | _Array]:
+        """Applies the steps to a range of the images, and writes each result to its row of `out`.
+
+        By an image's index, it returns its error; or its bytes, if it is a file that the caller
+        must decode; or, without `out`, its result, which has the shape of channels last.
+        """
+
 class Recycler:
     """Gives out arrays, and uses the memory of very large ones again once nothing refers to it."""
 

@@ -62,6 +62,9 @@ _PUBLIC_FUNCTIONS = _table(
         "formats.example.serializer": "serialize_example serialize_sequence_example",
         "formats.images.decode": "decode_image decode_png",
         "formats.images.png": "encode_png",
+        "formats.images.jpeg_functions": """
+            decode_and_crop_jpeg decode_jpeg encode_jpeg extract_jpeg_shape""",
+        "image": "crop_and_resize resize resize_with_pad",
         "formats.example.json_example": "decode_json_example",
         "formats.example.sequence_parser": "parse_sequence_example parse_single_sequence_example",
         "formats.proto.tensor_proto": "decode_raw parse_tensor serialize_tensor",
@@ -70,7 +73,7 @@ _PUBLIC_FUNCTIONS = _table(
 )
 
 # The packages whose modules declare tags. Some of them are otherwise imported only on first use.
-_DECLARING = ("sources", "ops", "readers", "sinks", "strings")
+_DECLARING = ("sources", "ops", "readers", "sinks", "image", "strings")
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Checks of the arguments that public functions share."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,6 +43,12 @@ def flag(value: Any, what: str) -> bool:
     if not isinstance(value, bool | np.bool_) and value not in (0, 1):
         raise TypeError(f"{what} must be True or False, not {value!r}")
     return bool(value)
+
+
+def choice(value: Any, what: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
 
 
 def function(value: _Function, what: str) -> _Function:

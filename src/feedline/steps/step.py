@@ -50,7 +50,7 @@ class Job:
     shares_draws: bool = False
     is_fused: bool = False
     sharing: WorkSharing = field(default_factory=WorkSharing)
-    memory: Recycler | None = None
+    memory: Recycler = field(default_factory=Recycler)
     later: Later | None = None
 
     def put_off(self, kernel: Callable[[list[Any]], None], task: Any) -> None:

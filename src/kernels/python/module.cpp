@@ -43,6 +43,8 @@ NB_MODULE(_kernels, module) {
   bind_json(module);
   bind_csv(module);
   bind_orders(module);
+  bind_image_functions(module);
+  bind_image_steps(module);
   bind_records(module);
   bind_tensor_encoding(module);
   bind_tensor_decoding(module);

@@ -33,6 +33,8 @@ void bind_elements(nb::module_& module);
 void bind_examples(nb::module_& module);
 void bind_ids(nb::module_& module);
 void bind_gif(nb::module_& module);
+void bind_image_functions(nb::module_& module);
+void bind_image_steps(nb::module_& module);
 void bind_json(nb::module_& module);
 void bind_orders(nb::module_& module);
 void bind_png(nb::module_& module);

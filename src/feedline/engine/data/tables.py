@@ -32,6 +32,10 @@ class Table(ABC):
         """`copy_rows`, into memory from `allocate` where they make one array."""
         return self.copy_rows(indices)
 
+    def contiguous(self) -> Array | None:
+        """All the rows, if they are one contiguous array. The caller must only read it."""
+        return None
+
     @abstractmethod
     def spec(self) -> Any:
         """A row's spec, or None if only looking at them all can tell."""
@@ -53,6 +57,11 @@ class ArrayTable(Table):
             return self.copy_rows(indices)
         out = allocate((len(indices), *array.shape[1:]), array.dtype)
         return Dense(_kernels.take_rows(array, indices, out))
+
+    def contiguous(self) -> Array | None:
+        array = self._array
+        is_plain = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+        return array if is_plain else None
 
     def spec(self) -> Any:
         return TensorSpec(self._array.shape[1:], self._array.dtype)

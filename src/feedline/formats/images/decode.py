@@ -6,6 +6,7 @@ from feedline import _kernels
 from feedline.errors import ParseError, add_label
 from feedline.formats.images.by_pillow import read_by_pillow
 from feedline.formats.images.gif import read_gif
+from feedline.formats.images.jpeg import read_jpeg
 from feedline.formats.images.png import read_png
 from feedline.formats.images.samples import UINT8, UINT16, as_sample_dtype, convert_samples
 from feedline.formats.implied import MAX_IMPLIED_BYTES, check_implied_limit
@@ -69,6 +70,8 @@ def _read(
 ) -> Array:
     """Picks the format's decoder. The result may not have `dtype` yet."""
     kind = image_format(encoded)
+    if kind == "JPEG":
+        return read_jpeg(encoded, channels, limit)
     if kind == "PNG":
         return read_png(encoded, channels, dtype, limit)
     if kind == "GIF":

@@ -117,7 +117,7 @@ class MapFields(Transform, FeedsBatch, Fuses):
         return lambda block, scope: self._apply(block, sharing, memory)
 
     def apply(self, block: Block, scope: Scope) -> Block:
-        return self._apply(block, WorkSharing(scope), {})
+        return self.task(WorkSharing(scope))(block, scope)
 
     def _apply(
         self, block: Block, sharing: WorkSharing, memory: Mapping[Path, _kernels.Recycler]
@@ -141,7 +141,7 @@ class MapFields(Transform, FeedsBatch, Fuses):
                 self.share_draws,
                 self.is_fused,
                 sharing,
-                memory.get(path),
+                memory[path],
                 later,
             )
             refuse = partial(self._refuse, path, failures)
