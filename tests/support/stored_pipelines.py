@@ -66,6 +66,9 @@ def without_code():
             D.from_elements([[1], [2, 3], [4]]).padded_batch(2, [4], -1),
             D.from_elements([[1], [2, 3], [4]]).sparse_batch(2, [4]),
         ),
+        "png": D.from_tensor_slices(np.arange(36, dtype=np.uint8).reshape(6, 1, 2, 3))
+        .map(fl.encode_png)
+        .map(fl.decode_png),
         "sparse": D.zip(D.from_sparse_tensor_slices(sparse), D.from_tensor_slices(sparse)),
         "mixed": D.sample_from_datasets(
             [
