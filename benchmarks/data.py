@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import recommender
 
 SHARDS = 8
 CLICK_FLOATS = [f"float_{i}" for i in range(13)]
@@ -18,6 +19,8 @@ CSV_COLUMNS = {
     **dict.fromkeys(["city", "user", "grade", "day"], "string"),
 }
 TEXT_BATCH = 1024
+# The key of what a record adds to its files' total, if that is more than its label.
+CHECKSUM = "checksum"
 
 Values = dict[str, Any]
 
@@ -51,6 +54,11 @@ def photos(rng: np.random.Generator, count: int) -> Iterator[Values]:
         pixels = np.clip(shapes + rng.normal(0, 12, (375, 500, 1)), 0, 255).astype(np.uint8)
         jpeg = tf.io.encode_jpeg(pixels, quality=90).numpy()
         yield {"image": [jpeg], "label": [int(rng.integers(1000))]}
+
+
+def recommendations(rng: np.random.Generator, count: int) -> Iterator[Values]:
+    for row, total in recommender.rows(rng, count):
+        yield {key: [value] for key, value in row.items()} | {CHECKSUM: total}
 
 
 def lines(rng: np.random.Generator, count: int) -> Iterator[tuple[str, int]]:
@@ -91,11 +99,13 @@ TEXT_SETS: dict[str, tuple[Callable[..., Iterator[tuple[str, int]]], int]] = {
     "lines": (lines, 256 * SHARDS * TEXT_BATCH),
     "json": (json_lines, 40_000),
     "csv": (csv_rows, 800_000),
+    "recommender-tsv": (recommender.lines, recommender.RECORDS),
 }
 # Generator, records, compression.
 SETS: dict[str, tuple[Callable[..., Iterator[Values]], int, str]] = {
     "clicks": (clicks, 400_000, ""),
     "clicks-gzip": (clicks, 400_000, "GZIP"),
+    "recommender": (recommendations, recommender.RECORDS, ""),
     "tokens": (tokens, 120_000, ""),
     "blobs": (blobs, 8_000, ""),
     "photos": (photos, 1_600, ""),
@@ -128,8 +138,8 @@ def write_records(path: str, name: str, rng: np.random.Generator) -> int:
     labels = 0
     with tf.io.TFRecordWriter(path, compression) as writer:
         for values in generate(rng, count // SHARDS):
+            labels += values.pop(CHECKSUM, values["label"][0])
             writer.write(to_example(values).SerializeToString())
-            labels += values["label"][0]
     return labels
 
 

@@ -30,10 +30,14 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def consume(dataset: Any, expected: list[int]) -> None:
+def consume(dataset: Any, expected: list[int], checksum: Any = None) -> None:
     count, labels = 0, []
     for item in getattr(dataset, "as_numpy_iterator", dataset.__iter__)():
-        if type(item) is dict:
+        if checksum:
+            size, total = checksum(item)
+            count += size
+            labels.append(total)
+        elif type(item) is dict:
             count += len(item["label"])
             labels.append(item["label"].sum())
         elif type(item) is tuple:
@@ -67,7 +71,7 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
         expected = [total * args.copies for total in data.totals_of(args.root, workload.files)]
     else:
         dataset, expected = workload(Library.load(args.side))
-    return lambda: consume(dataset, expected)
+    return lambda: consume(dataset, expected, ROWS[args.row].checksum)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import data
 import numpy as np
+import recommender
 
 
 @dataclass(frozen=True)
@@ -266,6 +267,8 @@ class Row:
     alternative: FileWorkload | ReaderWorkload | None = None
     # How many times as long as feedline's own run of the peer it may take.
     overhead: float | None = None
+    # From a batch to its size and what it adds to the files' total, if that is not its labels.
+    checksum: Callable[[Any], tuple[int, int]] | None = None
 
     @property
     def has_parallel_reads(self) -> bool:
@@ -304,6 +307,17 @@ ROWS = {
     "json": Row(ReaderWorkload("json", json_examples), 2, 5),
     "csv": Row(ReaderWorkload("csv", typed_csv), 3, alternative=ReaderWorkload("csv", decoded_csv)),
     "csv-inferred": Row(ReaderWorkload("csv", inferred_csv), 3, peer="csv"),
+    "recommender": Row(
+        FileWorkload(
+            "recommender", recommender.features, 10_000, recommender.BATCH, recommender.from_records
+        ),
+        4,
+        8,
+        checksum=recommender.checksum,
+    ),
+    "recommender-tsv": Row(
+        ReaderWorkload("recommender-tsv", recommender.from_tsv), 4, 8, checksum=recommender.checksum
+    ),
     "jpeg": Row(ReaderWorkload("photos", resized_photos)),
     "jpeg-opencv": Row(
         ReaderWorkload("photos", partial(resized_photos, by_opencv=True)), peer="jpeg"

@@ -50,7 +50,8 @@ def column(draw, rows):
     theirs = tf.constant(flat, tf.string if kind is texts else tf.int64)
     if form == "dense":
         return flat.reshape(rows, lengths[0]), tf.reshape(theirs, (rows, lengths[0]))
-    splits = np.cumsum([0, *lengths]).astype(draw(st.sampled_from(["int32", "int64"])))
+    # TensorFlow aborts if the splits of its ragged inputs differ in dtype.
+    splits = np.cumsum([0, *lengths]).astype("int32" if rows % 2 else "int64")
     ragged = tf.RaggedTensor.from_row_splits(theirs, splits)
     if form == "ragged":
         return fl.RaggedTensor(flat, splits), ragged
