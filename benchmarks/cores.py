@@ -6,10 +6,13 @@ from pathlib import Path
 
 from racing import ask, print_table, race, require
 
-ROWS = ["clicks", "clicks-gzip", "tokens", "blobs", "json", "csv", "jpeg-opencv", "arrays"]
-# The rows that have targets: the most serial share, and the least gain from a second core.
-TARGETS = {"clicks", "clicks-gzip", "tokens", "blobs", "csv"}
-MOST_SERIAL, LEAST_GAIN = 1 / 4, 1.6
+# For the rows that have targets, the most serial share.
+MOST_SERIAL = {
+    **dict.fromkeys(["clicks", "clicks-gzip", "tokens", "blobs", "csv"], 1 / 4),
+    **dict.fromkeys(["imagenet", "imagenet-antialias", "image-arrays", "frames"], 1 / 30),
+}
+ROWS = [*MOST_SERIAL, "json", "arrays"]
+LEAST_GAIN = 1.6  # from a second core, for the same rows
 
 
 def confine(count: int) -> None:
@@ -28,11 +31,11 @@ def measure(root: Path) -> None:
         alone, *others = (run["seconds"] for run in race(root, sides).values())
         gains = [f"{seconds:.3f} (**{alone / seconds:.2f}x**)" for seconds in others]
         cells = [name, f"{alone:.3f}", *gains, "", ""]
-        if name in TARGETS and others:
+        if name in MOST_SERIAL and others:
             cells[2] += require(alone / others[0] >= LEAST_GAIN, f"{name}: two cores")
             shares = ask("serial_share.py", root, name)
-            missed = require(shares["serial"] <= MOST_SERIAL, f"{name}: serial share")
-            cells[-2:] = f"{shares['serial']:.0%}{missed}", f"{shares['gil']:.0%}"
+            missed = require(shares["serial"] <= MOST_SERIAL[name], f"{name}: serial share")
+            cells[-2:] = f"{shares['serial']:.1%}{missed}", f"{shares['gil']:.1%}"
         rows.append(cells)
     times = [f"s on {count}" for count in counts]
     print_table(" | ".join(["workload", *times, "serial share", "under the GIL"]), rows)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import images
 import numpy as np
 import recommender
 
@@ -43,17 +44,6 @@ def tokens(rng: np.random.Generator, count: int) -> Iterator[Values]:
 def blobs(rng: np.random.Generator, count: int) -> Iterator[Values]:
     for size in rng.integers(90_000, 130_000, count):
         yield {"image": [rng.bytes(size)], "label": [int(rng.integers(1000))]}
-
-
-def photos(rng: np.random.Generator, count: int) -> Iterator[Values]:
-    import tensorflow as tf
-
-    for _ in range(count):
-        # Smooth shapes with grain, which compress about as a photograph does.
-        shapes = tf.image.resize(rng.uniform(0, 255, (12, 16, 3)), (375, 500), "bicubic").numpy()
-        pixels = np.clip(shapes + rng.normal(0, 12, (375, 500, 1)), 0, 255).astype(np.uint8)
-        jpeg = tf.io.encode_jpeg(pixels, quality=90).numpy()
-        yield {"image": [jpeg], "label": [int(rng.integers(1000))]}
 
 
 def recommendations(rng: np.random.Generator, count: int) -> Iterator[Values]:
@@ -108,7 +98,8 @@ SETS: dict[str, tuple[Callable[..., Iterator[Values]], int, str]] = {
     "recommender": (recommendations, recommender.RECORDS, ""),
     "tokens": (tokens, 120_000, ""),
     "blobs": (blobs, 8_000, ""),
-    "photos": (photos, 1_600, ""),
+    "imagenet": (images.photos, images.PHOTOS, ""),
+    "frames": (images.episodes, images.EPISODES, ""),
 }
 
 

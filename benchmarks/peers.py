@@ -5,7 +5,6 @@ Neither Grain nor `tfrecord` checks a record's checksum, and feedline does.
 
 import argparse
 import atexit
-import io
 import itertools
 import multiprocessing
 import os
@@ -17,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import data
+import images
 import numpy as np
 import workloads
-from racing import print_table, race, ratios
+from racing import print_table, race, ratios, require
 
 WORKERS = 2
 # The slowest sides take half a minute for a run.
@@ -44,12 +44,21 @@ def list_images(examples: list[Batch]) -> Batch:
     return {"image": [example["image"] for example in examples], "label": labels}
 
 
-def resize_images(examples: list[Batch]) -> Batch:
-    from PIL import Image
-
+def train_on_photos(antialias: bool, examples: list[Batch]) -> Batch:
     batch = list_images(examples)
-    images = [workloads.resized(Image.open(io.BytesIO(jpeg))) for jpeg in batch["image"]]
-    return {**batch, "image": np.stack(images)}
+    decoded = map(images.opencv_decode, batch["image"])
+    return {**batch, "image": images.opencv_training(decoded, len(examples), antialias)}
+
+
+def decode_frames(examples: list[Batch]) -> Batch:
+    batch = list_images(examples)
+    frames = [[images.opencv_decode(file) for file in files] for files in batch["image"]]
+    return {**batch, "image": np.array(frames)}
+
+
+def train_on_arrays(pixels: np.ndarray, labels: np.ndarray, rows: Any) -> Batch:
+    batch = images.opencv_training((pixels[row] for row in rows), len(rows), False)
+    return {"image": batch, "label": labels[rows]}
 
 
 @dataclass(frozen=True)
@@ -65,13 +74,17 @@ class Work:
 
 _CLICKS = dict.fromkeys(data.CLICK_FLOATS, "float") | dict.fromkeys(data.CLICK_INTS, "int")
 _IMAGES = {"image": "byte", "label": "int"}
+_IMAGE_JOB = _IMAGES, images.SHUFFLE, images.BATCH
 ON_RECORDS = {
     "clicks": Work("clicks", _CLICKS, 10_000, 1024, stack_each),
     "tokens": Work("tokens", {"ids": "int", "label": "int"}, 10_000, 128, pad_ids),
     "blobs": Work("blobs", _IMAGES, 1_000, 64, list_images),
-    "jpeg": Work("photos", _IMAGES, 0, 32, resize_images),
+    "imagenet": Work("imagenet", *_IMAGE_JOB, partial(train_on_photos, False)),
+    "imagenet-antialias": Work("imagenet", *_IMAGE_JOB, partial(train_on_photos, True)),
+    "frames": Work("frames", *_IMAGE_JOB, decode_frames),
 }
-ROWS = [*ON_RECORDS, "arrays"]
+ROWS = [*ON_RECORDS, "image-arrays", "arrays"]
+MUST_WIN = ["imagenet", "imagenet-antialias", "frames", "image-arrays"]
 
 
 def parse_batch(work: Work, records: list[bytes]) -> Batch:
@@ -88,7 +101,7 @@ def parse_batch(work: Work, records: list[bytes]) -> Batch:
         }
     examples = [
         {
-            key: each[key].bytes_list.value[0]
+            key: _one_or_all(each[key].bytes_list.value)
             if kind == "byte"
             else np.array(each[key].int64_list.value, np.int64)
             for key, kind in work.kinds.items()
@@ -96,6 +109,10 @@ def parse_batch(work: Work, records: list[bytes]) -> Batch:
         for each in features
     ]
     return work.collate(examples)
+
+
+def _one_or_all(strings: Any) -> Any:
+    return strings[0] if len(strings) == 1 else list(strings)
 
 
 def as_it_is(batch: Any) -> Any:
@@ -153,6 +170,15 @@ def grain_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
     return _grain_epochs(in_order, workers, len(batches))
 
 
+def grain_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], Iterable[Batch]]:
+    import grain
+
+    indices = grain.MapDataset.range(images.ARRAYS).shuffle(0)
+    batches = indices.batch(images.BATCH, batch_fn=prepare)
+    in_order = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    return _grain_epochs(in_order, workers, len(batches))
+
+
 def _grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterable[Batch]]:
     """Its workers take seconds to start, so they are kept from one epoch to the next."""
     import grain
@@ -189,7 +215,9 @@ def tfrecord_records(work: Work, paths: list[str], workers: int) -> Callable[[],
             return tfrecord.iterator_utils.shuffle_iterator(examples, size) if size else examples
 
     kept = {"num_workers": workers, "persistent_workers": bool(workers)}
-    loader = DataLoader(Examples(), work.batch, collate_fn=work.collate, **kept)
+    loader = DataLoader(
+        Examples(), work.batch, collate_fn=partial(as_tensors, work.collate), **kept
+    )
     return lambda: loader
 
 
@@ -205,11 +233,34 @@ def torch_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
     return lambda: ({"x": x, "label": label.numpy()} for x, label in loader)
 
 
+def torch_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], Iterable[Batch]]:
+    from torch.utils.data import DataLoader
+
+    kept = {"num_workers": workers, "persistent_workers": bool(workers)}
+    collate = partial(as_tensors, prepare)
+    loader = DataLoader(range(images.ARRAYS), images.BATCH, True, collate_fn=collate, **kept)
+    return lambda: loader
+
+
+def as_tensors(collate: Callable[[Any], Batch], examples: Any) -> Batch:
+    """A batch whose images leave a worker through shared memory, which is faster than a pipe."""
+    import torch
+
+    batch = collate(examples)
+    is_array = isinstance(batch.get("image"), np.ndarray)
+    return {**batch, "image": torch.from_numpy(batch["image"])} if is_array else batch
+
+
 def prepare(args: argparse.Namespace, consume: Callable[..., None]) -> Callable[[], None]:
     is_grain = args.side == "grain"
     if args.row == "arrays":
         epoch = (grain_arrays if is_grain else torch_arrays)(args.workers)
         expected = [workloads.ARRAY_ROWS, int(workloads.array_data()[1].sum())]
+    elif args.row == "image-arrays":
+        pixels, labels = images.array_data()
+        make_batch = partial(train_on_arrays, pixels, labels)
+        epoch = (grain_images if is_grain else torch_images)(make_batch, args.workers)
+        expected = [images.ARRAYS, int(labels.sum())]
     else:
         work = ON_RECORDS[args.row]
         paths, expected = (
@@ -231,7 +282,11 @@ def race_rows(root: Path) -> None:
         row = [name, f"{ours:.3f}"]
         for peer, times in (("Grain", theirs[:2]), ("DataLoader", theirs[2:])):
             ratios[name][peer] = min(times) / ours
-            row += [f"**{min(times) / ours:.1f}x**", " / ".join(f"{each:.2f}" for each in times)]
+            missed = require(name not in MUST_WIN or ours < min(times), f"{name}: {peer}")
+            row += [
+                f"**{min(times) / ours:.1f}x**{missed}",
+                " / ".join(f"{each:.2f}" for each in times),
+            ]
         rows.append(row)
     print_table(
         f"workload | feedline s | to Grain | Grain s: 0 / {WORKERS} workers | to DataLoader | "

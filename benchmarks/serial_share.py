@@ -17,7 +17,7 @@ from typing import Any
 from unittest import mock
 
 import data
-from workloads import ROWS, Library
+from workloads import ON_FILES, ROWS, Library
 
 _SECONDS = 6
 
@@ -58,10 +58,13 @@ def shares_of(work: Callable[[], object], seconds: float = _SECONDS) -> dict[str
 def main(root: Path, name: str) -> None:
     from measure import consume
 
-    workload = ROWS[name].workload
-    dataset = workload.build(Library.load("feedline"), data.files_of(root, workload.files), None)
-    expected = data.totals_of(root, workload.files)
-    print(json.dumps(shares_of(lambda: consume(dataset, expected))))
+    workload, library = ROWS[name].workload, Library.load("feedline")
+    if isinstance(workload, ON_FILES):
+        dataset = workload.build(library, data.files_of(root, workload.files), None)
+        expected = data.totals_of(root, workload.files)
+    else:
+        dataset, expected = workload(library)
+    print(json.dumps(shares_of(lambda: consume(dataset, expected, ROWS[name].checksum))))
 
 
 if __name__ == "__main__":

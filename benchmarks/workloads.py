@@ -1,6 +1,5 @@
 """The benchmark's rows: one pipeline each, spelled so that either library can build it."""
 
-import io
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import data
+import images
 import numpy as np
 import recommender
 
@@ -181,41 +181,6 @@ def one_call(lib: Library, paths: list[str]) -> Any:
     return lib.data.read_batch_record_features(paths, 1024, click_features(lib.io), num_epochs=1)
 
 
-def resized(image: Any) -> np.ndarray:
-    from PIL import Image
-
-    return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
-
-
-def resized_photos(lib: Library, paths: list[str], by_opencv: bool = False) -> Any:
-    if lib.is_tensorflow:
-        import tensorflow as tf
-
-        def resize(jpeg: Any) -> Any:
-            return tf.image.resize(tf.io.decode_jpeg(jpeg, 3), (224, 224))
-    elif by_opencv:  # whose resize, like TensorFlow's, does not antialias
-        import cv2
-
-        cv2.setNumThreads(0)
-
-        def resize(jpeg: Any) -> Any:
-            pixels = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
-            return cv2.resize(pixels, (224, 224))
-    else:
-        from PIL import Image
-
-        def resize(jpeg: Any) -> Any:
-            return resized(Image.open(io.BytesIO(jpeg)))
-
-    features, tuned = blob_features(lib.io), lib.data.AUTOTUNE
-
-    def prepare(record: Any) -> Any:
-        example = lib.io.parse_single_example(record, features)
-        return {"image": resize(example["image"]), "label": example["label"]}
-
-    return lib.data.TFRecordDataset(paths).map(prepare, tuned).batch(32).prefetch(tuned)
-
-
 ON_FILES = (FileWorkload, ReaderWorkload)
 
 ARRAY_ROWS = 500_000
@@ -318,10 +283,12 @@ ROWS = {
     "recommender-tsv": Row(
         ReaderWorkload("recommender-tsv", recommender.from_tsv), 4, 8, checksum=recommender.checksum
     ),
-    "jpeg": Row(ReaderWorkload("photos", resized_photos)),
-    "jpeg-opencv": Row(
-        ReaderWorkload("photos", partial(resized_photos, by_opencv=True)), peer="jpeg"
+    "imagenet": Row(ReaderWorkload("imagenet", partial(images.imagenet, antialias=False)), 2, 2.7),
+    "imagenet-antialias": Row(
+        ReaderWorkload("imagenet", partial(images.imagenet, antialias=True)), 2.4, 3.3
     ),
+    "image-arrays": Row(images.from_arrays, 4, 8),
+    "frames": Row(ReaderWorkload("frames", images.frames), 1.8, 2.5),
     "arrays": Row(arrays, 10, 50),
     "elements": Row(elements, 15, 40),
     "short-rows": Row(short_rows, 1, 3),

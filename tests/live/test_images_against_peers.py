@@ -92,9 +92,9 @@ def test_decode_jpeg_gives_tensorflows_pixels():
 
 
 @needs_libjpeg
-def test_a_cut_jpeg_is_recovered_as_in_tensorflow():
+def test_a_cut_jpeg_is_recovered_as_if_it_had_an_end():
     encoded = fl.encode_jpeg(noise(np.random.default_rng(4), 64, 64))[:2000]
-    theirs = tf.io.decode_jpeg(encoded, try_recover_truncated=True)
+    theirs = tf.io.decode_jpeg(encoded + b"\xff\xd9")
     assert_close(fl.decode_jpeg(encoded, try_recover_truncated=True), theirs, 0)
 
 
