@@ -1,9 +1,10 @@
 // JPEG through libjpeg-turbo. In a build without it, these functions throw std::logic_error.
 #pragma once
 
+#include <memory>
 #include <string>
 
-#include "base/buffer.h"
+#include "image/huffman.h"
 #include "image/jpeg_header.h"
 
 namespace feedline {
@@ -17,12 +18,19 @@ struct JpegDecoding {
   bool fancy_upsampling = true;
   bool fast_dct = false;
   bool recovers_cut = false;  // whether the part that a cut file lacks is filled in
+  bool library_only = false;  // whether to do without huffman.h, which changes no result
+};
+
+// What one thread keeps from one decode to the next.
+struct JpegMemory {
+  Buffer pixels, scan;
+  std::unique_ptr<HuffmanTable> tables[8];
 };
 
 // Decodes as little as it can to give the pixels that `box` has in the whole image, exactly.
 // They lie in `memory`. The box must be inside the image, whose size must have been checked.
 ImageView decode_jpeg(const JpegHeader& header, const JpegDecoding& options, Box box,
-                      Buffer& memory);
+                      JpegMemory& memory);
 
 struct JpegEncoding {
   int quality;

@@ -36,6 +36,7 @@ JpegHeader::JpegHeader(View file) : file(file) {
       height = number_at(at + 5);
       width = number_at(at + 7);
       components = file.data[at + 9];
+      is_sequential = marker <= 0xc1;
     }
     if (marker == kStartOfScan) first_scan = next;
     at = next;

@@ -21,6 +21,7 @@ struct JpegHeader {
 
   View file;
   int height = 0, width = 0, components = 0;
+  bool is_sequential = false;  // and Huffman-coded, as nearly all files are
   size_t first_scan = 0;
 };
 

@@ -116,7 +116,7 @@ void PendingImage::resize(int64_t height, int64_t width, Filter filter, bool ant
 
 ImageView PendingImage::source_part(Box box) const {
   if (!jpeg_) return source_.cropped(box);
-  return decode_jpeg(*jpeg_, {source_.channels}, box, workspace_.decoded);
+  return decode_jpeg(*jpeg_, {source_.channels}, box, workspace_.jpeg);
 }
 
 template <typename Write>

@@ -15,7 +15,8 @@ namespace feedline {
 
 // The memory that one thread uses again for each image.
 struct Workspace {
-  Buffer decoded, passes[2], planes;
+  JpegMemory jpeg;
+  Buffer passes[2], planes;
 };
 
 class PendingImage {

@@ -32,7 +32,7 @@ nb::object decode(nb::bytes file, int channels, size_t max_implied_bytes,
   uint8_t* to = data_of(pixels);
   {
     const ReleaseGil released;
-    Buffer memory;
+    JpegMemory memory;
     const JpegDecoding options{shape.channels, ratio, fancy_upsampling, fast_dct, recovers_cut};
     const ImageView decoded = decode_jpeg(header, options, {top, left, rows, columns}, memory);
     const size_t bytes = decoded.row_bytes();
