@@ -159,7 +159,7 @@ class Plan:
         raise NeedsData
 
     def cardinality(self, of: CountOf) -> int:
-        """The number of positions, from the inputs' counts. It is known wherever tf.data's is."""
+        """The number of positions, from the inputs' counts. It must be true, or unknown."""
         return UNKNOWN_CARDINALITY
 
     def traits(self) -> int:
@@ -254,6 +254,11 @@ class Unary(Plan):
 def fields_under(prefix: Path, fields: FieldPaths) -> FieldPaths:
     """The rest of each path that starts with `prefix`."""
     return frozenset(path[len(prefix) :] for path in fields if path[: len(prefix)] == prefix)
+
+
+def infinite_or_unknown(count: int) -> int:
+    """The cardinality of a node that makes any number of outputs, and ends when its input does."""
+    return count if count == INFINITE_CARDINALITY else UNKNOWN_CARDINALITY
 
 
 def label_of(op: str, name: str | None) -> str:

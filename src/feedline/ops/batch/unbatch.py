@@ -54,9 +54,13 @@ class Unbatch(Unary):
         return UNKNOWN_CARDINALITY if size is None else count * size
 
     def rows_per_input(self) -> int | None:
-        if isinstance(self.source, Batch):
-            return self.source.fixed_size
-        return next(iter(_leading_sizes(known_spec(self.source)) - {None}), None)
+        # A batch knows its size even after a function, which hides the rest of the spec.
+        source = self.source
+        while isinstance(source, Unary) and type(source).spec is Unary.spec:
+            source = source.source
+        if isinstance(source, Batch):
+            return source.fixed_size
+        return next(iter(_leading_sizes(known_spec(source)) - {None}), None)
 
     def split(self, block: Block) -> Block:
         """The rows of all the elements; there may be none."""

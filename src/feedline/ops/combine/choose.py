@@ -13,7 +13,14 @@ from feedline.engine.execute.specs import common_spec_of
 from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.capabilities import ChecksRanks, SkipsInPart
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan, SpecOf, node
+from feedline.engine.plan.node import (
+    INFINITE_CARDINALITY,
+    UNKNOWN_CARDINALITY,
+    CountOf,
+    Plan,
+    SpecOf,
+    node,
+)
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import MAY_HANG, OUT_OF_STEP, require_shared_order
@@ -75,6 +82,15 @@ class Choose(ChecksRanks, SkipsInPart):
 
     def spec(self, of: SpecOf) -> Any:
         return common_spec_of(self.sources, of)
+
+    def cardinality(self, of: CountOf) -> int:
+        # tf.data says "infinite" if any input is, even where the choices or another input end it.
+        endless = [of(source) == INFINITE_CARDINALITY for source in self.sources]
+        if all(endless):
+            return of(self.choices)
+        if any(endless) and not self.stop_on_empty and of(self.choices) == INFINITE_CARDINALITY:
+            return INFINITE_CARDINALITY
+        return UNKNOWN_CARDINALITY
 
 
 @node("Sample", op="sample_from_datasets")

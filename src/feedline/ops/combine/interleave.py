@@ -7,7 +7,7 @@ from typing import Any
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.plan.capabilities import SkipsInPart, TakesPurpose
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, infinite_or_unknown, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
@@ -60,6 +60,10 @@ class Interleave(TakesPurpose, SkipsInPart):
 
     def ordering(self) -> dict[str, Any] | None:
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
+
+    def cardinality(self, of: CountOf) -> int:
+        # As in tf.data, only a parallel interleave says that it is endless.
+        return infinite_or_unknown(of(self.source)) if self.parallelism else UNKNOWN_CARDINALITY
 
     def traits(self) -> int:
         # What a user's function makes is not known until it is called, and may be a generator.

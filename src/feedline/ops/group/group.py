@@ -19,7 +19,7 @@ from feedline.engine.execute.calls import as_integer, as_key, call_on_each
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.context import OpenContext, replay_error
-from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.node import CountOf, Plan, infinite_or_unknown, node
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.state.marks import START, Deferred, Mark, recall
 from feedline.ops.combine.interleave import FlatMap
@@ -52,11 +52,17 @@ class Group(Plan):
     def ordering(self) -> dict[str, Any]:
         return {"window_size": None if callable(self.size_of) else self.size_of}
 
+    def cardinality(self, of: CountOf) -> int:
+        return infinite_or_unknown(of(self.source))
+
 
 @node("ReduceWindows", op=Group.op)
 class ReduceWindows(FlatMap):
     def ordering(self) -> None:
         return None
+
+    def cardinality(self, of: CountOf) -> int:
+        return infinite_or_unknown(of(self.source))
 
 
 @dataclass(slots=True)
