@@ -131,8 +131,10 @@ class Batching(DatasetBase):
 
         Args:
             padded_shapes: A shape for each leaf, nested like an element. A dimension of None or -1
-                is the batch's largest, as all are by default. A larger array fails its batch.
-            padding_values: One scalar, or one for each leaf. None is 0 or an empty string.
+                is the batch's largest, as are all below a None in the nest. A larger array fails
+                its batch.
+            padding_values: A scalar for each leaf, nested like an element. One scalar can stand for
+                a whole tuple or dict, or the whole element. None is 0 or an empty string.
         """
         with checking(label_of("padded_batch", name)):
             size, drop = (
@@ -229,7 +231,7 @@ class Batching(DatasetBase):
         Args:
             split: Whether a sequence that does not fit goes on in the next row. If not, it starts
                 the next row, and fails if it is longer than `length`.
-            padding_value: What fills a short row: one scalar, or one for each leaf. None is 0.
+            padding_value: What fills a short row, given as `padded_batch`'s `padding_values`.
             drop_remainder: Whether to drop the last row unless it is full.
         """
         with checking(label_of("pack", name)):

@@ -73,6 +73,22 @@ def map_leaves(function: Callable[..., Any], nest: Any, *others: Any, path: Path
     return rebuild(nest, items)
 
 
+def spread(given: Any, like: Any, stands_for_all: Callable[[Any], bool], path: Path = ()) -> Any:
+    """`given`, nested like `like`: a value that `stands_for_all` goes to each leaf below its place.
+
+    Raises:
+        TypeError: `given` is nested differently in any other way.
+    """
+    if not is_nest(like):
+        return given
+    if stands_for_all(given):
+        return map_leaves(lambda *_: given, like, path=path)
+    if layout(given) != layout(like):
+        raise nesting_error(path, like, given)
+    items = [spread(given[key], like[key], stands_for_all, (*path, key)) for key in keys_of(like)]
+    return rebuild(like, items)
+
+
 def leaves_of(nest: Any) -> list[tuple[Path, Any]]:
     """Each leaf with its path."""
     found: list[tuple[Path, Any]] = []

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline import _kernels
+from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.conform import cast
 from feedline.spec.dtypes import STRING, Array, DType, Indices
 from feedline.spec.nest import Path, describe_path
@@ -16,8 +17,8 @@ from feedline.spec.values import RaggedTensor, SparseTensor, empty_value, splits
 
 def as_outer_shape(value: Any) -> Shape:
     """A shape to pad to, in which -1 stands for None."""
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
+    if isinstance(value, np.ndarray) or is_foreign_array(value):
+        value = to_array(value).tolist()
     sizes = [value] if isinstance(value, int | np.integer) else value
     if isinstance(sizes, list | tuple):
         sizes = [

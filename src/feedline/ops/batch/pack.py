@@ -72,11 +72,14 @@ class Pack(Plan):
         return {"tokens": tokens, "segment_ids": numbers, "positions": numbers}
 
     def _padding_for(self, values: Array, path: nest.Path) -> Array:
-        if self.padding is None or not nest.is_nest(self.padding):
-            return padding_of(self.padding, values, path)
-        if path not in (by_path := dict(nest.leaves_of(self.padding))):
-            raise ValueError(f"padding_value has no value for {nest.describe_path(path)}")
-        return padding_of(by_path[path], values, path)
+        padding = self.padding
+        for key in path:
+            if padding is None or not nest.is_nest(padding):
+                break  # it stands for all the leaves below
+            if key not in nest.keys_of(padding):
+                raise ValueError(f"padding_value has no value for {nest.describe_path(path)}")
+            padding = padding[key]
+        return padding_of(padding, values, path)
 
     def make_row(self, pieces: list[_Sequence]) -> dict[str, Any]:
         """Joins pieces, whose sizes add up to `length` at most, into one padded row."""

@@ -92,17 +92,11 @@ class PaddedBatch(_Leafwise):
     open_length: int | None = None
 
     def settings(self, leaves: Any) -> list[Any]:
-        def spread(value: Any) -> Any:
-            return nest.map_leaves(lambda *_: value, leaves)
-
-        def check(what: str, given: Any) -> Any:
-            with checking(f"{what} must be nested like the elements"):
-                nest.map_leaves(lambda *_: None, leaves, given)
-            return given
-
-        shapes = spread(None) if self.shapes is None else check("padded_shapes", self.shapes)
-        nested = self.values is not None and nest.is_nest(self.values)
-        return [shapes, check("padding_values", self.values) if nested else spread(self.values)]
+        with checking("padded_shapes must be nested like the elements"):
+            shapes = nest.spread(self.shapes, leaves, lambda shape: shape is None)
+        with checking("padding_values must be nested like the elements"):
+            values = nest.spread(self.values, leaves, lambda x: x is None or not nest.is_nest(x))
+        return [shapes, values]
 
     def join_arrays(self, path: Path, arrays: list[Array], /, *settings: Any) -> Any:
         return uneven.pad_arrays(
