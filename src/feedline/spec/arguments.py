@@ -55,3 +55,9 @@ def function(value: _Function, what: str) -> _Function:
     if not callable(value):
         raise TypeError(f"{what} must be a function, not {value!r}")
     return value
+
+
+def tensorflow_classes(value: Any) -> list[str]:
+    """The names of TensorFlow's classes among the value's, found without importing TensorFlow."""
+    kinds = type(value).__mro__
+    return [kind.__name__ for kind in kinds if kind.__module__.startswith("tensorflow.")]

@@ -19,8 +19,8 @@ _NOT_DENSE = (SparseTensor, RaggedTensor, DatasetValue)
 def conform(spec: Any, value: Any, lenient: bool = False) -> Any:
     """`value`, with Python's numbers and lists converted to the spec's dtypes.
 
-    `lenient` follows tf.data's rules for generators: arrays are converted too, and a namedtuple
-    passes for a tuple.
+    Where the spec has a tuple, a list passes for one. `lenient` follows tf.data's rules for
+    generators: arrays are converted too, and a namedtuple also passes for a tuple.
 
     Raises:
         TypeError: The nesting, a kind or an array's dtype is wrong.
@@ -37,7 +37,7 @@ def conform(spec: Any, value: Any, lenient: bool = False) -> Any:
                 raise nest.nesting_error(path, wanted, leaf) from None
         return leaf
 
-    return nest.map_leaves(fit, spec, _unnamed(spec, value) if lenient else value)
+    return nest.map_leaves(fit, spec, _with_tuples(spec, value, lenient))
 
 
 def cast(value: Any, dtype: DType, place: str) -> Array:
@@ -96,13 +96,18 @@ def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, lenient: bool) -> A
     return array if array.ndim else array[()]
 
 
-def _unnamed(spec: Any, value: Any) -> Any:
-    """`value`, with plain tuples where `spec` has them."""
-    if type(spec) is tuple and isinstance(value, tuple) and len(value) == len(spec):
-        return tuple(map(_unnamed, spec, value))
-    if isinstance(spec, dict) and isinstance(value, dict):
-        return {key: _unnamed(spec.get(key), item) for key, item in value.items()}
-    return value
+def _with_tuples(spec: Any, value: Any, lenient: bool) -> Any:
+    """`value`, with a tuple for each list, or if `lenient` each namedtuple, where `spec` has one."""
+    if type(spec) is tuple and (isinstance(value, list) or (lenient and isinstance(value, tuple))):
+        value = tuple(value)
+    if not isinstance(spec, tuple | dict):
+        return value
+    # Most specs are one level of arrays, and this runs for each element.
+    is_flat = set(map(type, spec.values() if isinstance(spec, dict) else spec)) == {TensorSpec}
+    if is_flat or nest.layout(value) != nest.layout(spec):
+        return value
+    items = [_with_tuples(spec[key], value[key], lenient) for key in nest.keys_of(value)]
+    return nest.rebuild(value, items)
 
 
 def _derived_spec(dataset: DatasetValue) -> Any:

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from feedline.spec import nest
-from feedline.spec.arguments import integer
+from feedline.spec.arguments import integer, tensorflow_classes
+from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import DType, as_dtype, dtype_name
 
 # None in a shape is an unknown dimension, and None for a shape an unknown rank.
@@ -39,8 +40,8 @@ class DatasetValue(ABC):
 def as_shape(value: Any) -> Shape:
     if hasattr(value, "as_list"):  # TensorFlow's
         value = None if value.rank is None else value.as_list()
-    if isinstance(value, np.ndarray | np.integer):
-        value = value.tolist()
+    if isinstance(value, np.ndarray | np.integer) or is_foreign_array(value):
+        value = to_array(value).tolist()
     if value is None:
         return None
     if not isinstance(value, int | list | tuple):
@@ -208,7 +209,7 @@ def _to_spec(x: Any, path: nest.Path) -> Any:
         return TensorSpec(x[1], x[0])
     if nest.is_nest(x):
         return nest.rebuild(x, [_to_spec(x[key], (*path, key)) for key in nest.keys_of(x)])
-    if type(x).__module__.startswith("tensorflow") and type(x).__name__.endswith("Spec"):
+    if "TypeSpec" in tensorflow_classes(x):
         return _from_tensorflow(x, path)
     if _is_dtype(x):
         return TensorSpec((), x)
@@ -220,12 +221,21 @@ def _to_spec(x: Any, path: nest.Path) -> Any:
 
 
 def _from_tensorflow(spec: Any, path: nest.Path) -> Any:
-    if hasattr(spec, "element_spec"):
-        return DatasetSpec(_to_spec(spec.element_spec, path))
-    if hasattr(spec, "ragged_rank"):
+    kinds = tensorflow_classes(spec)
+    if "TensorSpec" in kinds:
+        return TensorSpec(spec.shape, spec.dtype, spec.name)
+    if "SparseTensorSpec" in kinds:
+        return SparseTensorSpec(spec.shape, spec.dtype)
+    if "RaggedTensorSpec" in kinds:
         return RaggedTensorSpec(spec.shape, spec.dtype, spec.ragged_rank, spec.row_splits_dtype)
-    kind = SparseTensorSpec if type(spec).__name__ == "SparseTensorSpec" else TensorSpec
-    return kind(spec.shape, spec.dtype)
+    if "DatasetSpec" in kinds:
+        return DatasetSpec(_to_spec(spec.element_spec, path))
+    if "NoneTensorSpec" in kinds:
+        return None
+    raise TypeError(
+        f"the spec of {nest.describe_path(path)} is TensorFlow's {type(spec).__name__}, and "
+        "feedline has no such value. Describe its tensors instead"
+    )
 
 
 def _is_dtype(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from feedline.formats.example.partitions import (
     ValueRowIds,
 )
 from feedline.formats.example.serializer import to_feature_values
-from feedline.spec.arguments import flag, integer
-from feedline.spec.arrays import to_array
+from feedline.spec.arguments import flag, integer, tensorflow_classes
+from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import STRING, DType, as_dtype, dtype_name
 
 KINDS: dict[DType, _kernels.Kind] = {
@@ -167,9 +167,8 @@ class RaggedFeature(_Feature):
         dtype, splits_dtype = _check_dtype(dtype), as_dtype(row_splits_dtype)
         if value_key is not None and not isinstance(value_key, str):
             raise TypeError(f"value_key must be a str, not {value_key!r}")
-        if isinstance(partitions, Partition) or not all(
-            isinstance(p, Partition) for p in partitions
-        ):
+        own = [] if isinstance(partitions, Partition) else list(map(as_own, partitions))
+        if isinstance(partitions, Partition) or not all(isinstance(p, Partition) for p in own):
             raise ValueError(
                 "partitions must be a list of RaggedFeature.RowLengths(key) and its like, not "
                 f"{partitions!r}"
@@ -180,9 +179,9 @@ class RaggedFeature(_Feature):
         vars(self).update(
             dtype=dtype,
             value_key=value_key,
-            partitions=tuple(partitions),
+            partitions=tuple(own),
             row_splits_dtype=splits_dtype,
-            _identity=(dtype, value_key, tuple(partitions), splits_dtype),
+            _identity=(dtype, value_key, tuple(own), splits_dtype),
         )
 
 
@@ -229,7 +228,37 @@ class SparseFeature(_Feature):
 Feature: TypeAlias = (
     FixedLenFeature | FixedLenSequenceFeature | VarLenFeature | RaggedFeature | SparseFeature
 )
-Features: TypeAlias = Mapping[str, Feature]
+# TensorFlow's descriptions are namedtuples.
+Features: TypeAlias = Mapping[str, Feature | tuple[Any, ...]]
+
+# TensorFlow's classes have the same names, and their fields are these constructors' arguments.
+_BY_NAME = {
+    kind.__name__: kind
+    for kind in (
+        *get_args(Feature),
+        *(RowLengths, RowLimits, RowSplits, RowStarts, UniformRowLength, ValueRowIds),
+    )
+}
+# By the id of one of TensorFlow's descriptions: itself, which keeps the id in use, and ours.
+# Equality would not do, since its `RowSplits("a")` equals its `RowLengths("a")`.
+_converted: dict[int, tuple[Any, Any]] = {}
+
+
+def as_own(description: Any) -> Any:
+    """feedline's equal of TensorFlow's feature or partition. Anything else is returned as it is."""
+    if not isinstance(description, tuple):
+        return description
+    if known := _converted.get(id(description)):
+        return known[1]
+    kind = next(filter(None, map(_BY_NAME.get, tensorflow_classes(description))), None)
+    if kind is None:
+        return description
+    # A tensor as a default would make stored pipelines need TensorFlow.
+    own = kind(*[to_array(each) if is_foreign_array(each) else each for each in description])
+    if len(_converted) >= 4096:
+        _converted.clear()
+    _converted[id(description)] = description, own
+    return own
 
 
 def _check_dtype(value: Any) -> DType:

@@ -23,6 +23,7 @@ from feedline.formats.example.features import (
     RaggedFeature,
     SparseFeature,
     VarLenFeature,
+    as_own,
 )
 from feedline.formats.example.parse_errors import (
     MALFORMED,
@@ -83,14 +84,12 @@ class ExampleParser:
     """Parses by one dict of features. Threads can share it."""
 
     def __init__(self, features: Features) -> None:
-        self._features = features = in_result_order(features)
+        self._features = own = in_result_order(features)
         self._composed = {
-            name: recipe
-            for name, feature in features.items()
-            if (recipe := recipe_for(name, feature))
+            name: recipe for name, feature in own.items() if (recipe := recipe_for(name, feature))
         }
         requests: list[_Request] = []
-        for name, feature in features.items():
+        for name, feature in own.items():
             parts = self._composed[name].parts if name in self._composed else None
             requests += _part_requests(name, parts) if parts else [_request(name, feature)]
         self._requests = requests
@@ -99,7 +98,7 @@ class ExampleParser:
         # The features that `parse_columns` gives as (values, splits).
         self.list_styles = {
             name: style
-            for name, feature in features.items()
+            for name, feature in own.items()
             if name not in self._composed and (style := _style(name, feature))
         }
         self._styled = [
@@ -246,17 +245,23 @@ def in_result_order(features: Features) -> dict[str, Feature]:
         raise TypeError(f"features must be a dict of feature descriptions, not {features!r}")
     if not features:
         raise ValueError("features is empty; describe at least one feature")
+    own = {}
     for name, feature in features.items():
         if not isinstance(name, str):
             raise TypeError(f"a feature's name must be a str, not {name!r}")
+        try:
+            own[name] = feature = as_own(feature)
+        except (TypeError, ValueError) as error:
+            add_label(error, f"feature {name!r}")
+            raise
         if not isinstance(feature, Feature):
             raise TypeError(
-                f"feature {name!r} must be described by feedline's FixedLenFeature, "
+                f"feature {name!r} must be described by a FixedLenFeature, "
                 "FixedLenSequenceFeature, VarLenFeature, RaggedFeature or SparseFeature, not by "
                 f"{feature!r}"
             )
     ranks = {VarLenFeature: 0, SparseFeature: 2, RaggedFeature: 3}
-    return dict(sorted(features.items(), key=lambda item: (ranks.get(type(item[1]), 1), item[0])))
+    return dict(sorted(own.items(), key=lambda item: (ranks.get(type(item[1]), 1), item[0])))
 
 
 # By the id of a dict of features: its keys and values when it was last seen, and its parser.
@@ -269,8 +274,8 @@ def parser_for(features: Features) -> ExampleParser:
     if known and _kernels.has_items(features, known[0]):
         return known[1]
     try:
-        parser = _equal_parser(tuple(features.items()))
-    except (TypeError, AttributeError):
+        parser = _equal_parser(tuple(zip(features, map(as_own, features.values()), strict=True)))
+    except (TypeError, ValueError, AttributeError):
         parser = None
     parser = parser or ExampleParser(features)  # raises, and says what is wrong
     if len(_recent) >= 64:

@@ -132,8 +132,8 @@ def _parse_lists(
 ) -> tuple[Parsed, Parsed] | Problem:
     if features is None or (isinstance(features, Mapping) and not features):
         return {}, {}
-    features = in_result_order(features)
-    wanted = [(name, part) for name in features for part in _parts_of(name, features[name])]
+    own = in_result_order(features)
+    wanted = [(name, part) for name in own for part in _parts_of(name, own[name])]
     found = _kernels.parse_feature_lists(records, [part for _, part in wanted])
     if isinstance(found, tuple):
         return _explain(found, *wanted[found[2]])
@@ -141,7 +141,7 @@ def _parse_lists(
     for (name, _), steps in zip(wanted, found, strict=True):
         parts.setdefault(name, []).append(_Steps(*steps))
     lists, lengths = {}, {}
-    for name, feature in features.items():
+    for name, feature in own.items():
         if isinstance(feature, FixedLenSequenceFeature):
             value: Any = _to_dense(name, feature, *parts[name])
             lengths[name] = np.diff(parts[name][0].row_splits)

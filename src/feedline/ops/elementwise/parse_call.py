@@ -17,6 +17,7 @@ from feedline.formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     VarLenFeature,
+    as_own,
 )
 from feedline.formats.example.parser import (
     parse_example,
@@ -61,7 +62,7 @@ class ParseCall(ParseExample):
         # A map without workers never reads ahead, but nobody can tell if its input has no effects.
         if workers is None and purpose.may_read_ahead and not has(source, Trait.HAS_EFFECTS):
             workers = AUTOTUNE
-        takes_records = all(type(each) in _ALIKE_WHEN_SINGLE for each in features.values())
+        takes_records = all(type(as_own(each)) in _ALIKE_WHEN_SINGLE for each in features.values())
         takes = takes_records, call.func is parse_example
         return ParseCall(source, workers, parser, original, *takes, name=original.name)
 
