@@ -23,7 +23,7 @@ from feedline.dataset.files import (
     TextLineDataset,
     TFRecordDataset,
 )
-from feedline.dataset.iterator import Iterator
+from feedline.dataset.iterator import Iterator, Optional
 from feedline.dataset.tfds import load_tfds
 from feedline.distributed.file_queue import FileQueue
 from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
@@ -95,6 +95,7 @@ __all__ = [
     "FixedLenSequenceFeature",
     "FixedLengthRecordDataset",
     "Iterator",
+    "Optional",
     "Options",
     "ParseError",
     "RaggedFeature",

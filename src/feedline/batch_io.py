@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from feedline.dataset import Dataset
+from feedline.dataset.arguments import as_signature
 from feedline.dataset.files import (
     CsvDataset,
     TextLineDataset,
@@ -19,14 +20,18 @@ from feedline.dataset.files import (
     keyed_records,
 )
 from feedline.distributed.file_queue import FileQueue
+from feedline.engine.execute.calls import call_unpacked
+from feedline.engine.plan.node import SpecOf, node
 from feedline.formats.example.features import Features
 from feedline.formats.example.json_example import decode_json_example
 from feedline.io.names import Path
+from feedline.ops.elementwise.map import Declared, Map
 from feedline.ops.scheduling import OnDemand
 from feedline.readers.queue import own_address
 from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import nest
-from feedline.spec.arguments import flag, function, integer
+from feedline.spec.arguments import checking, flag, function, integer
+from feedline.spec.specs import TensorSpec
 
 TFRecordReader = TFRecordDataset
 TextLineReader = TextLineDataset
@@ -50,6 +55,7 @@ def read_batch_examples(
     seed: int | None = None,
     name: str | None = None,
     *,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Batches of the records of some files.
@@ -70,6 +76,8 @@ def read_batch_examples(
             whether to keep it. Batches are filled from what remains.
         seed: For the shuffles.
         name: A name for errors.
+        output_signature: The spec of one result of `parse_fn`, or without one of a record. Python's
+            values are converted to it. Without it, the spec after a function has unknown sizes.
         storage_options: For fsspec. A `reader` that is a function must pass them on itself.
 
     Raises:
@@ -92,6 +100,7 @@ def read_keyed_batch_examples(
     seed: int | None = None,
     name: str | None = None,
     *,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """`read_batch_examples`, but an element is `(keys, examples)`.
@@ -116,6 +125,7 @@ def read_keyed_batch_examples_shared_queue(
     seed: int | None = None,
     name: str | None = None,
     *,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
     queue: Path | None = None,
     worker: str | int | None = None,
@@ -151,6 +161,7 @@ def read_batch_features(
     filter_fn: Function | None = None,
     seed: int | None = None,
     name: str | None = None,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Batches of parsed Examples, each a dict.
@@ -183,6 +194,7 @@ def read_keyed_batch_features(
     filter_fn: Function | None = None,
     seed: int | None = None,
     name: str | None = None,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """`read_batch_features`, but an element is `(keys, features)`."""
@@ -206,6 +218,7 @@ def read_keyed_batch_features_shared_queue(
     filter_fn: Function | None = None,
     seed: int | None = None,
     name: str | None = None,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
     queue: Path | None = None,
     worker: str | int | None = None,
@@ -230,6 +243,7 @@ def read_batch_record_features(
     filter_fn: Function | None = None,
     seed: int | None = None,
     name: str | None = None,
+    output_signature: Any = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """`read_batch_features` for TFRecord files."""
@@ -253,7 +267,7 @@ def queue_parsed_features(
     elif isinstance(features, Dataset) and isinstance(keys, Dataset):
         pairs = Dataset.zip(keys, features)
     elif isinstance(features, Dataset) and keys is None:
-        pairs = features.map(_as_pair)
+        pairs = Dataset(_Paired(features._plan, None, _as_pair))
     else:
         raise TypeError(
             "queue_parsed_features takes a dataset with a dataset of keys, or a dict with its "
@@ -294,6 +308,7 @@ class _Recipe:
     filter_fn: Function | None
     seed: int | None
     name: str | None
+    output_signature: Any
     storage_options: StorageOptions
 
     def __post_init__(self) -> None:
@@ -321,12 +336,7 @@ class _Recipe:
             records = chunks.map(select, workers, name=name).unbatch(name=name)
         if self.randomize_input:
             records = records.shuffle(self.queue_capacity, self.seed, name=name)
-        records = self.for_each_epoch(records)
-        if self.parse_fn is decode_json_example:
-            records = records.map(decode_json_example, workers or self.threads(AUTOTUNE), name=name)
-        elif self.parse_fn is not None:
-            parse = partial(_parse_keyed, self.parse_fn) if keyed else self.parse_fn
-            records = records.map(parse, workers, name=name)
+        records = self._parsed(self.for_each_epoch(records), keyed, workers)
         return records.batch(self.batch_size, drop_remainder=self.num_epochs is None, name=name)
 
     def files(self) -> Dataset:
@@ -342,6 +352,19 @@ class _Recipe:
 
     def ahead(self, batches: Dataset, count: int) -> Dataset:
         return batches.prefetch(count)
+
+    def _parsed(self, records: Dataset, keyed: bool, workers: int | None) -> Dataset:
+        with checking("output_signature"):
+            signature = as_signature(self.output_signature)
+        if keyed and signature is not None:
+            signature = TensorSpec((), "string"), signature
+        if self.parse_fn is decode_json_example:
+            workers = workers or self.threads(AUTOTUNE)
+            records = records.map(decode_json_example, workers, name=self.name)
+        elif self.parse_fn is not None:
+            parse = partial(_parse_keyed, self.parse_fn) if keyed else self.parse_fn
+            return records.map(parse, workers, name=self.name, output_signature=signature)
+        return Dataset(Declared.after(records._plan, signature))
 
     def _records_of(self, files: Dataset, keyed: bool) -> Dataset:
         common: dict[str, Any] = {
@@ -382,6 +405,14 @@ class _SharedRecipe(_Recipe):
 
     def ahead(self, batches: Dataset, count: int) -> Dataset:
         return batches.prefetch(count) if self.randomize_input else Dataset(OnDemand(batches._plan))
+
+
+@node("Paired")
+class _Paired(Map):
+    """`map(_as_pair)`, which knows its spec."""
+
+    def spec(self, of: SpecOf) -> Any:
+        return call_unpacked(_as_pair, of(self.source))
 
 
 def _positive(value: Any, what: str, argument: str | None = None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -21,6 +22,23 @@ from feedline.stats import Stats, stats_of
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
+
+
+class Optional:
+    """An element or none, as `Iterator.get_next_as_optional` returns it."""
+
+    def __init__(self, elements: tuple[Any, ...]) -> None:
+        self._elements = elements
+
+    def has_value(self) -> bool:
+        """Whether there was an element."""
+        return bool(self._elements)
+
+    def get_value(self) -> Any:
+        """The element. Raises ValueError if there is none."""
+        if not self._elements:
+            raise ValueError("the Optional is empty, as the iterator had ended; ask has_value()")
+        return self._elements[0]
 
 
 class Iterator:
@@ -75,6 +93,20 @@ class Iterator:
         return element
 
     next = __next__  # as on tf.data's NumPy iterator
+
+    def get_next(self) -> Any:
+        """`next(self)`. At the end it raises `StopIteration`, for tf.data's `OutOfRangeError`."""
+        try:
+            return next(self)
+        finally:
+            del self  # as in `__next__`
+
+    def get_next_as_optional(self) -> Optional:
+        """The next element in an `Optional`, which is empty at the end."""
+        try:
+            return Optional(tuple(itertools.islice(self, 1)))
+        finally:
+            del self  # as in `__next__`
 
     def skip(self, count: int) -> int:
         """Passes `count` elements with as little work as `Dataset.skip`, failed ones included.
