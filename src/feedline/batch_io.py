@@ -20,12 +20,10 @@ from feedline.dataset.files import (
     keyed_records,
 )
 from feedline.distributed.file_queue import FileQueue
-from feedline.engine.execute.calls import call_unpacked
-from feedline.engine.plan.node import SpecOf, node
 from feedline.formats.example.features import Features
 from feedline.formats.example.json_example import decode_json_example
 from feedline.io.names import Path
-from feedline.ops.elementwise.map import Declared, Map
+from feedline.ops.elementwise.map import Declared, only_rearranges
 from feedline.ops.scheduling import OnDemand
 from feedline.readers.queue import own_address
 from feedline.runtime.cores import AUTOTUNE
@@ -267,7 +265,7 @@ def queue_parsed_features(
     elif isinstance(features, Dataset) and isinstance(keys, Dataset):
         pairs = Dataset.zip(keys, features)
     elif isinstance(features, Dataset) and keys is None:
-        pairs = Dataset(_Paired(features._plan, None, _as_pair))
+        pairs = features.map(_as_pair)
     else:
         raise TypeError(
             "queue_parsed_features takes a dataset with a dataset of keys, or a dict with its "
@@ -407,14 +405,6 @@ class _SharedRecipe(_Recipe):
         return batches.prefetch(count) if self.randomize_input else Dataset(OnDemand(batches._plan))
 
 
-@node("Paired")
-class _Paired(Map):
-    """`map(_as_pair)`, which knows its spec."""
-
-    def spec(self, of: SpecOf) -> Any:
-        return call_unpacked(_as_pair, of(self.source))
-
-
 def _positive(value: Any, what: str, argument: str | None = None) -> int:
     try:
         return integer(value, argument or "it", 1)
@@ -449,5 +439,6 @@ def _parse_keyed(parse_fn: Function, key: bytes, record: Any) -> Any:
         raise
 
 
+@only_rearranges
 def _as_pair(*element: Any) -> Any:
     return element if len(element) == 2 else (None, *element)

@@ -208,3 +208,37 @@ def test_queue_parsed_features():
     assert outcomes(fl.queue_parsed_features(batch, names)) == [to_plain((names, batch))]
     with pytest.raises(TypeError, match="not a list"):
         fl.queue_parsed_features([batch])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        fl.read_batch_examples,
+        fl.read_keyed_batch_examples,
+        fl.read_keyed_batch_examples_shared_queue,
+    ],
+)
+def test_the_declared_spec_of_a_parse_function(files, read):
+    options = {"parse_fn": lambda line: [int(line)], "output_signature": ("int32", [1]), **ONCE}
+    dataset = read(files("0.txt"), 5, fl.TextLineReader, name=files("queue"), **options)
+    spec, [batch] = dataset.element_spec, dataset
+    if read is not fl.read_batch_examples:
+        (keys_spec, spec), (_, batch) = spec, batch
+        assert keys_spec == fl.TensorSpec([None], "string")
+    assert spec == fl.TensorSpec([None, 1], "int32")
+    assert to_plain(batch) == to_plain(np.arange(5, dtype=np.int32).reshape(5, 1))
+
+
+def test_a_declared_record_gives_the_features_spec_without_data(tmp_path):
+    empty = write(tmp_path / "empty", b"")
+    for parse_fn in (None, bytes, fl.decode_json_example):
+        dataset = fl.read_keyed_batch_features(
+            empty, 2, FEATURES, lambda path: 1 / 0, parse_fn=parse_fn, output_signature="string"
+        )
+        assert dataset.element_spec[1] == {"n": fl.TensorSpec([2], "int64")}
+
+
+@pytest.mark.parametrize("read", [fl.read_batch_features, fl.read_keyed_batch_features])
+def test_queued_features_keep_their_spec(files, read):
+    dataset = read(files("*.tfr"), 2, FEATURES, fl.TFRecordReader, parse_fn=bytes)
+    assert fl.queue_parsed_features(dataset).element_spec[1] == {"n": fl.TensorSpec([2], "int64")}

@@ -9,7 +9,7 @@ from feedline import _kernels
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.columns import Dense, Objects
-from feedline.engine.execute.calls import BlockFull, call_on_each
+from feedline.engine.execute.calls import BlockFull, call_on_each, call_unpacked
 from feedline.engine.execute.transform import Apply, Transform
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses, TakesPurpose
 from feedline.engine.plan.context import OpenContext
@@ -26,6 +26,14 @@ from feedline.spec.conform import conform
 
 # Columns cost some Python each, which only many rows repay.
 _FEWEST_COLLECTED = 32
+
+_rearranging: list[Callable[..., Any]] = []
+
+
+def only_rearranges(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a function of feedline's that moves leaves unread, so that it works on specs too."""
+    _rearranging.append(function)
+    return function
 
 
 @node("Map", op="map", work=Work.FUNCTION, traits=Trait.CALLS_USER)
@@ -56,6 +64,8 @@ class Map(Transform, FeedsBatch, TakesPurpose, Fuses):
         )
 
     def spec(self, of: SpecOf) -> Any:
+        if any(self.function is each for each in _rearranging):
+            return call_unpacked(self.function, of(self.source))
         return super().spec(of) if self.signature is None else self.signature
 
     def traits(self) -> int:
