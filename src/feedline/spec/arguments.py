@@ -57,7 +57,6 @@ def function(value: _Function, what: str) -> _Function:
     return value
 
 
-def tensorflow_classes(value: Any) -> list[str]:
-    """The names of TensorFlow's classes among the value's, found without importing TensorFlow."""
-    kinds = type(value).__mro__
-    return [kind.__name__ for kind in kinds if kind.__module__.startswith("tensorflow.")]
+def tensorflow_classes(kind: type) -> list[str]:
+    """The names of TensorFlow's classes among a class and its bases. It imports nothing."""
+    return [each.__name__ for each in kind.__mro__ if each.__module__.startswith("tensorflow.")]

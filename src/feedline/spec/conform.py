@@ -97,7 +97,7 @@ def _fit_dense(path: nest.Path, spec: TensorSpec, leaf: Any, lenient: bool) -> A
 
 
 def _with_tuples(spec: Any, value: Any, lenient: bool) -> Any:
-    """`value`, with a tuple for each list, or if `lenient` each namedtuple, where `spec` has one."""
+    """`value`, with tuples where `spec` has them: for lists, and if `lenient` for namedtuples."""
     if type(spec) is tuple and (isinstance(value, list) or (lenient and isinstance(value, tuple))):
         value = tuple(value)
     if not isinstance(spec, tuple | dict):

@@ -209,7 +209,7 @@ def _to_spec(x: Any, path: nest.Path) -> Any:
         return TensorSpec(x[1], x[0])
     if nest.is_nest(x):
         return nest.rebuild(x, [_to_spec(x[key], (*path, key)) for key in nest.keys_of(x)])
-    if "TypeSpec" in tensorflow_classes(x):
+    if "TypeSpec" in tensorflow_classes(type(x)):
         return _from_tensorflow(x, path)
     if _is_dtype(x):
         return TensorSpec((), x)
@@ -221,7 +221,7 @@ def _to_spec(x: Any, path: nest.Path) -> Any:
 
 
 def _from_tensorflow(spec: Any, path: nest.Path) -> Any:
-    kinds = tensorflow_classes(spec)
+    kinds = tensorflow_classes(type(spec))
     if "TensorSpec" in kinds:
         return TensorSpec(spec.shape, spec.dtype, spec.name)
     if "SparseTensorSpec" in kinds:

@@ -1,5 +1,6 @@
 """Descriptions of the features to parse from an Example."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias, get_args
@@ -232,7 +233,7 @@ Feature: TypeAlias = (
 Features: TypeAlias = Mapping[str, Feature | tuple[Any, ...]]
 
 # TensorFlow's classes have the same names, and their fields are these constructors' arguments.
-_BY_NAME = {
+_BY_NAME: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *get_args(Feature),
@@ -250,8 +251,7 @@ def as_own(description: Any) -> Any:
         return description
     if known := _converted.get(id(description)):
         return known[1]
-    kind = next(filter(None, map(_BY_NAME.get, tensorflow_classes(description))), None)
-    if kind is None:
+    if (kind := _own_class(type(description))) is None:
         return description
     # A tensor as a default would make stored pipelines need TensorFlow.
     own = kind(*[to_array(each) if is_foreign_array(each) else each for each in description])
@@ -259,6 +259,11 @@ def as_own(description: Any) -> Any:
         _converted.clear()
     _converted[id(description)] = description, own
     return own
+
+
+@functools.lru_cache(maxsize=64)
+def _own_class(theirs: type) -> Any:
+    return next(filter(None, map(_BY_NAME.get, tensorflow_classes(theirs))), None)
 
 
 def _check_dtype(value: Any) -> DType:
