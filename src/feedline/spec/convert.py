@@ -67,11 +67,7 @@ def spec_of_leaf(leaf: Any) -> ArraySpec:
     if isinstance(leaf, SparseTensor):
         return SparseTensorSpec(leaf.shape, leaf.dtype)
     if isinstance(leaf, RaggedTensor):
-        rank, values = 1, leaf.values
-        while isinstance(values, RaggedTensor):
-            rank, values = rank + 1, values.values
-        shape = (len(leaf), *[None] * rank, *values.shape[1:])
-        return RaggedTensorSpec(shape, leaf.dtype, rank, leaf.row_splits.dtype)
+        return RaggedTensorSpec(leaf.shape, leaf.dtype, leaf.ragged_rank, leaf.row_splits.dtype)
     if isinstance(leaf, list | int | float | complex):
         leaf = to_array(leaf)
     if is_foreign_array(leaf):

@@ -8,11 +8,18 @@ import numpy as np
 from feedline import _kernels
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.conform import cast
-from feedline.spec.dtypes import STRING, Array, DType, Indices
+from feedline.spec.dtypes import Array, DType, Indices
 from feedline.spec.nest import Path, describe_path
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, Shape, SparseTensorSpec, as_shape
 from feedline.spec.stack import join_rows, require_same
-from feedline.spec.values import RaggedTensor, SparseTensor, empty_value, splits_of, trusted_ragged
+from feedline.spec.values import (
+    RaggedTensor,
+    SparseTensor,
+    as_kind_of,
+    empty_value,
+    splits_of,
+    trusted_ragged,
+)
 
 
 def as_outer_shape(value: Any) -> Shape:
@@ -54,9 +61,7 @@ def padding_of(value: Any, like: Array, path: Path) -> Array:
     """The scalar that pads arrays such as `like`: the user's `value`, or for None the default."""
     if value is None:
         return np.array(empty_value(like), like.dtype)
-    if isinstance(value, str) and like.dtype == STRING and like.size and empty_value(like) == b"":
-        value = value.encode()
-    padding = cast(value, like.dtype, f"the padding of {describe_path(path)}")
+    padding = cast(as_kind_of(like, value), like.dtype, f"the padding of {describe_path(path)}")
     if padding.ndim:
         raise ValueError(f"the padding of {describe_path(path)} must be a scalar, not {value!r}")
     return padding

@@ -19,7 +19,7 @@ from feedline.ops.group.group import Group, ReduceWindows
 from feedline.sources.memory import Stored
 from feedline.spec import nest
 from feedline.spec.specs import TensorSpec, as_dense
-from feedline.spec.values import SparseTensor
+from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.tags import stored, stored_function
 
 _OP = "bucket_by_sequence_length"
@@ -84,7 +84,8 @@ class Buckets:
     @stored_function("bucket_of_like_leaves")
     def _bucket_of_like_leaves(self, *element: Any) -> int:
         """`_bucket_of`, but refuses arrays of unequal lengths: one may be a label, not to pad."""
-        leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, SparseTensor)]
+        unpadded = SparseTensor, RaggedTensor
+        leaves = [leaf for leaf in nest.flatten(element)[0] if not isinstance(leaf, unpadded)]
         if len(lengths := {len(leaf) for leaf in leaves if getattr(leaf, "shape", ())}) > 1:
             raise ValueError(
                 f"an element has arrays of the lengths {sorted(lengths)}, and a function hides "
