@@ -29,6 +29,7 @@ from feedline.distributed.file_queue import FileQueue
 from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.plan.options import Options
 from feedline.errors import DataLossError, FeedlineError, ParseError, StateError, WorkerError
+from feedline.formats.csv.decoding import decode_csv
 from feedline.formats.example.discovery import decode_example, infer_features
 from feedline.formats.example.features import (
     FixedLenFeature,
@@ -54,6 +55,7 @@ from feedline.formats.images.jpeg_functions import (
 from feedline.formats.images.png import encode_png
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
+from feedline.io.whole_files import read_file
 from feedline.ops.group.reducer import Reducer
 from feedline.redaction import redact_logs as _redact_logs
 from feedline.runtime.cores import AUTOTUNE
@@ -118,6 +120,7 @@ __all__ = [
     "WorkerError",
     "checkpoint",
     "decode_and_crop_jpeg",
+    "decode_csv",
     "decode_example",
     "decode_image",
     "decode_jpeg",
@@ -139,6 +142,7 @@ __all__ = [
     "read_batch_examples",
     "read_batch_features",
     "read_batch_record_features",
+    "read_file",
     "read_keyed_batch_examples",
     "read_keyed_batch_examples_shared_queue",
     "read_keyed_batch_features",

@@ -341,6 +341,9 @@ def read_summed(
 ) -> tuple[int, int]:
     """Fills the buffer from a file, unless that ends. Returns the bytes read, and their CRC."""
 
+def read_small_file(path: bytes, /) -> bytes | None:
+    """A whole regular file of up to 16 MiB. None if it is not one, or cannot be read at once."""
+
 # Files of records.
 
 def frame_record(payload: _Bytes, /) -> bytes: ...
@@ -446,6 +449,10 @@ class CsvParser:
         self, records: ByteStrings, /
     ) -> tuple[list[_Array | ByteStrings], list[tuple[int, CsvFault, int]]]:
         """A column for each request with a dtype, and each bad row with its fault and field."""
+    def decode(
+        self, records: tuple[bytes, ...], shape: Sequence[int], ignores_rest: bool, /
+    ) -> tuple[Any, ...] | list[Any]:
+        """The columns in `shape`; or a list of the first bad row, its fault and its field."""
 
 def split_csv(record: bytes, dialect: _Dialect, /) -> list[bytes] | None:
     """None if its quotes are wrong."""

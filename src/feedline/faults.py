@@ -21,10 +21,16 @@ _PHRASES = re.compile(
     r"|\b(CUDA( driver| runtime)?|cuDNN|cuFFT|HIP)[ _]error",
     re.IGNORECASE,
 )
+_MARK = "_is_machine_fault"
+
+
+def mark_as_machine_fault(error: Exception) -> None:
+    """Records that an error says nothing about the element, though its type cannot show that."""
+    vars(error)[_MARK] = True
 
 
 def is_machine_fault(error: BaseException) -> bool:
-    """Whether memory ran out or a GPU failed, so that the same element may well work later.
+    """Whether memory ran out, or a GPU or a store failed, so that the element may work later.
 
     An error that was raised `from` such a fault counts too.
     """
@@ -49,7 +55,7 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 
 def _is_fault_itself(error: BaseException) -> bool:
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or _MARK in vars(error):
         return True
     if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return True

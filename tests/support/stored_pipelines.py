@@ -101,6 +101,9 @@ def without_code():
             1,
             parse_fn=fl.decode_json_example,
         ),
+        "decode_csv": fl.TextLineDataset(text).map(
+            functools.partial(fl.decode_csv, record_defaults=[[0]])
+        ),
         "queue": fl.queue_parsed_features(dicts),
         "TFDS": fl.load_tfds(numbered(Path("tfds")), "train[1:]", shuffle_files=True),
         "episodes": episodes,

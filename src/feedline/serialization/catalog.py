@@ -57,6 +57,7 @@ _PUBLIC_FUNCTIONS = _table(
             from_tensor_slices=Sources.from_tensor_slices from_tensors=Sources.from_tensors
             list_files=Sources.list_files range=Sources.range""",
         "dataset.storing": "load=Storing.load",
+        "formats.csv.decoding": "decode_csv",
         "formats.example.discovery": "decode_example",
         "formats.example.parser": "parse_example parse_single_example",
         "formats.example.serializer": "serialize_example serialize_sequence_example",

@@ -110,7 +110,8 @@ FEEDLINE_INLINE CsvFault CsvParser::parse_number(const CellRequest& request, Vie
 }
 
 std::vector<CsvColumn> CsvParser::parse(const ByteStrings& records,
-                                        std::vector<CsvFailure>& failures) const {
+                                        std::vector<CsvFailure>& failures,
+                                        bool ignores_rest) const {
   std::vector<CsvColumn> columns(requests_.size());
   for (size_t index = 0; index < columns.size(); ++index) {
     if (requests_[index].type == CellType::kString) {
@@ -144,7 +145,7 @@ std::vector<CsvColumn> CsvParser::parse(const ByteStrings& records,
     if (fault == CsvFault::kNone && (field < fewest_ || field > most_)) {
       fault = CsvFault::kFieldCount;
     }
-    if (FEEDLINE_LIKELY(fault == CsvFault::kNone)) continue;
+    if (FEEDLINE_LIKELY(fault == CsvFault::kNone) || (ignores_rest && field >= fewest_)) continue;
     failures.push_back({row, fault, field});
     for (size_t index = 0; index < columns.size(); ++index) {
       const size_t size = requests_[index].size;

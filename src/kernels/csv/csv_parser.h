@@ -46,7 +46,9 @@ class CsvParser {
   CsvParser(CsvDialect dialect, std::vector<CellRequest> requests, size_t fewest, size_t most);
 
   const std::vector<CellRequest>& requests() const { return requests_; }
-  std::vector<CsvColumn> parse(const ByteStrings& records, std::vector<CsvFailure>& failures) const;
+  // With `ignores_rest`, whatever follows the first `fewest` fields is no fault.
+  std::vector<CsvColumn> parse(const ByteStrings& records, std::vector<CsvFailure>& failures,
+                               bool ignores_rest = false) const;
 
  private:
   CsvFault parse_number(const CellRequest& request, View cell, uint8_t* to) const;

@@ -42,6 +42,13 @@ std::vector<CellRequest> to_requests(const std::vector<Request>& requests) {
   return converted;
 }
 
+View without_line_ends(View line) {
+  const auto is_end = [](uint8_t byte) { return byte == '\n' || byte == '\r'; };
+  while (line.size && is_end(*line.data)) ++line.data, --line.size;
+  while (line.size && is_end(line.end()[-1])) --line.size;
+  return line;
+}
+
 class RowParser {
  public:
   RowParser(const Dialect& dialect, const std::vector<Request>& requests, size_t fewest,
@@ -72,6 +79,41 @@ class RowParser {
     for (const auto& [row, fault, field] : failures)
       described.append(nb::make_tuple(row, fault, field));
     return nb::make_tuple(values, described);
+  }
+
+  // For `decode_csv`: an array of `shape` for each column, or a list of the first failure's facts.
+  nb::object decode(nb::tuple lines, const Shape& shape, bool ignores_rest) const {
+    ByteStrings records;
+    for (const View line : views_of(lines))
+      records.push_back({without_line_ends(line), nullptr, {}});
+    if (PyArray_MultiplyList(shape.data(), shape.size()) != npy_intp(records.size())) {
+      throw nb::value_error("the shape does not fit the records");
+    }
+    std::vector<CsvFailure> failures;
+    std::vector<CsvColumn> columns;
+    {
+      const ReleaseGil released(4 * records.total_bytes() >= kBytesWorthReleasing);
+      columns = parser_.parse(records, failures, ignores_rest);
+    }
+    if (!failures.empty()) {
+      return nb::list(nb::make_tuple(failures[0].row, failures[0].fault, failures[0].field));
+    }
+    BytesMaker maker;
+    nb::list values;
+    for (size_t index = 0; index < columns.size(); ++index) {
+      CsvColumn& column = columns[index];
+      PyArray_Descr* dtype = as_dtype(dtypes_[index]);
+      if (parser_.requests()[index].type != CellType::kString) {
+        values.append(shape.empty() ? checked(PyArray_Scalar(column.numbers.data(), dtype, nullptr))
+                                    : wrap_buffer(std::move(column.numbers), dtype, shape));
+        continue;
+      }
+      std::vector<View> cells;
+      for (const ByteString& cell : column.strings) cells.push_back(cell.bytes);
+      values.append(shape.empty() ? maker.make(cells[0]) : maker.make_array(cells.data(), shape));
+    }
+    maker.finish();
+    return nb::tuple(values);
   }
 
  private:
@@ -133,7 +175,8 @@ void bind_csv(nb::module_& module) {
       .value("OUT_OF_RANGE", CsvFault::kOutOfRange);
   nb::class_<RowParser>(module, "CsvParser")
       .def(nb::init<const Dialect&, const std::vector<Request>&, size_t, size_t>())
-      .def("parse", &RowParser::parse);
+      .def("parse", &RowParser::parse)
+      .def("decode", &RowParser::decode);
   module.def("split_csv", split);
   module.def("survey_csv", survey);
   module.def("spelling_of", [](nb::bytes cell, const Dialect& dialect) -> unsigned {

@@ -34,6 +34,7 @@ NB_MODULE(_kernels, module) {
   bind_cpu(module);
   bind_arrays(module);
   bind_elements(module);
+  bind_sources(module);
   bind_stack(module);
   bind_collector(module);
   bind_strings(module);

@@ -1,5 +1,8 @@
 #include "python/sources.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 
 namespace feedline::python {
@@ -75,7 +78,38 @@ class RangeSource : public SizedSource {
   nb::object read_at_;
 };
 
+// A whole local file, for one wait for the GIL, where Python's own calls would make four. None if
+// it is large or anything is amiss, which the caller's slower way then explains.
+nb::object read_small_file(nb::bytes path) {
+  constexpr off_t kLargest = 16 << 20;
+  if (std::strlen(path.c_str()) != path.size()) return nb::none();
+  const char* name = path.c_str();
+  Buffer buffer;
+  ssize_t size = -1;
+  {
+    const ReleaseGil released;
+    const struct Descriptor {
+      int number;
+      ~Descriptor() {
+        if (number >= 0) close(number);
+      }
+    } file{open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC)};  // opening a pipe would block
+    struct stat status;
+    if (file.number >= 0 && !fstat(file.number, &status) && S_ISREG(status.st_mode) &&
+        status.st_size <= kLargest) {
+      // One more byte is asked for, to see that the file has not grown.
+      buffer = Buffer(status.st_size + 1);
+      if (read(file.number, buffer.data(), status.st_size + 1) == status.st_size) {
+        size = status.st_size;
+      }
+    }
+  }
+  return size < 0 ? nb::none() : nb::object(nb::bytes(buffer.data(), size));
+}
+
 }  // namespace
+
+void bind_sources(nb::module_& module) { module.def("read_small_file", read_small_file); }
 
 std::unique_ptr<ByteSource> open_source(nb::handle source, std::optional<uint64_t> size) {
   if (!size) return std::make_unique<StreamSource>(source);

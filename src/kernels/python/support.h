@@ -42,6 +42,7 @@ void bind_records(nb::module_& module);
 void bind_runs(nb::module_& module);
 void bind_sequences(nb::module_& module);
 void bind_small_tensors(nb::module_& module);
+void bind_sources(nb::module_& module);
 void bind_stack(nb::module_& module);
 void bind_stopwatch(nb::module_& module);
 void bind_strings(nb::module_& module);
