@@ -3,10 +3,9 @@
 // Every path multiplies and adds floats in the same order, so all give the same pixels.
 #pragma once
 
-#include <vector>
+#include <optional>
 
-#include "image/image.h"
-#include "image/taps.h"
+#include "image/resampler_simd.h"
 
 namespace feedline {
 
@@ -26,11 +25,12 @@ class Resampler {
 
   const ImageView& source_;
   const Taps &rows_, &columns_;
-  std::vector<float> summed_, output_;
-  std::vector<double> rounded_;  // holds any type
-  // Filled only if the SIMD path runs: `columns_` in the layout that it reads.
-  std::vector<int> offsets_;
-  std::vector<float> lane_weights_;
+  int fetched_ = 0;  // how many of the source's rows have been prefetched
+  FloatRow summed_, output_;
+  FloatRow rounded_;  // which holds samples of any type
+#if defined(__x86_64__)
+  std::optional<ColumnSums> simd_sums_;
+#endif
 };
 
 }  // namespace feedline
