@@ -94,7 +94,9 @@ def from_tsv(lib: Any, paths: list[str]) -> Any:
     defaults, tuned = list(COLUMNS.values()), lib.data.AUTOTUNE
     if not lib.is_tensorflow:
         by_index = {list(COLUMNS).index(key): step for key, step in steps(lib).items()}
-        table = lib.data.CsvDataset(paths, defaults, field_delim="\t", use_quote_delim=False)
+        table = lib.data.CsvDataset(
+            paths, defaults, header=False, field_delim="\t", use_quote_delim=False
+        )
         return table.map_fields(by_index).batch(BATCH).prefetch(tuned)
     to_ids = tensorflow_ids()
 

@@ -32,6 +32,7 @@ std::vector<FeatureRequest> requests() {
       {"b", Kind::kFloat, Layout::kFixed, 1, one_float},
       {"score", Kind::kFloat, Layout::kFixed, 1, one_float},
       {"c", Kind::kBytes, Layout::kFixed, 1, one_string},
+      {"c", Kind::kBytes, Layout::kFixed, 1, one_string, Buckets(1000)},
       {"d", Kind::kInt64, Layout::kFixed, 2, encode(Kind::kInt64, ints, 2)},
       {"e", Kind::kFloat, Layout::kPadded, 2, one_float},
       {"f", Kind::kInt64, Layout::kPadded, 1, std::nullopt},
@@ -49,7 +50,7 @@ std::string flatten(const ExampleParser& parser, const ParsedBatch& batch) {
   }
   for (size_t index = 0; index < batch.columns.size(); ++index) {
     const ParsedColumn& column = batch.columns[index];
-    const Kind kind = parser.requests()[index].kind;
+    const Kind kind = parser.requests()[index].column_kind();
     if (kind != Kind::kBytes) {
       all.append(column.values.data<char>(), column.count * value_size(kind));
       continue;

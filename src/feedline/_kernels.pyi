@@ -443,8 +443,15 @@ _CellRequest: TypeAlias = tuple[int, np.dtype[Any] | None, bool, bytes | None]
 
 class CsvParser:
     def __init__(
-        self, dialect: _Dialect, requests: Sequence[_CellRequest], fewest: int, most: int, /
-    ) -> None: ...
+        self,
+        dialect: _Dialect,
+        requests: Sequence[_CellRequest],
+        fewest: int,
+        most: int,
+        hashed: Sequence[tuple[int, int]] = (),
+        /,
+    ) -> None:
+        """`hashed` is as for `ExampleParser`."""
     def parse(
         self, records: ByteStrings, /
     ) -> tuple[list[_Array | ByteStrings], list[tuple[int, CsvFault, int]]]:
@@ -503,7 +510,8 @@ class SpanArray:
     def shape(self) -> tuple[int, ...]: ...
 
 class ExampleParser:
-    def __init__(self, requests: Sequence[_Request], /) -> None: ...
+    def __init__(self, requests: Sequence[_Request], hashed: Sequence[tuple[int, int]], /) -> None:
+        """`hashed` pairs the number of a request for one string with a count of hash buckets."""
     def parse_batches(
         self, batches: tuple[ByteStrings | tuple[bytes, ...], ...], as_spans: Sequence[int], /
     ) -> list[tuple[dict[Any, Any], list[_ParseFailure]]]:

@@ -27,16 +27,19 @@ FEATURES = {
     "steps": fl.FixedLenSequenceFeature([2], "string", True, "pad"),
     "sparse": fl.VarLenFeature("string"),
     "ragged": fl.RaggedFeature("string", "sparse", row_splits_dtype="int32"),
+    "hashed": fl.FixedLenFeature([], "string", "absent"),
+    "boxed": fl.FixedLenFeature([1], "string"),
     "kept": fl.VarLenFeature("string"),
     "n": fl.FixedLenFeature([], "int64"),
 }
-STEPS = dict.fromkeys(["grid", "rare", "steps", "sparse", "ragged"], HASH)
+STEPS = dict.fromkeys(["grid", "rare", "steps", "sparse", "ragged", "hashed", "boxed"], HASH)
 STEPS["one"] = Vocabulary(["w3", ""], 1000)
 
 
 def example(n):
     words = [f"w{n + at}" * ((n + at) % 3) for at in range(4)]
     values = {"one": f"w{n}", "grid": words, "n": n, "kept": ["k"] * (1 + n % 2)}
+    values |= {"boxed": words[0]} | ({"hashed": "h" * (115 + n)} if n % 7 else {})
     values |= {"rare": words[:2]} if n % 5 == 0 else {}
     values |= {"sparse": words[: n % 4]} if n % 4 else {}
     values |= {"steps": words if n == 20 else words[:2]}
@@ -104,6 +107,23 @@ def test_spans_give_the_ids_that_bytes_give(records, name):
     )
 
 
+def test_a_parser_hashes_single_strings_itself(records):
+    steps = {"hashed": HASH, "boxed": HashBucket(7)}
+    for source in (records, records.batch(2), records.map(bytes, output_signature="string")):
+        dataset = parsed(source).shuffle(3, 0).map_fields({"one": HASH}).map_fields(steps)
+        assert (
+            "hashes 3 field(s)" in dataset.explain()
+            and "map_fields" not in dataset.explain().split()[0]
+        )
+        check(dataset, False)
+    # The other half of a pair has a field of the same name.
+    pair = D.zip(D.from_elements([{"one": b"key"}]), records).map(
+        lambda *pair: pair, output_signature=({"one": "string"}, "string")
+    )
+    [(key, features)] = parsed(pair).map_fields({(0, "one"): HASH})
+    assert (key, features["one"]) == ({"one": HASH("key")}, b"w0")
+
+
 def test_resuming(records):
     check_every_break(lambda: parsed(records).shuffle(5, 0).batch(2).map_fields(STEPS), stride=3)
 
@@ -117,14 +137,18 @@ def test_a_wide_feature_beside_a_bad_record(records):
 @pytest.mark.parametrize("cores", [1, 2])
 def test_csv(tmp_path, cores):
     path = write(tmp_path / "a.csv", b'a,n,b\nx,1,y\n"q""",2,\nz,oops,z\n,4,w\n')
+    step = Vocabulary(["x", "y"], 2**40)
     defaults = [b"none", np.int64(0), b""]
     with mock.patch("feedline.readers.records.usable_cores", lambda: cores):
         rows = fl.CsvDataset(path, defaults, header=True)
-        found = check(rows.ignore_errors().batch(3).map_fields({-3: HASH}), True)
+        hashed = check(rows.shuffle(2, 0).map_fields({0: HASH, 2: HashBucket(5)}), False)
+        found = check(rows.ignore_errors().batch(3).map_fields({0: step}), True)
         named = fl.CsvDataset(path, dtypes={"n": "int64"})
-        check(named.map_fields({"b": HASH}), True)
+        check(named.map_fields({"a": HASH, "b": step}), True)
+        assert "hashes 1 field" in named.map_fields({"a": HASH}).explain()
+    assert to_plain((HASH("none"), np.int64(4), HashBucket(5)("w"))) in hashed
     kept = np.array([b"y", b"", b"w"], object)
-    assert found == [to_plain((HASH(["x", 'q"', "none"]), np.int64([1, 2, 4]), kept))]
+    assert found == [to_plain((step(["x", 'q"', "none"]), np.int64([1, 2, 4]), kept))]
 
 
 def test_tfds(tmp_path):
@@ -170,6 +194,6 @@ def test_a_span_knows_its_record(records, field):
 
 def test_short_strings_do_not_hold_large_records(records):
     with mock.patch.object(IdChain, "apply", autospec=True, side_effect=IdChain.apply) as spy:
-        list(records.skip(17).batch(6).parse_example(FEATURES).map_fields({"one": HASH}))
+        list(records.skip(17).batch(6).parse_example(FEATURES).map_fields({"grid": HASH}))
     [(strings, _)] = spy.call_args.args[1].items
     assert strings.compacted() is strings

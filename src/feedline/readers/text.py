@@ -10,13 +10,12 @@ from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column, Dense, Strings
 from feedline.engine.data.spans import Spans
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.capabilities import Fuses, LeavesSpans
+from feedline.engine.plan.capabilities import BucketCounts, Fuses, Hashes, LeavesSpans
 from feedline.engine.plan.node import (
     NOT_STORED,
     FieldPaths,
     Plan,
     SpecOf,
-    fields_under,
     node,
     set_by_lowering,
 )
@@ -32,7 +31,9 @@ from feedline.formats.records.text_reader import LineFile
 from feedline.readers.records import RecordFiles
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.scope import Scope
+from feedline.spec import nest
 from feedline.spec.dtypes import Indices
+from feedline.spec.nest import Path
 
 # Parsed rows take several times their text, and should stay in the cache until they are batched.
 _CSV_BLOCK_BYTES = 1 << 20
@@ -51,7 +52,7 @@ class LineFiles(RecordFiles):
 
 
 @node("CsvFiles", op="CsvDataset")
-class CsvFiles(LeavesSpans, RecordFiles, Fuses):
+class CsvFiles(LeavesSpans, Hashes, RecordFiles, Fuses):
     csv: CsvOptions
     schema: CsvSchema
     # Whether it only frames the rows, and leaves parsing them to the next node.
@@ -63,19 +64,18 @@ class CsvFiles(LeavesSpans, RecordFiles, Fuses):
         return _ParseRows(self.rewritten(leaves_unparsed=True), AUTOTUNE, self, name=self.name)
 
     def leaving_spans(self, fields: FieldPaths) -> Plan:
-        """Keeps the fields as the numbers of their columns."""
-        count = len(self.schema.columns)
-        numbers = self.schema.nest(range(count))
-        by_key = (
-            numbers
-            if isinstance(numbers, dict)
-            else {at: at % count for at in range(-count, count)}
-        )
-        own = fields_under((1,), fields) if self.options.keyed else fields
-        spans = frozenset(
-            (by_key[path[0]],) for path in own if len(path) == 1 and path[0] in by_key
-        )
-        return self.rewritten(spans=spans)
+        return self.rewritten(spans=frozenset((at,) for at in self._numbers_of(fields).values()))
+
+    def hashing(self, counts: BucketCounts) -> tuple[CsvFiles, FieldPaths]:
+        numbers = self._numbers_of(frozenset(counts))
+        hashed = {(at,): counts[path] for path, at in numbers.items()}
+        return self.rewritten(hashed={**(self.hashed or {}), **hashed}), frozenset(numbers)
+
+    def _numbers_of(self, fields: FieldPaths) -> dict[Path, int]:
+        """The column of each field that has one. `spans` and `hashed` hold these numbers."""
+        numbers = self.schema.nest(range(len(self.schema.columns)))
+        leaves = nest.leaves_of((None, numbers) if self.options.keyed else numbers)
+        return {path: at for path, at in leaves if path in fields}
 
     def block_bytes(self) -> int:
         return _CSV_BLOCK_BYTES
@@ -88,7 +88,8 @@ class CsvFiles(LeavesSpans, RecordFiles, Fuses):
         return Block.of_columns(columns, len(scan.records), scan.errors)
 
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> CsvFile:
-        return CsvFile(self.paths[number], options, place, self.csv, self.schema)
+        hashed = [(at, count) for (at,), count in (self.hashed or {}).items()]
+        return CsvFile(self.paths[number], options, place, self.csv, self.schema, hashed=hashed)
 
     def to_columns(self, file: CsvFile, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         parsed, errors = file.parse(scan.records)
@@ -138,10 +139,15 @@ class _Unparsed(Strings):
 
 
 @node(NOT_STORED, op=CsvFiles.op, work=Work.READING)
-class _ParseRows(LeavesSpans, Transform):
+class _ParseRows(LeavesSpans, Hashes, Transform):
     """Parses the rows of `files`. Unlike finding where rows start, that can use many threads."""
 
     files: CsvFiles
+
+    def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
+        assert isinstance(self.source, CsvFiles)  # which opens the files that parse the rows
+        source, fields = self.source.hashing(counts)
+        return self.rewritten(source=source, hashed=source.hashed), fields
 
     def leaving_spans(self, fields: FieldPaths) -> Plan:
         return self.rewritten(spans=fields, files=self.files.leaving_spans(fields))

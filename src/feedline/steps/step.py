@@ -82,6 +82,11 @@ class Chain(ABC):
         """Whether the input is strings, which a parser can then leave in their records."""
         return True
 
+    @property
+    def hash_buckets(self) -> int | None:
+        """The number of buckets, if the steps only hash strings, which a parser can do too."""
+        return None
+
     @abstractmethod
     def spec(self, leaf: Any) -> Any:
         """The spec of the results. Raises TypeError or ValueError if no such leaf can work."""

@@ -58,6 +58,11 @@ class IdChain(Chain):
     def reads_strings(self) -> bool:
         return not self.steps[0]._reads_integers
 
+    @property
+    def hash_buckets(self) -> int | None:
+        rule = self.steps[0]._rule
+        return rule.buckets if len(self.steps) == 1 and rule.table is None else None
+
     def spec(self, leaf: Any) -> Any:
         name, wanted = type(self.steps[0]).__name__, "strings" if self.reads_strings else "integers"
         if not isinstance(leaf, TensorSpec | RaggedTensorSpec | SparseTensorSpec):

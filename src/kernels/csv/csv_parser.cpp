@@ -3,6 +3,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "strings/fingerprint.h"
+
 namespace feedline {
 namespace {
 
@@ -39,6 +41,7 @@ CsvFault parse_bool(View cell, uint8_t* to) {
 
 bool has_valid_size(const CellRequest& request) {
   const size_t size = request.size;
+  if (request.buckets) return request.type == CellType::kString && size == 8;
   if (request.type == CellType::kString) return true;
   if (request.filler && request.filler->size() != size) return false;
   if (request.type == CellType::kReal) return size == 4 || size == 8;
@@ -114,7 +117,7 @@ std::vector<CsvColumn> CsvParser::parse(const ByteStrings& records,
                                         bool ignores_rest) const {
   std::vector<CsvColumn> columns(requests_.size());
   for (size_t index = 0; index < columns.size(); ++index) {
-    if (requests_[index].type == CellType::kString) {
+    if (requests_[index].gives_strings()) {
       columns[index].strings.reserve(records.size());
     } else {
       columns[index].numbers = Buffer(checked_product(records.size(), requests_[index].size));
@@ -137,7 +140,11 @@ std::vector<CsvColumn> CsvParser::parse(const ByteStrings& records,
         cell = {fillers_[index].data(), request.filler->size()};
         owner = cell.size ? fillers_[index].header() : record.owner;
       }
-      column.strings.push_back({cell.size ? cell : View{}, owner, record.origin});
+      if (request.buckets) {
+        column.numbers.data<int64_t>()[row] = request.buckets.of(fingerprint(cell));
+      } else {
+        column.strings.push_back({cell.size ? cell : View{}, owner, record.origin});
+      }
       return CsvFault::kNone;
     };
     size_t field;
@@ -149,7 +156,7 @@ std::vector<CsvColumn> CsvParser::parse(const ByteStrings& records,
     failures.push_back({row, fault, field});
     for (size_t index = 0; index < columns.size(); ++index) {
       const size_t size = requests_[index].size;
-      if (requests_[index].type != CellType::kString) {
+      if (!requests_[index].gives_strings()) {
         std::memset(columns[index].numbers.data() + row * size, 0, size);
       } else if (columns[index].strings.size() == row) {
         columns[index].strings.push_back({});

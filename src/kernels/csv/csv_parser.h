@@ -6,6 +6,7 @@
 
 #include "base/byte_strings.h"
 #include "csv/csv_cells.h"
+#include "strings/buckets.h"
 
 namespace feedline {
 
@@ -25,6 +26,9 @@ struct CellRequest {
   // Whether the type was guessed, so that a cell which it would alter, such as 007, is refused.
   bool is_guessed;
   std::optional<std::string> filler;  // for an empty cell: a number's bytes, or the string
+  Buckets buckets{};  // if there are any, a string's column holds its hash bucket, as an int64
+
+  bool gives_strings() const { return type == CellType::kString && !buckets; }
 };
 
 struct CsvFailure {

@@ -4,6 +4,8 @@
 #include <set>
 #include <stdexcept>
 
+#include "strings/fingerprint.h"
+
 namespace feedline {
 namespace {
 
@@ -60,6 +62,14 @@ FEEDLINE_INLINE bool decode_single_int(View feature, uint64_t* to) {
   return (word & kTopBits) == kTopBits && last < 0x80 && (size == 9 || ninth >= 0x80);
 }
 
+// Decodes a Feature of one string, if all its lengths take one byte.
+FEEDLINE_INLINE bool decode_single_string(View feature, View& string) {
+  const size_t size = feature.size - 4;
+  if (size > 125 || load<uint32_t>(feature.data) != packed_prefix(Kind::kBytes, size)) return false;
+  string = {feature.data + 4, size};
+  return true;
+}
+
 void pad(uint8_t* to, size_t count, const uint8_t* value, size_t size) {
   if (std::all_of(value, value + size, [](uint8_t byte) { return byte == 0; })) {
     std::memset(to, 0, count * size);
@@ -82,9 +92,13 @@ ExampleParser::ExampleParser(std::vector<FeatureRequest> requests)
     check_filler(request);
     if (request.is_wide()) wide_bytes_ += 1.0 * request.width * value_size(request.kind);
     const bool single = request.layout == Layout::kFixed && request.width == 1;
-    auto& routes = single && request.kind == Kind::kFloat   ? single_floats_
-                   : single && request.kind == Kind::kInt64 ? single_ints_
-                                                            : others_;
+    if (request.buckets && !(single && request.kind == Kind::kBytes)) {
+      throw std::invalid_argument("'" + request.key + "' is not one string to hash");
+    }
+    auto& routes = !single                        ? others_
+                   : request.kind == Kind::kFloat ? single_floats_
+                   : request.kind == Kind::kInt64 ? single_ints_
+                                                  : single_strings_;
     routes.push_back({index, static_cast<uint32_t>(keys_.find(view_of(request.key)))});
     ++uses[routes.back().key];
   }
@@ -205,6 +219,16 @@ bool ExampleParser::find_irregular_entry(View entry, ParsedBatch& batch) const {
   return true;
 }
 
+FEEDLINE_INLINE void ExampleParser::put_string(View string, size_t request, size_t row,
+                                               ParsedBatch& batch) const {
+  const Buffer& values = batch.columns[request].values;
+  if (const Buckets& buckets = requests_[request].buckets) {
+    values.data<int64_t>()[row] = buckets.of(fingerprint(string));
+  } else {
+    values.data<View>()[row] = string;
+  }
+}
+
 bool ExampleParser::parse_feature(Route route, size_t row, ParsedBatch& batch) const {
   const FeatureRequest& request = requests_[route.request];
   ParsedColumn& column = batch.columns[route.request];
@@ -227,6 +251,11 @@ bool ExampleParser::parse_feature(Route route, size_t row, ParsedBatch& batch) c
   if (fixed) {
     if (values.count != request.width) return fail(ParseFault::kWrongCount);
     if (batch.omits_wide && request.is_wide()) return true;
+    if (View string; request.buckets) {
+      if (!decode_values(values, &string)) return fail(ParseFault::kMalformedFeature);
+      put_string(string, route.request, row, batch);
+      return true;
+    }
     uint8_t* to = column.values.data() + row * request.width * value_size(request.kind);
     return decode_values(values, to) || fail(ParseFault::kMalformedFeature);
   }
@@ -256,6 +285,13 @@ bool ExampleParser::parse_row(View record, size_t row, View upcoming, ParsedBatc
     if (decode_single_int(feature, columns[route.request].values.data<uint64_t>() + row)) continue;
     if (!parse_feature(route, row, batch)) return false;
   }
+  for (const Route route : single_strings_) {
+    if (View string; FEEDLINE_LIKELY(decode_single_string(keys[route.key].feature, string))) {
+      put_string(string, route.request, row, batch);
+    } else if (!parse_feature(route, row, batch)) {
+      return false;
+    }
+  }
   for (const Route route : others_) {
     if (!parse_feature(route, row, batch)) return false;
   }
@@ -267,7 +303,7 @@ void ExampleParser::clear_row(size_t row, ParsedBatch& batch) const {
     const FeatureRequest& request = requests_[index];
     if (batch.omits_wide && request.is_wide()) continue;
     if (request.layout == Layout::kFixed) {
-      const size_t size = request.width * value_size(request.kind);
+      const size_t size = request.width * value_size(request.column_kind());
       std::memset(batch.columns[index].values.data() + row * size, 0, size);
     } else {
       batch.columns[index].pending[row] = {};
@@ -322,7 +358,7 @@ void ExampleParser::prepare(size_t rows, ParsedBatch& batch) const {
     } else if (request.layout == Layout::kFixed) {
       if (same_rows && column.values.header()) continue;
       column.count = checked_product(rows, request.width);
-      column.values.reserve(checked_product(column.count, value_size(request.kind)));
+      column.values.reserve(checked_product(column.count, value_size(request.column_kind())));
     } else {
       column.pending.assign(rows, {});
     }

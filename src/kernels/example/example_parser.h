@@ -9,6 +9,7 @@
 #include "example/feature.h"
 #include "example/key_table.h"
 #include "example/number_pattern.h"
+#include "strings/buckets.h"
 
 namespace feedline {
 
@@ -25,7 +26,10 @@ struct FeatureRequest {
   size_t width;
   // A serialized Feature: the default of a fixed layout, or the one value that pads.
   std::optional<std::string> filler;
+  // If there are any, the feature is one string, and its column holds that string's hash bucket.
+  Buckets buckets{};
 
+  Kind column_kind() const { return buckets ? Kind::kInt64 : kind; }
   // Whether its declared shape sets the size of its column.
   bool is_wide() const { return layout == Layout::kFixed && width > 1; }
 };
@@ -80,7 +84,7 @@ class ExampleParser {
 
  private:
   // A request and the number of its key. Routes are grouped by how they are decoded, since most
-  // features are single numbers.
+  // features are single values.
   struct Route {
     uint32_t request, key;
   };
@@ -99,12 +103,13 @@ class ExampleParser {
   bool find_entry(const uint8_t*& at, const uint8_t* end, ParsedBatch& batch, size_t& number) const;
   bool find_irregular_entry(View entry, ParsedBatch& batch) const;
   bool parse_feature(Route route, size_t row, ParsedBatch& batch) const;
+  void put_string(View string, size_t request, size_t row, ParsedBatch& batch) const;
   void clear_row(size_t row, ParsedBatch& batch) const;
   void decode_lists(size_t request, ParsedBatch& batch) const;
 
   std::vector<FeatureRequest> requests_;
   KeyTable keys_;
-  std::vector<Route> single_floats_, single_ints_, others_;
+  std::vector<Route> single_floats_, single_ints_, single_strings_, others_;
   std::vector<Route> patterned_;         // the single numbers whose key nothing else reads
   std::vector<NumberPattern> patterns_;  // by key number
   double wide_bytes_ = 0;  // of one row's wide columns; no integer type holds every declared size

@@ -6,7 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "csv/csv_parser.h"
-#include "python/support.h"
+#include "python/parsed.h"
 
 namespace feedline::python {
 namespace {
@@ -36,9 +36,11 @@ CellRequest to_request(const Request& request) {
           filler ? std::optional(to_string(*filler)) : std::nullopt};
 }
 
-std::vector<CellRequest> to_requests(const std::vector<Request>& requests) {
+std::vector<CellRequest> to_requests(const std::vector<Request>& requests,
+                                     const BucketCounts& counts) {
   std::vector<CellRequest> converted;
   for (const Request& request : requests) converted.push_back(to_request(request));
+  for (const auto& [index, count] : counts) converted.at(index).buckets = Buckets(count);
   return converted;
 }
 
@@ -52,8 +54,8 @@ View without_line_ends(View line) {
 class RowParser {
  public:
   RowParser(const Dialect& dialect, const std::vector<Request>& requests, size_t fewest,
-            size_t most)
-      : parser_(to_dialect(dialect), to_requests(requests), fewest, most) {
+            size_t most, const BucketCounts& counts)
+      : parser_(to_dialect(dialect), to_requests(requests, counts), fewest, most) {
     for (const Request& request : requests) dtypes_.push_back(std::get<1>(request));
   }
 
@@ -68,12 +70,12 @@ class RowParser {
     nb::list values, described;
     const Shape shape{static_cast<npy_intp>(records.size())};
     for (size_t index = 0; index < columns.size(); ++index) {
-      const CellType type = parser_.requests()[index].type;
-      if (type == CellType::kString) {
+      const CellRequest& request = parser_.requests()[index];
+      if (request.gives_strings()) {
         values.append(std::move(columns[index].strings));
-      } else if (type != CellType::kNothing) {
-        values.append(
-            wrap_buffer(std::move(columns[index].numbers), as_dtype(dtypes_[index]), shape));
+      } else if (request.type != CellType::kNothing) {
+        auto* dtype = request.buckets ? builtin_dtype(NPY_INT64) : as_dtype(dtypes_[index]);
+        values.append(wrap_buffer(std::move(columns[index].numbers), dtype, shape));
       }
     }
     for (const auto& [row, fault, field] : failures)
@@ -174,7 +176,9 @@ void bind_csv(nb::module_& module) {
       .value("WRONG_TYPE", CsvFault::kWrongType)
       .value("OUT_OF_RANGE", CsvFault::kOutOfRange);
   nb::class_<RowParser>(module, "CsvParser")
-      .def(nb::init<const Dialect&, const std::vector<Request>&, size_t, size_t>())
+      .def(nb::init<const Dialect&, const std::vector<Request>&, size_t, size_t,
+                    const BucketCounts&>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg() = BucketCounts())
       .def("parse", &RowParser::parse)
       .def("decode", &RowParser::decode);
   module.def("split_csv", split);

@@ -18,7 +18,8 @@ namespace {
 // Name, key, kind, layout, shape and filler.
 using Request = std::tuple<nb::object, nb::bytes, Kind, Layout, Shape, std::optional<nb::bytes>>;
 
-std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& requests) {
+std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& requests,
+                                               const BucketCounts& counts) {
   std::vector<FeatureRequest> converted;
   for (const auto& [name, key, kind, layout, shape, filler] : requests) {
     size_t width = 1;
@@ -26,6 +27,7 @@ std::vector<FeatureRequest> to_kernel_requests(const std::vector<Request>& reque
     converted.push_back({to_string(key), kind, layout, width,
                          filler ? std::optional(to_string(*filler)) : std::nullopt});
   }
+  for (const auto& [index, count] : counts) converted.at(index).buckets = Buckets(count);
   return converted;
 }
 
@@ -36,8 +38,10 @@ struct SpanArray {
 
 class Parser {
  public:
-  explicit Parser(const std::vector<Request>& requests) : parser_(to_kernel_requests(requests)) {
-    for (const auto& [name, key, kind, layout, shape, filler] : requests) {
+  Parser(const std::vector<Request>& requests, const BucketCounts& counts)
+      : parser_(to_kernel_requests(requests, counts)) {
+    for (const auto& [name, key, stored_kind, layout, shape, filler] : requests) {
+      const Kind kind = parser_.requests()[names_.size()].column_kind();
       const bool is_number = layout == Layout::kFixed && shape.empty() && kind != Kind::kBytes;
       (!is_number ? others_ : kind == Kind::kFloat ? floats_ : ints_).push_back(names_.size());
       names_.push_back(name);
@@ -48,7 +52,8 @@ class Parser {
 
   nb::list parse_batches(nb::tuple inputs, const std::vector<size_t>& as_spans) const {
     for (const size_t index : as_spans) {
-      if (parser_.requests().at(index).kind != Kind::kBytes) throw nb::type_error("not strings");
+      if (parser_.requests().at(index).column_kind() != Kind::kBytes)
+        throw nb::type_error("not strings");
     }
     std::vector<std::vector<View>> records;
     std::vector<const ByteStrings*> owned;  // null for `bytes`, which no span can keep alive
@@ -159,7 +164,8 @@ class Parser {
 
   nb::object to_array(ParsedColumn& column, size_t index, const Shape& shape,
                       BytesMaker& maker) const {
-    return feature_array(std::move(column.values), parser_.requests()[index].kind, shape, maker);
+    return feature_array(std::move(column.values), parser_.requests()[index].column_kind(), shape,
+                         maker);
   }
 
   // `spans` is null unless the column's strings are to stay in their records.
@@ -261,7 +267,7 @@ void bind_examples(nb::module_& module) {
       .def_ro("strings", &SpanArray::strings)
       .def_ro("shape", &SpanArray::shape);
   nb::class_<Parser>(module, "ExampleParser")
-      .def(nb::init<const std::vector<Request>&>())
+      .def(nb::init<const std::vector<Request>&, const BucketCounts&>())
       .def("parse_batches", &Parser::parse_batches)
       .def("parse_single", &Parser::parse_single);
   module.def("encode_feature", encode_feature, nb::arg().none());

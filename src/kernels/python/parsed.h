@@ -1,10 +1,15 @@
-// What the parsers of Examples and of feature lists give to Python.
+// What the bindings of the parsers share.
 #pragma once
+
+#include <tuple>
 
 #include "example/example_parser.h"
 #include "python/support.h"
 
 namespace feedline::python {
+
+// A request's number, and how many buckets to hash its string to.
+using BucketCounts = std::vector<std::tuple<size_t, uint64_t>>;
 
 inline PyArray_Descr* dtype_of(Kind kind) {
   return builtin_dtype(kind == Kind::kFloat ? NPY_FLOAT32 : NPY_INT64);

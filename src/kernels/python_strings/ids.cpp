@@ -53,7 +53,7 @@ void write_all_ids(const std::vector<Task>& given) {
     const Indices ids(out);
     if (ids.size != strings.size()) throw nb::value_error("each string needs one id");
     const WordTable* words = table.is_none() ? nullptr : &nb::cast<const WordTable&>(table);
-    tasks.push_back({&strings, words, buckets, otherwise, ids.data});
+    tasks.push_back({&strings, words, Buckets(buckets), otherwise, ids.data});
     work += strings.total_bytes() + kBytesPerString * strings.size();
   }
   const ReleaseGil released(work >= kBytesWorthReleasing);
@@ -77,7 +77,7 @@ nb::object cross(const std::vector<std::pair<nb::object, nb::object>>& lists, si
   nb::object ids = new_indices(splits[rows]);
   {
     const ReleaseGil released(kBytesPerString * splits[rows] >= kBytesWorthReleasing);
-    write_crosses(columns, rows, splits, key, buckets, data_of<int64_t>(ids));
+    write_crosses(columns, rows, splits, key, Buckets(buckets), data_of<int64_t>(ids));
   }
   return nb::make_tuple(ids, split_array);
 }

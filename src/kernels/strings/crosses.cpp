@@ -23,7 +23,7 @@ void count_crosses(const std::vector<CrossedColumn>& columns, size_t rows, int64
 }
 
 void write_crosses(const std::vector<CrossedColumn>& columns, size_t rows, const int64_t* splits,
-                   uint64_t key, uint64_t buckets, int64_t* ids) {
+                   uint64_t key, Buckets buckets, int64_t* ids) {
   for (size_t row = 0; row < rows; ++row) {
     if (splits[row] == splits[row + 1]) continue;
     uint64_t* const hashes = reinterpret_cast<uint64_t*>(ids + splits[row]);
@@ -41,7 +41,7 @@ void write_crosses(const std::vector<CrossedColumn>& columns, size_t rows, const
       }
       count *= length;
     }
-    for (size_t i = 0; i < count; ++i) hashes[i] %= buckets;
+    for (size_t i = 0; i < count; ++i) hashes[i] = buckets.of(hashes[i]);
   }
 }
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "strings/buckets.h"
+
 namespace feedline {
 
 // Row i is values[splits[i]:splits[i + 1]]. A string's value is its fingerprint.
@@ -18,6 +20,6 @@ void count_crosses(const std::vector<CrossedColumn>& columns, size_t rows, int64
 
 // Writes the ids. Within a row, the last column's value changes fastest.
 void write_crosses(const std::vector<CrossedColumn>& columns, size_t rows, const int64_t* splits,
-                   uint64_t key, uint64_t buckets, int64_t* ids);
+                   uint64_t key, Buckets buckets, int64_t* ids);
 
 }  // namespace feedline

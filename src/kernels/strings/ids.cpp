@@ -12,20 +12,20 @@ constexpr size_t kTurn = 128;
 void write_turn(const IdTask& task, size_t start) {
   const ByteString* const strings = task.strings->begin();
   const size_t count = task.strings->size(), stop = std::min(start + kTurn, count);
-  const uint64_t buckets = task.buckets;
+  const Buckets buckets = task.buckets;
   const WordTable* const table = task.table;
   int64_t* const ids = task.ids;
   for (size_t i = start; i < stop; ++i) {
     if (i + kTurn < count) prefetch<kSecondLevel>(strings[i + kTurn].bytes.data, 1);
     const uint64_t hash = fingerprint(strings[i].bytes);
     if (table) table->prefetch_slot(hash);
-    ids[i] = table || !buckets ? hash : hash % buckets;
+    ids[i] = table || !buckets ? hash : buckets.of(hash);
   }
   for (size_t i = start; table && i < stop; ++i) {
     const uint64_t hash = ids[i];
     ids[i] = table->find(strings[i].bytes, hash);
     if (ids[i] != WordTable::kAbsent) continue;
-    ids[i] = buckets ? table->size() + hash % buckets : task.otherwise;
+    ids[i] = buckets ? table->size() + buckets.of(hash) : task.otherwise;
   }
 }
 

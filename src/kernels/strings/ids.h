@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/byte_strings.h"
+#include "strings/buckets.h"
 #include "strings/word_table.h"
 
 namespace feedline {
@@ -11,7 +12,7 @@ namespace feedline {
 struct IdTask {
   const ByteStrings* strings;
   const WordTable* table;  // may be null
-  uint64_t buckets;
+  Buckets buckets;
   int64_t otherwise;
   int64_t* ids;
 };

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from feedline.engine.data.block import Block
@@ -14,11 +14,14 @@ from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import Indices
+from feedline.spec.nest import Path
 
 if TYPE_CHECKING:
     from feedline.engine.plan.context import OpenContext
 
 Files: TypeAlias = dict[str, Storage]
+# For each field, how many buckets its strings are hashed to.
+BucketCounts: TypeAlias = Mapping[Path, int]
 
 
 class Rows(NamedTuple):
@@ -173,6 +176,21 @@ class LeavesSpans(Plan):
 
     def notes(self, options: Options) -> list[str]:
         own = ["fused: leaves the strings for map_fields in their records"] * bool(self.spans)
+        return [*super().notes(options), *own]
+
+
+@node()
+class Hashes(Plan):
+    """A parser that can give a string's hash bucket in its place. Subclasses write `hashing`."""
+
+    hashed: BucketCounts | None = set_by_lowering(default=None)
+
+    @abstractmethod
+    def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
+        """A node that also hashes some of these fields, and those. `MapFields.fused` calls it."""
+
+    def notes(self, options: Options) -> list[str]:
+        own = [f"fused: hashes {len(self.hashed)} field(s) for map_fields"] if self.hashed else []
         return [*super().notes(options), *own]
 
 

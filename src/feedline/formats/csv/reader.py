@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -147,8 +147,11 @@ class CsvFile(CsvRows):
         schema: CsvSchema,
         *,
         has_final_types: bool = True,
+        hashed: Sequence[tuple[int, int]] = (),
     ) -> None:
+        """`hashed` pairs the number of a column of strings with a count of hash buckets."""
         self._schema = schema
+        self._hashed = hashed
         self._has_final_types = has_final_types
         # In a file of one column, a blank line is an empty cell, for which there is a default.
         self._keeps_blank_lines = (
@@ -214,7 +217,7 @@ class CsvFile(CsvRows):
         if "last_is_empty" in self.form:
             requests.append((self.width - 1, None, False, None))
         most = sys.maxsize if self._schema.allows_more_fields else self.width
-        return _kernels.CsvParser(self.dialect, requests, self.width, most)
+        return _kernels.CsvParser(self.dialect, requests, self.width, most, self._hashed)
 
     def _parse_error(self, record: ByteStrings, fault: CsvFault, field: int) -> ParseError:
         origin = record.origin(0)

@@ -93,8 +93,7 @@ class ExampleParser:
             parts = self._composed[name].parts if name in self._composed else None
             requests += _part_requests(name, parts) if parts else [_request(name, feature)]
         self._requests = requests
-        self._padding = _kernels.ExampleParser(requests)
-        self._listing = _kernels.ExampleParser([_unpadded(request) for request in requests])
+        self._build_kernels({})
         # The features that `parse_columns` gives as (values, splits).
         self.list_styles = {
             name: style
@@ -107,6 +106,12 @@ class ExampleParser:
             if not isinstance(style, DenseStyle)
         ]
 
+    def _build_kernels(self, buckets: Mapping[Any, int]) -> None:
+        requests = self._requests
+        hashed = [(at, buckets[name]) for at, (name, *_) in enumerate(requests) if name in buckets]
+        self._padding = _kernels.ExampleParser(requests, hashed)
+        self._listing = _kernels.ExampleParser([_unpadded(each) for each in requests], hashed)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleParser, (self._features,)
 
@@ -116,6 +121,18 @@ class ExampleParser:
             name: self._composed[name].spec() if name in self._composed else _spec(feature)
             for name, feature in self._features.items()
         }
+
+    def can_hash(self, name: Any) -> bool:
+        """Whether there is such a feature, and it is one string."""
+        feature = self._features.get(name)
+        is_single = isinstance(feature, FixedLenFeature) and math.prod(feature.shape) == 1
+        return is_single and KINDS[self._features[name].dtype] is Kind.BYTES
+
+    def hashing(self, buckets: Mapping[str, int]) -> ExampleParser:
+        """A parser for lowered plans, which hashes these features to so many buckets each."""
+        parser = ExampleParser(self._features)
+        parser._build_kernels(buckets)
+        return parser
 
     def requests_for_spans(self, names: Collection[Any]) -> dict[str, int]:
         """The request's number for each of these features whose strings can stay in the records."""

@@ -9,9 +9,10 @@ from feedline._kernels import SpanArray
 from feedline.engine.data.block import Block, Failures
 from feedline.engine.data.columns import Column, Dense, Lists, Objects, StringBatches, Strings
 from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans, placeholders
+from feedline.engine.execute.specs import known_spec
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.capabilities import LeavesSpans
-from feedline.engine.plan.node import FieldPaths, Plan, SpecOf, node, set_by_lowering
+from feedline.engine.plan.capabilities import BucketCounts, Hashes, LeavesSpans
+from feedline.engine.plan.node import NO_FIELDS, FieldPaths, Plan, SpecOf, node, set_by_lowering
 from feedline.engine.plan.traits import Work
 from feedline.formats.example.parser import ExampleParser
 from feedline.formats.serialized import Records, as_record
@@ -22,12 +23,26 @@ from feedline.spec.values import RaggedTensor
 
 
 @node("ParseExample", op="parse_example", work=Work.PARSING)
-class ParseExample(LeavesSpans, Transform):
+class ParseExample(LeavesSpans, Hashes, Transform):
     """Parses records or batches. It keeps the key or the mask that they may be paired with."""
 
     parser: ExampleParser
     # The parser's numbers for the features in `spans`.
     span_requests: tuple[int, ...] = set_by_lowering(default=())
+
+    def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
+        element = known_spec(self.source)
+        start = (place_of_records(element[1]),) if is_pair(element) else ()
+        new = {
+            path: count
+            for path, count in counts.items()
+            if path and path[:-1] == start and self.parser.can_hash(path[-1])
+        }
+        if not new:
+            return self, NO_FIELDS
+        hashed = {**(self.hashed or {}), **new}
+        parser = self.parser.hashing({path[-1]: count for path, count in hashed.items()})
+        return self.rewritten(parser=parser, hashed=hashed), frozenset(new)
 
     def leaving_spans(self, fields: FieldPaths) -> Plan:
         # A feature's name ends its path, also in a pair.

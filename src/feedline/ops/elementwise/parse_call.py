@@ -8,7 +8,8 @@ from typing import Any
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import StringBatches, Strings
 from feedline.engine.execute.transform import Transform
-from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
+from feedline.engine.plan.capabilities import BucketCounts
+from feedline.engine.plan.node import NO_FIELDS, NOT_STORED, FieldPaths, Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
@@ -65,6 +66,9 @@ class ParseCall(ParseExample):
         takes_records = all(type(as_own(each)) in _ALIKE_WHEN_SINGLE for each in features.values())
         takes = takes_records, call.func is parse_example
         return ParseCall(source, workers, parser, original, *takes, name=original.name)
+
+    def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
+        return self, NO_FIELDS  # since the `map` that it falls back on gives strings
 
     def apply(self, block: Block, scope: Scope) -> Block:
         kind = type(block.sole_column())

@@ -9,6 +9,7 @@ from feedline import _kernels
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Column
+from feedline.engine.execute.specs import known_spec
 from feedline.engine.execute.transform import Apply, Transform
 from feedline.engine.plan.capabilities import FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
@@ -19,6 +20,7 @@ from feedline.engine.plan.tree import salts_of
 from feedline.engine.state.seeds import Seed, derive_key
 from feedline.errors import Explanation, ParseError, make_error
 from feedline.ops.elementwise.random_map import Keyed, PositionKeys
+from feedline.ops.fields.hashing import hashed_by_parser
 from feedline.ops.fields.paths import (
     MissingField,
     change_column,
@@ -93,7 +95,13 @@ class MapFields(Transform, FeedsBatch, Fuses):
         return element
 
     def fused(self) -> Plan:
-        return self.rewritten(is_fused=True)
+        counts = {path: n for path, chain in self.chains.items() if (n := chain.hash_buckets)}
+        # Only a spec shows that the paths lead to the parser's fields.
+        if not counts or known_spec(self) is None:
+            return self.rewritten(is_fused=True)
+        source, hashed = hashed_by_parser(self.source, counts)
+        left = {path: chain for path, chain in self.chains.items() if path not in hashed}
+        return self.rewritten(source=source, chains=left, is_fused=True) if left else source
 
     def feeding_batch(self, size: int) -> Plan:
         return self.rewritten(task_multiple=size) if self.is_heavy() else self
