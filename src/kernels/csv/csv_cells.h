@@ -6,6 +6,10 @@
 #include "base/buffer.h"
 #include "base/decimal.h"
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 namespace feedline {
 
 struct CsvDialect {
@@ -40,10 +44,18 @@ class CellArena {
   Buffer buffer_;
 };
 
-// Finds the first byte that is `one` or `other`. It reads a word at a time, since a loop over a
+// Finds the first byte that is `one` or `other`. It reads many at a time, since a loop over a
 // cell's bytes ends in a mispredicted branch.
 FEEDLINE_INLINE const uint8_t* find_either(const uint8_t* at, const uint8_t* end, uint8_t one,
                                            uint8_t other) {
+#if defined(__SSE2__)
+  for (; end - at >= 16; at += 16) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
+    const __m128i equal =
+        _mm_cmpeq_epi8(bytes, _mm_set1_epi8(one)) | _mm_cmpeq_epi8(bytes, _mm_set1_epi8(other));
+    if (const int found = _mm_movemask_epi8(equal)) return at + __builtin_ctz(found);
+  }
+#endif
   constexpr uint64_t kOnes = 0x0101010101010101;
   // Of the bits that `zeros` sets, only the lowest is sure to mark a zero byte.
   const auto zeros = [](uint64_t word) { return (word - kOnes) & ~word & (kOnes << 7); };
