@@ -73,6 +73,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto [type, bytes] = input.PickValueInArray(types);
     requests.push_back({field, type, bytes, input.ConsumeBool(), std::nullopt});
     if (input.ConsumeBool()) requests.back().filler = std::string(bytes, 0);
+    if (type == CellType::kString && input.ConsumeBool()) {
+      requests.back().size = 8;
+      requests.back().buckets = Buckets(1000);
+    }
   }
   const CsvParser parser(dialect, requests, requests.size(), input.PickValueInArray({4, 99}));
 

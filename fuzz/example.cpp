@@ -4,7 +4,7 @@
 #include "base/cpu.h"
 #include "check.h"
 #include "example/example_encoder.h"
-#include "example/example_parser.h"
+#include "example/spans.h"
 
 using namespace feedline;
 
@@ -63,6 +63,34 @@ std::string flatten(const ExampleParser& parser, const ParsedBatch& batch) {
   return all;
 }
 
+// Spans have the strings of their columns, and outlive the batch and the records.
+void check_spans(const ExampleParser& parser, View bytes) {
+  std::vector<size_t> wanted;
+  for (size_t index = 0; index < parser.requests().size(); ++index) {
+    if (parser.requests()[index].column_kind() == Kind::kBytes) wanted.push_back(index);
+  }
+  std::vector<ByteStrings> columns;
+  std::string expected, found;
+  {
+    const Buffer buffer(bytes.size);
+    copy_bytes(buffer.data(), bytes.data, bytes.size);
+    const View views[] = {{buffer.data(), bytes.size}, {}, {buffer.data(), bytes.size}};
+    ByteStrings records;
+    for (const View view : views) records.push_back({view, buffer.header(), {}});
+    ParsedBatch batch;
+    parser.parse(views, 3, batch);
+    columns = spans_of(parser, batch, wanted, records);
+    for (const size_t index : wanted) {
+      const ParsedColumn& column = batch.columns[index];
+      for (size_t i = 0; i < column.count; ++i) expected += column.values.data<View>()[i].text();
+    }
+  }
+  for (const ByteStrings& spans : columns) {
+    for (const ByteString& span : spans) found += span.bytes.text();
+  }
+  CHECK(found == expected);
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -78,5 +106,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (isa == Isa::kPortable) expected = flatten(parser, batch);
     CHECK(flatten(parser, batch) == expected);
   }
+  check_spans(parser, {data, size});
   return 0;
 }
