@@ -52,7 +52,7 @@ def steps(lib: Any) -> dict[str, Any]:
 
 
 def rows(rng: np.random.Generator, count: int) -> Iterator[tuple[Batch, int]]:
-    """Each row with its checksum. As in Criteo's logs, a category is eight hexadecimal digits."""
+    """Each row with its checksum. A category is eight hexadecimal digits."""
     import tensorflow as tf
 
     def popular(most: int) -> list[int]:
@@ -90,7 +90,7 @@ def from_records(lib: Any, records: Any, size: int, features: Any) -> Any:
 
 
 def from_tsv(lib: Any, paths: list[str]) -> Any:
-    """On tf.data's side `decode_csv`, which is several times as fast as its `CsvDataset`."""
+    """tf.data's side uses `decode_csv`, which unlike its `CsvDataset` parses on all cores."""
     defaults, tuned = list(COLUMNS.values()), lib.data.AUTOTUNE
     if not lib.is_tensorflow:
         by_index = {list(COLUMNS).index(key): step for key, step in steps(lib).items()}

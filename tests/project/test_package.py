@@ -53,7 +53,7 @@ def test_the_package_is_typed():
     assert (PACKAGE / "_kernels.pyi").exists()
 
 
-@pytest.mark.parametrize("module", [fl, fl.checkpoint, fl.spec, fl.testing])
+@pytest.mark.parametrize("module", [fl, fl.checkpoint, fl.spec, fl.strings, fl.testing])
 def test_public_names_are_documented(module):
     assert undocumented(module) == []
 

@@ -66,6 +66,13 @@ def without_code():
             D.from_elements([[1], [2, 3], [4]]).padded_batch(2, [4], -1),
             D.from_elements([[1], [2, 3], [4]]).sparse_batch(2, [4]),
         ),
+        "strings": D.zip(fl.TextLineDataset(text), fl.TextLineDataset(text), numbers).map_fields(
+            {
+                0: fl.strings.HashBucket(1000),
+                1: fl.strings.Vocabulary(["3", b"1"], 5),
+                2: fl.strings.Vocabulary([2, 1], default_value=9),
+            }
+        ),
         "png": D.from_tensor_slices(np.arange(36, dtype=np.uint8).reshape(6, 1, 2, 3))
         .map(fl.encode_png)
         .map(fl.decode_png),

@@ -66,7 +66,7 @@ class CsvFiles(LeavesSpans, Hashes, RecordFiles, Fuses):
     def leaving_spans(self, fields: FieldPaths) -> Plan:
         return self.rewritten(spans=frozenset((at,) for at in self._numbers_of(fields).values()))
 
-    def hashing(self, counts: BucketCounts) -> tuple[CsvFiles, FieldPaths]:
+    def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
         numbers = self._numbers_of(frozenset(counts))
         hashed = {(at,): counts[path] for path, at in numbers.items()}
         return self.rewritten(hashed={**(self.hashed or {}), **hashed}), frozenset(numbers)
@@ -147,7 +147,7 @@ class _ParseRows(LeavesSpans, Hashes, Transform):
     def hashing(self, counts: BucketCounts) -> tuple[Plan, FieldPaths]:
         assert isinstance(self.source, CsvFiles)  # which opens the files that parse the rows
         source, fields = self.source.hashing(counts)
-        return self.rewritten(source=source, hashed=source.hashed), fields
+        return self.rewritten(source=source), fields
 
     def leaving_spans(self, fields: FieldPaths) -> Plan:
         return self.rewritten(spans=fields, files=self.files.leaving_spans(fields))
