@@ -215,11 +215,11 @@ struct Compressor : jpeg_compress_struct {
 };
 
 // Collects an encoder's output in a string, which doubles when it is full.
-struct Destination : jpeg_destination_mgr {
-  Destination() {
+struct Output : jpeg_destination_mgr {
+  Output() {
     init_destination = [](j_compress_ptr codec) { codec->dest->empty_output_buffer(codec); };
     empty_output_buffer = [](j_compress_ptr codec) -> boolean {
-      auto& self = *static_cast<Destination*>(codec->dest);
+      auto& self = *static_cast<Output*>(codec->dest);
       const size_t used = self.bytes.size();
       self.bytes.resize(2 * used + (16 << 10));
       self.next_output_byte = reinterpret_cast<JOCTET*>(&self.bytes[used]);
@@ -227,7 +227,7 @@ struct Destination : jpeg_destination_mgr {
       return TRUE;
     };
     term_destination = [](j_compress_ptr codec) {
-      auto& self = *static_cast<Destination*>(codec->dest);
+      auto& self = *static_cast<Output*>(codec->dest);
       self.bytes.resize(self.bytes.size() - self.free_in_buffer);
     };
   }
@@ -251,7 +251,7 @@ ImageView decode_jpeg(const JpegHeader& header, const JpegDecoding& options, Box
 }
 
 std::string encode_jpeg(const ImageView& image, const JpegEncoding& options) {
-  Destination destination;
+  Output destination;
   Compressor codec;
   const bool succeeded = codec.errors.attempt([&] {
     jpeg_create_compress(&codec);

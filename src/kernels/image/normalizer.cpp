@@ -33,7 +33,7 @@ FEEDLINE_INLINE uint16_t to_float16(float value) {
 
 // Splits RGB bytes into three planes, eight pixels at a time. Returns how many pixels it did.
 FEEDLINE_AVX2 size_t split_rgb(const uint8_t* row, size_t pixels, const float* scales,
-                               const float* shifts, float* to, size_t plane_size) {
+                               const float* shifts, float* to) {
   __m256 scale[3], shift[3];
   __m256i pick[3];
   for (int c = 0; c < 3; ++c) {
@@ -49,7 +49,7 @@ FEEDLINE_AVX2 size_t split_rgb(const uint8_t* row, size_t pixels, const float* s
                                               reinterpret_cast<const __m128i*>(row));
     for (int c = 0; c < 3; ++c) {
       const __m256 values = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(bytes, pick[c]));
-      _mm256_storeu_ps(to + c * plane_size + x, values * scale[c] + shift[c]);
+      _mm256_storeu_ps(to + c * pixels + x, values * scale[c] + shift[c]);
     }
   }
   return x;
@@ -83,36 +83,38 @@ Normalizer::Normalizer(const Normalization& normalization, ImageShape input)
       shifts_[i] = shifts_[i - channels];
     }
   }
-  if (output_ != Sample::kFloat32) floats_.resize(size);
+  floats_.resize(size);
+  if (output_ != Sample::kFloat32) halves_.resize(size);
 }
 
-void Normalizer::write(const uint8_t* row, int y, uint8_t* image) {
-  const size_t size = size_t{1} * input_.width * input_.channels / planes_;
-  const size_t plane_size = size * input_.height;
-  if (output_ == Sample::kFloat32) {
-    return to_floats(row, reinterpret_cast<float*>(image) + y * size, plane_size);
-  }
-  to_floats(row, floats_.data(), size);
-  for (size_t plane = 0; plane < planes_; ++plane) {
-    const float* from = &floats_[plane * size];
-    uint16_t* to = reinterpret_cast<uint16_t*>(image) + plane * plane_size + y * size;
-    vectorized([=, is_brain = output_ == Sample::kBfloat16] {
-      if (is_brain) {
+void Normalizer::write(const uint8_t* row, int y, Destination image) {
+  to_floats(row);
+  const void* done = floats_.data();
+  if (!halves_.empty()) {
+    vectorized([from = floats_.data(), to = halves_.data(), size = halves_.size(), type = output_] {
+      if (type == Sample::kBfloat16) {
         for (size_t i = 0; i < size; ++i) to[i] = to_bfloat16(from[i]);
       } else {
         for (size_t i = 0; i < size; ++i) to[i] = to_float16(from[i]);
       }
     });
+    done = halves_.data();
+  }
+  const size_t bytes = floats_.size() / planes_ * bytes_of(output_);
+  for (size_t plane = 0; plane < planes_; ++plane) {
+    const uint8_t* part = static_cast<const uint8_t*>(done) + plane * bytes;
+    image.write((plane * input_.height + y) * bytes, part, bytes);
   }
 }
 
-void Normalizer::to_floats(const uint8_t* row, float* to, size_t plane_size) const {
+void Normalizer::to_floats(const uint8_t* row) {
+  float* to = floats_.data();
   const float *scales = scales_.data(), *shifts = shifts_.data();
   const size_t pixels = input_.width, planes = planes_;
   size_t done = 0;
 #if defined(__x86_64__)
   if (planes == 3 && input_.sample == Sample::kUint8 && uses_avx2()) {
-    done = split_rgb(row, pixels, scales, shifts, to, plane_size);
+    done = split_rgb(row, pixels, scales, shifts, to);
   }
 #endif
   with_type(input_.sample, [&](auto zero) {
@@ -127,7 +129,7 @@ void Normalizer::to_floats(const uint8_t* row, float* to, size_t plane_size) con
     for (size_t c = 0; c < planes; ++c) {
       const float scale = scales[c], shift = shifts[c];
       for (size_t x = done; x < pixels; ++x) {
-        to[c * plane_size + x] = static_cast<float>(from[x * planes + c]) * scale + shift;
+        to[c * pixels + x] = static_cast<float>(from[x * planes + c]) * scale + shift;
       }
     }
   });

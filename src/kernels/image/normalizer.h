@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "image/destination.h"
 #include "image/image.h"
 
 namespace feedline {
@@ -19,18 +20,20 @@ class Normalizer {
   // Throws ImageError if the normalization does not suit such an image.
   Normalizer(const Normalization& normalization, ImageShape input);
 
-  // Writes row `y` of the image that starts at `image`.
-  void write(const uint8_t* row, int y, uint8_t* image);
+  // Writes row `y` of the image.
+  void write(const uint8_t* row, int y, Destination image);
 
  private:
-  void to_floats(const uint8_t* row, float* to, size_t plane_size) const;
+  void to_floats(const uint8_t* row);
 
   ImageShape input_;
   Sample output_;
   size_t planes_;
   // A sample becomes sample * scale + shift. With one plane, they repeat for a whole row.
   std::vector<float> scales_, shifts_;
-  std::vector<float> floats_;  // a row on its way to 16 bits
+  // One row, plane after plane.
+  std::vector<float> floats_;
+  std::vector<uint16_t> halves_;
 };
 
 }  // namespace feedline

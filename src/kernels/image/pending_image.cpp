@@ -153,14 +153,15 @@ void PendingImage::gather(Write&& write) const {
   }
 }
 
-void PendingImage::write(uint8_t* to, const Normalization* normalization) const {
+void PendingImage::write(Destination to, const Normalization* normalization) const {
   std::optional<Normalizer> normalizer;
   if (normalization) normalizer.emplace(*normalization, shape());
   const auto write_row = [&, bytes = shape().row_bytes()](const uint8_t* row, size_t y) {
     if (normalizer) return normalizer->write(row, y, to);
-    std::memcpy(to + y * bytes, row, bytes);
+    to.write(y * bytes, row, bytes);
   };
   rows_.scaling ? resample(write_row) : gather(write_row);
+  to.finish();
 }
 
 uint8_t* PendingImage::settle(const Normalization* normalization) {
@@ -169,7 +170,7 @@ uint8_t* PendingImage::settle(const Normalization* normalization) {
   check_image_size(settled.height, settled.width, settled.pixel_bytes());
   Buffer& memory = workspace_.passes[passes_++ % 2];
   memory.reserve(settled.bytes());
-  write(memory.data(), normalization);
+  write({memory.data()}, normalization);
   source_ = ImageView(settled, memory.data());
   jpeg_ = nullptr;
   rows_ = Axis(settled.height);

@@ -38,7 +38,7 @@ class PendingImage {
   void resize(int64_t height, int64_t width, Filter filter, bool antialias);
 
   // Does the pending work, into `to`.
-  void write(uint8_t* to, const Normalization* normalization = nullptr) const;
+  void write(Destination to, const Normalization* normalization = nullptr) const;
   // Does the pending work, into the workspace. Returns the pixels, which the caller may change.
   uint8_t* settle(const Normalization* normalization = nullptr);
 

@@ -61,7 +61,7 @@ void Resampler::sum_rows(int y) {
        fetched_ < stop; ++fetched_) {
     const uint8_t* row = source_.row(fetched_);
     for (size_t i = 0, end = source_.row_bytes(); i < end; i += kCacheLine)
-      __builtin_prefetch(row + i);
+      __builtin_prefetch(row + i, 0, 2);
   }
 #if defined(__x86_64__)
   if (source_.sample == Sample::kUint8 && size >= kFewestRowBytes && uses_avx2()) {

@@ -58,7 +58,7 @@ using ImageStep = std::variant<Resize, CenterCrop, RandomCrop, RandomResizedCrop
                                ColorJitter, Normalization>;
 
 // Gives the memory for a result of this shape, or throws.
-using AllocateImage = std::function<uint8_t*(ImageShape)>;
+using AllocateImage = std::function<Destination(ImageShape)>;
 
 // Applies the steps, with the draws of `key`. Unless `is_fused`, each step makes a whole image.
 void apply_steps(const std::vector<ImageStep>& steps, PendingImage& image, uint64_t key,

@@ -14,6 +14,9 @@
 namespace feedline::python {
 namespace {
 
+// An output of up to this size may still be in a cache when it is read.
+constexpr size_t kCachedBytes = 8 << 20;
+
 // The inputs of some steps: either encoded files or pixels. It keeps their memory alive.
 struct ImageList {
   static ImageList of_files(nb::object strings, int channels, size_t max_implied_bytes) {
@@ -97,13 +100,13 @@ class ImageProgram {
       Workspace workspace;
       for (size_t i = start; i < stop; ++i) {
         Outcome& outcome = outcomes[i - start];
-        const AllocateImage allocate = [&](ImageShape shape) {
+        const AllocateImage allocate = [&](ImageShape shape) -> Destination {
           outcome.shape = shape;
-          if (!destination) return (outcome.pixels = Buffer(shape.bytes())).data();
+          if (!destination) return {(outcome.pixels = Buffer(shape.bytes())).data()};
           if (shape.bytes() * images.size() != destination->view().size) {
             throw std::logic_error("an image does not have the size that was foreseen");
           }
-          return destination->data() + i * shape.bytes();
+          return {destination->data() + i * shape.bytes(), destination->view().size > kCachedBytes};
         };
         const auto apply = [&](PendingImage image) {
           apply_steps(steps_, image, keys.data[i], is_fused, workspace, allocate);
