@@ -7,7 +7,7 @@ SOAK_SECONDS ?= 600
 # GCC, because Python must preload the runtime, and that of clang 14 crashes if it is preloaded.
 TSAN_CXX ?= g++
 TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoints \
-	engine/test_lifecycle formats/test_writing ops/test_interleave \
+	engine/test_lifecycle image/test_image_pipelines formats/test_writing ops/test_interleave \
 	readers/test_reading_ahead runtime/test_threads)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
@@ -60,10 +60,11 @@ fuzz-%: build/fuzz/%
 		-artifact_prefix=$<- $<-corpus tests/fixtures
 
 build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
-	@command -v $(CLANG) >/dev/null || { echo "needs clang; on Debian: apt install clang libclang-rt-14-dev"; exit 1; }
+	@command -v $(CLANG) >/dev/null || { echo "needs clang; on Debian: apt install clang libclang-rt-14-dev libjpeg-dev"; exit 1; }
 	mkdir -p build/fuzz
 	$(CLANG) -std=c++17 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -Isrc/kernels $< $(KERNELS) -o $@
+		-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -DFEEDLINE_LIBJPEG_TURBO -ffp-contract=off \
+		-Isrc/kernels $< $(KERNELS) -ljpeg -o $@
 
 .PHONY: soak scale tsan
 

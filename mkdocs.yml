@@ -34,6 +34,7 @@ nav:
   - Reading files: files.md
   - Disks and stores: storage.md
   - Guide: guide.md
+  - Images: images.md
   - Operators: operators.md
   - Coming from tf.data: from-tf-data.md
   - Resuming: resume.md

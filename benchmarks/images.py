@@ -13,6 +13,7 @@ import numpy as np
 
 BATCH, SHUFFLE, SIZE = 256, 1000, 224
 PHOTOS, EPISODES, FRAMES, ARRAYS = 4096, 8192, 5, 4096
+PASSES = 4  # over the arrays, since one is over too soon to time more than its start
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
 
@@ -57,6 +58,10 @@ def array_data() -> tuple[np.ndarray, np.ndarray]:
     pictures = crops(rng, 256, 256)
     some = np.stack([next(pictures) for _ in range(64)])
     return np.tile(some, (ARRAYS // len(some), 1, 1, 1)), rng.integers(0, 1000, ARRAYS)
+
+
+def array_totals(labels: np.ndarray) -> list[int]:
+    return [PASSES * ARRAYS, PASSES * int(labels.sum())]
 
 
 def features(io: Any, shape: list[int]) -> dict[str, Any]:
@@ -110,7 +115,7 @@ def imagenet(lib: Any, paths: list[str], antialias: bool) -> Any:
 def from_arrays(lib: Any) -> tuple[Any, list[int]]:
     pixels, labels = array_data()
     rows = lib.data.Dataset.from_tensor_slices({"image": pixels, "label": labels})
-    rows, tuned = rows.shuffle(SHUFFLE, 0), lib.data.AUTOTUNE
+    rows, tuned = rows.shuffle(SHUFFLE, 0).repeat(PASSES), lib.data.AUTOTUNE
     if lib.is_tensorflow:
         import tensorflow as tf
 
@@ -121,7 +126,7 @@ def from_arrays(lib: Any) -> tuple[Any, list[int]]:
         images = rows.map(prepare, tuned)
     else:
         images = rows.map_fields({"image": training_steps(False)}, seed=0)
-    return images.batch(BATCH).prefetch(tuned), [ARRAYS, int(labels.sum())]
+    return images.batch(BATCH).prefetch(tuned), array_totals(labels)
 
 
 def frames(lib: Any, paths: list[str]) -> Any:

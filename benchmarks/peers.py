@@ -173,7 +173,7 @@ def grain_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
 def grain_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], Iterable[Batch]]:
     import grain
 
-    indices = grain.MapDataset.range(images.ARRAYS).shuffle(0)
+    indices = grain.MapDataset.range(images.ARRAYS).shuffle(0).repeat(images.PASSES)
     batches = indices.batch(images.BATCH, batch_fn=prepare)
     in_order = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
     return _grain_epochs(in_order, workers, len(batches))
@@ -238,7 +238,8 @@ def torch_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], 
 
     kept = {"num_workers": workers, "persistent_workers": bool(workers)}
     collate = partial(as_tensors, prepare)
-    loader = DataLoader(range(images.ARRAYS), images.BATCH, True, collate_fn=collate, **kept)
+    rows = list(range(images.ARRAYS)) * images.PASSES
+    loader = DataLoader(rows, images.BATCH, True, collate_fn=collate, **kept)
     return lambda: loader
 
 
@@ -260,7 +261,7 @@ def prepare(args: argparse.Namespace, consume: Callable[..., None]) -> Callable[
         pixels, labels = images.array_data()
         make_batch = partial(train_on_arrays, pixels, labels)
         epoch = (grain_images if is_grain else torch_images)(make_batch, args.workers)
-        expected = [images.ARRAYS, int(labels.sum())]
+        expected = images.array_totals(labels)
     else:
         work = ON_RECORDS[args.row]
         paths, expected = (

@@ -19,7 +19,7 @@ from unittest import mock
 import data
 from workloads import ON_FILES, ROWS, Library
 
-_SECONDS = 6
+_SECONDS = 20  # enough samples to tell 3% from 4%
 
 
 def load_sampler() -> Any:

@@ -94,7 +94,7 @@ def test_a_depth_image_keeps_its_bits():
 
 def test_a_bad_image():
     noise = np.random.default_rng(0).integers(0, 255, (64, 64), np.uint8)
-    with pytest.raises(fl.ParseError, match="truncated"):
+    with pytest.raises(fl.ParseError, match=r"cut short|truncated"):
         fl.decode_image(encode(Image.fromarray(noise), "JPEG")[:-500])
     with pytest.raises(fl.ParseError, match="its 13 bytes do not start as"):
         fl.decode_image(b"<html></html>")
@@ -103,7 +103,8 @@ def test_a_bad_image():
 def test_without_pillow_no_image_is_dropped_as_bad(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(ImportError, match=r"\[images\]"):
-        list(fl.Dataset.from_tensors(b"x").map(fl.decode_image).ignore_errors())
+        list(fl.Dataset.from_tensors(b"P5 1 1 255 x").map(fl.decode_image).ignore_errors())
+    assert not list(fl.Dataset.from_tensors(b"no image").map(fl.decode_image).ignore_errors())
 
 
 def test_decode_example():

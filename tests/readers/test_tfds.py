@@ -194,13 +194,12 @@ def test_an_absent_feature_of_a_huge_shape(tmp_path):
         list(fl.load_tfds(folder))
 
 
-def test_images_can_stay_encoded_and_then_need_no_pillow(tmp_path, monkeypatch):
+def test_images_can_stay_encoded_and_a_png_needs_no_pillow(tmp_path, monkeypatch):
     folder = with_one(tmp_path, IMAGE, {"": png(PIXELS)})
     expected = [{"x": png(PIXELS)}] * 2
     monkeypatch.setitem(sys.modules, "PIL", None)
     assert list(fl.load_tfds(folder, decode_images=False)) == expected
-    with pytest.raises(ImportError, match="Pillow"):
-        fl.load_tfds(folder)
+    assert (next(iter(fl.load_tfds(folder)))["x"] == PIXELS).all()
 
 
 def test_an_unknown_class_is_read_as_stored_and_never_imported(tmp_path):

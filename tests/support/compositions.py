@@ -170,6 +170,13 @@ def sample(lib, d, a, b, c, flag):
     return lib.Dataset.sample_from_datasets([d, lib.Dataset.range(c * 3)], [a, b], c, flag, a > 2)
 
 
+def random_crops(lib, d, a):
+    """Adds 0, 1 or 2 to each number, by cropping an image of one row."""
+    rows = d.map(lambda x: np.int64([[x, x + 1, x + 2]]))
+    crops = rows.map_fields({(): fl.image.RandomCrop(1)}, a, num_parallel_calls=lib.workers)
+    return crops.map(np.sum)
+
+
 def random_children(lib, d, a, b, c, flag):
     def child(x):
         return lib.Dataset.range(x % 5).shuffle(3, a if flag else None).random_map(draw)
@@ -189,6 +196,7 @@ def options(lib, d):
 OWN_STEPS = {
     "shuffle": step(lambda d, a, b: d.shuffle(a * b, a)),
     "random_map": step(lambda lib, d, a: d.random_map(draw, a, lib.workers)),
+    "map_fields": step(random_crops),
     "global_shuffle": step(
         lambda lib, d, a: lib.Dataset.zip(d, lib.Dataset.range(50).global_shuffle(a)).map(np.add)
     ),

@@ -30,6 +30,16 @@ def cached():
     return D.range(5).shuffle(5).map(operator.neg).cache("cache", version="a")
 
 
+def image_steps():
+    """One of each, so that the archives also fix how the random ones draw."""
+    image = fl.image
+    return [
+        *(image.Decode(), image.RandomCrop(7, 1), image.RandomResizedCrop(5), image.RandomFlip()),
+        *(image.ColorJitter(0.3, 0.3, 0.3, 0.1), image.Resize(4), image.CenterCrop(2)),
+        image.Normalize(0.5, 0.25),
+    ]
+
+
 def without_code():
     dicts = D.from_tensor_slices({"n": np.arange(6), "k": np.int64([[1]] * 6)})
     [records] = dicts.write_tfrecords("t")
@@ -76,6 +86,13 @@ def without_code():
         "png": D.from_tensor_slices(np.arange(36, dtype=np.uint8).reshape(6, 1, 2, 3))
         .map(fl.encode_png)
         .map(fl.decode_png),
+        "images": D.from_tensor_slices(np.arange(864).astype(np.uint8).reshape(4, 8, 9, 3))
+        .map(fl.encode_png)
+        .map_fields({(): image_steps()}, seed=3),
+        "jpeg": D.from_tensors(np.zeros((2, 3, 1), np.uint8))
+        .repeat(3)
+        .map(fl.encode_jpeg)
+        .map(fl.decode_jpeg),
         "sparse": D.zip(D.from_sparse_tensor_slices(sparse), D.from_tensor_slices(sparse)),
         "mixed": D.sample_from_datasets(
             [

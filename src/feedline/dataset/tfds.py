@@ -43,7 +43,7 @@ def load_tfds(
         shuffle_files: Whether the shards come in a new order in each epoch.
         seed: For that order.
         shard: `(count, index)` reads only each `count`-th file of the split, from `index`.
-        decode_images: If False, an image stays its file's `bytes`, and Pillow is not needed.
+        decode_images: If False, an image stays its file's `bytes`, which `image.Decode` takes.
         steps: `"dataset"` gives an episode's steps as a dataset, whose images are decoded when they
             are read. `"arrays"` gives arrays with a time axis.
         check_counts: Whether a shard with another number of records than is declared ends in a
@@ -53,9 +53,8 @@ def load_tfds(
     """
     # Here, to keep `import feedline` quick.
     from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
-    from feedline.formats.images.by_pillow import require_pillow
     from feedline.formats.tfds.differences import warn_of
-    from feedline.formats.tfds.features import Codec, leaves_of, read_features
+    from feedline.formats.tfds.features import read_features
     from feedline.formats.tfds.folder import Folder
     from feedline.formats.tfds.shards import SplitShards
     from feedline.formats.tfds.splits import check_names, find_spans
@@ -93,10 +92,9 @@ def load_tfds(
         for difference in differences:
             if steps == "dataset" or not difference.is_about_steps:
                 warn_of(difference, folder)
-        has_images = any(leaf.codec is Codec.IMAGE for leaf in leaves_of(tree))
-        if flag(decode_images, "decode_images") and has_images:
-            require_pillow()
-        decoder = TreeDecoder(tree, decode_images, wrap if steps == "dataset" else None)
+        decoder = TreeDecoder(
+            tree, flag(decode_images, "decode_images"), wrap if steps == "dataset" else None
+        )
         shards = Shards(paths, options, tuple(span for _, span in own), storage=options.storage)
         records = shards.shuffled(order) if flag(shuffle_files, "shuffle_files") else shards
         return wrap(DecodeTfds(records, AUTOTUNE, decoder))

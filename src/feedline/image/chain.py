@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,10 @@ class ImageChain(Chain):
             after = step._after(Layout(None, None, None, UINT8))
             if after.channels_first or after.dtype not in KERNEL_DTYPES:
                 raise ValueError("a Normalize to 16 bits or channels_first must be the last step")
+        self.foreseen = lru_cache(maxsize=64)(self._foresee)
+        self._needs_size = bool(
+            self.decoding and None in self.layout_after(self.decoding.layout).shape
+        )
         self.program = _kernels.ImageProgram(kernels)
 
     @property
@@ -91,6 +95,15 @@ class ImageChain(Chain):
         for step in self.steps:
             layout = step._after(layout)
         return layout
+
+    def _foresee(self, layout: Layout) -> Layout | None:
+        """`layout_after`, or None where the kernel will fail each such image and say why."""
+        try:
+            after = self.layout_after(layout)
+        except ValueError:
+            return None
+        nbytes = math.prod(size or 1 for size in after.shape) * after.dtype.itemsize
+        return after if nbytes < MAX_IMAGE_BYTES else None
 
     def spec(self, leaf: Any) -> Any:
         if not isinstance(leaf, TensorSpec):
@@ -108,8 +121,10 @@ class ImageChain(Chain):
         return TensorSpec((*leading, *layout.shape), layout.dtype)
 
     def apply(self, column: Column, job: Job) -> tuple[Column, Faults]:
-        decoding = self.decoding
-        inputs = encoded_inputs(column, job, decoding) if decoding else array_inputs(column, job)
+        if decoding := self.decoding:
+            inputs = encoded_inputs(column, job, decoding, self._needs_size)
+        else:
+            inputs = array_inputs(column, job)
         run = _Run(self, inputs, job)
         job.sharing.run(partial(run.do_part, *bounds) for bounds in run.parts())
         return run.results()
@@ -133,7 +148,7 @@ class _Run:
         )
         self._rows = np.repeat(np.arange(job.rows), counts)  # each image's
         self._keys = self._image_keys()
-        self._after = {each: self._layout_after(each) for each in set(inputs.layouts) if each}
+        self._after = {each: chain.foreseen(each) for each in _distinct(inputs.layouts) if each}
         # The results go into one array if they are known to be alike, and otherwise apart.
         self._together: Array | None = None
         self._apart: dict[int, Array] = {}
@@ -150,7 +165,7 @@ class _Run:
         seconds += (
             0 if self._together is None else self._together.nbytes * _SECONDS_FOR_A_PIXEL_BYTE
         )
-        shared = min(2 * threads, seconds / _SHORTEST_PART_SECONDS) if threads > 1 else 1
+        shared = min(threads, seconds / _SHORTEST_PART_SECONDS)
         size = max(1, math.ceil(self._count / max(1, shared, seconds / _LONGEST_PART_SECONDS)))
         return [(at, min(at + size, self._count)) for at in range(0, self._count, size)]
 
@@ -235,14 +250,6 @@ class _Run:
             keys += np.arange(self._count) - np.searchsorted(self._rows, self._rows)
         return keys
 
-    def _layout_after(self, layout: Layout) -> Layout | None:
-        try:
-            after = self._chain.layout_after(layout)
-        except ValueError:
-            return None  # the kernel then says the same of each image
-        nbytes = math.prod(size or 1 for size in after.shape) * after.dtype.itemsize
-        return after if nbytes < MAX_IMAGE_BYTES else None
-
     def _fault(self, at: int, text: str) -> Fault:
         row, files = int(self._rows[at]), self._inputs.files
         if lead := self._inputs.leading[row]:
@@ -251,3 +258,8 @@ class _Run:
         if files is None:
             return Fault(text, kind=ValueError)
         return Fault(text, origin_of(files, at), ParseError)
+
+
+def _distinct(layouts: list[Layout | None]) -> set[Layout | None]:
+    """`set`, but quick for the usual list, which repeats one object."""
+    return {layouts[0]} if layouts.count(layouts[0]) == len(layouts) else set(layouts)

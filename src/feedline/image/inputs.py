@@ -1,6 +1,7 @@
 """The images of a column, as one flat list for the kernels."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Inputs(NamedTuple):
     files: Records | None = None
 
 
+@lru_cache(maxsize=256)
 def layout_of(shape: tuple[Any, ...], dtype: DType) -> tuple[tuple[Any, ...], Layout]:
     """An array's leading axes, and its images' layout. Raises TypeError or ValueError."""
     if dtype.kind in "OSU":
@@ -88,10 +90,11 @@ def layout_of(shape: tuple[Any, ...], dtype: DType) -> tuple[tuple[Any, ...], La
     )
 
 
-def encoded_inputs(column: Column, job: Job, decoding: Decoding) -> Inputs:
+def encoded_inputs(column: Column, job: Job, decoding: Decoding, needs_size: bool) -> Inputs:
+    """With `needs_size`, the headers are read for a size that all the images share."""
     files, leading, faults = strings_of(column, job, "an encoded image")[:3]
     images, layout = ImageList.of_files(files, *decoding), decoding.layout
-    if common := images.common_jpeg_shape():
+    if needs_size and (common := images.common_jpeg_shape()):
         layout = Layout(*common, UINT8)
     return Inputs(images, leading, [layout] * job.rows, faults, files)
 

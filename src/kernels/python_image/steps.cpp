@@ -16,6 +16,7 @@ namespace {
 
 // An output of up to this size may still be in a cache when it is read.
 constexpr size_t kCachedBytes = 8 << 20;
+constexpr size_t kHeadersWorthReleasing = 128;
 
 // The inputs of some steps: either encoded files or pixels. It keeps their memory alive.
 struct ImageList {
@@ -54,6 +55,7 @@ struct ImageList {
   }
 
   std::optional<std::tuple<int, int, int>> common_jpeg_shape() const {
+    const ReleaseGil released(files.size() >= kHeadersWorthReleasing);
     std::optional<std::tuple<int, int, int>> common;
     for (const View file : files) {
       try {

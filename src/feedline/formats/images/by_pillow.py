@@ -1,6 +1,7 @@
 """The formats that Pillow decodes."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from feedline.spec.dtypes import Array, DType
 
 # Not all of Pillow's formats: some of its readers run other programs.
 _FORMATS = ("JPEG", "BMP", "WEBP", "TIFF", "PPM")
+# How all files of those formats start. Anything else is a bad image, with or without Pillow.
+_STARTS = re.compile(rb"\xff\xd8|BM|RIFF|II|MM|P[0-6fy]")
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _OWN_CHANNELS = {"1": 1, "L": 1, "LA": 2, "RGBA": 4}  # any other mode has 3
 _DEEP_MODES = ("I", "F")  # one channel of over 8 bits
@@ -26,7 +29,7 @@ def require_pillow() -> Any:
             from PIL import Image
         except ImportError:
             raise ImportError(
-                "decoding images needs Pillow. Run `pip install pillow`, or, in a clone of "
+                "this image format needs Pillow. Run `pip install pillow`, or, in a clone of "
                 "feedline, `pip install '.[images]'`"
             ) from None
     return Image
@@ -40,6 +43,8 @@ def read_by_pillow(
     With a `dtype`, those are uint16 or have that dtype, so that `convert_samples` takes them. With
     `all_frames`, the first of four axes is the frames'.
     """
+    if not _STARTS.match(encoded):
+        raise ParseError(f"the image cannot be decoded: {_why_unknown(encoded)}")
     pillow = require_pillow()
     try:
         image = pillow.open(io.BytesIO(encoded), formats=_FORMATS)
@@ -96,6 +101,10 @@ def _why(error: Exception, encoded: bytes) -> str:
         return f"{error} If that size is right, raise PIL.Image.MAX_IMAGE_PIXELS"
     if type(error).__name__ != "UnidentifiedImageError":
         return str(error)
+    return _why_unknown(encoded)
+
+
+def _why_unknown(encoded: bytes) -> str:
     found = describe_contents(encoded[:HEAD_BYTES])
     known = ", ".join(("PNG", "GIF", *_FORMATS))
     reason = f"its {len(encoded)} bytes do not start as a sound {known} file does"

@@ -15,6 +15,7 @@ from feedline.engine.execute.indexed import ENDLESS, Indexed
 from feedline.engine.plan.capabilities import Rows, Salted
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, node
+from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Trait
 from feedline.engine.plan.tree import salts_of
@@ -68,6 +69,9 @@ class PositionKeys(Indexed, Salted):
     def cardinality(self, of: CountOf) -> int:
         return INFINITE_CARDINALITY
 
+    def notes(self, options: Options) -> list[str]:
+        return ["a random key for each position"]
+
     def salt(self) -> int:
         return _SALT
 
@@ -81,6 +85,9 @@ class Keyed(Zip):
 
     def ordering(self) -> None:
         return None
+
+    def notes(self, options: Options) -> list[str]:
+        return ["pairs each element with its key"]
 
 
 @stored("WithGenerator")

@@ -73,6 +73,11 @@ class MapFields(Transform, FeedsBatch, Fuses):
     def is_keyed(self) -> bool:
         return _has_random_step(self.fields)
 
+    @cached_property
+    def _field_keys(self) -> dict[Path, int]:
+        """What each field mixes into the keys. It follows from the name, not from other fields."""
+        return {path: derive_key(0, zlib.crc32(repr(path).encode())) for path, _ in self.fields}
+
     def string_fields(self) -> list[Path]:
         """The fields that are read as strings, and so need never become `bytes`."""
         return [path for path, chain in self.chains.items() if chain.reads_strings]
@@ -109,8 +114,8 @@ class MapFields(Transform, FeedsBatch, Fuses):
     def notes(self, options: Options) -> list[str]:
         notes = super().notes(options)
         if self.is_fused and self.is_heavy():
-            notes.append("fused: each image's steps run in as few passes as they can")
-        return notes + ["writes straight into the batch"] * (self.task_multiple > 1)
+            notes.append("fused: an image's steps share passes")
+        return notes + ["writes into the batch"] * (self.task_multiple > 1)
 
     def caveats(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [each.caveat() for each in self.chains.values()])))
@@ -140,8 +145,8 @@ class MapFields(Transform, FeedsBatch, Fuses):
         for path in self.chains:
             if keys is None or self.share_draws:
                 own_keys = keys
-            else:  # by the field's name, so that adding another field changes no draws
-                own_keys = _kernels.random_at_each(_key_of_field(path), keys.view("i8"))
+            else:
+                own_keys = _kernels.random_at_each(self._field_keys[path], keys.view("i8"))
             job = Job(
                 size,
                 failures,
@@ -197,10 +202,6 @@ class _WithFieldKeys(Keyed):
 
 def _has_random_step(fields: Fields) -> bool:
     return any(step._is_random for _, steps in fields for step in steps)
-
-
-def _key_of_field(path: Path) -> int:
-    return derive_key(0, zlib.crc32(repr(path).encode()))
 
 
 def _as_fields(given: Any) -> Fields:
