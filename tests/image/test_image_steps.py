@@ -70,6 +70,26 @@ def test_padding_is_numpys(rng, mode):
     assert (step(pixels, rng) == np.pad(pixels, [(2, 8), (1, 3), (0, 0)], mode, **options)).all()
 
 
+@pytest.mark.parametrize(
+    ("fill", "message"),
+    [(-100, "fill is -100, but an image of uint8"), (256, "0 to 255"), ((1, 2), "has 2 values")],
+)
+def test_a_fill_that_does_not_fit_is_refused_whatever_is_drawn(rng, fill, message):
+    step = image.RandomCrop(2, padding=1, fill=fill)
+    for _ in range(5):
+        with pytest.raises(ValueError, match=message):
+            step(noise(rng, 40, 40), rng)
+    with pytest.raises(ValueError, match=message):
+        fl.Dataset.from_tensors(b"").map_fields({(): [image.Decode(), step]})
+
+
+def test_a_fill_is_judged_by_each_images_own_dtype():
+    masks = fl.Dataset.range(3).map(lambda at: np.ones((1, 1), ["i2", "u1", "i2"][at]))
+    steps = [image.RandomCrop((1, 3), (1, 0), fill=-100), image.RandomFlip()]
+    padded = masks.map_fields({(): steps}, seed=0).ignore_errors()
+    assert [mask.tolist() for mask in padded] == [[[-100, 1, -100]]] * 2
+
+
 def test_random_crop_reaches_every_place(rng):
     crops = image.RandomCrop(2)(np.tile(coordinates(4, 5), (200, 1, 1, 1)), rng)
     assert set(map(tuple, crops[:, 0, 0].tolist())) == set(np.ndindex(3, 4))

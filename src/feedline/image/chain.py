@@ -78,7 +78,7 @@ class ImageChain(Chain):
         if Decoding in map(type, kernels):
             raise ValueError("Decode must be the first step")
         for step in self.steps[:-1]:
-            after = step._after(Layout(None, None, None, UINT8))
+            after = step._after(Layout(None, None, None, np.dtype(np.float64)))
             if after.channels_first or after.dtype not in KERNEL_DTYPES:
                 raise ValueError("a Normalize to 16 bits or channels_first must be the last step")
         self.foreseen = lru_cache(maxsize=64)(self._foresee)
@@ -96,12 +96,12 @@ class ImageChain(Chain):
             layout = step._after(layout)
         return layout
 
-    def _foresee(self, layout: Layout) -> Layout | None:
-        """`layout_after`, or None where the kernel will fail each such image and say why."""
+    def _foresee(self, layout: Layout) -> Layout | str | None:
+        """`layout_after`, or why a step refuses it. None if the kernel will find it too large."""
         try:
             after = self.layout_after(layout)
-        except ValueError:
-            return None
+        except ValueError as error:
+            return str(error)
         nbytes = math.prod(size or 1 for size in after.shape) * after.dtype.itemsize
         return after if nbytes < MAX_IMAGE_BYTES else None
 
@@ -153,9 +153,12 @@ class _Run:
         self._together: Array | None = None
         self._apart: dict[int, Array] = {}
         self._errors: dict[int, str] = {}
-        if len(after := set(self._after.values())) == 1:
+        after = set(self._after.values())
+        if str in map(type, after):
+            self._fail_refused()
+        elif len(after) == 1:
             [layout] = after
-            if layout and None not in layout.shape:
+            if isinstance(layout, Layout) and None not in layout.shape:
                 self._together = job.memory.empty((self._count, *layout.shape), layout.dtype)
 
     def parts(self) -> list[tuple[int, int]]:
@@ -202,11 +205,17 @@ class _Run:
                 values[row] = self._joined(row, range(start, stop))
         return Objects(values), self._faults
 
+    def _fail_refused(self) -> None:
+        """Fails each image whose layout a step refuses, whatever its draws would be."""
+        for at, row in enumerate(self._rows):
+            if (layout := self._inputs.layouts[row]) and type(why := self._after[layout]) is str:
+                self._errors[at] = why
+
     def _joined(self, row: int, places: range) -> Array | None:
         """A row's value, from results that lie apart."""
         lead, before = self._inputs.leading[row], self._inputs.layouts[row]
         assert before
-        layout = self._after[before] or before
+        layout = after if isinstance(after := self._after[before], Layout) else before
         if not places:
             return np.empty((*lead, *[size or 0 for size in layout.shape]), layout.dtype)
         images = [self._apart.pop(at) for at in places]

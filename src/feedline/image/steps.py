@@ -129,7 +129,7 @@ class RandomCrop(_Crop):
         padding: One number for all sides, `(left and right, top and bottom)`, or
             `(left, top, right, bottom)`.
         pad_if_needed: Whether an image that is too small is padded. Otherwise it fails.
-        fill: The value of constant padding, or one for each channel.
+        fill: The value of constant padding, or one for each channel. It must fit the image's dtype.
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`, as in `np.pad`.
     """
 
@@ -155,6 +155,11 @@ class RandomCrop(_Crop):
     def _kernel(self) -> _kernels.RandomCrop:
         (height, width), mode = self.size, _kernels.Padding[self.padding_mode.upper()]
         return _kernels.RandomCrop(height, width, self.padding, self.pad_if_needed, self.fill, mode)
+
+    def _after(self, layout: Layout) -> Layout:
+        if self.padding_mode == "constant":
+            _check_fill(self.fill, layout)
+        return super()._after(layout)
 
 
 @stored("image.RandomResizedCrop")
@@ -296,6 +301,20 @@ class Normalize(ImageStep):
                 f"{layout.channels}"
             )
         return layout._replace(dtype=as_dtype(self.dtype), channels_first=self.channels_first)
+
+
+def _check_fill(fill: tuple[float, ...], layout: Layout) -> None:
+    if layout.channels and len(fill) not in (1, layout.channels):
+        raise ValueError(
+            f"fill has {len(fill)} values, but the image has {layout.channels} channels"
+        )
+    if layout.dtype.kind in "iu":
+        limits = np.iinfo(layout.dtype)
+        if outside := [value for value in fill if not limits.min <= value <= limits.max]:
+            raise ValueError(
+                f"fill is {outside[0]:g}, but an image of {layout.dtype} holds {limits.min} to "
+                f"{limits.max}; choose another fill, or give the image a wider dtype"
+            )
 
 
 def _sampling(interpolation: Any, antialias: Any) -> dict[str, Any]:
