@@ -1,12 +1,14 @@
 """`decode_csv`. tests/live compares it with TensorFlow's."""
 
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
 from common import to_plain, values
 
 import feedline as fl
+from feedline import _kernels
 
 
 def test_one_record_gives_scalars_and_a_batch_arrays():
@@ -34,11 +36,20 @@ def test_a_large_batch():
 
 def test_equal_defaults_of_other_types_and_changed_ones_are_told_apart():
     defaults = [[0]]
-    for value in (0, 0.0, False, np.int32(0), 5):
+    for value in (0, 0.0, -0.0, False, np.int32(0), 5):
         defaults[0][0] = value
         assert to_plain(fl.decode_csv("NA", defaults, na_value="NA")[0]) == to_plain(
             np.array(value)
         )
+
+
+def test_defaults_of_nan_reuse_their_parser():
+    def decode():
+        return fl.decode_csv(",,", [float("nan"), [np.float32("nan")], np.float32([np.nan])])
+
+    decode()
+    with mock.patch.object(_kernels, "CsvParser", side_effect=AssertionError("built again")):
+        assert np.isnan(decode()).all()
 
 
 def test_fields_after_the_selected_ones_are_not_read():
@@ -71,6 +82,7 @@ def test_errors_name_the_record_and_the_field(record, message):
         (("1", [[1, 2]]), r"record_defaults\[0\]: expected one value"),
         (("1", [0], "ab"), "one ASCII character"),
         (("1", [0], ",", True, "", [0, 1]), "select_cols has 2 columns"),
+        (("1", [0], ",", True, ["NA", "?"]), "na_value must be a str"),
         ((1, [0]), "a record must be bytes"),
     ],
 )

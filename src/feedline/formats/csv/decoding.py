@@ -14,7 +14,8 @@ from feedline.formats.serialized import as_strings
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import dtype_name
 
-_SCALARS = frozenset({int, float, str, bytes, np.int32, np.int64, np.float32, np.float64})
+_FLOATS = frozenset({float, np.float32, np.float64})
+_OTHER_SCALARS = frozenset({int, str, bytes, np.int32, np.int64})
 
 
 def decode_csv(
@@ -50,7 +51,12 @@ def decode_csv(
     """
     defaults = _Defaults(as_list(record_defaults, "record_defaults"))
     selected = None if select_cols is None else tuple(as_list(select_cols, "select_cols"))
-    decoder = _decoder_for(defaults, field_delim, use_quote_delim, na_value, selected)
+    try:
+        decoder = _decoder_for(defaults, field_delim, use_quote_delim, na_value, selected)
+    except TypeError:
+        decoder = None
+    # The cache refuses an argument that has no hash, but only `_Decoder` says which one is wrong.
+    decoder = decoder or _Decoder(defaults, field_delim, use_quote_delim, na_value, selected)
     strings, shape = ((records,), ()) if type(records) is bytes else as_strings(records, "a record")
     try:
         return decoder.decode(strings, shape)
@@ -74,16 +80,18 @@ class _Defaults:
 
 
 def _key_of(default: Any) -> Any:
-    # The first two cases are only shortcuts, since this runs for each column of each call.
-    if (kind := type(default)) is list and len(default) == 1 and type(default[0]) in _SCALARS:
-        return kind, type(default[0]), default[0]
-    if kind in _SCALARS:
-        return kind, default
+    # A scalar in a list needs no second call, since this runs for each column of each record.
+    kind = type(default)
+    value = default[0] if kind is list and len(default) == 1 else default
+    if (inner := type(value)) in _OTHER_SCALARS:
+        return kind, inner, value
+    if inner in _FLOATS:  # as numbers, NaN would equal nothing, and -0.0 would equal 0.0
+        return kind, inner, float(value).hex()
     if kind is list or kind is tuple:
         return [_key_of(each) for each in default]
     if isinstance(default, np.ndarray) or is_foreign_array(default):
         array = to_array(default)
-        return kind, array.dtype, array.tolist()
+        return kind, array.dtype, _key_of(array.tolist())
     return kind, default
 
 
