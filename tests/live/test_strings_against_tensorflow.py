@@ -1,6 +1,7 @@
 """The ids of `fl.strings` are TensorFlow's, bit for bit."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from common import to_plain
 from hypothesis import given, settings
@@ -37,6 +38,17 @@ def test_vocabularies(data, kind, oov, default):
         table = tf.lookup.StaticHashTable(start, default)
     ours = fl.strings.Vocabulary(words, oov, default)(asked)
     assert to_plain(ours) == to_plain(table.lookup(tf.constant(asked)))
+
+
+def test_tensorflows_own_values():
+    assert fl.strings.Vocabulary(tf.constant(["a", "b"]))(tf.constant(["b"])).tolist() == [1]
+    assert fl.strings.Vocabulary(tf.constant([5, 7]))(7) == 1
+    step, x = fl.strings.HashBucket(99), tf.ragged.constant([["a", "b"], []])
+    for theirs in (x, x.to_sparse()):
+        with pytest.raises(TypeError, match=f"TensorFlow's; pass fl.{type(theirs).__name__}"):
+            step(theirs)
+    ids = step(fl.RaggedTensor(x.values, x.row_splits))
+    assert ids.to_list() == tf.strings.to_hash_bucket_fast(x, 99).to_list()
 
 
 @st.composite

@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from common import to_plain, values
+from common import to_plain, values, write
 
 import feedline as fl
 from feedline.strings import HashBucket, Vocabulary, cross_hashed, to_hash_bucket_fast
@@ -142,6 +142,15 @@ def test_a_value_that_is_no_string_fails_its_element_alone():
         fl.Dataset.from_tensor_slices(np.array([b"a", 1.5, "b"], object)),
     ):
         assert values(source.map_fields({(): Vocabulary(["b", "a"])})) == [1, TypeError, 0]
+
+
+def test_a_column_of_digits_says_how_to_hash_it(tmp_path):
+    path = write(tmp_path / "a.tsv", b"user\tpet\n123\tcat\n")
+    steps = {"user": HashBucket(99)}
+    with pytest.raises(TypeError, match="give it 'string' in dtypes="):
+        fl.CsvDataset(path).map_fields(steps)
+    [row] = fl.CsvDataset(path, dtypes={"user": "string"}).map_fields(steps)
+    assert row["user"] == steps["user"]("123")
 
 
 def test_specs_and_the_order_of_steps():

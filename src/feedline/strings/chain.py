@@ -22,6 +22,10 @@ from feedline.steps.step import Chain, Fault, Faults, Job, Step
 from feedline.strings.values import Rule, as_integers, as_leaf, as_texts
 
 _INT64 = np.dtype(np.int64)
+_FOR_NUMBERS = (
+    ". If CsvDataset took this column for numbers, give it 'string' in dtypes=. Integers can go "
+    "through a Vocabulary of integers"
+)
 
 
 class IdStep(Step):
@@ -68,7 +72,8 @@ class IdChain(Chain):
         if not isinstance(leaf, TensorSpec | RaggedTensorSpec | SparseTensorSpec):
             raise TypeError(f"{name} takes {wanted}, not {leaf!r}")
         if not (leaf.dtype == STRING if self.reads_strings else leaf.dtype.kind in "iu"):
-            raise TypeError(f"{name} takes {wanted}, not {dtype_name(leaf.dtype)}")
+            cure = _FOR_NUMBERS if self.reads_strings and leaf.dtype.kind in "iuf" else ""
+            raise TypeError(f"{name} takes {wanted}, not {dtype_name(leaf.dtype)}{cure}")
         return replace(leaf, dtype=_INT64)
 
     def apply(self, column: Column, job: Job) -> tuple[Column, Faults]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline._kernels import WordTable
 from feedline.spec.arguments import checking
+from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.strings.chain import IdChain, IdStep
 from feedline.strings.values import LARGEST_ID, Rule, bounded
 from feedline.tags import stored
@@ -108,7 +109,8 @@ def _as_words(given: Any) -> tuple[Any, ...]:
             f"words must be a list, whose order gives the ids, not {type(given).__name__}. For a "
             "file with a word on each line, pass Path(name).read_bytes().splitlines()"
         )
-    words = given.tolist() if isinstance(given, np.ndarray) else list(given)
+    is_array = isinstance(given, np.ndarray) or is_foreign_array(given)
+    words = to_array(given).tolist() if is_array else list(given)
     if not words:
         raise ValueError("words is empty; to hash every string, use HashBucket")
     kinds = set(map(type, words))

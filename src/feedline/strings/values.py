@@ -6,12 +6,16 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings, WordTable
-from feedline.spec.arguments import integer
+from feedline.spec.arguments import integer, tensorflow_classes
 from feedline.spec.arrays import to_array
 from feedline.spec.dtypes import Array, Indices
 from feedline.spec.values import RaggedTensor, SparseTensor
 
 LARGEST_ID = (1 << 63) - 1
+_PARTS = {
+    "RaggedTensor": "x.values, x.row_splits",
+    "SparseTensor": "x.indices, x.values, x.dense_shape",
+}
 
 
 class Rule(NamedTuple):
@@ -31,6 +35,9 @@ def as_leaf(value: Any) -> Array | RaggedTensor | SparseTensor:
     """A single value, a list or any array as an array; ragged and sparse values as they are."""
     if isinstance(value, RaggedTensor | SparseTensor):
         return value
+    if (kind := type(value)).__name__ in _PARTS and tensorflow_classes(kind):
+        own = f"fl.{kind.__name__}({_PARTS[kind.__name__]})"
+        raise TypeError(f"this {kind.__name__} is TensorFlow's; pass {own}")
     return to_array(bytes(value) if isinstance(value, bytearray | memoryview) else value)
 
 
