@@ -192,6 +192,8 @@ def test_images_of_one_value_must_end_in_one_size(tmp_path):
     [
         ([image.Decode()], "must be a dict"),
         ({"imgae": image.Decode()}, r"'imgae': it is missing.*\['image', 'label'\]"),
+        ({"imgae": TRAINING}, "'imgae': it is missing"),
+        ({"label": TRAINING}, "not values of int64"),
         ({"image": image.Decode}, "call the class"),
         ({"image": len}, "use map"),
         ({"image": image.Resize(3)}, None),
@@ -208,6 +210,13 @@ def test_mistakes_are_found_early(tmp_path, steps, message):
         dataset = records(tmp_path).map_fields(steps)
         assert message is None  # only the data tells whether an object is an image
         next(iter(dataset))
+
+
+def test_random_steps_go_with_string_steps(tmp_path):
+    features = {**FEATURES, "tag": fl.FixedLenFeature([], "string", "cat")}
+    steps = {"image": TRAINING, "tag": fl.strings.HashBucket(1000)}
+    [batch] = records(tmp_path, FILES[:3], features).map_fields(steps, seed=0).batch(3)
+    assert (batch["tag"] == fl.strings.to_hash_bucket_fast(b"cat", 1000)).all()
 
 
 def test_what_is_skipped_is_not_decoded(tmp_path, monkeypatch):

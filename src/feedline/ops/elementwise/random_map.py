@@ -14,7 +14,7 @@ from feedline.engine.execute.calls import call_unpacked
 from feedline.engine.execute.indexed import ENDLESS, Indexed
 from feedline.engine.plan.capabilities import Rows, Salted
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, node
+from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Trait
@@ -23,6 +23,7 @@ from feedline.engine.state.seeds import Seed, derive_key
 from feedline.ops.combine.zip import Zip
 from feedline.ops.elementwise.map import Map
 from feedline.spec.dtypes import Array, Indices
+from feedline.spec.specs import TensorSpec
 from feedline.tags import stored
 
 # Unlike any shard's index, and keeps the keys apart from a shuffle's of the same seed.
@@ -65,6 +66,9 @@ class PositionKeys(Indexed, Salted):
 
     def ordering(self) -> dict[str, Any]:
         return {"seed": self.seed.given}
+
+    def spec(self, of: SpecOf) -> Any:
+        return TensorSpec((), np.uint64)
 
     def cardinality(self, of: CountOf) -> int:
         return INFINITE_CARDINALITY
