@@ -201,6 +201,7 @@ def test_images_of_one_value_must_end_in_one_size(tmp_path):
         ({"image": [image.Decode(), image.Decode()]}, "must be the first"),
         ({"image": [*TRAINING, image.RandomFlip()]}, "must be the last"),
         ({"image": [image.Decode(1), TRAINING[-1]]}, "but the image has 1"),
+        ({"image": [image.Decode(4), image.ColorJitter(0.1)]}, "1 or 3 channels, not 4"),
         ({"image": [image.Decode(), fl.strings.HashBucket(2)]}, "cannot follow"),
         ({"image": image.Decode(), ("image",): image.Decode()}, "named twice"),
     ],
@@ -217,6 +218,12 @@ def test_random_steps_go_with_string_steps(tmp_path):
     steps = {"image": TRAINING, "tag": fl.strings.HashBucket(1000)}
     [batch] = records(tmp_path, FILES[:3], features).map_fields(steps, seed=0).batch(3)
     assert (batch["tag"] == fl.strings.to_hash_bucket_fast(b"cat", 1000)).all()
+
+
+@pytest.mark.parametrize("step", [image.Normalize(0, 1), image.ColorJitter(0.1)])
+def test_a_dtype_with_no_white_is_refused_when_the_pipeline_is_built(step):
+    with pytest.raises(ValueError, match="float64, not int64; convert"):
+        fl.Dataset.from_tensors(PIXELS.astype(np.int64)).map_fields({(): step})
 
 
 def test_what_is_skipped_is_not_decoded(tmp_path, monkeypatch):

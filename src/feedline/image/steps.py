@@ -255,6 +255,15 @@ class ColorJitter(ImageStep):
     def _kernel(self) -> _kernels.ColorJitter:
         return _kernels.ColorJitter([self.brightness, self.contrast, self.saturation, self.hue])
 
+    def _after(self, layout: Layout) -> Layout:
+        if any((self.brightness, self.contrast, self.saturation, self.hue)):
+            _require_white("ColorJitter", layout)
+            if layout.channels not in (None, 1, 3):
+                raise ValueError(
+                    f"ColorJitter takes 1 or 3 channels, not {layout.channels}; Decode(3) gives RGB"
+                )
+        return layout
+
 
 @stored("image.Normalize")
 @dataclass(frozen=True)
@@ -295,12 +304,22 @@ class Normalize(ImageStep):
         return _kernels.Normalization(self.mean, self.std, kind, self.channels_first)
 
     def _after(self, layout: Layout) -> Layout:
+        _require_white("Normalize", layout)
         if layout.channels and len(self.mean) not in (1, layout.channels):
             raise ValueError(
                 f"Normalize has a mean and a std for {len(self.mean)} channels, but the image has "
                 f"{layout.channels}"
             )
         return layout._replace(dtype=as_dtype(self.dtype), channels_first=self.channels_first)
+
+
+def _require_white(step: str, layout: Layout) -> None:
+    """Refuses the dtypes that have no usual value for full brightness."""
+    if layout.dtype.kind not in "uf":
+        raise ValueError(
+            f"{step} takes images of uint8, uint16, float32 or float64, not {layout.dtype}; "
+            "convert the image to one of those first"
+        )
 
 
 def _check_fill(fill: tuple[float, ...], layout: Layout) -> None:
