@@ -140,6 +140,15 @@ def test_a_history_of_encoded_frames(tmp_path):
     assert (images_of(parsed.batch(2).map_fields(decode)) == expected).all()
 
 
+def test_histories_of_several_lengths(tmp_path):
+    frames, steps = [FILES[:1], FILES[:3]], {"image": [image.Decode(), image.CenterCrop(4)]}
+    with pytest.raises(TypeError, match="with FixedLenSequenceFeature"):
+        records(tmp_path, frames, {"image": fl.VarLenFeature("string")}).map_fields(steps)
+    feature = fl.FixedLenSequenceFeature([], "string", allow_missing=True)
+    decoded = records(tmp_path, frames, {"image": feature}).map_fields(steps)
+    assert [each["image"].shape for each in decoded] == [(1, 4, 4, 3), (3, 4, 4, 3)]
+
+
 @pytest.mark.parametrize("through_python", [False, True])
 def test_fields_are_keys_indices_and_paths(through_python):
     pair = collections.namedtuple("pair", "left right")
@@ -196,6 +205,8 @@ def test_images_of_one_value_must_end_in_one_size(tmp_path):
         ({"label": TRAINING}, "not values of int64"),
         ({"image": image.Decode}, "call the class"),
         ({"image": len}, "use map"),
+        ({"camera": {"left": image.Decode()}}, r"by its path, such as \('camera', 'left'\)"),
+        ({"image": [TRAINING[:2], TRAINING[2]]}, "one flat list"),
         ({"image": image.Resize(3)}, None),
         ({"label": image.Decode()}, "not values of int64"),
         ({"image": [image.Decode(), image.Decode()]}, "must be the first"),

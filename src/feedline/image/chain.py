@@ -107,7 +107,10 @@ class ImageChain(Chain):
 
     def spec(self, leaf: Any) -> Any:
         if not isinstance(leaf, TensorSpec):
-            raise TypeError(f"image steps take dense values, not those of {leaf!r}")
+            raise TypeError(
+                f"image steps take dense values, not those of {leaf!r}. Parse any number of images "
+                "with FixedLenSequenceFeature([], 'string', allow_missing=True), before batch"
+            )
         if leaf.shape is None or (leaf.dtype == STRING and not self.decoding and not leaf.shape):
             raise NeedsData  # an object that passes through may be an image, such as Pillow's
         if self.decoding and leaf.dtype != STRING:

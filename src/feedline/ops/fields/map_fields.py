@@ -213,17 +213,26 @@ def _as_fields(given: Any) -> Fields:
         steps = tuple(value) if isinstance(value, list | tuple) else (value,)
         for step in steps:
             if not isinstance(step, Step):
-                is_class = isinstance(step, type) and issubclass(step, Step)
-                cure = "call the class to make one" if is_class else "for a function, use map"
                 raise TypeError(
                     f"{describe_field(path)}: {step!r} is no step of feedline.image or "
-                    f"feedline.strings; {cure}"
+                    f"feedline.strings; {_cure_for(step, path)}"
                 )
         if path in fields:
             raise ValueError(f"{describe_field(path)} is named twice; give it one list of steps")
         if steps:
             fields[path] = steps
     return tuple(fields.items())
+
+
+def _cure_for(given: Any, path: Path) -> str:
+    """What to write in place of a value that is no step."""
+    if isinstance(given, type) and issubclass(given, Step):
+        return "call the class to make one"
+    if isinstance(given, Mapping) and given:
+        return f"name an inner field by its path, such as {(*path, next(iter(given)))!r}"
+    if isinstance(given, list | tuple):
+        return "give the field one flat list of steps"
+    return "for a function, use map"
 
 
 def _plain(key: Any) -> Any:
