@@ -63,12 +63,13 @@ def race_rows(root: Path, names: list[str]) -> None:
             )
             if on_files:
                 tenfold = race(root, {name: [name, "feedline", "--copies", 10]}, 1)[name]
-                half = require(ours["peak"] < smallest["peak"] / 2, f"{name}: memory")
+                most = row.memory_share * smallest["peak"]
+                small = require(ours["peak"] < most, f"{name}: memory")
                 flat = require(is_flat(root, name, ours, tenfold), f"{name}: flat memory")
                 memory.append(
                     [
                         name,
-                        f"{ours['peak']:.0f} ({ours['idle']:.0f}){half}",
+                        f"{ours['peak']:.0f} ({ours['idle']:.0f}){small}",
                         f"{tenfold['peak']:.0f}{flat}",
                         f"{smallest['peak']:.0f} ({smallest['idle']:.0f})",
                     ]

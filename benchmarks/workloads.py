@@ -234,6 +234,8 @@ class Row:
     overhead: float | None = None
     # From a batch to its size and what it adds to the files' total, if that is not its labels.
     checksum: Callable[[Any], tuple[int, int]] | None = None
+    # How much of tf.data's peak memory it may take. Most of that peak is usually TensorFlow itself.
+    memory_share: float = 0.5
 
     @property
     def has_parallel_reads(self) -> bool:
@@ -251,6 +253,12 @@ def _sequences(batching: Callable[..., Any]) -> Row:
 
 def _clicks(files: str = "clicks", spelling: Any = batch_then_parse) -> FileWorkload:
     return FileWorkload(files, click_features, 10_000, 1024, spelling)
+
+
+def _imagenet(antialias: bool, must: float, goal: float) -> Row:
+    """A batch is 154 MB, so the few that are under way make up most of either side's memory."""
+    workload = ReaderWorkload("imagenet", partial(images.imagenet, antialias=antialias))
+    return Row(workload, must, goal, memory_share=1)
 
 
 ROWS = {
@@ -283,10 +291,8 @@ ROWS = {
     "recommender-tsv": Row(
         ReaderWorkload("recommender-tsv", recommender.from_tsv), 4, 8, checksum=recommender.checksum
     ),
-    "imagenet": Row(ReaderWorkload("imagenet", partial(images.imagenet, antialias=False)), 2, 2.7),
-    "imagenet-antialias": Row(
-        ReaderWorkload("imagenet", partial(images.imagenet, antialias=True)), 2.4, 3.3
-    ),
+    "imagenet": _imagenet(False, 2, 2.7),
+    "imagenet-antialias": _imagenet(True, 2.4, 3.3),
     "image-arrays": Row(images.from_arrays, 4, 8),
     "frames": Row(ReaderWorkload("frames", images.frames), 1.8, 2.5),
     "arrays": Row(arrays, 10, 50),
