@@ -11,6 +11,7 @@ from common import PATIENCE, frame, outcomes, run_python, write
 
 import feedline as fl
 from feedline.engine.cursors import meters
+from feedline.engine.cursors.sizing import block_sizes_from
 from feedline.engine.plan.traits import Work
 from feedline.stats import advice
 from feedline.stats.blame import Load
@@ -210,7 +211,8 @@ def test_the_figures_start_again_at_a_reset_or_a_restore_and_outlive_close():
     outcomes(iterator)
     assert table(iterator.stats()) == [("range", 900), ("filter", 900), ("iterator", 900)]
     iterator.reset()
-    outcomes(iterator, 3)
+    with block_sizes_from(lambda: 8):  # so that closing drops some that were fetched
+        outcomes(iterator, 3)
     iterator.close()
     assert iterator.stats().stages[-1].elements == 3
 

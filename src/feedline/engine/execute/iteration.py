@@ -248,7 +248,8 @@ class Iteration:
     def elements_given(self) -> int:
         """How many positions the consumer has taken since `meter` began."""
         delivery = self._delivery
-        return self.meter.elements - (len(delivery.elements) - delivery.released + len(self.ready))
+        waiting = len(delivery.elements) - delivery.released + len(self.ready)
+        return self.meter.elements - waiting - delivery.dropped
 
     def elements_taken(self) -> int:
         """How many elements, without failures, the consumer has taken since the start or `load`."""
