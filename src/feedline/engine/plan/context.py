@@ -69,6 +69,8 @@ class OpenContext(NamedTuple):
     key: int = 0
     # The salts of the pipeline that made this child, which a `random_map` in it cannot see.
     salts: tuple[int, ...] = ()
+    # The index of the lane that this cursor belongs to. Each lane has random numbers of its own.
+    lane: int = 0
     # For each type of event, the function of a later cursor that wants to hear of it.
     listeners: Mapping[type, Callable[[Any], object]] = MappingProxyType({})
 
@@ -97,15 +99,19 @@ class OpenContext(NamedTuple):
 
     def child(self, index: int) -> OpenContext:
         """The context of one pass of a `repeat`, or of one child of an `interleave`."""
-        draws, scope, status, options, files, key, salts, listeners = self
+        draws, scope, status, options, files, key, salts, lane, listeners = self
         key = derive_key(key, index)
         files = PassFiles(files, (key, salts))
-        return OpenContext(draws, scope, status, options, files, key, salts, listeners)
+        return OpenContext(draws, scope, status, options, files, key, salts, lane, listeners)
 
     def branch(self, number: int) -> OpenContext:
         """The context of one of several inputs whose elements are merged into one dataset."""
         # Below -1, so unlike any operator's salt.
         return self._replace(salts=(*self.salts, -1 - number)) if number else self
+
+    def for_all_lanes(self) -> OpenContext:
+        """The context of an input that the lanes divide between them, and so must find alike."""
+        return self._replace(lane=0) if self.lane else self
 
     def in_new_scope(self) -> OpenContext:
         return self._replace(scope=Scope(self.scope))
@@ -132,7 +138,7 @@ class OpenContext(NamedTuple):
     def random_key(self, seed: Seed, each_epoch: bool) -> int:
         """The key of a random operator. With `each_epoch`, each epoch and pass has its own."""
         value, epoch = self.draws[seed]
-        return derive_key(0, value, *((epoch, self.key) if each_epoch else (0, 0)))
+        return derive_key(self.lane, value, *((epoch, self.key) if each_epoch else (0, 0)))
 
 
 def _open_and_skip(plan: Plan, context: OpenContext, mark: Mark) -> Cursor:

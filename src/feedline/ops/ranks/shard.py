@@ -39,7 +39,7 @@ class Shard(Unary, RandomAccess, Probeable, Salted):
         require_shared_order(self.source, "the shards would overlap", ", or shard first")
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        source = context.open_input(self.source, mark, "input")
+        source = context.for_all_lanes().open_input(self.source, mark, "input")
         return _ShardCursor(source, self.count, mark.get("gap", self.index))
 
     def input_purpose(self, purpose: Purpose) -> Purpose:
@@ -56,7 +56,7 @@ class Shard(Unary, RandomAccess, Probeable, Salted):
         return count if count < 0 else self._share_of(count)
 
     def rows(self, context: OpenContext) -> Rows:
-        length, make, *hints = context.rows(self.source)
+        length, make, *hints = context.for_all_lanes().rows(self.source)
         return Rows(self._share_of(length), lambda at: make(at * self.count + self.index), *hints)
 
     def salt(self) -> int:
