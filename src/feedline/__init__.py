@@ -26,6 +26,7 @@ from feedline.dataset.files import (
 from feedline.dataset.iterator import Iterator, Optional
 from feedline.dataset.tfds import load_tfds
 from feedline.distributed.file_queue import FileQueue
+from feedline.engine.execute.merging import merge_states
 from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from feedline.engine.plan.options import Options
 from feedline.errors import DataLossError, FeedlineError, ParseError, StateError, WorkerError
@@ -133,6 +134,7 @@ __all__ = [
     "image",
     "infer_features",
     "load_tfds",
+    "merge_states",
     "parse_example",
     "parse_sequence_example",
     "parse_single_example",

@@ -18,15 +18,17 @@ from feedline.devices.torch import ToTensors
 from feedline.distributed.shared_epoch import SharedEpoch
 from feedline.engine.execute.epochs import warn_of_discarded_state, warn_of_unfinished_pass
 from feedline.engine.execute.iteration import Iteration
-from feedline.engine.execute.states import decode_state, encode_state, require_version
+from feedline.engine.execute.states import SavedState, draws_in, progress_in
+from feedline.engine.plan.capabilities import ChangeableCount
 from feedline.engine.plan.fingerprint import Fingerprint
 from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan
 from feedline.engine.plan.tree import cardinality_of, has_own_start, is_per_rank, seeds_of, walk
+from feedline.engine.state.layout import as_state, require_version, verified
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import StateError
 from feedline.ops.ranks.shard import Turns
 from feedline.readers.queue import QueuedFiles
-from feedline.spec.arguments import integer
+from feedline.spec.arguments import flag, integer
 from feedline.stats import NOTHING_READ, Stats, stats_of
 
 __all__ = ["TorchDataset"]
@@ -120,22 +122,35 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 record.update(state=state, is_loaded=False)  # which fixes a queue worker's name
             return dict(state)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         """Makes the next pass resume from `state`, or start the next epoch if it was at its end.
+
+        Args:
+            allow_changes: As in `Iterator.load_state_dict`. If a larger count makes a finished
+                epoch longer, that epoch goes on.
 
         Raises:
             StateError: The pipeline or its files have changed, or the state is damaged.
         """
-        saved = _checked(state, self._plan)
+        saved = _checked(state, self._plan, flag(allow_changes, "allow_changes"))
         if get_worker_info():
             self._own_state = saved
         else:
-            epoch = saved["epoch"] + saved["ended"]
-            self._go_on_from(epoch=epoch, seeds=_seeds_of(saved), state=saved, is_loaded=True)
+            epoch, seeds = saved["epoch"] + saved["ended"], _seeds_of(saved, self._plan)
+            self._go_on_from(epoch=epoch, seeds=seeds, state=saved, is_loaded=True)
 
     def stats(self) -> Stats:
         """`Iterator.stats` for the latest pass in this process. Passes in workers are not seen."""
         return stats_of(self._reading.stream) if self._reading else NOTHING_READ
+
+    def progress(self, state: Mapping[str, Any] | None = None) -> dict[str, dict[str, float]]:
+        """`Iterator.progress` for the latest pass, or for the state that the next starts from."""
+        if state is not None:
+            return progress_in(state.get("iterator", state))
+        if self._reading:
+            return self._reading.stream.progress()
+        with _iterator_at(self.state_dict(), self._plan) as iterator:
+            return iterator.progress()
 
     def __iter__(self) -> _Pass:
         warn_if_trainer_is_reading()
@@ -172,7 +187,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._passes_here += 1
         with self._board.edit(_consumer()) as record:
             if state:
-                record.update(epoch=state["epoch"], seeds=_seeds_of(state), state=state)
+                record.update(epoch=state["epoch"], seeds=_seeds_of(state, self._plan), state=state)
             loader = worker and not state and [worker.seed - worker.id, self._passes_here]
             start = loader and _join(record["passes"], loader, worker.id)
             if not start:
@@ -216,9 +231,8 @@ class _Reading:
             stride = worker.num_workers if saved or not _is_split_by_queue(plan) else 1
             share = {"worker": worker.id, "workers": worker.num_workers, "stride": stride}
             if saved:
-                fingerprint = Fingerprint(plan)
-                draws, position = decode_state(saved, fingerprint)
-                saved = encode_state(fingerprint, draws, {"input": position})
+                contents = verified(saved)
+                saved = as_state({**contents, "position": {"input": contents["position"]}})
         if share:
             index = share["worker"] % share["stride"]
             plan = Turns(plan, share["stride"], index)
@@ -285,9 +299,14 @@ def _discards(epoch: int, saved: _Data, plan: Plan) -> bool:
         return False
     if has_own_start(plan):
         return True  # looking would take from a queue or a generator
-    with Iterator(Iteration(plan, saved["epoch"])) as rest:
-        rest.load_state_dict(saved["iterator"])
+    with _iterator_at(saved, plan) as rest:
         return rest._iteration.pull() is not None
+
+
+def _iterator_at(saved: Mapping[str, Any], plan: Plan, allow_changes: bool = False) -> Iterator:
+    iterator = Iterator(Iteration(plan, int(saved["epoch"])))
+    iterator.load_state_dict(saved["iterator"], allow_changes)
+    return iterator
 
 
 def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
@@ -305,8 +324,8 @@ def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
     return None
 
 
-def _seeds_of(state: _Data) -> list[int]:
-    return [draw["seed"] for draw in state["iterator"]["seeds"]]
+def _seeds_of(state: _Data, plan: Plan) -> list[int]:
+    return [draw.seed for draw in draws_in(verified(state["iterator"]), plan)]
 
 
 def _adopt_seeds(plan: Plan, values: list[int] | None, last_epoch: int) -> None:
@@ -327,7 +346,7 @@ def _is_split_by_queue(plan: Plan) -> bool:
     return bool(queues)
 
 
-def _checked(state: Any, plan: Plan) -> _Data:
+def _checked(state: Any, plan: Plan, allow_changes: bool) -> _Data:
     """Checks that this process can resume from `state`, and returns a plain copy of it."""
     keys = {"version", "epoch", "ended", "share", "iterator"}
     if not isinstance(state, Mapping) or not keys <= state.keys():
@@ -336,8 +355,20 @@ def _checked(state: Any, plan: Plan) -> _Data:
             "a dataset from to_torch() returned."
         )
     require_version(state, _VERSION)
-    fingerprint, worker = Fingerprint(plan), get_worker_info()
-    iterator = encode_state(fingerprint, *decode_state(state["iterator"], fingerprint))
+    saved, worker = SavedState(state["iterator"], plan, Fingerprint(plan)), get_worker_info()
+    iterator, ended = as_state(saved.contents), bool(state["ended"])
+    if saved.changes and state["share"]:
+        raise StateError(
+            "cannot resume: the pipeline has changed, and a DataLoader's workers, which each have "
+            "a state, cannot agree on where a change starts. Build the same pipeline."
+        )
+    if not allow_changes:
+        saved.require_unchanged()
+    elif saved.changes:
+        with _iterator_at(state, plan, allow_changes) as rest:
+            iterator = rest.state_dict()
+            if ended and any(isinstance(each.node, ChangeableCount) for each in saved.changes):
+                ended = rest._iteration.pull() is None
     share = state["share"] and {key: int(value) for key, value in state["share"].items()}
     here = worker and (worker.id, worker.num_workers)
     if share and (share["worker"], share["workers"]) != here:
@@ -345,5 +376,5 @@ def _checked(state: Any, plan: Plan) -> _Data:
             f"cannot resume: the state is that of worker {share['worker']} of {share['workers']}. "
             f"Load the whole loader's state into one with num_workers={share['workers']}."
         )
-    plain = {"epoch": int(state["epoch"]), "ended": bool(state["ended"]), "share": share}
+    plain = {"epoch": int(state["epoch"]), "ended": ended, "share": share}
     return {"version": _VERSION, **plain, "iterator": iterator}

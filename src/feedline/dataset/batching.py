@@ -16,11 +16,14 @@ from feedline.dataset.base import DatasetBase, checked, wrap
 from feedline.dataset.ranks import find_rank
 from feedline.engine.execute.specs import known_spec
 from feedline.engine.plan.node import label_of
+from feedline.engine.state.seeds import Seed
+from feedline.executors import check_executor
 from feedline.ops.batch.batch import Batch
 from feedline.ops.batch.pack import Pack
 from feedline.ops.batch.unbatch import Rebatch, Unbatch
 from feedline.ops.batch.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
 from feedline.ops.group.buckets import Buckets
+from feedline.ops.ranks.lanes import Lanes, plan_of_lane
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.spec.arguments import checking, flag, function, integer
 from feedline.spec.specs import as_splits_dtype
@@ -84,19 +87,63 @@ class Batching(DatasetBase):
                 after it that could put the ranks out of step raises too.
         """
         with checking(label_of("sharded_batch", name)):
-            size = integer(global_batch_size, "global_batch_size", 1)
-            if remainder not in ("drop", "pad"):
-                raise ValueError(f"remainder must be 'drop' or 'pad', not {remainder!r}")
-            if on_error not in ("raise", "mask"):
-                raise ValueError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
-            place, pads = find_rank(rank, world_size), remainder == "pad"
-            plan = ShardedBatch(self._plan, size, *place, pads, on_error == "mask", name=name)
+            split = _as_split(global_batch_size, rank, world_size, remainder, on_error)
+            plan = ShardedBatch(self._plan, *split, name=name)
             if plan.looks_split_twice():
                 warnings.warn(
                     "sharded_batch: a shard before it has this rank's number. If the ranks give it "
                     "different ones, the data is split twice, and most is lost. Remove that shard.",
                     stacklevel=2,
                 )
+            return wrap(plan)
+
+    @staticmethod
+    def from_lanes(
+        make_lane: Callable[[int], Dataset],
+        num_lanes: int,
+        global_batch_size: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: str = "drop",
+        on_error: str = "raise",
+        executor: str = "thread",
+        name: str | None = None,
+    ) -> Dataset:
+        """This rank's slice of global batches to which each of `num_lanes` pipelines gives rows.
+
+        A global batch holds `global_batch_size // num_lanes` rows of lane 0, then of lane 1, and so
+        on. A rank runs only the lanes that its slice touches, side by side. The global batches are
+        the same at every world size that divides `global_batch_size`. A rank's state holds its
+        lanes, and `fl.merge_states` joins the ranks' states. One lane is `sharded_batch`.
+
+        Either all lanes have a known length, or none may ever end.
+
+        Args:
+            make_lane: From a lane's index to its dataset of single rows, which usually starts with
+                `part(num_lanes, index)`. It is called now, and must build the same on every rank.
+                Each lane has random numbers of its own, even from the same seeds.
+            rank: As in `sharded_batch`, like `world_size` and `on_error`.
+            remainder: `"drop"` ends with the last batch that the shortest lane fills. With `"pad"`
+                it goes on to the end of the longest; an element is `(batch, mask)`, and the mask is
+                False for the copies that stand in for a lane that has ended.
+            executor: With `"process"` or `"ray"`, as in `map`, the lanes run in workers, if there
+                are several.
+
+        Raises:
+            ValueError: No rank can be found, a random order in a lane has no seed, or only some
+                lanes have a length. Iterating raises it when a lane of unknown length ends.
+        """
+        with checking(label_of("from_lanes", name)):
+            make, count = function(make_lane, "make_lane"), integer(num_lanes, "num_lanes", 1)
+            split = _as_split(global_batch_size, rank, world_size, remainder, on_error)
+            check_executor(executor)
+            if count == 1:
+                return wrap(ShardedBatch(plan_of_lane(make, 0), *split, name=name))
+            plan = Lanes(
+                *split, make_lane=make, count=count, executor=executor, seed=Seed(0), name=name
+            )
+            if warning := plan.warning():
+                warnings.warn(warning, stacklevel=2)
             return wrap(plan)
 
     def map_and_batch(
@@ -257,3 +304,15 @@ class Batching(DatasetBase):
                 raise ValueError(f"batch_size must be or hold a positive number, not {batch_size}")
             rows, drop = Unbatch(self._plan, name=name), flag(drop_remainder, "drop_remainder")
             return checked(Rebatch(rows, max(sizes), drop, tuple(sizes), name=name))
+
+
+def _as_split(
+    global_batch_size: Any, rank: Any, world_size: Any, remainder: Any, on_error: Any
+) -> tuple[int, int, int, bool, bool]:
+    """The arguments of `RankBatches`."""
+    size = integer(global_batch_size, "global_batch_size", 1)
+    if remainder not in ("drop", "pad"):
+        raise ValueError(f"remainder must be 'drop' or 'pad', not {remainder!r}")
+    if on_error not in ("raise", "mask"):
+        raise ValueError(f"on_error must be 'raise' or 'mask', not {on_error!r}")
+    return size, *find_rank(rank, world_size), remainder == "pad", on_error == "mask"

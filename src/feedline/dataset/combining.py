@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from feedline.dataset.arguments import (
@@ -21,6 +21,7 @@ from feedline.ops.combine.choose import Choose, sample
 from feedline.ops.combine.interleave import FlatMap, Interleave, Parallelism
 from feedline.ops.combine.zip import Zip
 from feedline.ops.elementwise.map import Declared
+from feedline.ops.mix.mix import mix
 from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import nest
 from feedline.spec.arguments import checking, flag, function, integer
@@ -94,6 +95,39 @@ class Combining(DatasetBase):
             stop = flag(stop_on_empty_dataset, "stop_on_empty_dataset")
             given = weights._plan if isinstance(weights, DatasetBase) else weights
             return checked(sample(plans_of(datasets), given, as_seed(seed), again, stop, name))
+
+    @staticmethod
+    def mix(
+        datasets: Mapping[str, Dataset],
+        weights: Mapping[str, float],
+        by: Callable[..., Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset:
+        """Takes each element from the source that is furthest behind its share.
+
+        So the shares are exact all along, and nothing is random. The mixture ends when a source
+        that is due has ended; `repeat` the sources for one that never does. A state can go on with
+        other weights and sources: see `Iterator.load_state_dict` and `Iterator.progress`.
+
+        Args:
+            datasets: The sources, by name.
+            weights: Each source's share, relative to the others'. One weighted 0 is not read.
+            by: From an element to its size, such as `len` for tokens. The shares are then counted
+                in sizes, and not in elements.
+
+        Raises:
+            ValueError: A source that has weight is empty. If only reading shows that, the first
+                `next()` raises it.
+        """
+        with checking(label_of("mix", name)):
+            if not isinstance(datasets, Mapping) or not all(isinstance(k, str) for k in datasets):
+                raise TypeError('datasets must be a dict by name, such as {"web": web, ...}')
+            if not datasets:
+                raise ValueError("datasets is empty; give at least one")
+            plans = {
+                str(key): plan_of(each, f"datasets[{key!r}]") for key, each in datasets.items()
+            }
+            return checked(mix(plans, weights, None if by is None else function(by, "by"), name))
 
     def flat_map(
         self,

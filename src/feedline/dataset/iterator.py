@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from feedline.dataset.base import plan_of, wrap
 from feedline.engine.execute.iteration import Iteration
 from feedline.engine.execute.specs import element_spec, require_spec_fit, spec_if_any
+from feedline.engine.execute.states import progress_in
 from feedline.io.atomic import write_atomic
 from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
@@ -133,17 +134,38 @@ class Iterator:
         """
         return self._iteration.state(None if consumed is None else integer(consumed, "consumed", 0))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], allow_changes: bool = False) -> None:
         """Goes to where an iterator of the same pipeline stood, in this process or an earlier one.
 
         The state's epoch, and its seeds where none were given, become the dataset's: the next
         `iter(dataset)` is the epoch after it.
 
+        Args:
+            allow_changes: Whether to accept changes that leave the past alone: other weights and
+                sources in a `mix`, a `take` or `repeat` count that has not been passed, and
+                another batch size at the end. No source then repeats or loses an element.
+
         Raises:
             StateError: The pipeline or its files have changed, or the state is damaged. The
                 iterator then stays as it was.
         """
-        self._iteration.load(state, self._iteration.plan)
+        with checking("load_state_dict"):
+            allowed = flag(allow_changes, "allow_changes")
+        self._iteration.load(state, self._iteration.plan, allowed)
+
+    def progress(self, state: Mapping[str, Any] | None = None) -> dict[str, dict[str, float]]:
+        """What each source of a `mix` has given in this epoch, by name. A restore keeps it.
+
+        A source's dict has its `"elements"`, their `"size"` by the mixture's `by`, and the
+        `"passes"` that its `repeat` has finished. Elements that a later `shuffle` holds count too.
+
+        After `from_lanes` it is this rank's part: the ranks' elements and sizes add up to the
+        job's, and passes are the mean over the lanes.
+
+        Args:
+            state: A state to describe instead, such as the whole job's from `merge_states`.
+        """
+        return self._iteration.progress() if state is None else progress_in(state)
 
     def save(self, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Writes the pipeline and the position to one file, which appears whole or not at all.

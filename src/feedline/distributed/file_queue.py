@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline.dataset import Dataset
-from feedline.engine.execute.states import verified
+from feedline.engine.state.layout import verified
 from feedline.engine.state.seeds import FreshSeed, new_seed
 from feedline.io.names import Path, as_path, is_url
 from feedline.io.storage import Storage

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from feedline.engine.plan.capabilities import OutsideSource, Probeable, Salted
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import OPERATORS, Plan, Unary, node
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.state.marks import Mark
+from feedline.engine.state.marks import Mark, dicts_in
 from feedline.engine.state.seeds import FreshSeed, derive_key
 from feedline.errors import StateError
 from feedline.io.errors import as_own_failure
@@ -156,8 +156,8 @@ def claims_done(state: dict[str, Any], identity: str, worker: str) -> int | None
     Raises:
         StateError: It is another queue's or another worker's.
     """
-    marks = list(_dicts_in(state["position"]))
-    stages = [stage for stage in state["pipeline"] if stage["op"] == QueuedFiles.op]
+    marks = list(dicts_in(state["position"]))
+    stages = [each for each in dicts_in(state["pipeline"]) if each.get("op") == QueuedFiles.op]
     if not (own := [part for part in (*stages, *marks) if part.get("queue") == identity]):
         raise StateError("the state is not from a pipeline that reads this queue")
     names = {part["worker"] for part in own} - {None}
@@ -186,11 +186,3 @@ def _reads_all(ops: list[str]) -> bool:
 
 def _drawn_name(seed: int) -> str:
     return f"worker-{seed:012x}"
-
-
-def _dicts_in(data: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(data, dict):
-        yield data
-    if isinstance(data, dict | list):
-        for part in data.values() if isinstance(data, dict) else data:
-            yield from _dicts_in(part)

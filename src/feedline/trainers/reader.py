@@ -11,10 +11,10 @@ from feedline.dataset.base import plan_of
 from feedline.dataset.iterator import Iterator
 from feedline.devices.torch import ToTensors
 from feedline.engine.execute.iteration import Iteration
-from feedline.engine.execute.states import require_version
 from feedline.engine.execute.transform import OneToOne
 from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY, Plan
 from feedline.engine.plan.tree import cardinality_of, is_per_rank
+from feedline.engine.state.layout import require_version
 from feedline.errors import StateError
 from feedline.ops.ranks.sharded_batch import ShardedBatch
 from feedline.trainers.ranks import Place, has_position_of_its_own, require_split

@@ -84,7 +84,9 @@ def _facts_in(report: Report) -> dict[str, object]:
 
 def _position_text(state: Report) -> str:
     """A state's position as JSON text, which states of version 1 hold parsed."""
-    position = state.get("position")
+    position = (
+        json.loads(state["shared"])["position"] if "shared" in state else state.get("position")
+    )
     return position if isinstance(position, str) else json.dumps(position)
 
 

@@ -138,7 +138,7 @@ class IteratorFile:
     @cached_property
     def contents(self) -> dict[str, Any]:
         """The file's JSON, with its checksums checked. Nothing is built, unpickled or run."""
-        from feedline.engine.execute.states import verified
+        from feedline.engine.state.layout import verified
         from feedline.formats.container import unseal
 
         try:

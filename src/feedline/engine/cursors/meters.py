@@ -9,6 +9,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from feedline._kernels import Stopwatch, running_stopwatch
+from feedline.engine.plan.traits import Trait, Work
 
 if TYPE_CHECKING:
     from feedline.engine.plan.node import Plan
@@ -44,6 +45,8 @@ class Meter(Stopwatch):
         self.only_timed: set[Hashable] | None = None
         self._fixed = fixed
         self._openings = 0
+        # Whether it is in, or runs, lanes. They are opened many times at the start, and then last.
+        self._has_lanes = bool(plan and plan.declared.traits & Trait.HAS_LANES)
         self._fills = 0.0
         self._looks = 0
 
@@ -52,7 +55,8 @@ class Meter(Stopwatch):
         key = plan.logical if plan.logical in self._fixed else (plan.op, plan.name)
         meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
         meter._openings += 1
-        if meter._openings == _OPENINGS_JUDGED and not meter.is_detached:
+        meter._has_lanes |= self._has_lanes
+        if meter._openings == _OPENINGS_JUDGED and not (meter.is_detached or meter._has_lanes):
             seconds = meter.seconds_in_calls()
             if seconds < _OPENINGS_JUDGED * _SECONDS_WORTH_TIMING:
                 self.charge(seconds)
@@ -95,7 +99,7 @@ def meter_for_input(plan: Plan) -> Meter | None:
     """The meter of a node that this thread's stage is about to open; None if it is not timed."""
     meter = running_stopwatch()
     if type(meter) is Meter and (meter.only_timed is None or plan.logical in meter.only_timed):
-        return meter.input_for(plan)
+        return None if plan.declared.work is Work.BOOKKEEPING else meter.input_for(plan)
     return None
 
 

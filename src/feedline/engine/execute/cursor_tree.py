@@ -3,18 +3,24 @@
 import contextlib
 import sys
 from collections.abc import Generator
+from typing import Any
 
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.cursors.sizing import BlockSizer
 from feedline.engine.data.block import Block
 from feedline.engine.execute.failures import for_consumer
+from feedline.engine.execute.tracking import is_tracked, tracked
 from feedline.engine.lower import lower
-from feedline.engine.plan.context import OpenContext, Status
+from feedline.engine.plan.addresses import addressed
+from feedline.engine.plan.capabilities import HasLanes
+from feedline.engine.plan.context import OpenContext, PassBegun, Status
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import ITERATING, Purpose
 from feedline.engine.plan.tree import options_of, seeds_of, with_fixed_seeds
 from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.past import Eras
+from feedline.engine.state.progress import Closed
 from feedline.engine.state.seeds import FreshSeed, SeedAndEpoch
 from feedline.runtime.scope import Scope
 
@@ -28,6 +34,38 @@ def draw_seeds(plan: Plan, epoch: int | None) -> list[SeedAndEpoch]:
 def root_scope(options: Options, purpose: Purpose) -> Scope:
     """The scope of a whole tree of cursors. A probe's has no threads, so nothing runs ahead."""
     return Scope(max_threads=0 if purpose.is_probe else options.max_threads)
+
+
+def root_context(
+    plan: Plan, draws: list[SeedAndEpoch], status: Status, purpose: Purpose
+) -> OpenContext:
+    """The context of a logical plan's last node, with a scope of its own."""
+    options, by_seed = options_of(plan), dict(zip(seeds_of(plan), draws, strict=True))
+    # A queue's worker mixes its drawn name in, so that no two share a `random_map`'s draws.
+    salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
+    scope, past = root_scope(options, purpose), past_by_node(plan, status.past.eras)
+    return OpenContext(by_seed, scope, status, options, status.files, salts=salts, past=past)
+
+
+def lane_context(
+    context: OpenContext, lane: Plan, index: int, epoch: int, eras: Eras
+) -> OpenContext:
+    """The context of one lane. Every rank must find the same, so a missing seed counts as 0."""
+    draws = {seed: SeedAndEpoch(seed.given or 0, epoch) for seed in seeds_of(lane)}
+    draws = with_fixed_seeds(lane, draws, in_function=True)
+    context = context._replace(draws=draws, lane=index, past=past_by_node(lane, eras))
+    return context.deaf_to(Closed, PassBegun)
+
+
+def past_by_node(plan: Plan, eras: Eras) -> dict[Plan, Any]:
+    """What `OpenContext.past` holds for a logical plan."""
+    if not is_tracked(plan):
+        return {}
+    return {
+        node: address if isinstance(node, HasLanes) else eras[address]
+        for address, node in reversed(list(addressed(plan)))
+        if isinstance(node, HasLanes) or address in eras
+    }
 
 
 class CursorTree:
@@ -44,16 +82,15 @@ class CursorTree:
         status: Status,
         mark: Mark,
         purpose: Purpose = ITERATING,
+        keeps_count: bool = True,
     ) -> None:
-        options = options_of(plan)
-        self.scope = root_scope(options, purpose)
         self.sizer = BlockSizer()
         self.has_overrun = False
-        by_seed = dict(zip(seeds_of(plan), draws, strict=True))
-        # A queue's worker mixes its drawn name in, so that no two share a `random_map`'s draws.
-        salts = tuple(draw.seed for seed, draw in by_seed.items() if isinstance(seed, FreshSeed))
-        self._context = OpenContext(by_seed, self.scope, status, options, status.files, salts=salts)
+        self._context = root_context(plan, draws, status, purpose)
+        self.scope = self._context.scope
         self._plan, self._mark = lower(plan, purpose), mark
+        if keeps_count:
+            self._plan = tracked(self._plan)
         self._cursor: Cursor | None = None
 
     def cursor(self) -> Cursor:
@@ -61,12 +98,9 @@ class CursorTree:
             status = self._context.status
             status.restoring = True
             try:
-                self._cursor = self._context.open(self._plan, self._mark)
-                while status.after_restore:
-                    status.after_restore.pop()()
+                self._cursor = self._context.restore(self._plan, self._mark)
             finally:
                 status.restoring = False
-                status.after_restore.clear()
         return self._cursor
 
     def read_elements(self, n: int) -> Block | None:
@@ -79,6 +113,7 @@ class CursorTree:
 
 def blocks_of(plan: Plan) -> Generator[Block, None, None]:
     """The next epoch as the cursors give it, for a consumer that needs no states."""
-    with contextlib.closing(CursorTree(plan, draw_seeds(plan, None), Status(), START)) as tree:
+    tree = CursorTree(plan, draw_seeds(plan, None), Status(), START, keeps_count=False)
+    with contextlib.closing(tree):
         while block := tree.sizer.read(tree.cursor().read, sys.maxsize)[0]:
             yield block

@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from feedline.engine.data.block import Block
 from feedline.engine.plan.context import OpenContext, replay_error
 from feedline.engine.plan.node import Plan
+from feedline.engine.plan.traits import Trait
+from feedline.engine.plan.tree import has
 from feedline.engine.state.marks import START, Mark, inputs_consumed
+from feedline.engine.state.progress import Tallies
 from feedline.spec.dtypes import Indices
 
 _MOST_MARKS = 256
@@ -33,6 +36,7 @@ class HeldInput:
         self._plan = plan
         self._context = context
         self._saved = mark
+        self._has_mixture = has(plan, Trait.MIXES)
         self._spacing = spacing
         self._cursor = context.open(plan, mark.get("from", START))
         self._marks = deque([(self.count, self._cursor.mark())])
@@ -55,7 +59,10 @@ class HeldInput:
     def mark(self) -> Mark:
         first, mark = self._marks[0]
         fields = {"from": mark, "first": first, "count": self.count, "ended": self.ended}
-        seen = inputs_consumed(self._cursor.mark())
+        now = self._cursor.mark()
+        if self._has_mixture:
+            fields["drawn"] = Tallies(now)
+        seen = inputs_consumed(now)
         return fields if seen is None else {**fields, "witness": seen}
 
     def replay(self, held: Indices) -> Iterator[Block]:

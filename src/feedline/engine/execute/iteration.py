@@ -17,7 +17,8 @@ from feedline.engine.cursors.meters import iterator_meter
 from feedline.engine.data.block import NO_FAILURES, Block
 from feedline.engine.execute.cursor_tree import CursorTree, draw_seeds
 from feedline.engine.execute.epochs import Pass
-from feedline.engine.execute.states import decode_state, encode_state
+from feedline.engine.execute.states import SavedState, encode_state
+from feedline.engine.execute.tracking import is_tracked
 from feedline.engine.plan.context import Status
 from feedline.engine.plan.fingerprint import Fingerprint
 from feedline.engine.plan.node import Plan
@@ -35,6 +36,7 @@ from feedline.engine.plan.tree import (
 )
 from feedline.engine.state.history import MOST_AHEAD, History, extended, position_after
 from feedline.engine.state.marks import START, Mark, advanced
+from feedline.engine.state.progress import progress_at
 from feedline.engine.state.seeds import SeedAndEpoch
 from feedline.errors import StateError
 from feedline.io.passes import PassFiles
@@ -178,18 +180,26 @@ class Iteration:
         if self._lacks_start(self._position()):
             self._settle_start()
         position = self._position() if consumed is None else self._position_after(consumed)
-        return encode_state(self._fingerprint, self._draws, position)
+        return encode_state(self.plan, self._fingerprint, self._draws, position, self.status.past)
 
-    def load(self, state: Any, plan: Plan) -> None:
+    def progress(self) -> dict[str, dict[str, float]]:
+        return progress_at(self._position(), self._fingerprint.source_names())
+
+    def load(self, state: Any, plan: Plan, allow_changes: bool = False) -> None:
         if reason := why_unsaveable(plan):
             raise StateError(f"cannot resume: {reason}")
         status = Status(errors_ignored=self.status.errors_ignored)
         fingerprint = _take_fingerprint(plan, status)
-        draws, position = decode_state(state, fingerprint)
+        saved = SavedState(state, plan, fingerprint)
+        if not allow_changes:
+            saved.require_unchanged()
+        draws, position = saved.draws, saved.position(status)
         tree = CursorTree(plan, draws, status, position)
         meter = iterator_meter(plan)
         try:
-            meter.call(tree.cursor)
+            cursor = meter.call(tree.cursor)
+            if is_tracked(plan):
+                position = cursor.mark()  # which has the lanes, and what has been drawn
         except BaseException:
             tree.close()
             raise

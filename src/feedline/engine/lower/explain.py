@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from feedline.engine.lower import lower
-from feedline.engine.plan.capabilities import SkipsInPart
+from feedline.engine.plan.capabilities import ShowsInputs, SkipsInPart
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import ITERATING
@@ -48,7 +48,7 @@ def _rows(
     yield head + node.label, "; ".join([*node.notes(options), *filter(None, [note])])
     if node.traits() & Trait.SPLITS:
         share = _OWN_SHARE
-    inputs = node.inputs()
+    inputs = node.shown_inputs() if isinstance(node, ShowsInputs) else node.inputs()
     for number, each in enumerate(inputs[:_MOST_INPUTS], start=1):
         branch, below = ("└─ ", "   ") if number == len(inputs) else ("├─ ", "│  ")
         its_share = _REPEATED if each is read_in_full else share

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from feedline.engine.data.block import Block
 from feedline.engine.plan.node import NO_FIELDS, FieldPaths, Plan, node, set_by_lowering
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Trait
+from feedline.engine.state.marks import Mark
+from feedline.engine.state.past import Shares
 from feedline.engine.state.seeds import Seed
 from feedline.io.storage import Storage
 from feedline.spec.dtypes import Indices
@@ -112,6 +114,66 @@ class SetsOptions(Plan):
     options: Options
 
 
+class HasLanes(Plan):
+    """A source that runs several pipelines, its lanes, each of which has an entry in a state."""
+
+    implied_trait = Trait.HAS_LANES
+    seed: Seed  # whose epoch is that of all the lanes
+
+    @abstractmethod
+    def own_lanes(self) -> Mapping[int, Plan]:
+        """The lanes that this rank runs, by index."""
+
+    @abstractmethod
+    def build_lane(self, index: int) -> Plan:
+        """Any lane, built anew."""
+
+
+class Changeable(Plan):
+    """A node with arguments that `allow_changes` lets differ from a state's.
+
+    Its methods are given `saved`, the node's stage in that state. A class has this capability
+    through one of the three below.
+    """
+
+    @abstractmethod
+    def can_change_from(self, saved: Mapping[str, Any]) -> bool:
+        """Whether only such arguments differ."""
+
+
+class ChangeableSize(Changeable):
+    """A node whose batches may change in size, since its marks count its input's elements."""
+
+    @abstractmethod
+    def as_saved(self, saved: Mapping[str, Any]) -> Plan:
+        """A node that skips as the saved one did."""
+
+
+class ChangeableCount(Changeable):
+    """A node that ends after `count` of something, which may change until it has been passed."""
+
+    count: int
+
+    def can_change_from(self, saved: Mapping[str, Any]) -> bool:
+        return True
+
+    @abstractmethod
+    def recounted(self, mark: Mark, saved_count: int) -> Mark | None:
+        """A mark of the saved node as one of this node; None if this count has been passed."""
+
+
+class Mixture(Changeable):
+    """A node that draws from inputs which have names, so that it may gain and lose inputs."""
+
+    @abstractmethod
+    def named_inputs(self) -> Mapping[str, Plan]:
+        """The inputs, in the order of `inputs`."""
+
+    @abstractmethod
+    def shares_in(self, stage: Mapping[str, Any]) -> Shares:
+        """The shares of the sources that have any, in a stage of this node."""
+
+
 # The capabilities below are how a node takes part in `lower`. Each is used by one pass.
 
 
@@ -203,3 +265,11 @@ class SkipsInPart(Plan):
     @abstractmethod
     def work_to_skip(self) -> tuple[str, Plan | None]:
         """That part in words, and the input that the node must read in full, if there is one."""
+
+
+class ShowsInputs(Plan):
+    """A source that runs pipelines of its own. Subclasses write `shown_inputs`."""
+
+    @abstractmethod
+    def shown_inputs(self) -> Sequence[Plan]:
+        """The lowered plans that `Dataset.explain` shows below the node."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
@@ -14,7 +14,9 @@ from feedline.engine.cursors.unary import NO_INPUT
 from feedline.engine.plan.capabilities import Files, RandomAccess, Rows
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.marks import START, Mark, without
+from feedline.engine.state.past import Past
+from feedline.engine.state.progress import Closed
 from feedline.engine.state.seeds import Seed, SeedAndEpoch, derive_key
 from feedline.errors import StateError
 from feedline.io.passes import PassFiles
@@ -36,14 +38,33 @@ class FilesOpened(NamedTuple):
     files: Files
 
 
+class PutOff(NamedTuple):
+    """The event of putting work off, during a restore, until all skipping is over."""
+
+    work: Callable[[], object]
+
+
+class PassBegun(NamedTuple):
+    """The event of a `repeat` opening a pass, which it counts from 0."""
+
+    number: int
+
+
+class Upcoming(NamedTuple):
+    """The event of opening one input, with the inputs that will only be opened after it."""
+
+    inputs: Sequence[Plan]
+
+
 @dataclass
 class Status:
     """What all the cursors of one iterator share."""
 
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
-    # Work that cursors have put off until all skipping is over, and that ends a restore.
-    after_restore: list[Callable[[], object]] = field(default_factory=list)
+    # While a state is carried over to a changed pipeline, this opens every cursor.
+    watcher: Callable[[OpenContext, Plan, Mark], Cursor] | None = None
+    past: Past = field(default_factory=Past)
     errors_ignored: int = 0
     # How many records a `sharded_batch` found in a last, smaller global batch, dropped or padded.
     remainder: int = 0
@@ -71,6 +92,8 @@ class OpenContext(NamedTuple):
     salts: tuple[int, ...] = ()
     # The index of the lane that this cursor belongs to. Each lane has random numbers of its own.
     lane: int = 0
+    # What a logical node needs of the state besides its mark: a mixture's eras, or lanes' address.
+    past: Mapping[Plan, Any] = MappingProxyType({})
     # For each type of event, the function of a later cursor that wants to hear of it.
     listeners: Mapping[type, Callable[[Any], object]] = MappingProxyType({})
 
@@ -78,12 +101,31 @@ class OpenContext(NamedTuple):
     def buffer_bytes(self) -> int:
         return self.options.buffer_bytes or _BUFFER_BYTES
 
+    @property
+    def place(self) -> int:
+        """Tells apart the passes and the branches in which one node is opened."""
+        return derive_key(self.key, *self.salts) >> 16  # 48 bits survive any JSON reader
+
     def open(self, plan: Plan, mark: Mark = START) -> Cursor:
         """A cursor of a lowered plan, which is timed from outside."""
+        if self.status.watcher:
+            return self.status.watcher(self, plan, mark)
         opening = _open_and_skip if "skip" in mark else type(plan).open
         if meter := meter_for_input(plan):
             return meter.watch(meter.call(opening, plan, self, mark))
         return opening(plan, self, mark)
+
+    def restore(self, plan: Plan, mark: Mark) -> Cursor:
+        """`open`, and then the work that the cursors have put off."""
+        put_off: list[PutOff] = []
+        cursor = self.listening(PutOff, put_off.append).open(plan, mark)
+        try:
+            while put_off:
+                put_off.pop().work()
+        except BaseException:
+            cursor.close()
+            raise
+        return cursor
 
     def open_input(self, plan: Plan, mark: Mark, key: str = "source") -> Cursor:
         """The input of a `UnaryCursor` that stood at `mark`, and keeps the input's under `key`."""
@@ -99,10 +141,10 @@ class OpenContext(NamedTuple):
 
     def child(self, index: int) -> OpenContext:
         """The context of one pass of a `repeat`, or of one child of an `interleave`."""
-        draws, scope, status, options, files, key, salts, lane, listeners = self
+        draws, scope, status, options, files, key, salts, lane, past, listeners = self
         key = derive_key(key, index)
         files = PassFiles(files, (key, salts))
-        return OpenContext(draws, scope, status, options, files, key, salts, lane, listeners)
+        return OpenContext(draws, scope, status, options, files, key, salts, lane, past, listeners)
 
     def branch(self, number: int) -> OpenContext:
         """The context of one of several inputs whose elements are merged into one dataset."""
@@ -118,11 +160,18 @@ class OpenContext(NamedTuple):
 
     def replaying(self) -> OpenContext:
         """The context of a second cursor, which reads nothing ahead and reports nothing again."""
-        return self._replace(status=Status(restoring=True))
+        status = Status(restoring=True, watcher=self.status.watcher, past=self.status.past)
+        return self._replace(status=status).deaf_to(PutOff, PassBegun, Closed)
 
     def listening(self, kind: type[_Event], listener: Callable[[_Event], object]) -> OpenContext:
         """A context whose cursors report the events of this type to `listener`."""
         return self._replace(listeners={**self.listeners, kind: listener})
+
+    def deaf_to(self, *kinds: type) -> OpenContext:
+        """A context whose cursors report the events of these types to no later cursor."""
+        if not self.listeners or self.listeners.keys().isdisjoint(kinds):
+            return self
+        return self._replace(listeners={k: v for k, v in self.listeners.items() if k not in kinds})
 
     def report(self, event: object) -> None:
         if listener := self.listeners.get(type(event)):
@@ -142,8 +191,12 @@ class OpenContext(NamedTuple):
 
 
 def _open_and_skip(plan: Plan, context: OpenContext, mark: Mark) -> Cursor:
-    cursor = plan.open(context, {key: value for key, value in mark.items() if key != "skip"})
-    if cursor.skip(mark["skip"]) < mark["skip"]:
+    return skipped_on(plan.open(context, without(mark, "skip")), plan, mark["skip"])
+
+
+def skipped_on(cursor: Cursor, plan: Plan, count: int) -> Cursor:
+    """The cursor of `plan`, after so many elements that it is known to have."""
+    if count and cursor.skip(count) < count:
         cursor.close()
         raise replay_error(plan, "ended before the saved position")
     return cursor

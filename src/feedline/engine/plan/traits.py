@@ -36,6 +36,8 @@ class Work(enum.Enum):
     PYTHON_SOURCE = enum.auto()
     CHILDREN = enum.auto()  # making and opening a dataset for each input
     ONE_CHILD = enum.auto()  # one of those datasets, whose time counts as its parent's
+    ONE_SOURCE = enum.auto()  # one of a mixture's sources, whose name heads the stages before it
+    BOOKKEEPING = enum.auto()  # no stage at all
     WINDOWS = enum.auto()
     COPYING = enum.auto()
     SHUFFLING = enum.auto()
@@ -80,13 +82,16 @@ class Trait:
     PASSES_COLUMNS: Final = 1 << 13
     # Its kernels read strings where they lie, so `lower` asks a parser before it for spans.
     READS_SPANS: Final = 1 << 14
+    # It is a `mix`, or has one in its lanes.
+    MIXES: Final = 1 << 15
 
     # `node` sets the bits below by itself, from a class's seed and its capabilities.
-    SEEDED: Final = 1 << 15
-    READS_FILES: Final = 1 << 16
-    EXPANDS: Final = 1 << 17
-    TAKES_PURPOSE: Final = 1 << 18
-    FUSES: Final = 1 << 19
+    SEEDED: Final = 1 << 16
+    READS_FILES: Final = 1 << 17
+    EXPANDS: Final = 1 << 18
+    TAKES_PURPOSE: Final = 1 << 19
+    FUSES: Final = 1 << 20
+    HAS_LANES: Final = 1 << 21
 
     # Reading such a tree further than was asked, or a second time, could be noticed.
     HAS_EFFECTS: Final = CALLS_USER | LIVE | COMMITS_AT_END

@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 from feedline.engine.plan.capabilities import (
     Files,
     FixesSeeds,
+    Mixture,
     OutsideSource,
     ReadsFiles,
     Salted,
@@ -88,6 +89,17 @@ def walk(plan: Plan) -> list[Plan]:
     return nodes[::-1]
 
 
+def walk_to_mixtures(plan: Plan) -> list[Plan]:
+    """`walk`, without the sources of mixtures, which may come and go in the course of a run."""
+    if not has(plan, Trait.MIXES):
+        return walk(plan)
+    nodes, waiting = [], [plan]
+    while waiting:
+        nodes.append(waiting.pop())
+        waiting += () if isinstance(nodes[-1], Mixture) else nodes[-1].inputs()
+    return nodes[::-1]
+
+
 def nodes_of(plan: Plan, kind: type[_Kind]) -> Iterator[_Kind]:
     return (node for node in walk(plan) if isinstance(node, kind))
 
@@ -124,7 +136,8 @@ def with_fixed_seeds(
 
 
 def salts_of(plan: Plan) -> list[int]:
-    return [salt for node in nodes_of(plan, Salted) if (salt := node.salt()) is not None]
+    salted = (node for node in walk_to_mixtures(plan) if isinstance(node, Salted))
+    return [salt for node in salted if (salt := node.salt()) is not None]
 
 
 def files_of(plan: Plan) -> Files:

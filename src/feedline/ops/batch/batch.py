@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -22,7 +22,7 @@ from feedline.engine.data.columns import (
 )
 from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans
 from feedline.engine.execute.specs import known_spec
-from feedline.engine.plan.capabilities import FeedsBatch, Fuses
+from feedline.engine.plan.capabilities import ChangeableSize, FeedsBatch, Fuses
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     NO_FIELDS,
@@ -46,7 +46,7 @@ from feedline.spec.uneven import to_ragged
 
 
 @node("Batch", op="batch", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, work=Work.COPYING)
-class Batch(Unary, Fuses):
+class Batch(Unary, Fuses, ChangeableSize):
     """Stacks each `size` positions into a batch, which is one error if any of them failed.
 
     Subclasses that join elements in another way write `stack` and `spec`, and clear `only_copies`.
@@ -87,6 +87,12 @@ class Batch(Unary, Fuses):
 
     def ordering(self) -> dict[str, Any]:
         return {"batch_size": self.size, "drop_remainder": self.drop_remainder}
+
+    def can_change_from(self, saved: Mapping[str, Any]) -> bool:
+        return {**saved, "batch_size": self.size} == {"op": self.op, **self.ordering()}
+
+    def as_saved(self, saved: Mapping[str, Any]) -> Plan:
+        return self.rewritten(size=saved["batch_size"])
 
     def spec(self, of: SpecOf) -> Any:
         return nest.map_leaves(lambda _, leaf: batched(leaf, self.fixed_size), of(self.source))

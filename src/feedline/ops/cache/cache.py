@@ -114,10 +114,10 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
         return [seed for seed in seeds_of(source) if seed.given is None and seed not in unused]
 
     def _context_for_input(self, context: OpenContext) -> OpenContext:
-        """The context of epoch 0, with nothing in it that tells which pass or branch is asking."""
+        """The context of epoch 0, with nothing in it that tells which pass, branch or lane asks."""
         draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(self.source)}
         draws |= {seed: SeedAndEpoch(context.draws[seed].seed, 0) for seed in self.unseeded()}
-        return context._replace(draws=draws, key=0, salts=())
+        return context._replace(draws=draws, key=0, salts=(), lane=0)
 
 
 class _CacheCursor(Cursor):

@@ -14,8 +14,8 @@ from feedline.engine.cursors.unary import NO_INPUT, UnaryCursor
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.indexed import ENDLESS, IndexedCursor
 from feedline.engine.execute.specs import common_spec_of, known_spec
-from feedline.engine.plan.capabilities import RandomAccess, Rows
-from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.capabilities import ChangeableCount, RandomAccess, Rows
+from feedline.engine.plan.context import OpenContext, PassBegun, Upcoming
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     UNKNOWN_CARDINALITY,
@@ -62,11 +62,20 @@ class _Chain(Plan):
 
 
 @node("Repeat", op="repeat")
-class Repeat(_Chain, Unary):
+class Repeat(_Chain, Unary, ChangeableCount):
     count: int  # -1 for ever
 
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
-        return None if number == self.count else context.child(number).open(self.source, mark)
+        if number == self.count:
+            return None
+        if PassBegun in context.listeners:
+            context.report(PassBegun(number))
+            context = context.deaf_to(PassBegun)  # only the outermost `repeat` counts
+        return context.child(number).open(self.source, mark)
+
+    def recounted(self, mark: Mark, saved_count: int) -> Mark | None:
+        begun = mark["index"] if "index" in mark else mark.get("pass", 0) + mark.get("yielded", 0)
+        return None if mark.get("ended") or 0 <= self.count < begun else mark
 
     def is_endless(self) -> bool:
         return self.count < 0
@@ -134,6 +143,8 @@ class Concatenate(_Chain, RandomAccess):
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
         if number == len(self.sources):
             return None
+        if context.status.watcher:
+            context.report(Upcoming(self.sources[number + 1 :]))
         return self._context_for(context, number).open(self.sources[number], mark)
 
     def ordering(self) -> dict[str, Any]:

@@ -63,6 +63,12 @@ class Child(Source):
     def label(self) -> str:
         return f"input {self.index} of {self.parent_label}"
 
+    def describe(self) -> str:
+        """How an error in a worker names the child."""
+        from feedline.executors.mapping import describe  # slow to import
+
+        return f"the dataset of input {self.index}, {describe(None, self.input)}"
+
     def make(self, context: OpenContext) -> Plan:
         [made], failures = call_on_each(
             self.function, self.input, context.scope, self.parent_label, False

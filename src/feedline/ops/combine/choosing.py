@@ -168,7 +168,7 @@ class ChoosingCursor(BufferedCursor):
             elif (cursor := self._inputs.get(number)) and (part := cursor.read(len(places))):
                 self._moved.add(number)
                 parts.append((part, places))
-        return _in_order(parts) or Block.of([])
+        return in_order(parts) or Block.of([])
 
     def _jump(self, chosen: Indices, positions: Indices) -> Picked | None:
         """Passes all these choices, with each input picking its own; None if an input ends."""
@@ -183,7 +183,7 @@ class ChoosingCursor(BufferedCursor):
             self._moved.add(number)
             parts += [(part, places[ranks])] if part else []
         self._choices.skip(len(chosen))
-        return _in_order(parts), len(chosen)
+        return in_order(parts), len(chosen)
 
     def _retire(self, number: int) -> None:
         self._inputs.pop(number).close()
@@ -207,7 +207,7 @@ def _by_input(chosen: Indices, places: Indices) -> list[tuple[int, Indices]]:
     return [(numbers.item(start), places[start:stop]) for start, stop in bounds]
 
 
-def _in_order(parts: list[tuple[Block, Indices]]) -> Block | None:
+def in_order(parts: list[tuple[Block, Indices]]) -> Block | None:
     """One block of several, each of which comes with the places of its elements."""
     if len(parts) <= 1:
         return parts[0][0] if parts else None

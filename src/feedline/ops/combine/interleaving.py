@@ -191,7 +191,7 @@ class InterleaveCursor(Cursor):
         if parallelism.executor != THREAD:
             from feedline.ops.combine import remote_children  # slow to import
 
-            self._workers = remote_children.ChildWorkers(self._plan, parallelism, context.scope)
+            self._workers = remote_children.ChildWorkers.of(self._plan, parallelism, context.scope)
             queue = runtime.queue(4 * self._workers.count)  # so that no worker waits for a thread
         elif parallelism.workers == AUTOTUNE:
             queue = runtime.queue(most, runtime.storage)

@@ -19,14 +19,14 @@ from feedline.engine.data.block import Block, concatenate
 from feedline.engine.execute.cursor_tree import root_scope
 from feedline.engine.plan.capabilities import Files
 from feedline.engine.plan.context import FilesOpened, Loss, OpenContext, Status
-from feedline.engine.plan.node import NOT_STORED, Source, node
+from feedline.engine.plan.node import NOT_STORED, Plan, Source, node
 from feedline.engine.plan.traits import Work
 from feedline.engine.state.marks import Mark, refusal, to_json
 from feedline.errors import StateError, WorkerError
 from feedline.executors import TASK_SECONDS
 from feedline.executors.capacity import capacity_of
 from feedline.executors.connection import WorkerDied
-from feedline.executors.mapping import describe, lost
+from feedline.executors.mapping import lost
 from feedline.executors.service import HostedObject
 from feedline.executors.wire import Unsendable
 from feedline.executors.worker_pool import ATTEMPTS, RemoteObject, Worker, WorkerPool
@@ -39,22 +39,31 @@ if TYPE_CHECKING:
 
 
 class ChildWorkers:
-    """The workers of one interleave. A child goes to the one that has the fewest."""
+    """The workers of one node's children. A child goes to the one that has the fewest."""
 
-    def __init__(self, plan: Interleave, parallelism: Parallelism, scope: Scope) -> None:
-        self._pool = pool = WorkerPool.of(parallelism.executor, scope)
-        self.function = pool.remote_object(plan, plan.make_child, f"{plan.label}: the function")
-        wanted = parallelism.workers
-        count = capacity_of(parallelism.executor) if wanted == AUTOTUNE else wanted
-        self.count = min(count, plan.cycle_length)
+    def __init__(
+        self, plan: Plan, function: Callable[..., Any], executor: str, count: int, scope: Scope
+    ) -> None:
+        self._pool = pool = WorkerPool.of(executor, scope)
+        self.function = pool.remote_object(plan, function, f"{plan.label}: the function")
+        self.count = count
         self._children_of: dict[Worker, weakref.WeakSet[Cursor]] = {
             pool.borrow(): weakref.WeakSet() for _ in range(self.count)
         }
 
-    def read(self, child: Child, context: OpenContext, mark: Mark, reading: Reading) -> ChildReader:
+    @staticmethod
+    def of(plan: Interleave, parallelism: Parallelism, scope: Scope) -> ChildWorkers:
+        executor, wanted = parallelism.executor, parallelism.workers
+        count = min(capacity_of(executor) if wanted == AUTOTUNE else wanted, plan.cycle_length)
+        return ChildWorkers(plan, plan.make_child, executor, count, scope)
+
+    def host(self, child: Child, reply_bytes: int) -> _RemoteChild:
+        """The node that opens the child in a worker."""
         worker = min(self._children_of, key=lambda worker: len(self._children_of[worker]))
-        siblings = self._children_of[worker]
-        plan = _RemoteChild(child, worker, self.function, siblings, reading.max_bytes // 4)
+        return _RemoteChild(child, worker, self.function, self._children_of[worker], reply_bytes)
+
+    def read(self, child: Child, context: OpenContext, mark: Mark, reading: Reading) -> ChildReader:
+        plan = self.host(child, reading.max_bytes // 4)
         return _RemoteReader(lambda _: plan, context, mark, reading._replace(limit=AUTOTUNE))
 
     def close(self) -> None:
@@ -75,6 +84,7 @@ class _RemoteChild(Source):
     function: RemoteObject
     siblings: weakref.WeakSet[Cursor]  # the children that are open in the same worker
     reply_bytes: int
+    opens_late: bool = False  # whether a mark is opened by the first call, which may be `skip(0)`
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _RemoteCursor(self, context, mark)
@@ -112,7 +122,7 @@ class _RemoteCursor(Cursor):
         self._largest_read = 1
         self._growth = sys.maxsize
         plan.siblings.add(self)
-        if mark:
+        if mark and not plan.opens_late:
             self._move(0, reads=False)  # a restore must find out now if the child has changed
 
     def read(self, n: int) -> Block | None:
@@ -181,9 +191,8 @@ class _RemoteCursor(Cursor):
                 return report
 
     def _describe(self, reads: bool) -> str:
-        child = self._plan.child
         place = f"element {self._passed} of " if reads and self._passed is not None else ""
-        return f"{place}the dataset of input {child.index}, {describe(None, child.input)}"
+        return place + self._plan.child.describe()
 
 
 def _never_called() -> None:

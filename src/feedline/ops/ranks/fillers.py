@@ -1,4 +1,4 @@
-"""The rows that `sharded_batch` puts in the place of missing and failed ones."""
+"""The rows that `sharded_batch` and `from_lanes` put in the place of missing and failed ones."""
 
 import contextlib
 import functools
@@ -44,10 +44,16 @@ class Mender:
         sound: For each batch that has been cut and not yet given out, which rows are its own.
     """
 
-    def __init__(self, context: OpenContext, dataset: Plan, batch_size: int, label: str) -> None:
+    def __init__(
+        self,
+        context: OpenContext,
+        first_row: Callable[[], Block | None],
+        batch_size: int,
+        label: str,
+    ) -> None:
         self.sound: deque[Array] = deque()
         self._context = context
-        self._dataset = dataset
+        self._first_row = functools.cache(first_row)
         self._size = batch_size
         self._label = label
         self._spare: Block | None = None  # for a dataset that cannot start again
@@ -66,7 +72,7 @@ class Mender:
         rows = np.arange(len(block)).reshape(sound.shape)
         stand_ins = rows[:, :1] + sound.argmax(axis=1, keepdims=True)
         all_failed = ~sound.any(axis=1)
-        if all_failed.any() and (filler := self._spare or self._first_row):
+        if all_failed.any() and (filler := self._spare or self._first_row()):
             stand_ins[all_failed] = len(block)
             whole = concatenate([block, filler.copy_rows(np.arange(1))])
         else:
@@ -79,8 +85,3 @@ class Mender:
                 note_ignored(error, self._context.status, self._label, "masked", log_all=False)
             previous = error
         return mended
-
-    @functools.cached_property
-    def _first_row(self) -> Block | None:
-        found = first_sound_row(self._context, self._dataset)
-        return found[1] if found else None

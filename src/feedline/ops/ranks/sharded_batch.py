@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +13,13 @@ from feedline.engine.cursors.buffered import BufferedCursor
 from feedline.engine.cursors.cursor import Cursor, Picked, pick_fully, read_fully
 from feedline.engine.cursors.unary import NO_INPUT
 from feedline.engine.data.block import Block, concatenate
-from feedline.engine.data.columns import Objects
-from feedline.engine.plan.capabilities import Expands, Salted
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.plan.node import (
     NOT_STORED,
     CountOf,
-    FieldPaths,
     Plan,
     SpecOf,
     Unary,
-    fields_under,
     node,
 )
 from feedline.engine.plan.options import Options
@@ -32,155 +29,42 @@ from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.plan.tree import walk
 from feedline.engine.state.marks import ENDED, Mark, advanced
 from feedline.errors import is_loss
-from feedline.ops.batch.batch import Batch, BatchCursor, log_dropped_error
-from feedline.ops.ranks.fillers import Mender, first_sound_row, reopened
+from feedline.ops.batch.batch import Batch, log_dropped_error
+from feedline.ops.ranks.fillers import first_sound_row, reopened
+from feedline.ops.ranks.rank_batches import Padded, RankBatches
 from feedline.ops.ranks.shard import Shard
 from feedline.spec.dtypes import Indices
-from feedline.spec.specs import TensorSpec
 
 _LARGEST_SHARE = 1 << 16
 
 
-@node(
-    "ShardedBatch",
-    op="sharded_batch",
-    selects=Selects.BY_POSITION,
-    drains=Drains.ALWAYS,
-    traits=Trait.SPLITS | Trait.PER_RANK,
-)
-class ShardedBatch(Unary, Expands, Salted):
-    """A rank's batches. Its marks count global batches, not rows, so any rank can open them."""
-
-    size: int  # of a global batch
-    rank: int
-    world_size: int
-    pads: bool
-    masks_errors: bool = False  # which moves no position, and so is no part of a state
+@node("ShardedBatch", op="sharded_batch")
+class ShardedBatch(RankBatches, Unary):
+    """A rank's batches of one stream. Its marks count global batches, so any rank can open them."""
 
     def __post_init__(self) -> None:
-        if self.rank >= self.world_size:
-            raise ValueError(f"rank must be below world_size, {self.world_size}, not {self.rank}")
-        if self.size % self.world_size:
-            raise ValueError(
-                f"global_batch_size, {self.size}, must be a multiple of world_size, "
-                f"{self.world_size}"
-            )
+        super().__post_init__()
         require_shared_order(self.source, "the ranks would repeat and miss records")
 
     def looks_split_twice(self) -> bool:
         places = [(node.count, node.index) for node in walk(self) if isinstance(node, Shard)]
         return self.world_size > 1 and (self.world_size, self.rank) in places
 
-    @property
-    def local_size(self) -> int:
-        return self.size // self.world_size
+    def own_rows(self) -> Plan:
+        return _Share(self.source, self.logical, name=self.name)
 
-    @property
-    def has_mask(self) -> bool:
-        return self.pads or self.masks_errors
+    def first_row(self, context: OpenContext) -> Block | None:
+        found = first_sound_row(context, self.source)
+        return found[1] if found else None
 
-    def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        raise AssertionError("sharded_batch runs as the nodes that it is expanded to")
-
-    def expanded(self) -> Plan:
-        share = _Share(self.source, self.logical, name=self.name)
-        return _RankBatch(share, self.local_size, False, self.logical, name=self.name)
-
-    def ordering(self) -> dict[str, Any]:
-        return {"global_batch_size": self.size, "remainder": "pad" if self.pads else "drop"}
+    def as_saved(self, saved: Mapping[str, Any]) -> Plan:
+        return replace(self, size=saved["global_batch_size"], rank=0, world_size=1)
 
     def spec(self, of: SpecOf) -> Any:
-        batch = Batch(self.source, self.local_size, True).spec(of)
-        return (batch, TensorSpec((self.local_size,), np.bool_)) if self.has_mask else batch
+        return self.batch_spec(self.source, of)
 
     def cardinality(self, of: CountOf) -> int:
         return Batch(self.source, self.size, not self.pads).cardinality(of)
-
-    def salt(self) -> int:
-        return self.rank
-
-
-@node(NOT_STORED, op=ShardedBatch.op, traits=Trait.PER_RANK)
-class _RankBatch(Batch):
-    """Batches a rank's share, and adds the masks."""
-
-    whole: ShardedBatch
-
-    def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        return _RankBatchCursor(self, context, mark)
-
-    def input_purpose(self, purpose: Purpose) -> Purpose:
-        return purpose.in_fixed_order()
-
-    def input_spans(self, number: int, wanted: FieldPaths) -> FieldPaths:
-        return fields_under((0,), wanted) if self.whole.has_mask else wanted
-
-    def spec(self, of: SpecOf) -> Any:
-        return of(self.whole)
-
-    def cardinality(self, of: CountOf) -> int:
-        return of(self.whole)
-
-    def notes(self, options: Options) -> list[str]:
-        return [f"stacks {self.size} elements", *super().notes(options)]
-
-
-class _Padded(NamedTuple):
-    """The event of padding a share's last batch, which comes before that batch is given out."""
-
-    batch: int  # counted from where the cursors were opened
-    real_rows: int
-
-
-class _RankBatchCursor(Cursor):
-    def __init__(self, plan: _RankBatch, context: OpenContext, mark: Mark) -> None:
-        self._whole = whole = plan.whole
-        self._passed = 0
-        self._padded: list[_Padded] = []
-        self._mender = (
-            Mender(context, whole.source, plan.size, whole.label) if whole.masks_errors else None
-        )
-        watched = context.listening(_Padded, self._padded.append)
-        share = NO_INPUT if mark.get("ended") else watched.open(plan.source, mark)
-        cut = partial(self._mender.cut, plan.cut) if self._mender else plan.cut
-        self._batches = BatchCursor(plan, context, share, cut)
-
-    def read(self, n: int) -> Block | None:
-        block = self._batches.read(n)
-        return self._masked(block, np.arange(len(block or ())), len(block or ()))
-
-    def skip(self, n: int) -> int:
-        passed = self._batches.skip(n)
-        self._passed += passed
-        return passed
-
-    def pick(self, positions: Indices) -> Picked:
-        block, passed = self._batches.pick(positions)
-        return self._masked(block, positions, passed), passed
-
-    def mark(self) -> Mark:
-        share = self._batches.source.mark()
-        if "skip" not in share:
-            return share
-        return {**share, "skip": share["skip"] // self._whole.local_size}
-
-    def close(self) -> None:
-        self._batches.close()
-
-    def _masked(self, block: Block | None, positions: Indices, passed: int) -> Block | None:
-        first, size = self._passed, self._whole.local_size
-        self._passed += passed
-        if not (block and self._whole.has_mask):
-            return block
-        real_rows = dict(self._padded)
-        masks = [
-            np.arange(size) < real_rows.get(first + at, size)
-            for at in positions[: len(block)].tolist()
-        ]
-        if self._mender:
-            masks = [mask & self._mender.sound.popleft() for mask in masks]
-        columns = block.nested_columns(), Objects(masks)
-        return Block.of_columns(columns, len(block), block.failures)
 
 
 @node(
@@ -285,7 +169,7 @@ class _ShareCursor(BufferedCursor):
         return whole + bool(rest and (self._split.pads or self._lost_in_remainder(at)))
 
     def _padded(self, real: Block) -> list[Block]:
-        self._context.report(_Padded(self._batches, len(real)))
+        self._context.report(Padded(self._batches, np.arange(self._split.local_size) < len(real)))
         if not (missing := self._split.local_size - len(real)):
             return [real]
         filler = self._spare or self._first_record()

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.tree import walk
+from feedline.ops.ranks.rank_batches import RankBatches
 from feedline.ops.ranks.shard import Shard
-from feedline.ops.ranks.sharded_batch import ShardedBatch
 
 
 class Split(NamedTuple):
-    """A `sharded_batch` or a `shard`, and which of how many parts it takes."""
+    """A `sharded_batch`, a `from_lanes` or a `shard`, and which of how many parts it takes."""
 
     node: Plan
     rank: int
@@ -25,7 +25,7 @@ class Split(NamedTuple):
 def splits_in(plan: Plan) -> list[Split]:
     splits = []
     for node in walk(plan):
-        if isinstance(node, ShardedBatch):
+        if isinstance(node, RankBatches):
             splits.append(Split(node, node.rank, node.world_size))
         elif isinstance(node, Shard):
             splits.append(Split(node, node.index, node.count))

@@ -1,21 +1,22 @@
 """Operators that only count elements: `take`, `skip` and `assert_cardinality`."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor, Picked
-from feedline.engine.cursors.unary import UnaryCursor
+from feedline.engine.cursors.unary import NO_INPUT, UnaryCursor
 from feedline.engine.data.block import Block
 from feedline.engine.execute.indexed import ENDLESS
-from feedline.engine.plan.capabilities import Probeable, RandomAccess, Rows
+from feedline.engine.plan.capabilities import ChangeableCount, Probeable, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Unary, node
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.state.marks import START, Mark, advanced
 from feedline.spec.dtypes import Indices
 
 
@@ -33,14 +34,26 @@ class _Counted(Unary, RandomAccess):
 
 
 @node("Take", op="take", drains=Drains.NOT_ALWAYS)
-class Take(_Counted):
+class Take(_Counted, ChangeableCount):
     """The first `count` elements of `source`."""
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if self.count < 0:
             return context.open(self.source, mark)
-        left = mark.get("left", self.count)
+        if not (left := mark.get("left", self.count)):
+            return _TakeCursor(NO_INPUT, 0, mark.get("source"))
         return _TakeCursor(context.open_input(self.source, mark), left)
+
+    def can_change_from(self, saved: Mapping[str, Any]) -> bool:
+        return bool(saved["count"] >= 0)  # or else its marks do not say how many it has given
+
+    def recounted(self, mark: Mark, saved_count: int) -> Mark | None:
+        taken = saved_count - mark["left"]
+        # In a state of version 1, a `take` that has given all its elements has no input mark.
+        source = mark.get("source", advanced(START, taken))
+        if self.count < 0:
+            return dict(source)
+        return {"source": source, "left": self.count - taken} if taken <= self.count else None
 
     def cardinality(self, of: CountOf) -> int:
         count = of(self.source)
@@ -57,6 +70,7 @@ class Take(_Counted):
 class _TakeCursor(UnaryCursor):
     source: Cursor
     left: int
+    last: Mark | None = None  # where the input stood after the last element, for a larger count
 
     def read(self, n: int) -> Block | None:
         block = self.source.read(min(n, self.left)) if self.left else None
@@ -72,13 +86,16 @@ class _TakeCursor(UnaryCursor):
         block, passed = self.source.pick(positions[positions < self.left])
         return block, self._count(passed)
 
-    def position(self) -> Mark:
-        return {"source": self.source.mark(), "left": self.left} if self.left else {"left": 0}
+    def mark(self) -> Mark:
+        if self.left:
+            return {"source": self.source.mark(), "left": self.left}
+        return {"left": 0} if self.last is None else {"source": self.last, "left": 0}
 
     def _count(self, passed: int) -> int:
         self.left -= passed
-        if not self.left:
-            self.source.close()  # nothing upstream should keep working ahead
+        if passed and not self.left:
+            self.last = self.source.mark()
+            self.end()
         return passed
 
 

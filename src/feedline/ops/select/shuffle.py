@@ -12,7 +12,7 @@ from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.data.slots import Slots
 from feedline.engine.execute.held import HeldInput
 from feedline.engine.plan.capabilities import ChecksRanks
-from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.context import OpenContext, PutOff
 from feedline.engine.plan.node import CountOf, Unary, node
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
@@ -92,7 +92,7 @@ class _ShuffleCursor(ReadingCursor):
         if mark.get("ended"):
             self._places, self._input.ended = np.arange(0), True
         elif self._can_jump and context.status.restoring:
-            context.status.after_restore.append(self._resume)  # a skip may still change the step
+            context.report(PutOff(self._resume))  # a skip may still change the step
         else:
             self._resume()
 
