@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -304,3 +305,30 @@ def test_every_shard_hears_of_a_file_that_is_cut_short(order, files, caplog):
         )
         assert files[-1] in caplog.text
     assert raised == 1
+
+
+@pytest.mark.parametrize("stop", [False, True])
+@pytest.mark.parametrize("weight", [1, 1e-9], ids=["chosen early", "left as the last"])
+@pytest.mark.parametrize("empty", [D.range(0), D.range(3).filter(lambda n: False).repeat()])
+def test_sampling_warns_once_of_an_empty_input(empty, weight, stop, recwarn):
+    mixture = D.sample_from_datasets([D.range(0), D.range(9), empty], [0, 1, weight], 0, stop)
+    warnings.simplefilter("always")
+    for _ in range(2):
+        recwarn.clear()
+        list(mixture.repeat(3))
+        is_reached = weight == 1 or not stop
+        assert ["datasets[2] has weight" in str(w.message) for w in recwarn] == [True] * is_reached
+
+
+@pytest.mark.filterwarnings("error")
+def test_sampling_warns_neither_on_a_restore_nor_of_inputs_that_run_out():
+    list(D.sample_from_datasets([D.range(1), D.range(9)], seed=0))
+    list(D.choose_from_datasets([D.range(0), D.range(9)], D.range(2), False))
+    mixture = D.sample_from_datasets([D.range(9), D.range(0)], seed=0).repeat(2)
+    for dataset in (mixture, mixture.shuffle(3, 0), mixture.prefetch(4)):
+        with pytest.warns(UserWarning, match="drops out"), iter(dataset) as iterator:
+            states = [iterator.state_dict() for _ in iterator]
+        for done, state in enumerate(states, 1):
+            with iter(dataset) as iterator:
+                iterator.load_state_dict(state)
+                assert len(list(iterator)) == 18 - done

@@ -1,6 +1,7 @@
 """`choose_from_datasets`, and `sample_from_datasets`, which makes the choices at random."""
 
 import functools
+import json
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,10 @@ class Choose(ChecksRanks, SkipsInPart):
         ends_on_last_input = isinstance(self.choices, _ByWeights) and not self.stop_on_empty
         return ChoosingCursor(self, context, mark, ends_on_last_input)
 
+    def warning_if_empty(self, number: int) -> str | None:
+        """What to tell the user if this one of `sources` is chosen and has no element at all."""
+        return None
+
     def input_purpose(self, purpose: Purpose) -> Purpose:
         return purpose.among(len(self.sources))
 
@@ -99,6 +104,15 @@ class Sample(Choose):
 
     def ordering(self) -> dict[str, Any]:
         return {**super().ordering(), "weights": self.weights}
+
+    def warning_if_empty(self, number: int) -> str:
+        if self.weights:  # `sources` lacks the user's inputs that have no weight
+            number = int(np.flatnonzero(json.loads(self.weights))[number])
+        effect = "ends the mixture" if self.stop_on_empty else "drops out of the mixture"
+        return (
+            f"{self.label}: datasets[{number}] has weight but is empty, so it {effect}. Check its "
+            "files and filters, and whether a shard leaves it nothing; or give it the weight 0."
+        )
 
 
 def sample(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from feedline.engine.cursors.sizing import ByteLimit
 from feedline.engine.data.block import Block, Failures, concatenate
 from feedline.engine.data.columns import Dense
 from feedline.engine.execute.calls import as_integer, call_on_each
+from feedline.engine.execute.epochs import warn_user
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.state.marks import ENDED, START, Mark
 from feedline.spec.dtypes import Indices
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
 
 _MOST_CHOICES = 1 << 16
 _FAILED = -1
+
+# For each iterator, and each mixture in it, the inputs that need no more warning of being empty.
+# The key is the id of the iterator's `Status`, which outlives its cursors and its passes.
+_settled: dict[int, dict[str, set[int]]] = {}
 
 
 class ChoosingCursor(BufferedCursor):
@@ -39,6 +45,10 @@ class ChoosingCursor(BufferedCursor):
         self._pick_limit = ByteLimit()
         # How many choices the last block used up, and how many of them made one element.
         self._last_count, self._choices_per_element = 0, 1
+        # The inputs that have given this cursor nothing.
+        self._unused = set(range(len(plan.sources)))
+        if mark:
+            self._settle_all()
         self._open(mark)
 
     def skip(self, n: int) -> int:
@@ -59,7 +69,7 @@ class ChoosingCursor(BufferedCursor):
 
     def _pick_among(self, positions: Indices, most: int) -> Picked:
         """Passes 1 to `most` elements, and fetches only those at `positions` if it can."""
-        self._context.scope.check()
+        self._begin_step()
         before = self.mark()
         is_clear = not self._block and len(self._inputs) == len(self._marks)
         if is_clear and (choices := self._choices.peek(min(most, _MOST_CHOICES))):
@@ -102,11 +112,14 @@ class ChoosingCursor(BufferedCursor):
         return {"choices": self._choices.mark(), "inputs": self._marks.copy()}
 
     def _fill(self, n: int) -> Block | None:
-        self._context.scope.check()
+        self._begin_step()
         if len(self._inputs) == 1 and self._ends_on_last_input:
             [(number, cursor)] = self._inputs.items()
             self._moved.add(number)
-            return cursor.read(n)
+            if (block := cursor.read(n)) is None:
+                self._warn_if_empty(number)
+            self._unused.discard(number)
+            return block
         # Few while the inputs give short blocks, and ever more while ended ones are chosen.
         reach = min(n * self._choices_per_element, 2 * self._last_count + 8, _MOST_CHOICES)
         if not (self._inputs and (choices := self._choices.peek(reach))):
@@ -167,6 +180,7 @@ class ChoosingCursor(BufferedCursor):
                 parts.append((Block.of_outcomes([failures[at] for at in places.tolist()]), places))
             elif (cursor := self._inputs.get(number)) and (part := cursor.read(len(places))):
                 self._moved.add(number)
+                self._unused.discard(number)
                 parts.append((part, places))
         return in_order(parts) or Block.of([])
 
@@ -181,11 +195,37 @@ class ChoosingCursor(BufferedCursor):
             if passed < len(places):
                 return None
             self._moved.add(number)
+            self._unused.discard(number)
             parts += [(part, places[ranks])] if part else []
         self._choices.skip(len(chosen))
         return in_order(parts), len(chosen)
 
+    def _begin_step(self) -> None:
+        self._context.scope.check()
+        if self._unused and self._context.status.restoring:
+            self._settle_all()
+
+    def _settle_all(self) -> None:
+        """Ends the warnings in a restored iterator, since the run that it continues gave them."""
+        self._settled_inputs().update(range(len(self._plan.sources)))
+        self._unused.clear()
+
+    def _settled_inputs(self) -> set[int]:
+        if (key := id(self._context.status)) not in _settled:
+            weakref.finalize(self._context.status, _settled.pop, key, None)
+        by_mixture = _settled.setdefault(key, {})
+        # A function makes a new plan at each call, so mixtures are told apart by their arguments.
+        return by_mixture.setdefault(f"{self._plan.label} {self._plan.ordering()}", set())
+
+    def _warn_if_empty(self, number: int) -> None:
+        """Warns if an input that has ended gave nothing, once for each iterator."""
+        if number in self._unused and number not in (settled := self._settled_inputs()):
+            settled.add(number)
+            if message := self._plan.warning_if_empty(number):
+                warn_user(message)
+
     def _retire(self, number: int) -> None:
+        self._warn_if_empty(number)
         self._inputs.pop(number).close()
         self._is_live[number] = False
         self._moved.add(number)
