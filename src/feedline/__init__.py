@@ -57,6 +57,7 @@ from feedline.formats.images.png import encode_png
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
 from feedline.io.whole_files import read_file
+from feedline.ops.batch.segments import cu_seqlens
 from feedline.ops.group.reducer import Reducer
 from feedline.redaction import redact_logs as _redact_logs
 from feedline.runtime.cores import AUTOTUNE
@@ -120,6 +121,7 @@ __all__ = [
     "VarLenFeature",
     "WorkerError",
     "checkpoint",
+    "cu_seqlens",
     "decode_and_crop_jpeg",
     "decode_csv",
     "decode_example",

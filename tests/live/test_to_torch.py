@@ -330,3 +330,14 @@ def test_set_epoch_warns_if_it_discards_what_a_loaded_state_has_left(taken, epoc
         pytest.warns(UserWarning, match="discards the state") if warns else contextlib.nullcontext()
     ):
         second.set_epoch(epoch)
+
+
+def test_packed_rows_and_their_offsets_are_what_transformers_expects():
+    from transformers.modeling_flash_attention_utils import prepare_fa_kwargs_from_position_ids
+
+    documents = D.range(1, 9).map(lambda n: {"ids": np.arange(n), "id": n, "name": f"doc {n}"})
+    [batch] = documents.pack(9, carry=["id", "name"]).batch(4).to_torch()
+    assert batch["tokens"]["id"].dtype == torch.int64
+    assert batch["tokens"]["name"][0][1] == "doc 2"
+    (expected, _), _ = prepare_fa_kwargs_from_position_ids(batch["positions"])
+    torch.testing.assert_close(fl.cu_seqlens(batch["segment_ids"]), expected)

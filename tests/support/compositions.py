@@ -166,6 +166,12 @@ def pack(lib, d, a, b, c, flag):
     return rows.map(lambda row: lib.digest(sum(row.values())))
 
 
+def pack_in_bins(lib, d, a, b, c, flag):
+    pairs = sequences(lib, d, a).map(lambda x: (x, x.sum()))
+    rows = pairs.pack(a + b, False, drop_remainder=flag, bins=c, carry=1)
+    return rows.map(lambda row: lib.digest(sum(row["tokens"]) + row["segment_ids"]))
+
+
 def sample(lib, d, a, b, c, flag):
     return lib.Dataset.sample_from_datasets([d, lib.Dataset.range(c * 3)], [a, b], c, flag, a > 2)
 
@@ -203,6 +209,7 @@ OWN_STEPS = {
     "sample_from_datasets": sample,
     "random children": random_children,
     "pack": pack,
+    "pack in bins": pack_in_bins,
     "failures": step(lambda lib, d: d.map(fail_sometimes, lib.workers)),
     "ignore_errors": step(lambda d: d.ignore_errors()),
     "assert_cardinality": step(lambda d, a, b: d.assert_cardinality(a * b * 2)),

@@ -76,6 +76,10 @@ def without_code():
             D.from_elements([[1], [2, 3], [4]]).padded_batch(2, [4], -1),
             D.from_elements([[1], [2, 3], [4]]).sparse_batch(2, [4]),
         ),
+        "best fit": D.from_elements(
+            [{"ids": [n] * (n * n % 7), "id": n} for n in range(1, 40)]
+        ).pack(7, split=False, bins=3, carry="id"),
+        "offsets": D.from_elements([[1, 1, 2], [1, 0, 0]]).map(fl.cu_seqlens),
         "strings": D.zip(fl.TextLineDataset(text), fl.TextLineDataset(text), numbers).map_fields(
             {
                 0: fl.strings.HashBucket(1000),

@@ -19,7 +19,7 @@ from feedline.engine.plan.node import label_of
 from feedline.engine.state.seeds import Seed
 from feedline.executors import check_executor
 from feedline.ops.batch.batch import Batch
-from feedline.ops.batch.pack import Pack
+from feedline.ops.batch.pack import Pack, as_carry
 from feedline.ops.batch.unbatch import Rebatch, Unbatch
 from feedline.ops.batch.uneven_batch import PaddedBatch, RaggedBatch, SparseBatch
 from feedline.ops.group.buckets import Buckets
@@ -268,8 +268,11 @@ class Batching(DatasetBase):
         padding_value: Any = None,
         drop_remainder: bool = False,
         name: str | None = None,
+        *,
+        bins: int | None = None,
+        carry: str | int | Sequence[str | int] | None = None,
     ) -> Dataset:
-        """Lays sequences end to end, in order, in rows of `length`.
+        """Lays sequences end to end in rows of `length`.
 
         An element is an array of tokens, or a nest of equally long arrays. A row is a dict:
         `"tokens"`, nested like an element; `"segment_ids"`, which number the row's pieces from 1;
@@ -279,13 +282,25 @@ class Batching(DatasetBase):
             split: Whether a sequence that does not fit goes on in the next row. If not, it starts
                 the next row, and fails if it is longer than `length`.
             padding_value: What fills a short row, given as `padded_batch`'s `padding_values`.
-            drop_remainder: Whether to drop the last row unless it is full.
+            drop_remainder: Whether to drop the last row unless it is full; with `bins`, all the
+                rows that are still open when the input ends.
+            bins: With `split=False`, how many rows to keep open. Each sequence joins the fullest
+                that has room for it, which saves padding and changes the order. None keeps it.
+            carry: The key or index, or a list of them, of fields that have one value for each
+                sequence, such as a document's id. The value is repeated for each of its tokens.
+                Its padding is 0 or empty, unless a dict or tuple as `padding_value` names it.
         """
         with checking(label_of("pack", name)):
             size, drop = integer(length, "length", 1), flag(drop_remainder, "drop_remainder")
-            return checked(
-                Pack(self._plan, size, flag(split, "split"), padding_value, drop, name=name)
-            )
+            split, keys = flag(split, "split"), as_carry(carry)
+            bins = None if bins is None else integer(bins, "bins", 1)
+            if bins and split:
+                raise ValueError(
+                    "bins needs split=False, which keeps sequences whole. With split=True every "
+                    "row is full already, so leave bins out"
+                )
+            plan = Pack(self._plan, size, split, padding_value, drop, bins, keys, name=name)
+            return checked(plan)
 
     def unbatch(self, name: str | None = None) -> Dataset:
         """The rows of each element, whose leaves must have equally many."""

@@ -69,6 +69,7 @@ _PUBLIC_FUNCTIONS = _table(
         "formats.example.json_example": "decode_json_example",
         "formats.example.sequence_parser": "parse_sequence_example parse_single_sequence_example",
         "formats.proto.tensor_proto": "decode_raw parse_tensor serialize_tensor",
+        "ops.batch.segments": "cu_seqlens",
         "strings": "cross_hashed to_hash_bucket_fast",
     }
 )

@@ -1,35 +1,31 @@
 """`pack`: sequences of tokens, end to end in rows of one length."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 
 from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, ReadingCursor
-from feedline.engine.data.block import BLOCK_BYTES, Block
-from feedline.engine.execute.calls import call_on_each
-from feedline.engine.execute.transform import Transform
+from feedline.engine.data.block import Block
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import NOT_STORED, Plan, SpecOf, node
+from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.traits import Drains, Selects, Trait
 from feedline.engine.state.marks import START, Mark
+from feedline.ops.batch.pack_bins import BestFitCursor
+from feedline.ops.batch.pack_rows import (
+    Demand,
+    RowMaker,
+    Sequence,
+    Sequences,
+    carried_keys,
+    not_a_sequence,
+    not_carriable,
+    padding_for,
+)
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
-from feedline.spec.arrays import is_foreign_array, to_array
-from feedline.spec.dtypes import Array
 from feedline.spec.specs import NeedsData, TensorSpec, as_dense
-from feedline.spec.stack import join_rows
-from feedline.spec.uneven import padding_of
-
-
-class _Sequence(NamedTuple):
-    size: int
-    arrays: list[Array]
-    structure: nest.Structure
-
-    def cut(self, start: int, stop: int) -> "_Sequence":
-        return _Sequence(stop - start, [array[start:stop] for array in self.arrays], self.structure)
 
 
 @node(
@@ -41,128 +37,82 @@ class _Sequence(NamedTuple):
     traits=Trait.READS_SKIPPED,
 )
 class Pack(Plan):
-    """Packs sequences into rows. A failed input ends the row before it, and fills a position."""
+    """Packs sequences into rows: in order, or by best fit among `bins` open rows."""
 
     source: Plan
     length: int
     split: bool
     padding: Any
     drop_remainder: bool
+    bins: int | None = None
+    # The keys of the fields that have one value for each sequence.
+    carry: tuple[Any, ...] | None = None
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        longest = None if self.split else self.length
-        sequences = _Sequences(self.source, None, longest, name=self.name)
+        longest = math.inf if self.split else self.length
+        sequences = Sequences(self.source, None, longest, self.carry, name=self.name)
+        if self.bins:
+            return BestFitCursor(self, self.bins, sequences, context, mark)
         source = context.open(sequences, mark.get("input", START))
-        return _PackCursor(self, source, context.scope, mark.get("offset", 0))
+        return _InOrderCursor(self, source, context.scope, mark.get("offset", 0))
 
     def ordering(self) -> dict[str, Any]:
-        return {"length": self.length, "split": self.split, "drop_remainder": self.drop_remainder}
+        fixed = {"length": self.length, "split": self.split, "drop_remainder": self.drop_remainder}
+        # States from before `bins` existed have no such key.
+        return {**fixed, "bins": self.bins} if self.bins else fixed
 
     def spec(self, of: SpecOf) -> Any:
+        element = of(self.source)
+        keys = carried_keys(self.carry, element)
+
         def describe(path: nest.Path, leaf: Any) -> TensorSpec:
-            if not isinstance(leaf := as_dense(leaf), TensorSpec) or leaf.shape == ():
-                raise TypeError(_not_a_sequence(path, f"a {leaf}"))
+            is_carried, leaf = bool(path) and path[0] in keys, as_dense(leaf)
+            if not isinstance(leaf, TensorSpec) or (leaf.shape == () and not is_carried):
+                explain = not_carriable if is_carried else not_a_sequence
+                raise TypeError(explain(path, f"a {leaf}"))
             if leaf.shape is None:
                 raise NeedsData
-            self._padding_for(np.empty(0, leaf.dtype), path)
-            return leaf.with_shape((self.length, *leaf.shape[1:]))
+            padding_for(self.padding, np.empty(0, leaf.dtype), path, is_carried)
+            return leaf.with_shape((self.length, *(leaf.shape if is_carried else leaf.shape[1:])))
 
         numbers = TensorSpec([self.length], np.int32)
-        tokens = nest.map_leaves(describe, of(self.source))
+        tokens = nest.map_leaves(describe, element)
         return {"tokens": tokens, "segment_ids": numbers, "positions": numbers}
 
-    def _padding_for(self, values: Array, path: nest.Path) -> Array:
-        padding = self.padding
-        for key in path:
-            if padding is None or not nest.is_nest(padding):
-                break  # it stands for all the leaves below
-            if key not in nest.keys_of(padding):
-                raise ValueError(f"padding_value has no value for {nest.describe_path(path)}")
-            padding = padding[key]
-        return padding_of(padding, values, path)
 
-    def make_row(self, pieces: list[_Sequence]) -> dict[str, Any]:
-        """Joins pieces, whose sizes add up to `length` at most, into one padded row."""
-        sizes, structure = [piece.size for piece in pieces], pieces[0].structure
-        gap = self.length - sum(sizes)
-        if any(piece.structure != structure for piece in pieces):
-            raise ValueError("the sequences of one row differ in their nesting")
-
-        def join(path: nest.Path, *parts: Array) -> Array:
-            values = join_rows(list(parts), path)
-            if not gap:
-                return values
-            row = np.empty((self.length, *values.shape[1:]), values.dtype)
-            row[:-gap], row[-gap:] = values, self._padding_for(values, path)
-            return row
-
-        segment_ids, positions = np.zeros(self.length, np.int32), np.zeros(self.length, np.int32)
-        counting, start = np.arange(max(sizes), dtype=np.int32), 0
-        for number, size in enumerate(sizes, start=1):
-            segment_ids[start : start + size] = number
-            positions[start : start + size] = counting[:size]
-            start += size
-        tokens = structure.unflatten(map(join, structure.paths(), *[p.arrays for p in pieces]))
-        return {"tokens": tokens, "segment_ids": segment_ids, "positions": positions}
+def as_carry(carry: Any) -> tuple[Any, ...] | None:
+    """The keys in a user's `carry`, which is one key or several."""
+    if carry is None:
+        return None
+    keys = tuple(carry) if isinstance(carry, list | tuple) else (carry,)
+    if not all(isinstance(key, str | bytes | int) and type(key) is not bool for key in keys):
+        raise TypeError(f"carry must be a key or an index, or a list of them, not {carry!r}")
+    return keys or None
 
 
-@node(NOT_STORED, op=Pack.op)
-class _Sequences(Transform):
-    """Measures each element, and fails those that cannot be packed."""
+class _InOrderCursor(ReadingCursor):
+    """Fills one row at a time. A failed input ends the row before it, and fills a position."""
 
-    longest: int | None
-
-    def apply(self, block: Block, scope: Scope) -> Block:
-        return Block.of(*call_on_each(self._measure, block, scope, self.label, False, unpack=False))
-
-    def _measure(self, element: Any) -> _Sequence:
-        arrays, structure = nest.flatten(element)
-        for at, leaf in enumerate(arrays):
-            if type(leaf) is not np.ndarray and is_foreign_array(leaf):
-                arrays[at] = leaf = to_array(leaf)
-            if not isinstance(leaf, np.ndarray) or not leaf.ndim:
-                raise TypeError(_not_a_sequence(structure.paths()[at], nest.describe(leaf)))
-        if len(set(map(len, arrays))) != 1:
-            lengths = zip(map(nest.describe_path, structure.paths()), map(len, arrays), strict=True)
-            raise ValueError(
-                f"the leaves must be equally long, but have the lengths {dict(lengths)}"
-            )
-        size = len(arrays[0])
-        if self.longest is not None and size > self.longest:
-            raise ValueError(
-                f"a sequence of {size} does not fit a row of {self.longest}. Use split=True or a "
-                "larger length, or cut or drop it first"
-            )
-        return _Sequence(size, arrays, structure)
-
-
-def _not_a_sequence(path: nest.Path, found: str) -> str:
-    return (
-        f"{nest.describe_path(path)} must be an array of tokens, but is {found}. Select the "
-        "sequences with map() first"
-    )
-
-
-class _PackCursor(ReadingCursor):
     def __init__(self, plan: Pack, source: Cursor, scope: Scope, offset: int) -> None:
         self._plan = plan
         self._source = PeekingCursor(source)
         self._scope = scope
+        self._maker = RowMaker(plan)
+        self._demand = Demand(plan.length)
         self._offset = offset  # how much of the next sequence is in earlier rows
-        self._inputs_per_row = 1
         # The inputs that were peeked at and are not used up, in reverse; and how many there were.
         self._at_hand: list[Any] = []
         self._peeked = 0
 
     def read(self, n: int) -> Block | None:
         rows: list[Any] = []
-        most = min(n, max(1, BLOCK_BYTES // (16 * self._plan.length)))
+        most = min(n, self._demand.most_rows)
         # A further row is begun only on inputs that are at hand, since the source may block.
         while len(rows) < most and (not rows or self._at_hand):
-            if (row := self._next_row(most - len(rows))) is None:
+            if (row := self._next_row(most - len(rows) - 1)) is None:
                 break
             rows.append(row)
-        return Block.of_outcomes(rows) or None
+        return Block.of_outcomes(rows) if rows else None
 
     def mark(self) -> Mark:
         self._pass_used_inputs()
@@ -171,51 +121,43 @@ class _PackCursor(ReadingCursor):
     def close(self) -> None:
         self._source.close()
 
-    def _next_row(self, rows_wanted: int) -> Any:
+    def _next_row(self, later_rows: int) -> Any:
         """A row, a failure, or None at the end."""
-        plan, room = self._plan, self._plan.length
-        pieces: list[_Sequence] = []
-        for item in self._upcoming(rows_wanted * self._inputs_per_row):
-            if isinstance(item, Exception):
+        plan, room, at_hand = self._plan, self._plan.length, self._at_hand
+        pieces: list[Sequence] = []
+        while room:
+            if not (at_hand or self._fetch(room + later_rows * plan.length)):
+                if not pieces or plan.drop_remainder:
+                    return None
+                break
+            item = at_hand[-1]
+            if type(item) is not Sequence:
                 if pieces:
                     break
-                self._at_hand.pop()
-                return item
-            size = item.size
-            if size > room and not plan.split:
+                return at_hand.pop()
+            start, size = self._offset, item.size
+            if size - start > room:
+                if plan.split:
+                    self._offset += room
+                    pieces.append(item.cut(start, self._offset))
                 break
-            start, stop = self._offset, min(size, self._offset + room)
-            if stop > start:
-                pieces.append(item if stop - start == size else item.cut(start, stop))
-                room -= stop - start
-            self._offset = stop if stop < size else 0
-            if not self._offset:
-                self._at_hand.pop()
-            if not room:
-                break
-        else:
-            if not pieces or plan.drop_remainder:
-                return None
-        self._inputs_per_row = len(pieces)
-        try:
-            return plan.make_row(pieces)
-        except (TypeError, ValueError) as error:
-            return plan.label_error(error.with_traceback(None))
+            if size > start:
+                pieces.append(item.cut(start, size) if start else item)
+                room -= size - start
+            self._offset = 0
+            at_hand.pop()
+        return self._maker.make(pieces)
 
-    def _upcoming(self, request: int) -> Iterator[_Sequence | Exception]:
-        """Gives the first input that is not used up, again and again, until there is none."""
-        while self._at_hand or self._fetch(request):
-            yield self._at_hand[-1]
-
-    def _fetch(self, request: int) -> bool:
+    def _fetch(self, tokens: int) -> bool:
         self._scope.check()
         self._pass_used_inputs()
-        if block := self._source.peek(request):
-            items = enumerate(block.elements())
-            self._at_hand = [block.failures.get(at, item) for at, item in items][::-1]
-            self._peeked = len(block)
-        return bool(block)
+        if (block := self._source.peek(self._demand.request(tokens))) is None:
+            return False
+        self._at_hand += reversed(self._demand.items_of(block))
+        self._peeked = len(block)
+        return True
 
     def _pass_used_inputs(self) -> None:
-        self._source.skip(self._peeked - len(self._at_hand))
-        self._peeked = len(self._at_hand)
+        if used := self._peeked - len(self._at_hand):
+            self._source.skip(used)
+            self._peeked -= used
