@@ -29,6 +29,8 @@ class StageStats:
         share: The part of the consumer's wait that it caused, from 0 to 1.
         buffer_fill: How full its buffer was on average when the next stage came for more, from 0
             to 1; None if it does not work ahead.
+        source: The name of the `mix` source that it belongs to, if any. The like stages of all
+            lanes are one.
     """
 
     name: str
@@ -37,6 +39,7 @@ class StageStats:
     seconds: float
     share: float
     buffer_fill: float | None
+    source: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +64,11 @@ class Stats:
         if not self.elapsed_seconds:
             return self.advice
         rows = [("stage", "elements", "own time", "share of wait", "buffer")]
+        source = None
         for stage in self.stages:
+            if stage.source not in (None, source):
+                rows.append(("  " * (stage.depth - 1) + f"{stage.source}:", "", "", "", ""))
+            source = stage.source
             fill = "" if stage.buffer_fill is None else f"{stage.buffer_fill:.0%}"
             figures = f"{stage.elements:,}", f"{stage.seconds:.3f} s", f"{stage.share:.0%}", fill
             rows.append(("  " * stage.depth + stage.name, *figures))
@@ -71,7 +78,9 @@ class Stats:
             for row in rows
         ]
         waited, elapsed = self.waited_seconds, self.elapsed_seconds
-        verdict = f"Bottleneck: {self.bottleneck.name}. " if self.bottleneck else ""
+        verdict = ""
+        if worst := self.bottleneck:
+            verdict = f"Bottleneck: {worst.name}{f' in {worst.source!r}' if worst.source else ''}. "
         wait = f"The consumer waited {waited:.3f} s of {elapsed:.3f} s ({waited / elapsed:.0%})."
         return "\n".join([*lines, "", wait, textwrap.fill(verdict + self.advice, _TEXT_WIDTH)])
 
@@ -94,6 +103,7 @@ def stats_of(iteration: Iteration) -> Stats:
             row.load.seconds,
             row.blame / total,
             row.meter.mean_fill,
+            row.source,
         )
         for row in rows
     ]

@@ -58,6 +58,7 @@ class Stage:
     depth: int
     load: Load
     blame: float  # the seconds that the consumer waited for it
+    source: str | None = None  # of the mixture that it is behind
 
 
 def blamed_stages(root: Meter, elapsed: float) -> list[Stage]:
@@ -93,13 +94,18 @@ def _stages(meter: Meter, depth: int, weight: float, is_interleaved: bool) -> It
     )
     stage.blame += weight_ahead * meter.pool.seconds if ahead else weight * meter.waits.seconds
     is_fork = len(inputs) > 1 and not any(each.work is Work.ONE_CHILD for each in inputs)
+    is_fork |= any(each.work is Work.ONE_SOURCE for each in inputs)
     for each in inputs:
         is_child = each.work is Work.ONE_CHILD
         inner = depth + (is_fork or is_child)
         felt = weight_ahead if each.is_detached else weight
         *before, last = _stages(each, inner, felt, is_interleaved or (is_child and is_parallel))
+        if is_source := each.work is Work.ONE_SOURCE:
+            for own in before:
+                own.source = "/".join(filter(None, [each.name, own.source]))
         yield from before
-        if is_child:  # calling the function, or fetching from a worker
+        if is_child or is_source:
+            # The time of calling the function, or of fetching from a worker.
             stage.load, stage.blame = stage.load.with_child(last.load), stage.blame + last.blame
         else:
             yield last

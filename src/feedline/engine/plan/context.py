@@ -66,6 +66,8 @@ class Status:
     watcher: Callable[[OpenContext, Plan, Mark], Cursor] | None = None
     past: Past = field(default_factory=Past)
     errors_ignored: int = 0
+    # For each `sample_from_datasets`, the inputs that need no more warning of being empty.
+    warned: dict[str, set[int]] = field(default_factory=dict)
     # How many records a `sharded_batch` found in a last, smaller global batch, dropped or padded.
     remainder: int = 0
     # The reason, once a source has been read that cannot be opened from a mark.

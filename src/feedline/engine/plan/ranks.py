@@ -3,7 +3,7 @@
 from feedline.engine.plan.capabilities import ChecksRanks, OutsideSource
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, Plan
 from feedline.engine.plan.traits import Selects, Trait
-from feedline.engine.plan.tree import cardinality_of, is_per_rank, nodes_of, own_seed
+from feedline.engine.plan.tree import cardinality_of, has, is_per_rank, nodes_of, own_seed
 from feedline.engine.state.seeds import Seed
 from feedline.spec.arguments import checking
 
@@ -56,9 +56,14 @@ def require_in_step(plan: Plan) -> None:
             waiting += node.inputs()
     for node in reversed(unchecked):
         if any(map(is_per_rank, node.inputs())):
-            with checking("it cannot follow sharded_batch"):
+            with checking(f"it cannot follow {_splitter(node)}"):
                 _check(node)
         vars(node)["_is_in_step"] = True
+
+
+def _splitter(plan: Plan) -> str:
+    has_lanes = has(plan, Trait.HAS_LANES)
+    return "from_lanes, but can stand inside each lane" if has_lanes else "sharded_batch"
 
 
 def _check(node: Plan) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
 
 _MOST_CHOICES = 1 << 16
 _FAILED = -1
-
-# For each iterator, and each mixture in it, the inputs that need no more warning of being empty.
-# The key is the id of the iterator's `Status`, which outlives its cursors and its passes.
-_settled: dict[int, dict[str, set[int]]] = {}
 
 
 class ChoosingCursor(BufferedCursor):
@@ -211,11 +206,9 @@ class ChoosingCursor(BufferedCursor):
         self._unused.clear()
 
     def _settled_inputs(self) -> set[int]:
-        if (key := id(self._context.status)) not in _settled:
-            weakref.finalize(self._context.status, _settled.pop, key, None)
-        by_mixture = _settled.setdefault(key, {})
         # A function makes a new plan at each call, so mixtures are told apart by their arguments.
-        return by_mixture.setdefault(f"{self._plan.label} {self._plan.ordering()}", set())
+        key = f"{self._plan.label} {self._plan.ordering()}"
+        return self._context.status.warned.setdefault(key, set())
 
     def _warn_if_empty(self, number: int) -> None:
         """Warns if an input that has ended gave nothing, once for each iterator."""

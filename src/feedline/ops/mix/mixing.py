@@ -127,6 +127,9 @@ class MixingCursor(ReadingCursor):
         self._total: float = saved.get("total", 0)
         self._eras: list[Era] = context.past.get(plan.logical, [])
         self._is_live = has(plan, Trait.LIVE)
+        self._nested = {
+            name for name, each in plan.named_inputs().items() if has(each, Trait.MIXES)
+        }
         self._pick_limit = ByteLimit()
         self._place: Place | None = None
         self._has_looked = False  # whether the sources are known not to be empty
@@ -156,6 +159,9 @@ class MixingCursor(ReadingCursor):
         for at in range(n):
             source = self._furthest_behind()
             if not source.sizes:
+                # An inner mixture's marks are exact only within one of its blocks.
+                if source.chosen and source.name in self._nested:
+                    break
                 self._take_chosen(source, parts)
                 is_full = sum(part.nbytes() for part, _ in parts) > BLOCK_BYTES
                 if (at and (self._is_live or is_full)) or not self._stock(source, n - at):
