@@ -46,6 +46,8 @@ def advice_for(load: Load, consumer_share: float, is_prefetched: bool) -> str:
 
 
 def _advice_for_stage(load: Load) -> str:
+    if load.has_lanes and load.work not in (Work.PARSING, Work.STEPS):
+        return _advice_for_lanes(load)
     if load.executor not in (None, THREAD):
         return (
             f"It waits for its {load.executor} workers. Give it more, with num_parallel_calls, if "
@@ -66,6 +68,20 @@ def _advice_for_stage(load: Load) -> str:
     if load.work is Work.HANDING_OVER and load.elements < _FEW_ELEMENTS:
         return "So far, starting its thread took the time. Look again after more elements."
     return _BY_WORK.get(load.work, _ONE_THREAD)
+
+
+def _advice_for_lanes(load: Load) -> str:
+    if load.executor not in (None, THREAD):
+        return (
+            f"It waits for its {load.executor} workers, one for each core. To see which stage "
+            'keeps them busy, look again with executor="thread".'
+        )
+    if load.cores < WAITING_CORES:
+        return "It mostly waits, and so holds up its lane. Put a small prefetch after it."
+    return (
+        "The lanes run side by side on threads, which take turns at the GIL. If cores are free, "
+        'give from_lanes executor="process".'
+    )
 
 
 def _advice_for_files(load: Load) -> str:

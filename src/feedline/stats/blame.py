@@ -28,15 +28,16 @@ class Load(NamedTuple):
     span_seconds: float  # in which at least one of its threads worked
     elements: int = 0
     is_interleaved: bool = False  # whether it is, or is inside, a parallel interleave
+    has_lanes: bool = False  # whether that interleave is a `from_lanes`
 
     @staticmethod
     def of(meter: Meter, is_interleaved: bool) -> Load:
         seconds = meter.seconds + meter.pool.seconds
         cpu_seconds = seconds - meter.idle_seconds - meter.pool.idle_seconds
         span = max(meter.span_seconds, meter.pool.span_seconds)
-        times = seconds, cpu_seconds, span
+        figures = meter.workers, seconds, cpu_seconds, span, meter.elements
         return Load(
-            meter.work, meter.executor, meter.workers, *times, meter.elements, is_interleaved
+            meter.work, meter.executor, *figures, is_interleaved, is_interleaved and meter.has_lanes
         )
 
     def with_child(self, child: Load) -> Load:

@@ -28,6 +28,8 @@ class Meter(Stopwatch):
         waits: The time that the stage waited for threads which work ahead for it.
         pool: The time of its pool's tasks.
         workers: The size of that pool.
+        has_lanes: Whether the stage runs lanes or is in them. Those are always timed, since they
+            are opened many times at the start, and then last.
         only_timed: None, or the only inputs that have meters. The time of the others, which are
             opened too often to be worth timing, counts as this stage's.
     """
@@ -45,8 +47,7 @@ class Meter(Stopwatch):
         self.only_timed: set[Hashable] | None = None
         self._fixed = fixed
         self._openings = 0
-        # Whether it is in, or runs, lanes. They are opened many times at the start, and then last.
-        self._has_lanes = bool(plan and plan.declared.traits & Trait.HAS_LANES)
+        self.has_lanes = bool(plan and plan.declared.traits & Trait.HAS_LANES)
         self._fills = 0.0
         self._looks = 0
 
@@ -55,8 +56,8 @@ class Meter(Stopwatch):
         key = plan.logical if plan.logical in self._fixed else (plan.op, plan.name)
         meter = self.inputs.get(key) or self.inputs.setdefault(key, Meter(plan, self._fixed))
         meter._openings += 1
-        meter._has_lanes |= self._has_lanes
-        if meter._openings == _OPENINGS_JUDGED and not (meter.is_detached or meter._has_lanes):
+        meter.has_lanes |= self.has_lanes
+        if meter._openings == _OPENINGS_JUDGED and not (meter.is_detached or meter.has_lanes):
             seconds = meter.seconds_in_calls()
             if seconds < _OPENINGS_JUDGED * _SECONDS_WORTH_TIMING:
                 self.charge(seconds)

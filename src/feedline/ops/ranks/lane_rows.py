@@ -42,6 +42,10 @@ class LaneRows(Source, TakesPurpose, ShowsInputs):
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return _RowsCursor(self, context, mark)
 
+    @property
+    def executor(self) -> str:
+        return self.whole.executor
+
     def ordering(self) -> None:
         return None
 
