@@ -22,6 +22,7 @@ from feedline.dataset.files import (
     FixedLengthRecordDataset,
     TextLineDataset,
     TFRecordDataset,
+    write_index,
 )
 from feedline.dataset.iterator import Iterator, Optional
 from feedline.dataset.tfds import load_tfds
@@ -157,6 +158,7 @@ __all__ = [
     "spec",
     "strings",
     "testing",
+    "write_index",
 ]
 
 _moved.publish(__name__, __all__)

@@ -13,6 +13,7 @@ from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.inference import infer_schema
 from feedline.formats.csv.schema import schema_of_defaults
 from feedline.formats.encodings import check_encoding
+from feedline.formats.records import record_index
 from feedline.formats.records.fixed_reader import FixedLayout
 from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.io.compression import check_compression
@@ -223,6 +224,26 @@ class CsvDataset(Dataset):
                 raise ValueError("column_names and dtypes are for use without record_defaults")
             model = CsvFiles((), options, csv, schema, storage=options.storage, name=name)
             super().__init__(model.read_from(paths, cycle))
+
+
+def write_index(filenames: Any, *, storage_options: Mapping[str, Any] | None = None) -> int:
+    """Stores TFRecord files' counts and offsets beside them, and returns the number of records.
+
+    With an index, `len()` of a `TFRecordDataset` is known, `part` cuts evenly, and `global_shuffle`
+    need not read the files through. It lies in the hidden folder `.feedline-index`, and may be
+    copied with the files. A file that has not changed since it was indexed is not read again.
+
+    Args:
+        filenames: Paths, URLs or patterns, as for `TFRecordDataset`.
+        storage_options: For fsspec, if the paths are URLs.
+
+    Raises:
+        DataLossError: A file is cut short, or a record's length is damaged.
+    """
+    with checking("write_index"):
+        storage = Storage(storage_options)
+        paths = find_files(filenames, storage)
+    return sum(record_index.write_index(paths, storage))
 
 
 def files_in_order(

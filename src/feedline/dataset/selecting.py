@@ -19,6 +19,7 @@ from feedline.ops.select.filter import Filter, IgnoreErrors, TakeWhile
 from feedline.ops.select.global_shuffle import GlobalShuffle
 from feedline.ops.select.shuffle import Shuffle
 from feedline.ops.select.unique import Unique
+from feedline.readers.parts.part import part_of
 from feedline.spec.arguments import checking, flag, function, integer
 
 if TYPE_CHECKING:
@@ -57,8 +58,8 @@ class Selecting(DatasetBase):
 
         The input must have its elements by index: arrays, ranges, sequences or uncompressed
         TFRecord files, through `map`, `parse_example`, `take`, `skip`, `shard`, `zip` and
-        `concatenate`. Records' offsets are found on first use, and kept in the user's cache folder.
-        The arguments are `shuffle`'s.
+        `concatenate`. Records' offsets come from their index (`write_index`); without one, they are
+        found on first use and kept in the user's cache folder. The arguments are `shuffle`'s.
 
         Raises:
             ValueError: The input can only be read in order; the message says why.
@@ -94,6 +95,29 @@ class Selecting(DatasetBase):
         with checking(label_of("shard", name)):
             count = integer(num_shards, "num_shards", 1)
             return wrap(Shard(self._plan, count, integer(index, "index", 0), name=name))
+
+    def part(
+        self, count: int, index: int, seed: int | None = None, name: str | None = None
+    ) -> Dataset:
+        """One of `count` disjoint parts, which reads only its own share of the data.
+
+        The input is a source of files, or has its elements by index as for `global_shuffle`. It may
+        have passed through one-to-one operators such as `map`. Plain lines, fixed records and
+        TFRecords with an index (`write_index`) are cut evenly. Other files are dealt whole, by
+        size; only if there are fewer than parts do some parts share a file, by turns.
+
+        Args:
+            count: How many parts there are.
+            index: Which of them this is, from 0.
+            seed: With one, each epoch and each pass of a later `repeat` deals anew. All parts need
+                the same. None gives a fixed deal, which is not random.
+
+        Raises:
+            ValueError: The input cannot be divided without reading it all; the message says why.
+        """
+        with checking(label_of("part", name)):
+            place = integer(count, "count", 1), integer(index, "index", 0)
+            return wrap(part_of(self._plan, *place, None if seed is None else as_seed(seed), name))
 
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> Dataset:
         """The elements for which `predicate` returns True. A tuple is unpacked into its arguments.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import reprlib
 import sys
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from feedline.executors.connection import WorkerDied
 from feedline.executors.service import HostedObject, Reply
 from feedline.executors.wire import LARGE_BYTES, Packed, Unsendable, is_plain, unpack
 from feedline.executors.worker_pool import ATTEMPTS, WorkerPool
+from feedline.formats.example.parse_errors import origin_of
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array
@@ -156,8 +156,6 @@ def describe(plan: Transform | None, block: Block) -> str:
         element = element[0]  # without its key
     text = _brief.repr(element.item() if isinstance(element, np.generic) else element)
     for column in block.columns:
-        if isinstance(column, Strings) and (origin := column.strings.origin(0)):
-            path, number, is_line = origin
-            place = f"line {number + 1}" if is_line else f"record {number}"
-            return f"{text} ({place} of {os.fsdecode(path)!r})"
+        if isinstance(column, Strings) and (origin := origin_of(column.strings, 0)):
+            return f"{text} ({origin})"
     return text

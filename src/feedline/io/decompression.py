@@ -34,9 +34,10 @@ _DECOMPRESSORS = {
 _BY_CONTENT_ENCODING = {"gzip": GZIP, "deflate": ZLIB, "zstd": ZSTD}
 
 # Fixed, so that how much of a broken stream is recovered depends on the file alone.
-_INPUT_BYTES = 128 << 10
-_OUTPUT_BYTES = 1 << 20
-_LARGEST_READ_BYTES = 4 * _INPUT_BYTES
+# Each pair is the most input and the most output of one step.
+_LARGE_STEP = 128 << 10, 1 << 20
+_SMALL_STEP = 32 << 10, 128 << 10
+_LARGEST_READ_BYTES = 512 << 10
 
 
 def detect_compression(file: OpenFile, head: bytes, path: str) -> str:
@@ -59,13 +60,16 @@ def compression_in_store(file: OpenFile, path: str) -> str:
     return _BY_CONTENT_ENCODING.get(file.encoding, PLAIN)
 
 
-def decompressed(file: OpenFile, compression: str) -> ByteStream | None:
-    """Returns a stream of the file's decompressed contents, or None if it is not compressed."""
+def decompressed(file: OpenFile, compression: str, small_steps: bool = False) -> ByteStream | None:
+    """Returns a stream of the file's decompressed contents, or None if it is not compressed.
+
+    With `small_steps` it holds less memory, and may recover more of a broken stream.
+    """
     if compression == SNAPPY:
         return snappy.Unpacker(file)
     if compression in _WINDOW_BITS:
-        return _Inflater(FileStream(file), compression)
-    return _LibraryDecompressor(FileStream(file), compression) if compression else None
+        return _Inflater(file, compression, small_steps)
+    return _LibraryDecompressor(file, compression, small_steps) if compression else None
 
 
 class _Decompressor(ABC):
@@ -74,15 +78,17 @@ class _Decompressor(ABC):
     Damage ends the output, after all that can be recovered before it, and is kept in `damage`.
     """
 
-    def __init__(self, file: ByteStream, compression: str) -> None:
+    def __init__(self, file: OpenFile, compression: str, small_steps: bool) -> None:
         self.damage: str | None = None
-        self._file = file
+        self._file = FileStream(file)
+        self._input_bytes, self._output_bytes = _SMALL_STEP if small_steps else _LARGE_STEP
+        self._largest_read = self._input_bytes if file.is_light else _LARGEST_READ_BYTES
         self._compression = compression
         self._member: Any = None  # None between two members
         self._has_begun = False
         self._input: Bytes = b""
         self._stored = memoryview(b"")  # read from the file, and not yet input
-        self._read_bytes = _INPUT_BYTES
+        self._read_bytes = self._input_bytes
         self._output = memoryview(b"")
 
     def read(self, size: int, /) -> memoryview:
@@ -122,8 +128,8 @@ class _Decompressor(ABC):
         if not self._stored:
             # Reads grow, since each may have to wait for the GIL afterwards.
             self._stored = memoryview(read_up_to(self._file, self._read_bytes))
-            self._read_bytes = min(2 * self._read_bytes, _LARGEST_READ_BYTES)
-        piece, self._stored = self._stored[:_INPUT_BYTES], self._stored[_INPUT_BYTES:]
+            self._read_bytes = min(2 * self._read_bytes, self._largest_read)
+        piece, self._stored = self._stored[: self._input_bytes], self._stored[self._input_bytes :]
         return piece
 
 
@@ -135,10 +141,10 @@ class _Inflater(_Decompressor):
         member, self._input = self._member, self._input or self._next_input()
         before = member.copy()
         try:
-            output: bytes = member.decompress(self._input, _OUTPUT_BYTES)
+            output: bytes = member.decompress(self._input, self._output_bytes)
         except zlib_ng.error as error:
             self._fail(f"broken ({str(error).rpartition(': ')[2]})")
-            return _salvage(before, self._input)
+            return _salvage(before, self._input, self._output_bytes)
         if not (output or self._input or member.eof):
             self._fail("cut short")
         self._input = member.unused_data if member.eof else member.unconsumed_tail
@@ -162,7 +168,7 @@ class _LibraryDecompressor(_Decompressor):
         if is_hungry := member.needs_input:
             data, self._input = bytes(self._input or self._next_input()), b""
         try:
-            output: bytes = member.decompress(data, _OUTPUT_BYTES)
+            output: bytes = member.decompress(data, self._output_bytes)
         except MemoryError:
             raise
         except Exception as error:  # each library has its own kind
@@ -175,13 +181,13 @@ class _LibraryDecompressor(_Decompressor):
         return output
 
 
-def _salvage(member: Any, data: Bytes) -> bytes:
+def _salvage(member: Any, data: Bytes, most: int) -> bytes:
     """Inflates the longest prefix that is sound, since a call that fails returns no output."""
     output, good, bad = b"", -1, len(data)
     while bad - good > 1:
         middle = (good + bad) // 2
         try:
-            output, good = member.copy().decompress(data[:middle], _OUTPUT_BYTES), middle
+            output, good = member.copy().decompress(data[:middle], most), middle
         except zlib_ng.error:
             bad = middle
     return output

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Callable
@@ -72,6 +73,15 @@ class File(Source):
         if self.is_remote:
             return RangeReader(self, range_bytes or RANGE_BYTES, check_stop)
         return _Descriptor(self)
+
+    def open_lightly(self, range_bytes: int, check_stop: CheckStop = never_stop) -> OpenFile:
+        """Like `open`, but between reads it holds no descriptor, and it fetches nothing ahead.
+
+        A request to a store fetches what one read asks for, and at least `range_bytes`.
+        """
+        if self.is_remote:
+            return _LightRangeReader(self, range_bytes, check_stop)
+        return _Reopening(self)
 
     def fetch(self, offset: int, size: int, check_stop: CheckStop = never_stop) -> Bytes:
         """Returns exactly these bytes. Call `check_fetched` before using them."""
@@ -188,12 +198,36 @@ class _Descriptor(OpenFile):
             os.close(descriptor)
 
 
+class _Reopening(OpenFile):
+    """A local file that has a descriptor only during a read, so that thousands can be open."""
+
+    is_light = True
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with contextlib.closing(_Descriptor(file)) as opened:
+            self.size = opened.size
+
+    def read_at(self, offset: int, size: int, /) -> bytes:
+        if (size := min(size, self.size - offset)) <= 0:
+            return b""
+        with contextlib.closing(_Descriptor(self._file)) as opened:
+            data = opened.read_at(offset, size)
+            opened.check()
+        return data
+
+    def close(self) -> None:
+        pass
+
+
 class RangeReader(OpenFile):
     """An open remote file. It holds one range, and fetches the next ahead if read in sequence.
 
     Attributes:
         has_waited: Whether a range that was fetched ahead has come too late.
     """
+
+    is_remote = True
 
     def __init__(self, file: File, range_bytes: int, check_stop: CheckStop) -> None:
         self._store, _ = file._storage.locate(file.path)  # which keeps an archive open
@@ -211,6 +245,10 @@ class RangeReader(OpenFile):
         if offset < self.size and not 0 <= offset - self._start < len(self._data):
             self._move_to(offset)
         return self._data[offset - self._start :][:size]
+
+    def expect(self, offset: int) -> None:
+        if not (self._data or self._ahead):
+            self._start = offset
 
     def fetch_ahead(self, nbytes: int) -> int:
         """Has about the next `nbytes` fetched meanwhile. Returns how many are on their way."""
@@ -249,3 +287,18 @@ class RangeReader(OpenFile):
         data = self._file.fetch(offset, min(self._range_bytes, self.size - offset), check_stop)
         self._file.check_fetched()
         return data
+
+
+class _LightRangeReader(RangeReader):
+    is_light = True
+
+    def __init__(self, file: File, range_bytes: int, check_stop: CheckStop) -> None:
+        super().__init__(file, range_bytes, check_stop)
+        self._least_bytes = range_bytes
+
+    def read_at(self, offset: int, size: int, /) -> Bytes:
+        self._range_bytes = max(self._least_bytes, min(size, RANGE_BYTES))
+        return super().read_at(offset, size)
+
+    def fetch_ahead(self, nbytes: int) -> int:
+        return nbytes

@@ -49,6 +49,17 @@ def key_prefix(path: str) -> bytes:
     return os.fsencode(redact_path(path)) + b":"
 
 
+def lines_from(path: str, offset: int) -> str:
+    """The origin of lines that are numbered from a byte inside their file. No path has a NUL."""
+    return f"{path}\0{offset}"
+
+
+def split_lines_from(origin: str) -> tuple[str, int | None]:
+    """Undoes `lines_from`. For a mere path, the offset is None."""
+    path, _, offset = origin.partition("\0")
+    return path, int(offset) if offset else None
+
+
 def unnumbered(path: str) -> str:
     """Replaces each number with 0, so that names which differ only in numbers become equal."""
     return re.sub("[0-9]+", "0", path)

@@ -7,9 +7,9 @@ import itertools
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from feedline.io.file import File, RangeReader
 from feedline.io.names import is_url
@@ -22,6 +22,7 @@ _REMEMBERED_FILES = 4096
 
 # A file that has been opened, or the status of one that has not.
 _Seen: TypeAlias = File | FileStatus
+_Result = TypeVar("_Result")
 
 
 class _Current(threading.local):
@@ -52,6 +53,22 @@ class PassFiles:
     def findings(self) -> weakref.WeakKeyDictionary[Any, Any]:
         """What each logical node has learned of its files, such as offsets."""
         return self._own.findings
+
+    def recall(self, key: Hashable) -> Any:
+        """What `share` has kept under `key` in this pass or an outer one; else None."""
+        for each in (self, *self._outer()):
+            if (found := each._own.shared.get(key)) is not None:
+                return found
+        return None
+
+    def share(self, key: Hashable, work_out: Callable[[], _Result]) -> _Result:
+        """Calls `work_out` once for all who ask by `key`, in this pass and those inside it."""
+        found: _Result | None = self.recall(key)
+        if found is None:
+            with self._family.sharing:
+                if (found := self.recall(key)) is None:
+                    found = self._own.shared[key] = work_out()
+        return found
 
     def keep_open_passes(self) -> None:
         """Call it before dropping the cursors that a retry will open again."""
@@ -138,6 +155,7 @@ class _Notes:
         # By the storage's options, which may name the server, and then by path.
         self.seen: defaultdict[str, dict[str, _Seen]] = defaultdict(dict)
         self.expected: list[tuple[Sequence[str], Storage]] = []
+        self.shared: dict[Hashable, Any] = {}
 
     @cached_property
     def findings(self) -> weakref.WeakKeyDictionary[Any, Any]:
@@ -155,6 +173,7 @@ class _Family:
         self._kept: dict[Hashable, list[_Notes]] = {}
         self._numbers = itertools.count()
         self.looking = threading.Lock()
+        self.sharing = threading.RLock()
         self._recent: deque[tuple[_Notes, int]] = deque()
         self._recent_files = 0
         self._lock = threading.Lock()
@@ -165,6 +184,7 @@ class _Family:
             self.alive.add(notes := _Notes(key, next(self._numbers)))
             for earlier in self._kept.get(key, ()):
                 notes.findings.update(earlier.findings)
+                notes.shared.update(earlier.shared)
                 for options, seen in list(earlier.seen.items()):
                     notes.seen[options].update(seen)
         if notes.seen:
@@ -193,8 +213,14 @@ class PassStorage(Storage):
     """
 
     def __init__(
-        self, storage: Storage, files: PassFiles | None = None, check_stop: CheckStop = never_stop
+        self,
+        storage: Storage,
+        files: PassFiles | None = None,
+        check_stop: CheckStop = never_stop,
+        light_range: int | None = None,
     ) -> None:
+        """With `light_range`, it opens files by `File.open_lightly`, with that many bytes."""
+        self._light_range = light_range
         self.options = storage.options
         self._storage = storage
         self._files = PassFiles() if files is None else files
@@ -205,6 +231,9 @@ class PassStorage(Storage):
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.options,)
 
+    def as_it_is_now(self) -> Storage:
+        return self._storage.as_it_is_now()
+
     def locate(self, path: str) -> tuple[Store, str]:
         return self._storage.locate(path)
 
@@ -214,7 +243,13 @@ class PassStorage(Storage):
     def file(self, path: str) -> File:
         return self._files.file(path, self._storage)
 
+    def lightly(self, range_bytes: int) -> PassStorage:
+        """The same view, but one that opens files by `File.open_lightly`."""
+        return PassStorage(self._storage, self._files, self._check_stop, range_bytes)
+
     def open(self, path: str, range_bytes: int | None = None) -> OpenFile:
+        if self._light_range:
+            return self.file(path).open_lightly(self._light_range, self._check_stop)
         ahead = self._opened_ahead.pop(path, None)
         self._latest = opened = ahead or self.file(path).open(range_bytes, self._check_stop)
         return opened
@@ -240,7 +275,23 @@ class PassStorage(Storage):
             self._opened_ahead.popitem()[1].close()
 
 
-def in_current_pass(storage: Storage) -> Storage:
+def current_pass() -> PassFiles:
+    """The pass whose `with` block is running, or else a new one."""
+    return _current.stack[-1] or PassFiles()
+
+
+def once_for_all(key: Hashable, storage: Storage, work_out: Callable[[], _Result]) -> _Result:
+    """Calls `work_out` once for all the datasets that an outermost `with PassFiles()` block makes.
+
+    A job's lanes thus list their files once. An inner pass looks again, as does code in no block.
+    """
+    files = _current.stack[-1]
+    if files is None or files._parent or isinstance(storage, PassStorage):
+        return work_out()
+    return files.share((key, repr(storage.options)), work_out)
+
+
+def in_current_pass(storage: Storage) -> PassStorage:
     """The view of the pass whose `with` block is running, or else of a new one."""
     if isinstance(storage, PassStorage):
         return storage

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.io.errors import NoFilesError, folder_error
 from feedline.io.names import as_path, is_url
-from feedline.io.passes import in_current_pass
+from feedline.io.passes import in_current_pass, once_for_all
 from feedline.io.shard_set import ShardSet
 from feedline.io.storage import Storage
 from feedline.io.stores.local import check_regular
@@ -21,16 +21,26 @@ _Item = TypeVar("_Item")
 
 def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """Returns the files that a pattern, or a list of them, names. Every pattern must match."""
-    found, storage = _looked_at(patterns, storage)
-    return tuple(path for pattern in found for path in _expand(pattern, storage))
+    listed = tuple(each_pattern(patterns))
+
+    def find() -> tuple[str, ...]:
+        view = _looked_at(listed, storage)
+        return tuple(path for pattern in listed for path in _expand(pattern, view))
+
+    return once_for_all(("files", listed), storage, find)
 
 
 def list_paths(patterns: Any, storage: Storage) -> tuple[str, ...]:
     """Returns the files and folders that the patterns name, sorted. One match is enough."""
+    listed = tuple(each_pattern(patterns))
+    return once_for_all(("paths", listed), storage, lambda: _list_paths(listed, storage))
+
+
+def _list_paths(patterns: Sequence[str], storage: Storage) -> tuple[str, ...]:
     paths: list[str] = []
     misses = []
-    found, storage = _looked_at(patterns, storage)
-    for pattern in found:
+    storage = _looked_at(patterns, storage)
+    for pattern in patterns:
         try:
             paths += _expand(pattern, storage, folders=True)
         except NoFilesError as error:
@@ -53,16 +63,20 @@ def each_pattern(patterns: Any) -> list[str]:
     if isinstance(patterns, set | frozenset):
         patterns = sorted(map(as_path, patterns))  # a set's order differs between processes
     if isinstance(patterns, Iterable) and not isinstance(patterns, str | bytes):
+        patterns = list(patterns)
+        # A long list of plain paths, which each lane of a job may pass, needs no work.
+        if set(map(type, patterns)) <= {str} and "~" not in "".join(patterns):
+            return list(patterns)
         return [pattern for item in patterns for pattern in each_pattern(item)]
     return [as_path(patterns)]
 
 
-def _looked_at(patterns: Any, storage: Storage) -> tuple[list[str], Storage]:
-    """Returns the patterns, and a view that has looked at the plain URLs among them all at once."""
-    found, view = each_pattern(patterns), in_current_pass(storage)
-    if urls := [pattern for pattern in found if is_url(pattern) and not _is_pattern(pattern)]:
+def _looked_at(patterns: Sequence[str], storage: Storage) -> Storage:
+    """Returns a view that has looked at the plain URLs among the patterns all at once."""
+    view = in_current_pass(storage)
+    if urls := [pattern for pattern in patterns if is_url(pattern) and not _is_pattern(pattern)]:
         view.statuses(urls)
-    return found, view
+    return view
 
 
 def _is_pattern(url: str) -> bool:

@@ -28,6 +28,10 @@ def threads_for(paths: Sequence[str]) -> int:
 class Storage(Router):
     """Finds, opens and lists paths as they are now. `PassStorage` keeps to one version of each."""
 
+    def as_it_is_now(self) -> Storage:
+        """The storage behind any pass's view of it."""
+        return self
+
     def find(self, path: str) -> File | None:
         """Returns the file at `path`, or None if there is none."""
         status = self.status(path)

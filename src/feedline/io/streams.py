@@ -27,10 +27,13 @@ class OpenFile(ABC):
     """A file that is read at any offset.
 
     A subclass sets `size`, and writes `read_at` and `close`. Every reader of records then takes it.
+    A reader may lower `size`, and nothing beyond it is then fetched.
     """
 
     size: int
     descriptor: int | None = None  # with one, kernels can read without the GIL
+    is_remote = False
+    is_light = False  # whether it may be one of very many, whose readers should hold little
     encoding = ""  # the `Content-Encoding` that the bytes are stored with
 
     @abstractmethod
@@ -39,6 +42,9 @@ class OpenFile(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def expect(self, offset: int) -> None:  # noqa: B027
+        """Says that reading starts there, so that nothing before it is fetched ahead."""
 
     def check(self) -> None:  # noqa: B027
         """Raises if the file has changed. Whoever reads through `descriptor` calls this after."""
@@ -68,6 +74,24 @@ class FileStream:
     def read(self, size: int, /) -> Bytes:
         piece = self._file.read_at(self._offset, size)
         self._offset += len(piece)
+        return piece
+
+
+class RewoundStream:
+    """A stream whose first bytes, which have been read, come once more."""
+
+    def __init__(self, head: bytes, rest: ByteStream) -> None:
+        self._head = memoryview(head)
+        self._rest = rest
+
+    @property
+    def damage(self) -> str | None:
+        return self._rest.damage
+
+    def read(self, size: int, /) -> Bytes:
+        if not self._head:
+            return self._rest.read(size)
+        piece, self._head = self._head[:size], self._head[size:] or memoryview(b"")
         return piece
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from feedline.engine.plan.tree import walk
 from feedline.engine.state.seeds import Seed
 from feedline.io.errors import NoFilesError
 from feedline.io.names import as_path, base_name
-from feedline.io.passes import in_current_pass
+from feedline.io.passes import in_current_pass, once_for_all
 from feedline.io.paths import find_files
 from feedline.io.storage import Storage
 from feedline.ops.select.shuffle import Shuffle
@@ -32,6 +33,22 @@ from feedline.spec.specs import TensorSpec
 _FINGERPRINTS = 16
 _DIGITS = 6
 _UNKNOWN = "?" * _DIGITS
+
+
+class Dealt(NamedTuple):
+    """What `part` deals of a source, and how the source reads it."""
+
+    files: FileSource
+    cycle: int | None = None  # how many files are read at once
+    order: Seed | None = None  # shuffles the files
+
+
+class Dealable(Plan):
+    """A source whose files `part` can deal. Subclasses write `dealt`."""
+
+    @abstractmethod
+    def dealt(self) -> Dealt | None:
+        """None if this node's files are not known without running it."""
 
 
 @node()
@@ -49,14 +66,23 @@ class FileSource(Source, ReadsFiles):
         """The arguments that decide which records a file has."""
         return {}
 
+    def dealing_key(self) -> Hashable:
+        """A value that is equal for the sources which `part` deals alike."""
+        return self.op, self.paths, repr((self.storage.options, self.framing()))
+
     def ordering(self) -> dict[str, Any]:
+        known = once_for_all(
+            (type(self).__name__, self.paths), self.storage, self._fingerprint_files
+        )
+        return {**known, **self.framing()}
+
+    def _fingerprint_files(self) -> dict[str, Any]:
         groups, storage = self._groups(), in_current_pass(self.storage)
         storage.statuses(self.paths)  # all at once, which takes one listing
         return {
             "files": len(self.paths),
             "names": "".join(fingerprint(map(base_name, paths)) for paths in groups),
             "sizes": "".join(self._fingerprint_sizes(paths, storage) for paths in groups),
-            **self.framing(),
         }
 
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
@@ -126,7 +152,7 @@ class CandidateFiles(FileNames):
 
 
 @node("ListedFiles", op="list_files")
-class ListedFiles(CandidateFiles):
+class ListedFiles(CandidateFiles, Dealable):
     @staticmethod
     def matching(patterns: Any, storage: Storage, name: str | None = None) -> ListedFiles:
         """The files that a reader would take, in its order. Raises NoFilesError if none."""
@@ -134,13 +160,19 @@ class ListedFiles(CandidateFiles):
             raise NoFilesError("No files match an empty list of patterns")
         return ListedFiles(paths, storage=storage, name=name)
 
+    def dealt(self) -> Dealt:
+        return Dealt(self)
+
     def shuffled(self, seed: Seed) -> Plan:
         return _ShuffledFiles(self, len(self.paths), seed, True, name=self.name)
 
 
 @node("ShuffledFiles", op=ListedFiles.op)
-class _ShuffledFiles(Shuffle):
-    pass
+class _ShuffledFiles(Shuffle, Dealable):
+    source: ListedFiles
+
+    def dealt(self) -> Dealt:
+        return Dealt(self.source, order=self.seed)
 
 
 def fingerprint(values: Any) -> str:

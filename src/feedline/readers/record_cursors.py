@@ -43,6 +43,9 @@ _MOST_URLS_AHEAD = 16
 _STEADY_COUNT = 4096
 # How much of remote files is fetched ahead, once the default buffer has not kept up.
 _WIDE_WINDOW_BYTES = 64 << 20
+# How much one of very many open files reads at a time, and asks a store for.
+_CROWDED_READ_BYTES = 32 << 10
+_CROWDED_RANGE_BYTES = 256 << 10
 
 
 class RecordCursor(Cursor):
@@ -65,7 +68,11 @@ class RecordCursor(Cursor):
         self.max_bytes = plan.block_bytes()
         # With these options, each file is as this pass first saw it.
         self._storage = PassStorage(plan.storage, context.files, context.scope.check)
-        self._options = replace(plan.options, storage=self._storage)
+        buffer_size = plan.options.buffer_size
+        if plan.purpose.is_crowded:
+            self._storage = self._storage.lightly(plan.options.range_bytes or _CROWDED_RANGE_BYTES)
+            buffer_size = buffer_size if buffer_size > 0 else _CROWDED_READ_BYTES
+        self._options = replace(plan.options, storage=self._storage, buffer_size=buffer_size)
         self._cold_bytes = _WARM_UP_BYTES
         self.file = plan.open_file(self.number, self._options, mark) if mark.get("offset") else None
 
@@ -97,7 +104,7 @@ class RecordCursor(Cursor):
             if file.is_remote and (self._cold_bytes <= 0 or count >= _STEADY_COUNT):
                 self._fetch_ahead(file)
             scan = file.scan(min(count, _LARGEST_COUNT), positions, self.max_bytes)
-            if file.early_end:
+            if file.early_end or (file.window and file.window.is_cut_short):
                 context.report(Loss())
             may_go_unseen = plan.purpose.shard_follows or not scan.errors
             if file.early_end and may_go_unseen and not context.status.restoring:
@@ -123,7 +130,7 @@ class RecordCursor(Cursor):
             count = 0  # `FilesAheadCursor` opens the next files itself
         if self._storage.has_waited and not context.options.buffer_bytes:
             self._window_bytes = _WIDE_WINDOW_BYTES
-        following = plan.paths[self.number + 1 : min(self.number + 1 + count, self.stop)]
+        following = plan.whole_files(self.number + 1, min(self.number + 1 + count, self.stop))
         self._storage.fetch_ahead(following, self._window_bytes, self._options.range_bytes)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,25 +16,32 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Trait, Work
-from feedline.engine.state.marks import Mark
+from feedline.engine.state.marks import START, Mark
 from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.text_reader import PlainText
 from feedline.io.names import as_path
+from feedline.io.passes import PassStorage
 from feedline.ops.combine.interleave import Interleave, Parallelism
 from feedline.ops.scheduling import Prefetch
 from feedline.ops.select.counting import Skip, Take
-from feedline.readers.files import CandidateFiles, FileNames, FileSource
+from feedline.readers.files import CandidateFiles, Dealable, Dealt, FileNames, FileSource
 from feedline.readers.record_cursors import FilesAheadCursor, RecordCursor
 from feedline.runtime.cores import usable_cores
 from feedline.spec.specs import TensorSpec
 from feedline.tags import stored
 
+# How much a look into a file reads at a time, and asks a store for.
+_LOOK_BYTES = 1 << 10
+_LOOK_RANGE_BYTES = 4 << 10
+
 
 @node(work=Work.READING, traits=Trait.OPENS_FILES)
-class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
+class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable):
     """The base of the sources that give the records of one file after another.
 
     Subclasses write `open_file`; also `to_columns` and `record_spec` if a record is no string. They
-    get compression, URLs, keys, skipping, marks and parallel reads.
+    get compression, URLs, keys, skipping, marks, parallel reads and `part`, which cuts inside files
+    if they write `counts` and `place_of`, or `plain_text`.
     """
 
     options: ReadOptions
@@ -68,6 +76,51 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart):
         """Whether threads help to read. Before a shard they would load other ranks' records too."""
         purpose = self.purpose
         return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
+
+    def whole_files(self, start: int, stop: int) -> Sequence[str]:
+        """Those of these files, from the first on, that can be fetched ahead from their starts."""
+        return self.paths[start:stop]
+
+    def dealt(self) -> Dealt:
+        return Dealt(self)
+
+    def dealing_key(self) -> Hashable:
+        return super().dealing_key(), self.options.compression, self.options.max_record_bytes
+
+    def for_a_look(self, storage: PassStorage) -> ReadOptions:
+        """The options with which `part` reads a few bytes here and there."""
+        options = self.options.for_a_look(_LOOK_BYTES)
+        return replace(options, storage=storage.lightly(_LOOK_RANGE_BYTES), small_steps=True)
+
+    def may_have_counts(self) -> bool:
+        """Whether `counts` is worth asking for a length."""
+        return False
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        """Each file's positions and whether it is compressed, if known without reading it."""
+        return None
+
+    def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
+        """The place from which to read these positions of a file. "at" is its own position."""
+        return START
+
+    def end_check(
+        self, number: int, options: ReadOptions, place: Mark, stop: int | None
+    ) -> Callable[[RecordFile], None] | None:
+        """A function that raises if a file, read from `place` to `stop`, shows it to be wrong."""
+        return None
+
+    def may_have_header(self) -> bool:
+        """Whether a file may hold many bytes, and yet no record."""
+        return False
+
+    def may_cut_lines(self) -> bool:
+        """Whether `plain_text` is worth asking."""
+        return False
+
+    def plain_text(self, number: int, options: ReadOptions) -> PlainText | None:
+        """The file, if it can be cut wherever a line starts."""
+        return None
 
     def work_to_skip(self) -> tuple[str, None]:
         return "passes over all the records, and decompresses them if need be", None
@@ -123,13 +176,24 @@ class FileAt:
 
 
 @node("MixedRecordFiles")
-class MixedRecordFiles(Interleave, ExplainsIndex):
+class MixedRecordFiles(Interleave, ExplainsIndex, Dealable):
     """The records of the files that a plan names, perhaps from several at a time."""
 
     make_child: FileAt
 
     def spec(self, of: SpecOf) -> Any:
         return self.make_child.model.spec(of)
+
+    def dealt(self) -> Dealt | None:
+        names, order = self.source, None
+        if isinstance(names, Dealable) and (listed := names.dealt()):
+            names, order = listed.files, listed.order
+        elif not names.inputs() and self.also_checked:
+            names = self.also_checked
+        if not isinstance(names, FileNames):
+            return None
+        files = replace(self.make_child.model, paths=names.paths).rewritten(purpose=self.purpose)
+        return Dealt(files, self.cycle_length if self.parallelism else None, order)
 
     def why_not_indexed(self) -> str:
         return (

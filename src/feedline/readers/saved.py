@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from feedline.engine.data.columns import Column, Dense, Lists, Objects, Strings
 from feedline.engine.execute.indexed import Indexed
 from feedline.engine.plan.capabilities import ExplainsIndex, Files, ReadsFiles, Rows
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
+from feedline.engine.plan.node import NOT_STORED, UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import Mark
 from feedline.errors import DataLossError
 from feedline.formats.records.record_file import ReadOptions, ScanResult, damage_error
@@ -26,7 +27,9 @@ from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.counting import AssertCardinality
+from feedline.readers.files import Dealable, Dealt
 from feedline.readers.tfrecord import TFRecordFiles
+from feedline.redaction import redact_path
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 from feedline.spec.lists import RaggedStyle
@@ -102,7 +105,7 @@ class SavedShard(_Saved, TFRecordFiles):
 
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> ShardFile:
         path = self.paths[number]
-        return ShardFile(path, options, place, self.folder, self._length, self.tallies)
+        return ShardFile(path, options, place, self.folder, self._length_of(number), self.tallies)
 
     def ordering(self) -> dict[str, Any]:
         return {**super().ordering(), "shard": self.number}
@@ -112,6 +115,20 @@ class SavedShard(_Saved, TFRecordFiles):
 
     def cardinality(self, of: CountOf) -> int:
         return UNKNOWN_CARDINALITY if self._length is None else self._length
+
+    def dealing_key(self) -> Hashable:
+        return self.op, self.paths, self.folder.identity, repr(self.storage.options)
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        lengths = [self._length_of(number) for number in range(len(self.paths))]
+        is_packed = bool(self.folder.compression)
+        return None if None in lengths else [(length or 0, is_packed) for length in lengths]
+
+    def record_at(self, number: int, position: int) -> int:
+        return position * len(self.folder.leaves)
+
+    def file_bounds(self, context: OpenContext) -> Indices:
+        return super().file_bounds(context) // len(self.folder.leaves)
 
     def to_block(self, file: ShardFile, scan: ScanResult) -> Block:
         if file.ended:
@@ -123,8 +140,10 @@ class SavedShard(_Saved, TFRecordFiles):
     def rows(self, context: OpenContext) -> Rows:
         records, width = super().rows(context), len(self.folder.leaves)
         length = records.length // width
-        if self._length not in (None, length) and not self.purpose.is_probe:
-            raise self.label_error(miscount(self.paths[0], length, self._length or 0))
+        # A part may have the one file several times, or not at all.
+        saved = None if self._length is None else self._length * len(self.paths)
+        if saved not in (None, length) and not self.purpose.is_probe:
+            raise self.label_error(miscount(self.paths[0], length, saved or 0))
 
         def make(indices: Indices) -> Block:
             block = records.make(records_of(indices, width))
@@ -139,6 +158,10 @@ class SavedShard(_Saved, TFRecordFiles):
     @property
     def _length(self) -> int | None:
         return self.folder.shards[self.number].length
+
+    def _length_of(self, number: int) -> int | None:
+        """How many elements one of the files has, if that was saved."""
+        return self._length
 
     def _decode(self, records: ByteStrings, damage: dict[int, Exception]) -> Block:
         leaves = self.folder.leaves
@@ -180,6 +203,19 @@ class SavedShard(_Saved, TFRecordFiles):
         )
 
 
+@node(NOT_STORED)
+class _AllShards(SavedShard):
+    """The files of all the shards, one after another, for `part` to deal."""
+
+    shard_numbers: dict[str, int]  # by each file's path, as an open file spells it
+
+    def _length_of(self, number: int) -> int | None:
+        return self.folder.shards[self.shard_numbers[redact_path(self.paths[number])]].length
+
+    def to_block(self, file: ShardFile, scan: ScanResult) -> Block:
+        return SavedShard.to_block(self.rewritten(number=self.shard_numbers[file.path]), file, scan)
+
+
 def _to_column(rows: Any, spec: Any, has_gaps: bool) -> Column:
     if not isinstance(rows, list):
         return Strings(rows) if isinstance(rows, ByteStrings) else Dense(rows)
@@ -215,8 +251,23 @@ def _itself(plan: Plan) -> Plan:
 
 
 @node("SavedShardsMixed", op=_OP)
-class _MixedShards(Interleave, ExplainsIndex):
+class _MixedShards(Interleave, ExplainsIndex, Dealable):
     source: ShardList
+
+    def dealt(self) -> Dealt:
+        return Dealt(self._all_shards.rewritten(purpose=self.purpose))
+
+    @cached_property
+    def _all_shards(self) -> _AllShards:
+        folder = self.source.folder
+        numbers = {
+            path: number
+            for number, shard in enumerate(folder.shards)
+            for path in folder.paths_of(shard)
+        }
+        options = ReadOptions(folder.storage, folder.compression)
+        shown = {redact_path(path): number for path, number in numbers.items()}
+        return _AllShards(tuple(numbers), options, folder, 0, False, shown, storage=folder.storage)
 
     def spec(self, of: SpecOf) -> Any:
         return self.source.folder.spec
@@ -230,10 +281,13 @@ class _MixedShards(Interleave, ExplainsIndex):
 
 
 @node("SavedCount", op=_OP)
-class _Counted(AssertCardinality):
+class _Counted(AssertCardinality, Dealable):
     """Checks the total count. TensorFlow records no other, so a lost shard shows at the end."""
 
     source: _MixedShards
+
+    def dealt(self) -> Dealt:
+        return self.source.dealt()
 
     def mismatch(self, found: str) -> Exception:
         return self.label_error(miscount(self.source.source.folder.path, found, self.count))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,14 +22,17 @@ from feedline.engine.plan.node import (
 )
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Work
-from feedline.engine.state.marks import Mark
+from feedline.engine.state.marks import START, Mark
 from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.reader import CsvFile
 from feedline.formats.csv.schema import CsvSchema
+from feedline.formats.encodings import UTF8
 from feedline.formats.records.fixed_reader import FixedFile, FixedLayout
 from feedline.formats.records.record_file import ReadOptions, ScanResult
-from feedline.formats.records.text_reader import LineFile
+from feedline.formats.records.text_reader import LineFile, PlainText
+from feedline.io.storage import threads_for
 from feedline.readers.records import RecordFiles
+from feedline.runtime.background import concurrently
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
@@ -49,6 +53,18 @@ class LineFiles(RecordFiles):
 
     def framing(self) -> dict[str, Any]:
         return {"encoding": self.encoding, "skip_blank": self.skip_blank}
+
+    def may_have_header(self) -> bool:
+        return self.skip_blank
+
+    def may_cut_lines(self) -> bool:
+        return self.encoding in (None, UTF8) and not self.options.compression
+
+    def plain_text(self, number: int, options: ReadOptions) -> PlainText | None:
+        with contextlib.closing(self.open_file(number, options, START)) as file:
+            if file.compression or file.early_end:
+                return None
+            return PlainText(self.paths[number], options, file.offset, file.form, self.skip_blank)
 
 
 @node("CsvFiles", op="CsvDataset")
@@ -76,6 +92,9 @@ class CsvFiles(LeavesSpans, Hashes, RecordFiles, Fuses):
         numbers = self.schema.nest(range(len(self.schema.columns)))
         leaves = nest.leaves_of((None, numbers) if self.options.keyed else numbers)
         return {path: at for path, at in leaves if path in fields}
+
+    def may_have_header(self) -> bool:
+        return True
 
     def block_bytes(self) -> int:
         return _CSV_BLOCK_BYTES
@@ -183,3 +202,28 @@ class FixedFiles(RecordFiles):
 
     def framing(self) -> dict[str, Any]:
         return self.layout._asdict()
+
+    def may_have_header(self) -> bool:
+        return bool(self.layout.header_bytes or self.layout.footer_bytes)
+
+    def may_have_counts(self) -> bool:
+        return not self.options.compression
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        record, header, footer = self.layout
+
+        def count_of(number: int) -> int | None:
+            with contextlib.closing(self.open_file(number, options, START)) as file:
+                if file.compression or file.early_end:  # a refused file is one error
+                    return None if file.compression else 1
+            return (options.storage.file(self.paths[number]).size - header - footer) // record
+
+        if not self.paths or count_of(0) is None:
+            return None
+        found = concurrently(count_of, range(len(self.paths)), threads_for(self.paths))
+        return None if None in found else [(count or 0, False) for count in found]
+
+    def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
+        record, header, footer = self.layout
+        place = {"offset": header + start * record, "record": start, "at": start, "plain": True}
+        return place if stop is None else {**place, "stop": header + stop * record + footer}

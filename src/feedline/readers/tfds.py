@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.tfds.splits import ShardSpan, SpanFile
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.shuffle import Shuffle
-from feedline.readers.files import fingerprint
+from feedline.readers.files import Dealable, Dealt, fingerprint
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.sources.numbers import Range
 from feedline.spec.dtypes import Indices
@@ -40,8 +41,34 @@ class Shards(TFRecordFiles):
             return UNKNOWN_CARDINALITY
         return sum((span.end or 0) - span.start for span in self.spans)
 
+    def dealing_key(self) -> Hashable:
+        return self.op, self.paths, self.spans, repr(self.storage.options)
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        if any(span.declared is None for span in self.spans):
+            return None
+        return [((span.end or 0) - span.start, False) for span in self.spans]
+
+    def record_at(self, number: int, position: int) -> int:
+        return self.spans[number].start + position
+
+    def only(self, numbers: Sequence[int]) -> Self:
+        return replace(super().only(numbers), spans=tuple(self.spans[at] for at in numbers))
+
+    def file_bounds(self, context: OpenContext) -> Indices:
+        return self._layout(context)[0]
+
     def rows(self, context: OpenContext) -> Rows:
-        whole, firsts = super().rows(context), self._table_for(context).firsts
+        whole, (bounds, shifts) = super().rows(context), self._layout(context)
+
+        def make(indices: Indices) -> Block:
+            return whole.make(indices + shifts[np.searchsorted(bounds, indices, side="right") - 1])
+
+        return whole._replace(length=int(bounds[-1]), make=make)
+
+    def _layout(self, context: OpenContext) -> tuple[Indices, Indices]:
+        """The spans' bounds among the elements, and how far each lies from its records' indices."""
+        firsts = self._table_for(context).firsts
         starts, lengths = [], []
         for path, span, first, count in zip(
             self.paths, self.spans, firsts[:-1].tolist(), np.diff(firsts).tolist(), strict=True
@@ -56,12 +83,7 @@ class Shards(TFRecordFiles):
             starts.append(first + span.start)
             lengths.append(max(stop - span.start, 0))
         bounds = splits_of(lengths)
-        shifts = np.array(starts) - bounds[:-1]
-
-        def make(indices: Indices) -> Block:
-            return whole.make(indices + shifts[np.searchsorted(bounds, indices, side="right") - 1])
-
-        return whole._replace(length=int(bounds[-1]), make=make)
+        return bounds, np.array(starts) - bounds[:-1]
 
     def shuffled(self, seed: Seed) -> Plan:
         """The shards in a new order for each epoch."""
@@ -76,8 +98,7 @@ class _ShardAt:
     shards: Shards
 
     def __call__(self, number: int) -> Shards:
-        whole = self.shards
-        return replace(whole, paths=(whole.paths[number],), spans=(whole.spans[number],))
+        return self.shards.only([number])
 
 
 @node("TfdsShardOrder", op=Shards.op)
@@ -86,8 +107,12 @@ class _ShardOrder(Shuffle):
 
 
 @node("TfdsShuffledShards")
-class _ShuffledShards(Interleave, ExplainsIndex):
+class _ShuffledShards(Interleave, ExplainsIndex, Dealable):
+    source: _ShardOrder
     make_child: _ShardAt
+
+    def dealt(self) -> Dealt:
+        return Dealt(self.make_child.shards.rewritten(purpose=self.purpose), order=self.source.seed)
 
     def spec(self, of: SpecOf) -> Any:
         return of(self.make_child.shards)

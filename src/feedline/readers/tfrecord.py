@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Objects, Strings
 from feedline.engine.plan.capabilities import RandomAccess, Rows
 from feedline.engine.plan.context import Loss, OpenContext
-from feedline.engine.plan.node import node
-from feedline.engine.state.marks import Mark
-from feedline.formats.records.record_file import ReadOptions
+from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, node
+from feedline.engine.state.marks import START, Mark
+from feedline.formats.records.record_file import ReadOptions, RecordFile
+from feedline.formats.records.record_index import Index, require_fresh
+from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.record_table import RecordTable
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.io.passes import PassStorage, in_current_pass
+from feedline.io.names import is_url
+from feedline.io.passes import PassStorage, in_current_pass, once_for_all
 from feedline.io.storage import threads_for
-from feedline.io.stores.store import CONCURRENT_REQUESTS
+from feedline.io.stores.store import CONCURRENT_REQUESTS, never_stop
 from feedline.readers.records import RecordFiles
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
@@ -34,7 +39,74 @@ class TFRecordFiles(RecordFiles, RandomAccess):
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> TFRecordFile:
         return TFRecordFile(self.paths[number], options, place)
 
+    def cardinality(self, of: CountOf) -> int:
+        if "_has_no_index" in vars(self.logical):
+            return UNKNOWN_CARDINALITY
+
+        def count() -> int:
+            counts = self.counts(replace(self.options, storage=in_current_pass(self.storage)))
+            return sum(records for records, _ in counts) if counts else UNKNOWN_CARDINALITY
+
+        total = once_for_all(("count", self.dealing_key()), self.storage, count)
+        if total < 0 and any(map(is_url, self.paths)):
+            vars(self.logical)["_has_no_index"] = True  # so that a store is asked only once
+        return total
+
+    def may_have_counts(self) -> bool:
+        return True
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        entries = _index_in(options).entries(self.paths) or []
+        if any(options.compression not in (None, entry.compression) for entry in entries):
+            return None
+        return [(entry.records, bool(entry.compression)) for entry in entries] or None
+
+    def record_at(self, number: int, position: int) -> int:
+        """The number of the record with which a position of a file starts."""
+        return position
+
+    def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
+        path = self.paths[number]
+        if (offsets := _index_in(options).offsets(path)) is None:
+            if not start or self._cannot_seek(number, options):
+                return START
+            offsets = record_offsets(path, options.storage.file(path).version, options, never_stop)
+        if (record := self.record_at(number, start)) >= len(offsets):
+            return START  # the file has fewer records than it should, which reading it will show
+        place = {"offset": int(offsets[record]), "record": record, "at": start, "plain": True}
+        if stop is not None and (end := self.record_at(number, stop)) < len(offsets):
+            place["stop"] = int(offsets[end])
+        return place
+
+    def end_check(
+        self, number: int, options: ReadOptions, place: Mark, stop: int | None
+    ) -> Callable[[RecordFile], None] | None:
+        def check(file: RecordFile) -> None:
+            assert file.window
+            is_astray = "stop" in place and (file.offset, file.window.at) != (place["stop"], stop)
+            if (is_astray or file.early_end) and not file.compression:
+                require_fresh(self.paths[number], options, _index_in(options))
+
+        return check
+
+    def only(self, numbers: Sequence[int]) -> Self:
+        """A source of just these files."""
+        return replace(self, paths=tuple(self.paths[number] for number in numbers))
+
+    def file_bounds(self, context: OpenContext) -> Indices:
+        """The index in `rows` of each file's first element, and last the count of all."""
+        return self._table_for(context).firsts
+
+    def _cannot_seek(self, number: int, options: ReadOptions) -> bool:
+        look = self.for_a_look(in_current_pass(options.storage))
+        with contextlib.closing(self.open_file(number, look, START)) as file:
+            # A saved dataset's missing file opens as an empty one.
+            return bool(file.compression) or not look.storage.are_files([self.paths[number]])[0]
+
     def why_not_indexed(self) -> str | None:
+        return once_for_all(("index", self.dealing_key()), self.storage, self._find_packed) or None
+
+    def _find_packed(self) -> str:
         options = replace(self.options.for_a_look(), storage=in_current_pass(self.storage))
         options.storage.statuses(self.paths)  # all at once, which takes one listing
 
@@ -46,7 +118,7 @@ class TFRecordFiles(RecordFiles, RandomAccess):
                 )
 
         reasons = concurrently(reason_for, self.paths, threads_for(self.paths))
-        return next(filter(None, reasons), None)
+        return next(filter(None, reasons), "")
 
     def rows(self, context: OpenContext) -> Rows:
         table = self._table_for(context)
@@ -79,6 +151,10 @@ class TFRecordFiles(RecordFiles, RandomAccess):
         if table.cut_short:
             context.report(Loss())
         return table
+
+
+def _index_in(options: ReadOptions) -> Index:
+    return Index(in_current_pass(options.storage))
 
 
 _tables: weakref.WeakKeyDictionary[TFRecordFiles, RecordTable] = weakref.WeakKeyDictionary()

@@ -169,6 +169,14 @@ def verify(
 
 
 @_app.command()
+def index(paths: Paths, as_json: AsJson = False, storage_options: StorageOptions = None) -> Work:
+    """Store TFRecords' counts and offsets beside them, for len(), part and global_shuffle."""
+    from feedline.cli.commands.indexing import run
+
+    return partial(run, _invocation(paths, storage_options, None, as_json))
+
+
+@_app.command()
 def convert(
     sources: Annotated[list[str], typer.Argument(metavar="SRC", help=_PATH_HELP)],
     destination: Annotated[

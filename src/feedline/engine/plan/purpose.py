@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 _MOST_READING_AHEAD = 2
+_MOST_WITH_DESCRIPTORS = 128
 
 
 class Purpose(NamedTuple):
@@ -31,6 +32,11 @@ class Purpose(NamedTuple):
     def may_read_ahead(self) -> bool:
         """Whether a node may use threads and buffers of its own accord."""
         return self.side_by_side <= _MOST_READING_AHEAD and not self.is_probe
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many are open that a file must hold no descriptor, and only small buffers."""
+        return self.side_by_side > _MOST_WITH_DESCRIPTORS
 
     def among(self, count: int) -> "Purpose":
         """The purpose of each of `count` inputs that are open at once."""

@@ -37,7 +37,8 @@ def _unseeded_order(plan: Plan, values_count: bool) -> Plan | None:
         seed = own_seed(node)
         if type(seed) is Seed and seed.given is None and not node.traits() & harmless:
             return node
-        values_count |= node.cardinality(lambda _: 1) == UNKNOWN_CARDINALITY
+        if node.inputs():  # a source may have to look at its files for its count
+            values_count |= node.cardinality(lambda _: 1) == UNKNOWN_CARDINALITY
         waiting += [(each, values_count) for each in reversed(node.inputs())]
     return None
 

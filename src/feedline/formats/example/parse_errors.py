@@ -7,6 +7,7 @@ from feedline._kernels import ByteStrings, Kind
 from feedline.errors import Explanation, ParseError, make_error
 from feedline.formats.example.features import KINDS
 from feedline.formats.serialized import Records
+from feedline.io.names import split_lines_from
 from feedline.spec.dtypes import dtype_name
 
 MALFORMED = "is not valid protobuf; check what wrote it"
@@ -21,7 +22,13 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         which = f"line {self.record + 1}" if self.is_line else f"record {self.record}"
-        return f"{which} of {self.path!r}"
+        path, offset = split_lines_from(self.path)
+        return f"{which}{'' if offset is None else f' after byte {offset}'} of {path!r}"
+
+    def fields(self) -> tuple[str, int | None]:
+        """An error's `path` and `record`. The number is unknown in a file that `part` has cut."""
+        path, offset = split_lines_from(self.path)
+        return path, self.record if offset is None else None
 
 
 def origin_of(records: Records, row: int) -> Origin | None:
@@ -43,7 +50,7 @@ class Problem(NamedTuple):
         if origin is None:
             return make_error(ParseError, Explanation(otherwise + text, self.cures), self.feature)
         explanation = Explanation(f"{origin}: {text}", self.cures)
-        return make_error(ParseError, explanation, self.feature, origin.path, origin.record)
+        return make_error(ParseError, explanation, self.feature, *origin.fields())
 
 
 def explain_kind(found: Kind, wanted: Kind) -> str:

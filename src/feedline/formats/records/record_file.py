@@ -30,6 +30,7 @@ from feedline.spec.dtypes import Indices
 
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input, _Scan
+    from feedline.formats.records.windows import Window
 
 MAX_RECORD_BYTES = 2 << 30
 # Small enough to be still in the CPU's cache when its checksums are computed.
@@ -45,6 +46,9 @@ class ReadOptions:
     buffer_size: int = 0  # the user's argument; 0 or less takes the default
     max_record_bytes: int = MAX_RECORD_BYTES
     keyed: bool = False
+    # Whether files are inflated in small steps. It decides how much of a broken one is recovered,
+    # so it follows from the operators alone: `part` sets it.
+    small_steps: bool = False
 
     @property
     def read_bytes(self) -> int:
@@ -87,14 +91,17 @@ class RecordFile(ABC):
         path: The file's path or URL, without secrets.
         form: What the file's start showed about how to read it, as JSON. A `place` holds it, so
             that a resume need not read the start again.
+        window: The only records that `scan` passes, if the file is shared with other parts.
     """
 
+    window: Window | None = None
     _file: OpenFile | None = None
     _reader: RecordReader | None = None
 
     def __init__(
         self, path: str, options: ReadOptions, place: Mapping[str, Any] | None = None
     ) -> None:
+        """A `place` with a "stop" is one in an uncompressed file, which is read up to that byte."""
         place = place or {}
         self.path = redact_path(path)
         self.ended = False
@@ -102,18 +109,24 @@ class RecordFile(ABC):
         self.form: dict[str, Any] = dict(place.get("form", {}))
         self._options = options
         self._file = self._opened = self._open_file(path)
+        self._stop: int | None = place.get("stop")
+        if self._stop is not None:
+            self._opened.size = min(self._opened.size, self._stop)
         self.compression = compression_in_store(self._opened, path) or options.compression
         if self.compression is None:
-            self.compression = PLAIN if place.get("plain") else self._detect_compression()
+            is_plain = place.get("plain") or self._stop is not None
+            self.compression = PLAIN if is_plain else self._detect_compression()
         self._stream: ByteStream | None = None
         offset, record = place.get("offset", 0), place.get("record", 0)
         try:
-            start = (offset, record) if offset else self._inspect()
+            start = (offset, record) if offset or self._stop is not None else self._inspect()
         except FeedlineError as refusal:
             self._opened.check()
             self.early_end = refusal.with_traceback(None)
             return
         self._reader = self._make_reader(self._make_input())
+        if not self._stream:
+            self._opened.expect(start[0])
         if self._reader.start_at(*start):
             return
         self._opened.check()
@@ -146,17 +159,21 @@ class RecordFile(ABC):
         return detect_compression(self._opened, self._stored_head, self.path)
 
     def _open_stream(self) -> ByteStream | None:
-        return decompressed(self._opened, self.compression or PLAIN)
+        return decompressed(self._opened, self.compression or PLAIN, self._options.small_steps)
 
     @property
     def is_remote(self) -> bool:
-        return self._opened.descriptor is None
+        return self._opened.is_remote
 
     def place(self) -> dict[str, Any]:
         """Returns the position as JSON. Call it after a `scan` that did not end the file."""
         assert self._reader
         place: dict[str, Any] = {"offset": self._reader.offset, "record": self._reader.record}
-        if not self.compression and self.is_remote:
+        if self.window:
+            place["at"] = self.window.at
+        if self._stop is not None:
+            place["stop"] = self._stop
+        elif not self.compression and self.is_remote:
             place["plain"] = True  # which saves a request for the file's start
         return {**place, "form": self.form} if self.form else place
 
@@ -165,6 +182,12 @@ class RecordFile(ABC):
 
         Once `ended` is set, there is nothing more.
         """
+        if self.window:
+            return self.window.scan(self, count, positions, max_bytes)
+        return self.scan_all(count, positions, max_bytes)
+
+    def scan_all(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
+        """Like `scan`, but counts every record, whatever the `window`."""
         if reader := self._reader:
             try:
                 records, passed, damaged, numbers = self._pass(reader, count, positions, max_bytes)
@@ -185,6 +208,11 @@ class RecordFile(ABC):
         filler = ByteStrings.blank().slice(0, len(failed))
         keys = filler if self._options.keyed else None
         return ScanResult(filler, int(self.early_end is not None), dict(failed), keys)
+
+    @property
+    def offset(self) -> int:
+        """Where the next record starts, in the uncompressed data."""
+        return self._reader.offset if self._reader else 0
 
     def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
         """Tasks for any threads, which read and check about the next `nbytes`; perhaps none."""

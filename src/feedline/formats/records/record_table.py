@@ -9,10 +9,12 @@ import numpy as np
 from feedline import _kernels
 from feedline._kernels import ByteStrings
 from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_index import Index, require_fresh
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.io.file import File
 from feedline.io.names import is_url, key_prefix
+from feedline.io.passes import in_current_pass
 from feedline.io.paths import spread
 from feedline.io.storage import threads_for
 from feedline.io.stores.store import FileVersion
@@ -39,13 +41,18 @@ class RecordTable:
         self._encoded_paths = [os.fsencode(redact_path(path)) for path in paths]
         self.is_remote = any(file.is_remote for file in files)
         self.cut_short: list[str] = []
+        self._found_fresh: set[int] = set()  # the files whose damage is not their index's fault
         # An archive stays open while its store is held. Opening it again reads its whole index.
         some = spread([path for path in paths if is_url(path)], _HELD_STORES)
         self._held = [options.storage.locate(path)[0] for path in some]
 
+        self._index = Index(in_current_pass(options.storage))
+
         def offsets_of(file: File) -> tuple[FileVersion, Indices]:
             file.sample(2)
-            return file.version, record_offsets(file.path, file.version, options, check_stop)
+            if (offsets := self._index.offsets(file.path)) is None:
+                offsets = record_offsets(file.path, file.version, options, check_stop)
+            return file.version, offsets
 
         bounds = [np.empty(0, np.int64)]
         found = concurrently(offsets_of, files, threads_for(paths))
@@ -80,6 +87,10 @@ class RecordTable:
             self._encoded_paths, files, numbers, offsets, allowed, fetched
         )
         self._check(touched, stamps)
+        for number in np.unique(files[missed]).tolist() if missed else ():
+            if number not in self._found_fresh:
+                require_fresh(self._paths[number], self._options, self._index)
+                self._found_fresh.add(number)
         errors = {
             int(order[at]): self._explain(int(files[at]), int(offsets[at]), int(numbers[at]))
             for at in missed

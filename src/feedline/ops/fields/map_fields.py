@@ -185,7 +185,7 @@ class MapFields(Transform, FeedsBatch, Fuses):
         text = f"{describe_field(path)}: {fault.text}"
         place: tuple[Any, ...] = ()
         if origin := fault.origin:
-            text, place = f"{origin}: {text}", (origin.path, origin.record)
+            text, place = f"{origin}: {text}", origin.fields()
         details = ("/".join(map(str, path)), *place) if fault.kind is ParseError else ()
         return self.label_error(make_error(fault.kind, Explanation(text), *details))
 

@@ -44,20 +44,10 @@ class GlobalShuffle(Unary, RandomAccess, Probeable):
     reads_ahead: bool = set_by_lowering(default=True)
 
     def __post_init__(self) -> None:
-        for each in reversed(walk(self.source)):
-            if reason := _why_not_indexed(each):
-                raise ValueError(
-                    f"it needs each element by its index, but {reason}, or use shuffle()"
-                )
-        if cardinality_of(self.source) == INFINITE_CARDINALITY:
-            raise ValueError("the input is endless; take() a part of it, or use shuffle()")
+        require_index(self.source, self.op, "each element by its index", "shuffle()")
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        context = context.in_new_scope()
-        rows = self.rows(context)
-        cursor = _PermutedCursor(rows, context.scope, mark, has(self.source, Trait.CALLS_USER))
-        reads_ahead = self.reads_ahead and rows.least_request > 1
-        return PeekingCursor(cursor, rows.least_request) if reads_ahead else cursor
+        return open_rows(self, context, mark, self.reads_ahead)
 
     def for_probe(self) -> Plan:
         return self.rewritten(reads_ahead=False)
@@ -74,10 +64,28 @@ class GlobalShuffle(Unary, RandomAccess, Probeable):
         return of(self.source)
 
 
-def _why_not_indexed(plan: Plan) -> str | None:
+def require_index(plan: Plan, op: str, need: str, other_way: str) -> None:
+    """Raises ValueError unless the plan is finite and has its elements by index, as `op` needs."""
+    for each in reversed(walk(plan)):
+        if reason := _why_not_indexed(each, op):
+            raise ValueError(f"it needs {need}, but {reason}, or use {other_way}")
+    if cardinality_of(plan) == INFINITE_CARDINALITY:
+        raise ValueError(f"the input is endless; take() a part of it, or use {other_way}")
+
+
+def open_rows(plan: RandomAccess, context: OpenContext, mark: Mark, reads_ahead: bool) -> Cursor:
+    """A cursor over the rows of a node that asks its input for indices."""
+    context = context.in_new_scope()
+    rows = plan.rows(context)
+    cursor = _PermutedCursor(rows, context.scope, mark, has(plan, Trait.CALLS_USER))
+    reads_ahead = reads_ahead and rows.least_request > 1
+    return PeekingCursor(cursor, rows.least_request) if reads_ahead else cursor
+
+
+def _why_not_indexed(plan: Plan, op: str) -> str | None:
     if isinstance(plan, ExplainsIndex):
         return plan.why_not_indexed()
-    return f"{plan.label} can only give its elements in order. Put global_shuffle before it"
+    return f"{plan.label} can only give its elements in order. Put {op} before it"
 
 
 class _PermutedCursor(IndexedCursor):

@@ -1,0 +1,1 @@
+"""`part` of a source that reads files."""
