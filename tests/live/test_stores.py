@@ -139,6 +139,25 @@ def test_random_records_fetch_only_their_bytes(store):
     assert store.sent < 200 * len(record)
 
 
+@on_stores("hf", "s3", "gs", "az", "http")
+def test_an_index_that_was_copied_to_a_store(store, tmp_path):
+    records = [b"%04d" % n * 250 for n in range(600)]
+    fl.write_index(write(tmp_path / "train", frame(*records)))
+    for name in ("train", ".feedline-index/counts.json", ".feedline-index/train.offsets"):
+        store.put(name, (tmp_path / name).read_bytes())
+    dataset = fl.TFRecordDataset(f"{store.url}/train", storage_options=store.options)
+    store.reset()
+    assert len(dataset) == 600 and list(dataset.part(4, 2)) == records[300:450]
+    assert store.sent < 200 * len(records[0])
+
+
+@on_stores("s3")
+def test_writing_an_index_to_a_store(store):
+    store.put("train", frame(b"a", b"b"))
+    assert fl.write_index(f"{store.url}/tr*", storage_options=store.options) == 2
+    assert len(fl.TFRecordDataset(f"{store.url}/*", storage_options=store.options)) == 2
+
+
 @on_stores("gs", "http", "az")
 def test_an_object_with_a_content_encoding(store, tmp_path):
     store.put("a", gzip.compress(TEXT, 0))

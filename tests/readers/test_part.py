@@ -325,3 +325,19 @@ def test_a_mark_is_small_and_holds_where_the_files_lie_elsewhere(tmp_path):
 def test_what_cannot_be_parted_is_refused(make, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         make(fl.TextLineDataset(write(tmp_path / "a", b"a\n")))
+
+
+@pytest.mark.parametrize("kind", ["lines", "fixed", "indexed"])
+@pytest.mark.parametrize("count", [1, 30])
+def test_a_file_that_changes_between_two_passes_is_still_dealt_once(kind, count, tmp_path):
+    (encode, reader), path = KINDS[kind], tmp_path / "a"
+    write(path, encode([b"%d" % n for n in range(9)]))
+    if kind == "indexed":
+        fl.write_index(path)
+    iterators = [iter(reader(path).part(3, at)) for at in range(3)]
+    repeats = [iter(reader(path).part(3, at).repeat(2)) for at in range(3)]
+    for iterator, repeat in zip(iterators, repeats, strict=True):
+        assert values(repeat, 3) == list(iterator)
+    (tmp_path / "b").write_bytes(encode([b"new %d" % n for n in range(count)]))
+    (tmp_path / "b").replace(path)
+    assert joined(repeats) == list(reader(path))

@@ -194,6 +194,11 @@ def draw(x, rng):
     return x + rng.integers(20)
 
 
+def part(lib, d, a, b, c, flag):
+    numbers = lib.Dataset.range(30 * a).map(lambda x: x % 17, lib.workers)
+    return lib.Dataset.zip(d, numbers.part(a, b % a, c if flag else None).repeat(2)).map(np.add)
+
+
 def options(lib, d):
     return d.with_options(fl.Options(max_threads=abs(lib.workers or 9), buffer_bytes=100))
 
@@ -210,6 +215,7 @@ OWN_STEPS = {
     "random children": random_children,
     "pack": pack,
     "pack in bins": pack_in_bins,
+    "part": part,
     "failures": step(lambda lib, d: d.map(fail_sometimes, lib.workers)),
     "ignore_errors": step(lambda d: d.ignore_errors()),
     "assert_cardinality": step(lambda d, a, b: d.assert_cardinality(a * b * 2)),

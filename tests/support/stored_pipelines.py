@@ -43,6 +43,8 @@ def image_steps():
 def without_code():
     dicts = D.from_tensor_slices({"n": np.arange(6), "k": np.int64([[1]] * 6)})
     [records] = dicts.write_tfrecords("t")
+    os.mkdir("indexed")
+    fl.write_index(indexed := dicts.write_tfrecords("indexed/t", 3))
     text, table = write(Path("a.txt"), b"1\n2\n3\n4\n"), write(Path("a.csv"), b"a,b\n1,x\n2,y\n3,z")
     lines = write(
         Path("a.json"), b'{"features":{"feature":{"n":{"int64List":{"value":[1]}}}}}\n' * 3
@@ -140,6 +142,11 @@ def without_code():
         "without a side file": D.load("theirs"),
         "cache": numbers.cache("unfilled"),
         "ranks": numbers.shuffle(4, 0).sharded_batch(4, 1, 2, "pad"),
+        "part by index": numbers.part(2, 1, seed=1),
+        "part of lines": fl.TextLineDataset([text, lines]).part(2, 1, seed=1),
+        "part by turns": fl.TFRecordDataset(records).part(2, 1),
+        "part by counts": fl.TFRecordDataset(indexed).part(2, 1, seed=1),
+        "part of names": D.list_files([text, table, lines], seed=2).part(2, 0, seed=1),
         "claims": fl.FileQueue("claims.sqlite", [text, table, lines], 2, True).dataset("a"),
         "claiming reader": fl.read_keyed_batch_examples_shared_queue(
             text, 1, fl.TextLineDataset, False, 2, queue="reader.sqlite"

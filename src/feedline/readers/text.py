@@ -225,5 +225,8 @@ class FixedFiles(RecordFiles):
 
     def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
         record, header, footer = self.layout
+        body = options.storage.file(self.paths[number]).size - header - footer
+        if body % record or body < start * record:
+            return START  # the file has changed since it was dealt
         place = {"offset": header + start * record, "record": start, "at": start, "plain": True}
         return place if stop is None else {**place, "stop": header + stop * record + footer}

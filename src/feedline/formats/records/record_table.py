@@ -50,9 +50,10 @@ class RecordTable:
 
         def offsets_of(file: File) -> tuple[FileVersion, Indices]:
             file.sample(2)
+            version = file.version  # before reading, which moves it on if the file has grown
             if (offsets := self._index.offsets(file.path)) is None:
-                offsets = record_offsets(file.path, file.version, options, check_stop)
-            return file.version, offsets
+                offsets = record_offsets(file.path, version, options, check_stop)
+            return version, offsets
 
         bounds = [np.empty(0, np.int64)]
         found = concurrently(offsets_of, files, threads_for(paths))

@@ -181,6 +181,7 @@ class PlainText(NamedTuple):
 
     def line_at(self, offset: int) -> int:
         """The first offset from `offset` on at which a line starts, or the file ends."""
+        offset = min(offset, self.options.storage.file(self.path).size)  # it may have shrunk
         return self.start if offset <= self.start else self._pass(offset - 1, 1, None).offset
 
     def after_record(self, offset: int) -> int | None:
