@@ -41,6 +41,7 @@ nav:
   - PyTorch, JAX and the GPU: frameworks.md
   - Lightning and Hugging Face: trainers.md
   - Distributed training: distributed.md
+  - Mixtures: mixtures.md
   - Saving: saving.md
   - Checkpoints: checkpoints.md
   - Command line: cli.md

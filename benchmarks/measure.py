@@ -19,6 +19,7 @@ import gpu
 import numpy as np
 import peers
 import saving
+import text
 import workers
 from workloads import ON_FILES, ROWS, Library
 
@@ -78,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument(
-        "row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS, "gpu"]
+        "row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS, text.ROW, "gpu"]
     )
     parser.add_argument("side", choices=["feedline", "tensorflow", "torch", "grain", "bare"])
     parser.add_argument("--parallel-reads", type=int)
@@ -98,6 +99,8 @@ def main() -> None:
         run, tidy = workers.prepare(args), lambda: None
     elif args.row in peers.ROWS and args.side in ("grain", "torch"):
         run, tidy = peers.prepare(args, consume), lambda: None
+    elif args.row == text.ROW:
+        run, tidy = text.prepare(args), lambda: None
     elif args.row == "gpu":
         run, tidy = gpu.prepare(args), lambda: None
     elif args.row in checkpoints.ROWS:

@@ -182,15 +182,21 @@ def grain_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], 
 def _grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterable[Batch]]:
     """Its workers take seconds to start, so they are kept from one epoch to the next."""
     import grain
-    from absl import flags
 
     if not workers:
         return lambda: batches
-    flags.FLAGS.mark_as_parsed()
-    options = grain.MultiprocessingOptions(num_workers=workers)
-    endless = iter(grain.experimental.RepeatIterDataset(batches).mp_prefetch(options))
-    atexit.register(_exit_without_closing, endless)
+    endless = in_grain_workers(grain.experimental.RepeatIterDataset(batches), workers)
     return lambda: itertools.islice(endless, count)
+
+
+def in_grain_workers(batches: Any, workers: int) -> Iterator[Any]:
+    import grain
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()
+    iterator = iter(batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers)))
+    atexit.register(_exit_without_closing, iterator)
+    return iterator
 
 
 def _exit_without_closing(iterator: Any) -> None:

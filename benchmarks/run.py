@@ -14,12 +14,14 @@ import cores
 import fixed_costs
 import generators
 import gpu
+import lanes
 import latency
 import peers
 import reading
 import resume
 import saving
 import splitting
+import text
 import waiting
 import workers
 from racing import ENVIRONMENT, HERE, command, missed, ratios
@@ -35,6 +37,8 @@ WHOLE_PARTS = {
     "resume": resume.measure,
     "fixed-costs": fixed_costs.measure,
     "splitting": splitting.measure,
+    "lanes": lanes.measure,
+    "text": text.race_row,
     "gpu": gpu.race_row,
 }
 # The files that each part reads, besides the rows of `reading`, which name their own.

@@ -109,7 +109,7 @@ def test_a_run_that_is_resumed_anywhere_gives_the_models_batches(seed):
     rng = random.Random(seed)
     recipe, weights, rows = Recipe(rng, False), random_weights(rng, NAMES), rng.choice([1, 2, 3])
     models, job = [recipe.model(weights, index) for index in range(recipe.lanes)], None
-    with block_sizes_from(lambda: rng.choice([1, 3, 20])):
+    with block_sizes_from(partial(random.Random(seed).choice, [1, 3, 20])):
         for _ in range(4):
             rows = rng.choice([rows, rng.choice([1, 2, 3])])
             world_size = random_world(rng, recipe.lanes * rows)
@@ -124,7 +124,7 @@ def test_changes_give_one_future_and_no_source_repeats_or_loses_an_element(seed)
     rng = random.Random(seed)
     recipe, names, job, seen = Recipe(rng, True), NAMES[:2], None, []
     weights = random_weights(rng, names)
-    with block_sizes_from(lambda: rng.choice([1, 3, 20])):
+    with block_sizes_from(partial(random.Random(seed).choice, [1, 3, 20])):
         for count in [*(rng.choice([0, 1, 2, 7]) for _ in range(4)), 30]:
             if job and rng.random() < 0.75:
                 names = NAMES[: len(names) + rng.randrange(2)]

@@ -43,9 +43,9 @@ _latest: weakref.WeakKeyDictionary[object, Pass] = weakref.WeakKeyDictionary()
 
 def warn_of_unfinished_pass(cure: str) -> None:
     warn_user(
-        "sharded_batch: this starts the next epoch, but the pass before it was left unfinished. If "
-        "that was a peek on this rank alone, the ranks are now out of step, and will repeat and "
-        f"miss records. {cure}, both for a peek and for training."
+        "sharded_batch or from_lanes: this starts the next epoch, but the pass before it was left "
+        "unfinished. If that was a peek on this rank alone, the ranks are now out of step, and "
+        f"will repeat and miss records. {cure}, both for a peek and for training."
     )
 
 
