@@ -119,6 +119,7 @@ def test_an_epoch_of_one_rank_costs_a_listing_and_its_own_downloads(store, way):
         "num_parallel_reads": lambda: fl.TFRecordDataset(files, num_parallel_reads=4, **options),
         "shards": lambda: fl.TFRecordDataset(f"{store.url}/test@8", **options),
     }[way]().repeat(2)
+    assert dataset.cardinality() == fl.UNKNOWN_CARDINALITY  # which looks for an index, once
     assert len(store.requests) <= 12
     store.reset()
     assert len(list(dataset)) == 16

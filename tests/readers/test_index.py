@@ -55,6 +55,17 @@ def test_a_global_shuffle_does_not_read_indexed_files_through(tmp_path):
     assert first == list(fl.TFRecordDataset(tmp_path / "a").global_shuffle(0).take(3))
 
 
+def test_a_part_seeks_in_many_offsets_and_checks_those_that_it_takes(tmp_path):
+    fl.write_index(written(tmp_path / "a", records := [b"%d" % n for n in range(8000)]))
+    options = {"server": (server := Server())}
+    part = fl.TFRecordDataset(f"watched://{tmp_path}/a", storage_options=options).part(8, 3)
+    assert list(part) == records[3000:4000]
+    assert sum(stop - start for start, stop in server.requests) < 30_000
+    offsets = tmp_path / ".feedline-index" / "a.offsets"
+    write(offsets, flip(offsets.read_bytes(), 40 + 8 * 3000))
+    assert list(part) == records[3000:4000]
+
+
 def test_indexing_again_reads_only_what_has_changed(folder):
     url, options = f"watched://{folder}/*", {"server": (server := Server())}
     fl.write_index(url, storage_options=options)

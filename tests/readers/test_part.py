@@ -14,6 +14,7 @@ from stores import Server
 from tfds_by_hand import numbered
 
 import feedline as fl
+from feedline.engine.plan.context import OpenContext
 from feedline.io.decompression import ZSTD_MODULE
 
 D = fl.Dataset
@@ -282,6 +283,15 @@ def test_parts_never_share_random_draws(tmp_path):
     assert len({x for at in (0, 1) for x in text.part(2, at).random_map(draw, 0)}) == 8
 
 
+def test_all_lanes_find_the_same_deal(tmp_path, monkeypatch):
+    text = fl.TextLineDataset(write(tmp_path / "a", lines(b"%d" % n for n in range(50))))
+    datasets = [each.part(5, 1, seed=0).repeat(2) for each in (text, D.range(50).global_shuffle(0))]
+    expected = [values(dataset.iterator(epoch=0)) for dataset in datasets]
+    child = OpenContext.child
+    monkeypatch.setattr(OpenContext, "child", lambda *given: child(*given)._replace(lane=3))
+    assert [values(dataset.iterator(epoch=0)) for dataset in datasets] == expected
+
+
 def test_a_global_shuffle_can_follow(tmp_path):
     paths = [
         write(tmp_path / f"{n}", frame(*[b"%d%d" % (n, at) for at in range(9)])) for n in (0, 1)
@@ -312,11 +322,12 @@ def test_a_mark_is_small_and_holds_where_the_files_lie_elsewhere(tmp_path):
         (lambda text: text.shuffle(3).part(2, 0), "Put part before it, or use shard"),
         (
             lambda text: text.skip(1).part(2, 0),
-            "TextLineDataset can only give its records in order",
+            "but skip stands between them and it",
         ),
         (lambda _: D.from_generator(list).part(2, 0), "it needs files, or each element by its"),
         (lambda _: D.range(5).global_shuffle().part(2, 0), "the parts would overlap"),
         (lambda _: D.random(0).part(2, 0), "the input is endless"),
+        (lambda text: text.part(2, 0).part(2, 0), "cannot be divided again"),
         (lambda text: text.part(2, 2), "index must be below count, 2, not 2"),
         (lambda text: text.part(0, 0), "count must be at least 1"),
         (lambda _: D.range(8).sharded_batch(2, 0, 1).part(2, 0), "part"),

@@ -47,7 +47,10 @@ class TFRecordFiles(RecordFiles, RandomAccess):
             counts = self.counts(replace(self.options, storage=in_current_pass(self.storage)))
             return sum(records for records, _ in counts) if counts else UNKNOWN_CARDINALITY
 
-        total = once_for_all(("count", self.dealing_key()), self.storage, count)
+        try:
+            total = once_for_all(("count", self.dealing_key()), self.storage, count)
+        except OSError:  # `list` asks for a length, and reading will raise this if it matters
+            return UNKNOWN_CARDINALITY
         if total < 0 and any(map(is_url, self.paths)):
             vars(self.logical)["_has_no_index"] = True  # so that a store is asked only once
         return total
@@ -66,17 +69,19 @@ class TFRecordFiles(RecordFiles, RandomAccess):
         return position
 
     def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
-        path = self.paths[number]
-        if (offsets := _index_in(options).offsets(path)) is None:
-            if not start or self._cannot_seek(number, options):
-                return START
-            offsets = record_offsets(path, options.storage.file(path).version, options, never_stop)
-        if (record := self.record_at(number, start)) >= len(offsets):
+        path, index = self.paths[number], _index_in(options)
+        records = [self.record_at(number, at) for at in (start, stop) if at is not None]
+        if (found := index.some_offsets(path, records)) is None:
+            if (offsets := index.offsets(path)) is None:
+                if not start or self._cannot_seek(number, options):
+                    return START
+                version = options.storage.file(path).version
+                offsets = record_offsets(path, version, options, never_stop)
+            found = [int(offsets[record]) for record in records if record < len(offsets)]
+        if not found:
             return START  # the file has fewer records than it should, which reading it will show
-        place = {"offset": int(offsets[record]), "record": record, "at": start, "plain": True}
-        if stop is not None and (end := self.record_at(number, stop)) < len(offsets):
-            place["stop"] = int(offsets[end])
-        return place
+        place = {"offset": found[0], "record": records[0], "at": start, "plain": True}
+        return {**place, "stop": found[1]} if len(found) > 1 else place
 
     def end_check(
         self, number: int, options: ReadOptions, place: Mark, stop: int | None

@@ -1,7 +1,7 @@
 """The index beside a folder's TFRecord files: their counts and offsets. docs/formats.md has it.
 
 It is a hidden folder, which no wildcard matches. One file in it lists all the counts, so finding
-that a dataset has no index takes one request.
+that a dataset has no index takes one look-up.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -34,6 +35,7 @@ from feedline.io.file import File
 from feedline.io.names import is_url, split_archive, split_query
 from feedline.io.passes import PassStorage
 from feedline.io.storage import Storage, threads_for
+from feedline.io.stores.retries import has_outlasted_retries
 from feedline.io.stores.store import FileVersion, never_stop
 from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently
@@ -45,6 +47,8 @@ VERSION = 1
 _FOLDER = ".feedline-index"
 _COUNTS = "counts.json"
 _SAMPLE_BYTES = 4 << 10
+_FRAME_BYTES = 16
+_FEW_RECORDS = 4096
 # Each remote file that is being indexed holds two ranges in memory.
 _REMOTE_FILES_AT_ONCE = 8
 _MOST_REMEMBERED = 1 << 16
@@ -110,6 +114,29 @@ class Index:
         if (offsets := decode_entry(data or b"", entry.header)) is None:
             _warn(f"{redact_path(_offsets_of(path))!r} is missing or damaged")
         return offsets
+
+    def some_offsets(self, path: str, records: Sequence[int]) -> list[int] | None:
+        """Where these records start, if the index has so many offsets that seeking in it pays.
+
+        The checksum needs all the offsets, so each is checked against its record's header instead.
+        """
+        entry = self.entry(path)
+        if not entry or entry.compression or not _FEW_RECORDS < entry.records > max(records):
+            return None
+        listed = self._storage.as_it_is_now().find(_offsets_of(path))
+        header, file, found = entry.header, self._storage.file(path), []
+        if not listed or listed.size != len(header) + 8 * entry.records + 12:
+            return None
+        for record in records:
+            start, end = struct.unpack("<qq", listed.fetch(len(header) + 8 * record, 16))
+            if not 0 <= start <= end - _FRAME_BYTES < file.size - _FRAME_BYTES + 1:
+                return None
+            head = bytes(file.fetch(start, 12))
+            length = int.from_bytes(head[:8], "little")
+            if not _kernels.starts_with_record(head) or length != end - start - _FRAME_BYTES:
+                return None
+            found.append(start)
+        return found if listed.fetch(0, len(header)) == header else None
 
     def _listed(self, path: str) -> Entry | None:
         if not _can_have_index(path):
@@ -227,9 +254,12 @@ def _sample_of(file: File) -> int:
 def _read_if_there(path: str, storage: Storage) -> bytes | None:
     try:
         return bytes(storage.as_it_is_now().read(path))
-    # Where nobody may list, a store forbids what is missing.
-    except (FileNotFoundError, PermissionError, IsADirectoryError):
-        return None
+    except OSError as error:
+        # Servers refuse a missing path in many ways. A mere failure must not change a deal.
+        is_refusal = is_url(path) and not has_outlasted_retries(error)
+        if is_refusal or isinstance(error, FileNotFoundError | PermissionError):
+            return None
+        raise
 
 
 def _read_listing(folder: str, storage: Storage, is_for_writing: bool = False) -> dict[str, Entry]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.lower.rewriting import map_inputs
-from feedline.engine.plan.capabilities import Rows
+from feedline.engine.plan.capabilities import RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, Unary, node
 from feedline.engine.plan.traits import Selects
+from feedline.engine.plan.tree import nodes_of
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
 from feedline.io.passes import PassFiles, PassStorage, current_pass
@@ -32,6 +33,14 @@ from feedline.sources.numbers import Range
 def part_of(source: Plan, count: int, index: int, seed: Seed | None, name: str | None) -> Part:
     leaf = _leaf_of(source)
     if not (isinstance(leaf, Dealable) and leaf.dealt()):
+        is_ordered = (not isinstance(each, RandomAccess) for each in nodes_of(leaf, RecordFiles))
+        if isinstance(leaf, Part) and any(is_ordered):
+            raise ValueError("a part of such files cannot be divided again. Take one of more parts")
+        if any(is_ordered):
+            raise ValueError(
+                f"it deals files, but {leaf.label} stands between them and it. Put part before "
+                "it, or use shard()"
+            )
         return IndexedPart(source, count, index, seed, name=name)
     part = FilePart(source, count, index, seed, name=name)
     part.cardinality(lambda _: 0)  # now, while the lanes that are being built share their looks
