@@ -269,7 +269,7 @@ class TestRefusals:
         dataset = numbers(9)
         state = state_after(dataset, 3)
         assert_refused(dataset, {**state, "position": '{"index":4}'}, "edited or damaged")
-        assert_refused(dataset, {**state, "version": 3}, "version 3.*Upgrade")
+        assert_refused(dataset, {**state, "version": 4}, "version 4.*Upgrade")
         assert_refused(dataset, json.dumps(state), "json.loads")
         assert_refused(dataset, {}, "not a state")
 

@@ -157,6 +157,29 @@ def test_a_count_can_change_under_a_shuffle_and_in_a_phase_that_is_still_to_come
     assert seen + list(changed(phases(40, 20), state)) == list(phases(40, 20))
 
 
+def test_a_count_can_change_behind_a_mark_that_was_taken_before_its_shuffle_was_refilled():
+    def rows(count):
+        return R(99).take(count).shuffle(4, seed=0).batch(3).unbatch()
+
+    seen, state = state_after(rows(30), 8)
+    assert seen + list(changed(rows(40), state)) == list(rows(40))
+
+
+def test_a_finished_take_goes_on_after_changes_before_it():
+    def steps(size, count):
+        return R(20).batch(size).prefetch(8).take(count)
+
+    with block_sizes_from(lambda: 8):
+        _, state = state_after(steps(2, 3), 9)
+    assert plain(changed(steps(5, 4), state)) == [[6, 7, 8, 9, 10]]
+    first, state = state_after(mixture({"web": 1, "code": 1}).shuffle(9, seed=0).take(20), 99)
+    reweighted = mixture({"web": 1, "code": 4}).shuffle(9, seed=0)
+    _, state = state_after(reweighted.take(20), 99, state)
+    seen = first + list(changed(reweighted.take(400), state))
+    assert len(set(seen)) == 400
+    assert set(seen) >= {*range(40), *range(10_000, 10_200)}
+
+
 @pytest.mark.parametrize(
     ("build", "taken", "then", "now", "reason"),
     [

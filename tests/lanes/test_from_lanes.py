@@ -222,7 +222,7 @@ def test_states_that_do_not_belong_together_are_refused():
         ([late[0], iter(R(3)).state_dict()], "different pipelines"),
         ([late[0], {**late[1], "lanes": {"1": late[1]["lanes"]["1"][:-8]}}], "lane 1 was edited"),
         ([{**late[0], "lanes": {"1": late[0]["lanes"]["0"]}}], "lane 1 was edited"),
-        ([{**late[0], "shared": late[0]["shared"].replace("3", "2")}], "state was edited"),
+        ([{**late[0], "shared": late[0]["shared"][:-9]}], "state was edited"),
     ]:
         with pytest.raises(fl.StateError, match=message):
             fl.merge_states(states)

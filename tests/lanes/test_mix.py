@@ -198,4 +198,4 @@ def test_progress_names_the_sources_of_an_inner_mixture_by_their_path():
     iterator = iter(PIPELINES["nested"]())
     first(iterator, 20)
     counts = {name: each["elements"] for name, each in iterator.progress().items()}
-    assert counts == {"in": 15, "in/code": 3, "in/math": 2, "in/web": 10, "x": 5}
+    assert counts == {"in": 15, "in/code": 3, "in/math": 1, "in/web": 11, "x": 5}

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.errors import is_loss
 
 D = fl.Dataset
 pytestmark = pytest.mark.filterwarnings("ignore:sharded_batch. (this starts|a shard before)")
@@ -61,6 +62,8 @@ def test_any_ranks_state_resumes_any_pipeline_at_any_world_size(composition, see
         whole = [elements[at : at + 6] for at in range(0, len(elements), 6)]
         whole = [batch + [-1] * (6 - len(batch)) for batch in whole if pads or len(batch) == 6]
         expected = [batch if all(type(n) is int for n in batch) else None for batch in whole]
+        dropped = outcomes(build(library, composition))[6 * len(whole) :]
+        expected += [None] * any(isinstance(each, Exception) and is_loss(each) for each in dropped)
         before, after = [1, 2, 3, 6][seed % 4], [1, 2, 3, 6][seed // 4 % 4]
         assert joined(ranks(before)) == expected
 

@@ -176,6 +176,14 @@ def sample(lib, d, a, b, c, flag):
     return lib.Dataset.sample_from_datasets([d, lib.Dataset.range(c * 3)], [a, b], c, flag, a > 2)
 
 
+def mix(lib, d, a, b, c, flag):
+    sources = {
+        "own": d.concatenate(lib.Dataset.range(1)),
+        "other": lib.Dataset.range(c + 1).repeat(),
+    }
+    return lib.Dataset.mix(sources, {"own": a, "other": b}, (lambda x: 1 + x % 3) if flag else None)
+
+
 def random_crops(lib, d, a):
     """Adds 0, 1 or 2 to each number, by cropping an image of one row."""
     rows = d.map(lambda x: np.int64([[x, x + 1, x + 2]]))
@@ -213,6 +221,7 @@ OWN_STEPS = {
     ),
     "sample_from_datasets": sample,
     "random children": random_children,
+    "mix": mix,
     "pack": pack,
     "pack in bins": pack_in_bins,
     "part": part,

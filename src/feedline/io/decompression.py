@@ -82,7 +82,9 @@ class _Decompressor(ABC):
         self.damage: str | None = None
         self._file = FileStream(file)
         self._input_bytes, self._output_bytes = _SMALL_STEP if small_steps else _LARGE_STEP
-        self._largest_read = self._input_bytes if file.is_light else _LARGEST_READ_BYTES
+        self._largest_read = (
+            self._input_bytes if small_steps or file.is_light else _LARGEST_READ_BYTES
+        )
         self._compression = compression
         self._member: Any = None  # None between two members
         self._has_begun = False

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from feedline.cli.render import output
 from feedline.cli.render.values import spell_shape
 from feedline.cli.targets.target import CHECKPOINT, ITERATOR, NAMES, TFDS
+from feedline.engine.state.layout import verified
 
 Report: TypeAlias = dict[str, Any]
 
@@ -83,11 +84,7 @@ def _facts_in(report: Report) -> dict[str, object]:
 
 
 def _position_text(state: Report) -> str:
-    """A state's position as JSON text, which states of version 1 hold parsed."""
-    position = (
-        json.loads(state["shared"])["position"] if "shared" in state else state.get("position")
-    )
-    return position if isinstance(position, str) else json.dumps(position)
+    return json.dumps(verified(state)["position"], separators=(",", ":"))
 
 
 def _print_features(report: Report, key: str, title: str, unit: str) -> None:

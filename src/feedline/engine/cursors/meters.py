@@ -9,7 +9,6 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from feedline._kernels import Stopwatch, running_stopwatch
-from feedline.engine.plan.traits import Trait, Work
 
 if TYPE_CHECKING:
     from feedline.engine.plan.node import Plan
@@ -47,7 +46,7 @@ class Meter(Stopwatch):
         self.only_timed: set[Hashable] | None = None
         self._fixed = fixed
         self._openings = 0
-        self.has_lanes = bool(plan and plan.declared.traits & Trait.HAS_LANES)
+        self.has_lanes = bool(plan and plan.declared.has_lanes)
         self._fills = 0.0
         self._looks = 0
 
@@ -100,7 +99,7 @@ def meter_for_input(plan: Plan) -> Meter | None:
     """The meter of a node that this thread's stage is about to open; None if it is not timed."""
     meter = running_stopwatch()
     if type(meter) is Meter and (meter.only_timed is None or plan.logical in meter.only_timed):
-        return None if plan.declared.work is Work.BOOKKEEPING else meter.input_for(plan)
+        return meter.input_for(plan) if plan.declared.is_timed else None
     return None
 
 

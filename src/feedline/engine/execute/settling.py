@@ -157,8 +157,13 @@ def _read_past_all_marks(tree: Plan, root: Cursor, watcher: _Watcher) -> None:
     Another rank's mark of the same position may lie past inputs that a filter has rejected, but
     never past the next output.
     """
-    root.read(1)
-    forks = [node.inputs() for node in walk(tree) if len(node.inputs()) > 1]
+    has_ended = root.read(1) is None
+    # The input of a `take` that has ended is a branch too, since a later change may go on with it.
+    forks = [
+        node.inputs()
+        for node in walk(tree)
+        if len(node.inputs()) > 1 or (has_ended and isinstance(node, ChangeableCount))
+    ]
     branches = {each.logical for inputs in forks for each in inputs}
     for cursor in watcher.cursors:
         if cursor.node in branches:

@@ -62,7 +62,8 @@ class Status:
 
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
-    # While a state is carried over to a changed pipeline, this opens every cursor.
+    # While a state is carried over to a changed pipeline, this opens every cursor. All marks must
+    # then be taken anew, so a node opens all its inputs at once, and keeps no mark as it was given.
     watcher: Callable[[OpenContext, Plan, Mark], Cursor] | None = None
     past: Past = field(default_factory=Past)
     errors_ignored: int = 0

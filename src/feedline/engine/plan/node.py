@@ -59,6 +59,14 @@ class Declaration(NamedTuple):
     traits: int = 0
     is_stored: bool = False
 
+    @property
+    def is_timed(self) -> bool:
+        return self.work is not Work.BOOKKEEPING
+
+    @property
+    def has_lanes(self) -> bool:
+        return bool(self.traits & Trait.HAS_LANES)
+
 
 # The classes that have an `op`.
 OPERATORS: list[type[Plan]] = []

@@ -23,17 +23,21 @@ Contents: TypeAlias = dict[str, Any]
 
 # The preset dictionary with which lanes are compressed. It is part of the format.
 _COMMON_TEXT = (
-    b'"eras":{"mix":[[,"before":[,"after":[{"op":"range","start":0,"stop":,"step":1},{"op":"take",'
-    b'"count":{"op":"shard","num_shards":{"op":"global_shuffle",{"op":"from_tensor_slices","length":'
-    b'{"op":"interleave","cycle_length":,"block_length":{"op":"batch","batch_size":"left":"digest":'
-    b'{"op":"TFRecordDataset","files":{"op":"TextLineDataset","files":256,"names":"","sizes":""},'
-    b'{"op":"part","count":256,"index":,"seed":0},{"op":"repeat","count":-1},{"op":"shuffle",'
-    b'"buffer_size":1000,"seed":0,"reshuffle_each_iteration":true},{"op":"filter"}]}},{"op":"pack",'
-    b'"length":4096,"split":true,"drop_remainder":false}],"marks":[{"pass":[0],"row":,"at":{"input":'
-    b'{"mixed":{"position":,"total":,"sources":{"":[{"source":{"input":{"from":{"source":{"file":0,'
-    b'"offset":,"record":},"pass":0,"yielded":true},"first":,"count":,"ended":false},"step":},'
-    b'"seen":,"dropped":0,"skip":}},"offset":}}]}{"lane":"","epoch":0,"pipeline":[{"op":"mix",'
-    b'"weights":{"":0.,"by_size":true,"sources":{"":['
+    b'{"op":"range","start":0,"stop":,"step":1},{"op":"take","count":"left":{"op":"shard","num_sha'
+    b'rds":{"op":"global_shuffle",{"op":"from_tensor_slices","length":{"op":"interleave","cycle_le'
+    b'ngth":,"block_length":"digest":{"op":"batch","batch_size":"eras":{"mix":[[,"before":[,"after'
+    b'":[,"reweightings":{"from_lanes":[[[0],"drawn":[["held":"bins":"stop":"form":{"version":3,"p'
+    b'ipeline":[{"op":"from_lanes","num_lanes":256,"global_batch_size":512,"remainder":"drop"}],"s'
+    b'eeds":[{"seed":0,"epoch":0,"of":"from_lanes"}],"position":{"lanes_of":"from_lanes","pass":[0'
+    b'],"row":,"steps":},"checksum":{"lane":"","epoch":0,"pipeline":[{"op":"mix","weights":{"":0.}'
+    b',"by_size":true,"sources":{"":[{"op":"TFRecordDataset","files":{"op":"TextLineDataset","file'
+    b's":256,"names":"","sizes":"","encoding":null,"skip_blank":false},{"op":"part","count":256,"i'
+    b'ndex":,"seed":0,"by":"size"},{"op":"repeat","count":-1},{"op":"shuffle","buffer_size":1000,"'
+    b'seed":0,"reshuffle_each_iteration":true},{"op":"filter"}]}},{"op":"pack","length":4096,"spli'
+    b't":true,"drop_remainder":false}],"marks":[{"pass":[0],"row":,"at":{"input":{"mixed":{"positi'
+    b'on":,"total":,"sources":{"":[{"source":{"input":{"from":{"source":{"file":0,"offset":,"recor'
+    b'd":},"pass":0,"yielded":true},"first":,"yielded":false},"first":0,"count":,"ended":false},"s'
+    b'tep":},"seen":,"dropped":0,"skip":]}}},"offset":}}]}'
 )
 
 
@@ -43,8 +47,10 @@ def as_state(contents: Contents) -> dict[str, Any]:
         state = {**contents, "version": 2, "position": _compact(contents["position"])}
         return {**state, "checksum": checksum_of(state)}
     shared = {key: value for key, value in contents.items() if key != "lanes"}
-    state = {"version": 3, "shared": _compact({**shared, "checksum": checksum_of(shared)})}
-    return {**state, "lanes": contents["lanes"]} if contents.get("lanes") else state
+    text = _compact({**shared, "checksum": checksum_of(shared)})
+    if not contents.get("lanes"):
+        return {"version": 3, "shared": text}
+    return {"version": 3, "shared": _compressed(text), "lanes": contents["lanes"]}
 
 
 def verified(state: Any) -> Contents:
@@ -60,11 +66,15 @@ def verified(state: Any) -> Contents:
         # Checkpoint libraries may hand back NumPy's integers, or their own mappings.
         state = json.loads(json.dumps(state, default=_to_plain))
         require_version(state, VERSION)
-        contents: Contents = json.loads(state["shared"]) if state["version"] == 3 else state
+        contents: Contents = state
+        if state["version"] == 3:
+            contents = json.loads(
+                _inflated(state["shared"]) if "lanes" in state else state["shared"]
+            )
         is_whole = contents.pop("checksum") == checksum_of(contents)
         if state["version"] == 3:
             contents["lanes"] = dict(state.get("lanes", {}))
-    except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
+    except (TypeError, ValueError, LookupError, AttributeError, RecursionError, zlib.error):
         is_whole = False
     if not is_whole:
         raise _damage("the state")
@@ -75,16 +85,13 @@ def verified(state: Any) -> Contents:
 
 def lane_as_text(key: str, lane: dict[str, Any]) -> str:
     """A lane's entry in a state. It is compressed, since a state may have hundreds."""
-    compressor = zlib.compressobj(zdict=_COMMON_TEXT)
-    data = compressor.compress(_compact({"lane": key, **lane}).encode()) + compressor.flush()
-    return base64.b64encode(data).decode()
+    return _compressed(_compact({"lane": key, **lane}))
 
 
 def lane_from_text(key: str, text: Any) -> dict[str, Any]:
-    inflater = zlib.decompressobj(zdict=_COMMON_TEXT)
     try:
-        lane: dict[str, Any] = json.loads(inflater.decompress(base64.b64decode(text)))
-        is_whole = inflater.eof and lane["lane"] == key
+        lane: dict[str, Any] = json.loads(_inflated(text))
+        is_whole = lane["lane"] == key
     except (TypeError, ValueError, LookupError, zlib.error):
         is_whole = False
     if not is_whole:
@@ -105,6 +112,19 @@ def _damage(what: str) -> StateError:
         f"cannot resume: {what} was edited or damaged after state_dict() returned it. Store it "
         "unchanged, for example as JSON."
     )
+
+
+def _compressed(text: str) -> str:
+    compressor = zlib.compressobj(zdict=_COMMON_TEXT)
+    return base64.b64encode(compressor.compress(text.encode()) + compressor.flush()).decode()
+
+
+def _inflated(text: str) -> bytes:
+    inflater = zlib.decompressobj(zdict=_COMMON_TEXT)
+    data = inflater.decompress(base64.b64decode(text))
+    if not inflater.eof:
+        raise ValueError("it is cut short")
+    return data
 
 
 def _compact(data: Any) -> str:

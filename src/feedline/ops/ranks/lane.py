@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,14 @@ class Lane(Source):
     def labelled(self, mark: Mark) -> Mark:
         """The mark with the lane's index. Of the ranks that share a lane, the first counts it."""
         return {**mark, "lane": self.index, "is_counted": self.own.start == 0}
+
+
+def open_lanes(
+    lanes: Sequence[Lane], context: OpenContext, marks: Sequence[Mark]
+) -> list[tuple[Cursor, int]]:
+    """Each lane's cursor, with the rows that it gives in a step."""
+    pairs = zip(lanes, marks, strict=True)
+    return [(context.open(lane, mark), len(lane.own)) for lane, mark in pairs]
 
 
 class _LaneCursor(Cursor):

@@ -21,8 +21,7 @@ from feedline.engine.state.marks import Deferred, Mark
 from feedline.executors.capacity import capacity_of
 from feedline.ops.combine.children import Child
 from feedline.ops.combine.remote_children import ChildWorkers
-from feedline.ops.ranks.lane import Lane
-from feedline.ops.ranks.lane_rows import open_lanes
+from feedline.ops.ranks.lane import Lane, open_lanes
 from feedline.ops.ranks.rank_batches import RankBatches
 from feedline.runtime.scope import Scope
 

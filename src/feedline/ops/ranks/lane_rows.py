@@ -21,7 +21,7 @@ from feedline.engine.state.marks import Mark
 from feedline.engine.state.past import latest_lane_mark
 from feedline.engine.state.progress import Closed, Tallies
 from feedline.executors import THREAD
-from feedline.ops.ranks.lane import Lane
+from feedline.ops.ranks.lane import Lane, open_lanes
 from feedline.ops.ranks.rank_batches import Padded
 from feedline.runtime.background import result_of, wait_for
 from feedline.runtime.threads import TaskQueue
@@ -215,11 +215,3 @@ class _RowsCursor(Cursor):
     def _queue(self) -> TaskQueue:
         runtime = self._context.scope.runtime
         return runtime.queue(len(self._parts), None if self._workers else runtime.cpu)
-
-
-def open_lanes(
-    lanes: Sequence[Lane], context: OpenContext, marks: Sequence[Mark]
-) -> list[tuple[Cursor, int]]:
-    """Each lane's cursor, with the rows that it gives in a step."""
-    pairs = zip(lanes, marks, strict=True)
-    return [(context.open(lane, mark), len(lane.own)) for lane, mark in pairs]

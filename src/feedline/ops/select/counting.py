@@ -40,17 +40,18 @@ class Take(_Counted, ChangeableCount):
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         if self.count < 0:
             return context.open(self.source, mark)
-        if not (left := mark.get("left", self.count)):
-            return _TakeCursor(NO_INPUT, 0, mark.get("source"))
-        return _TakeCursor(context.open_input(self.source, mark), left)
+        left, is_watched = mark.get("left", self.count), bool(context.status.watcher)
+        if not (left or is_watched):
+            return _TakeCursor(NO_INPUT, 0, last=mark.get("source"))
+        # In a state of version 1, a `take` that has given all its elements has no input mark.
+        source = context.open(self.source, mark.get("source", advanced(START, self.count - left)))
+        return _TakeCursor(source, left, keeps_input=is_watched)
 
     def can_change_from(self, saved: Mapping[str, Any]) -> bool:
         return bool(saved["count"] >= 0)  # or else its marks do not say how many it has given
 
     def recounted(self, mark: Mark, saved_count: int) -> Mark | None:
-        taken = saved_count - mark["left"]
-        # In a state of version 1, a `take` that has given all its elements has no input mark.
-        source = mark.get("source", advanced(START, taken))
+        taken, source = saved_count - mark["left"], mark["source"]
         if self.count < 0:
             return dict(source)
         return {"source": source, "left": self.count - taken} if taken <= self.count else None
@@ -71,6 +72,7 @@ class _TakeCursor(UnaryCursor):
     source: Cursor
     left: int
     last: Mark | None = None  # where the input stood after the last element, for a larger count
+    keeps_input: bool = False
 
     def read(self, n: int) -> Block | None:
         block = self.source.read(min(n, self.left)) if self.left else None
@@ -87,13 +89,13 @@ class _TakeCursor(UnaryCursor):
         return block, self._count(passed)
 
     def mark(self) -> Mark:
-        if self.left:
+        if not self.has_ended:
             return {"source": self.source.mark(), "left": self.left}
         return {"left": 0} if self.last is None else {"source": self.last, "left": 0}
 
     def _count(self, passed: int) -> int:
         self.left -= passed
-        if passed and not self.left:
+        if passed and not (self.left or self.keeps_input):
             self.last = self.source.mark()
             self.end()
         return passed

@@ -91,7 +91,7 @@ class _ShuffleCursor(ReadingCursor):
         self._saved: Mark | None = mark if "step" in mark else None
         if mark.get("ended"):
             self._places, self._input.ended = np.arange(0), True
-        elif self._can_jump and context.status.restoring:
+        elif self._can_jump and context.status.restoring and not context.status.watcher:
             context.report(PutOff(self._resume))  # a skip may still change the step
         else:
             self._resume()
