@@ -260,6 +260,32 @@ def test_saved_datasets_and_tfds(seed, tmp_path):
         assert sorted(own.global_shuffle(0).iterator(epoch=0)) == sorted(own.iterator(epoch=0))
 
 
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_shards_without_counts_are_checked_against_the_total(compression, tmp_path, caplog):
+    pairs, folder = D.range(30).map(lambda n: (n, -n)), tmp_path / "tf"
+    pairs.save(tmp_path / "own", compression, shard_func=lambda n, _: n % 3)
+    shutil.copytree(tmp_path / "own", folder, ignore=shutil.ignore_patterns("feedline.*"))
+    shards = sorted(folder.glob("*/*.shard/*.snapshot"))
+
+    parts = parts_of(D.load(folder), 4, seed=0)
+    assert sorted(joined(parts)) == values(pairs) and list(map(len, parts)) == [8, 8, 7, 7]
+    assert caplog.text.count("Run `feedline index`") == 1
+
+    shards[2].rename(aside := tmp_path / "aside")
+    for _ in ("by reading", "by the index"):
+        with pytest.raises(fl.DataLossError, match="has 20 elements, but was saved with 30"):
+            D.load(folder).part(4, 0)
+        fl.write_index(shards[:2])
+
+    shards[2].write_bytes(aside.read_bytes()[:-9])
+    assert joined(parts_of(D.load(folder), 4)).count(fl.DataLossError) == 1
+
+    aside.replace(shards[2])
+    fl.write_index(shards)
+    caplog.clear()
+    assert parts_of(D.load(folder), 4, seed=0) == parts and not caplog.text
+
+
 def test_listed_files_are_dealt_evenly_and_by_size(tmp_path):
     for number in range(9):
         write(tmp_path / f"{number}", b"%d\n" % number * (100 if number < 3 else 1))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,17 +22,19 @@ from feedline.engine.execute.indexed import Indexed
 from feedline.engine.plan.capabilities import ExplainsIndex, Files, ReadsFiles, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import NOT_STORED, UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
-from feedline.engine.state.marks import Mark
+from feedline.engine.state.marks import START, Mark
 from feedline.errors import DataLossError
 from feedline.formats.records.record_file import ReadOptions, ScanResult, damage_error
 from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
+from feedline.io.storage import threads_for
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.counting import AssertCardinality
 from feedline.readers.files import Dealable, Dealt
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.redaction import redact_path
+from feedline.runtime.background import concurrently
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
 from feedline.spec.lists import RaggedStyle
@@ -45,6 +50,10 @@ _AHEAD_BYTES = 256 << 10
 _MOST_AHEAD = 4096
 # A guess, since a snapshot has no count. Blocks are bounded in bytes anyway.
 _SNAPSHOT_ELEMENT_BYTES = 1 << 10
+_COUNTED_AT_ONCE = 1 << 16
+
+# The counts that `part` has found by reading, so that a new epoch need not read the files again.
+_counted: dict[Hashable, list[tuple[int, bool]]] = {}
 
 
 def elements_of(folder: SavedFolder) -> Plan:
@@ -211,6 +220,44 @@ class _AllShards(SavedShard):
 
     def _length_of(self, number: int) -> int | None:
         return self.folder.shards[self.shard_numbers[redact_path(self.paths[number])]].length
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        """TensorFlow saves only the total, which no part could check. So the files are counted."""
+        folder = self.folder
+        if (saved := super().counts(options)) is not None or folder.length is None:
+            return saved
+        if indexed := TFRecordFiles.counts(self, options):
+            counts = [(records // len(folder.leaves), is_packed) for records, is_packed in indexed]
+        elif not (counts := self._read_counts(replace(self.options, storage=options.storage))):
+            return None  # the part that gets the damaged file will report it
+        if (total := sum(length for length, _ in counts)) != folder.length:
+            raise DataLossError(
+                f"{folder.path!r} has {total} elements, but was saved with {folder.length}. Copy "
+                "the whole folder again; or, to go on with what is left, use ignore_errors() and "
+                "shard() in place of part()",
+                folder.path,
+            )
+        return counts
+
+    def _read_counts(self, options: ReadOptions) -> list[tuple[int, bool]]:
+        """Reads the files through, once in each process. Gives no counts if one is damaged."""
+
+        def count(number: int) -> tuple[int, bool] | None:
+            with contextlib.closing(self.open_file(number, options, START)) as file:
+                while not file.ended:
+                    file.scan(_COUNTED_AT_ONCE, np.empty(0, np.int64), _AHEAD_BYTES)
+                return None if file.early_end else (file.elements_passed, bool(file.compression))
+
+        key = self.dealing_key(), tuple(options.storage.statuses(self.paths))
+        if (counts := _counted.get(key)) is None:
+            logging.getLogger("feedline").warning(
+                "part reads all of %r once, to check that no shard is missing, since TensorFlow "
+                "saved no count for each. Run `feedline index` on the folder to spare that.",
+                redact_path(self.folder.path),
+            )
+            found = concurrently(count, range(len(self.paths)), threads_for(self.paths))
+            counts = _counted[key] = [] if None in found else list(filter(None, found))
+        return counts
 
     def to_block(self, file: ShardFile, scan: ScanResult) -> Block:
         return SavedShard.to_block(self.rewritten(number=self.shard_numbers[file.path]), file, scan)
