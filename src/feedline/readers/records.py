@@ -78,7 +78,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable
         return purpose.may_read_ahead and not purpose.shard_follows and usable_cores() > 1
 
     def whole_files(self, start: int, stop: int) -> Sequence[str]:
-        """Those of these files, from the first on, that can be fetched ahead from their starts."""
+        """The paths from `start` to `stop` to fetch ahead, up to the first one that is cut."""
         return self.paths[start:stop]
 
     def dealt(self) -> Dealt:
@@ -107,7 +107,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable
     def end_check(
         self, number: int, options: ReadOptions, place: Mark, stop: int | None
     ) -> Callable[[RecordFile], None] | None:
-        """A function that raises if a file, read from `place` to `stop`, shows it to be wrong."""
+        """A check for a piece's end, which raises if `place` came from an outdated index."""
         return None
 
     def may_have_header(self) -> bool:

@@ -33,17 +33,21 @@ from feedline.sources.numbers import Range
 def part_of(source: Plan, count: int, index: int, seed: Seed | None, name: str | None) -> Part:
     leaf = _leaf_of(source)
     if not (isinstance(leaf, Dealable) and leaf.dealt()):
-        is_ordered = (not isinstance(each, RandomAccess) for each in nodes_of(leaf, RecordFiles))
-        if isinstance(leaf, Part) and any(is_ordered):
-            raise ValueError("a part of such files cannot be divided again. Take one of more parts")
-        if any(is_ordered):
+        in_order = not all(isinstance(each, RandomAccess) for each in nodes_of(leaf, RecordFiles))
+        if in_order and isinstance(leaf, Part):
             raise ValueError(
-                f"it deals files, but {leaf.label} stands between them and it. Put part before "
-                "it, or use shard()"
+                "a part of files that are read in order cannot be divided again. Call part once, "
+                f"as part({leaf.count * count}, {leaf.index * count + index})"
+            )
+        if in_order:
+            raise ValueError(
+                "only one-to-one operators such as map may come between the files and part, but "
+                f"{leaf.label} does. Put part before it, or use shard()"
             )
         return IndexedPart(source, count, index, seed, name=name)
     part = FilePart(source, count, index, seed, name=name)
-    part.cardinality(lambda _: 0)  # now, while the lanes that are being built share their looks
+    # The files' counts are looked up now, while the lanes that are being built can share them.
+    part.cardinality(lambda _: 0)
     return part
 
 
@@ -63,7 +67,7 @@ def _with_leaf(plan: Plan, leaf: Plan) -> Plan:
 
 @node("FilePart")
 class FilePart(Part):
-    """Opens its input with some pieces of the files in place of them all. Its marks are theirs.
+    """A part of a source of files. It opens its input with only this part's pieces of the files.
 
     An iteration surveys the files once, for all its lanes and passes, so these agree on the deal.
     """

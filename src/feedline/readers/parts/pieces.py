@@ -74,7 +74,7 @@ class Pieces(RecordFiles):
         return [self.whole.paths[piece.file] for piece in whole]
 
     def ordering(self) -> dict[str, Any]:
-        return {}  # the part's own stage and its source's say it all
+        return {}  # the stages of `FilePart` and of the whole source fix the order
 
     def _open_lines(self, piece: Piece, options: ReadOptions, place: Mark) -> RecordFile:
         whole, number = self.whole, piece.file

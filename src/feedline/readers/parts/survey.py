@@ -28,7 +28,7 @@ from feedline.readers.records import RecordFiles
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.runtime.background import concurrently
 
-# A compressed file that holds nothing is no larger. One that has a header may be.
+# The largest size of a compressed file with no record, and of such a file with a header.
 _EMPTY_BYTES = 128
 _EMPTY_BYTES_WITH_HEADER = 1 << 20
 _NO_POSITIONS = np.empty(0, np.int64)
