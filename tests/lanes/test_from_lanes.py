@@ -106,6 +106,26 @@ def test_a_lane_of_unknown_length_that_ends_is_an_error_that_no_step_passes(exec
             next(iterator)
 
 
+@pytest.mark.parametrize("is_indexed_again", [False, True])
+def test_a_file_that_has_grown_since_the_lanes_were_built_is_an_error(tmp_path, is_indexed_again):
+    def write(count):
+        with fl.TFRecordWriter(tmp_path / "a") as writer:
+            for _ in range(count):
+                writer.write(b"record")
+
+    write(20)
+    fl.write_index(tmp_path / "a")
+    ds = fl.Dataset.from_lanes(
+        lambda at: fl.TFRecordDataset(tmp_path / "a").part(2, at), 2, 4, 0, 1
+    )
+    assert len(list(ds)) == 5
+    write(40)
+    if is_indexed_again:
+        fl.write_index(tmp_path / "a")
+    with pytest.raises(ValueError, match=r"from_lanes, lane .: its length is no longer 10"):
+        list(ds)
+
+
 def test_a_failed_row_fails_or_is_masked_on_its_own_rank():
     def lane(index):
         return R(4).map(lambda n: 12 // int(n + index))

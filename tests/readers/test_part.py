@@ -309,6 +309,16 @@ def test_parts_never_share_random_draws(tmp_path):
     assert len({x for at in (0, 1) for x in text.part(2, at).random_map(draw, 0)}) == 8
 
 
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_the_children_of_an_interleave_find_the_same_deal(tmp_path, executor):
+    text = fl.TextLineDataset(write(tmp_path / "a", lines(b"%d" % n for n in range(50))))
+    for whole in (text, D.range(50).global_shuffle(0)):
+        parts = D.range(4).interleave(lambda at, ds=whole: ds.part(4, at, 0), executor=executor)
+        found = list(map(int, parts.repeat(2)))
+        assert sorted(found[:50]) == sorted(found[50:]) == list(range(50))
+        assert found[:50] != found[50:]
+
+
 def test_all_lanes_find_the_same_deal(tmp_path, monkeypatch):
     text = fl.TextLineDataset(write(tmp_path / "a", lines(b"%d" % n for n in range(50))))
     datasets = [each.part(5, 1, seed=0).repeat(2) for each in (text, D.range(50).global_shuffle(0))]

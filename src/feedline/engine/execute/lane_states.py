@@ -175,7 +175,7 @@ class SavedLanes:
     def _settling(self, context: OpenContext, index: int, mark: Mark, row: int) -> Settling:
         plan, (key, *salts) = self._own[index], mark["pass"]
         eras = eras_from_json(mark.get("eras", {}))
-        context = context._replace(key=key, salts=tuple(salts))
+        context = context._replace(key=key, pass_key=key, salts=tuple(salts))
         context = lane_context(context, plan, index, self._epoch, eras)
         position = advanced(mark["at"], row - mark["row"])
         return Settling(plan, partial(lower, purpose=Purpose()), context, position, eras)

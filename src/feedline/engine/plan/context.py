@@ -95,6 +95,8 @@ class OpenContext(NamedTuple):
     salts: tuple[int, ...] = ()
     # The index of the lane that this cursor belongs to. Each lane has random numbers of its own.
     lane: int = 0
+    # Like `key`, but the same in all the children of an `interleave`.
+    pass_key: int = 0
     # What a logical node needs of the state besides its mark: a mixture's eras, or lanes' address.
     past: Mapping[Plan, Any] = MappingProxyType({})
     # For each type of event, the function of a later cursor that wants to hear of it.
@@ -143,11 +145,15 @@ class OpenContext(NamedTuple):
         return Rows(length, partial(meter.call_and_count, make), *hints)
 
     def child(self, index: int) -> OpenContext:
-        """The context of one pass of a `repeat`, or of one child of an `interleave`."""
-        draws, scope, status, options, files, key, salts, lane, past, listeners = self
+        """The context of one child of an `interleave`."""
+        draws, scope, status, options, files, key, salts, *others = self
         key = derive_key(key, index)
         files = PassFiles(files, (key, salts))
-        return OpenContext(draws, scope, status, options, files, key, salts, lane, past, listeners)
+        return OpenContext(draws, scope, status, options, files, key, salts, *others)  # type: ignore[arg-type]
+
+    def in_pass(self, number: int) -> OpenContext:
+        """The context of one pass of a `repeat`."""
+        return self.child(number)._replace(pass_key=derive_key(self.pass_key, number))
 
     def branch(self, number: int) -> OpenContext:
         """The context of one of several inputs whose elements are merged into one dataset."""
@@ -157,6 +163,10 @@ class OpenContext(NamedTuple):
     def for_all_lanes(self) -> OpenContext:
         """The context of an input that the lanes divide between them, and so must find alike."""
         return self._replace(lane=0) if self.lane else self
+
+    def for_all_parts(self) -> OpenContext:
+        """The context of a deal, which lanes and an `interleave`'s children must all find alike."""
+        return self._replace(lane=0, key=self.pass_key)
 
     def in_new_scope(self) -> OpenContext:
         return self._replace(scope=Scope(self.scope))

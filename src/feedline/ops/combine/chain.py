@@ -71,7 +71,7 @@ class Repeat(_Chain, Unary, ChangeableCount):
         if PassBegun in context.listeners:
             context.report(PassBegun(number))
             context = context.deaf_to(PassBegun)  # only the outermost `repeat` counts
-        return context.child(number).open(self.source, mark)
+        return context.in_pass(number).open(self.source, mark)
 
     def recounted(self, mark: Mark, saved_count: int) -> Mark | None:
         begun = mark["index"] if "index" in mark else mark.get("pass", 0) + mark.get("yielded", 0)
@@ -179,7 +179,7 @@ class Concatenate(_Chain, RandomAccess):
 
     def _context_for(self, context: OpenContext, number: int) -> OpenContext:
         context = context.branch(number)
-        return context.child(number) if number in self._second_uses else context
+        return context.in_pass(number) if number in self._second_uses else context
 
     @functools.cached_property
     def _second_uses(self) -> set[int]:

@@ -206,7 +206,7 @@ class _HostedChild(HostedObject):
         self._child = child
         self._reply_bytes = reply_bytes
         self._options = context.options
-        self._place = context.key, context.salts, context.lane
+        self._place = context.key, context.salts, context.lane, context.pass_key
         self._open: tuple[Cursor, OpenContext] | None = None
         self._sizer = BlockSizer(max(reply_bytes, 1))
         self._report = _Report()

@@ -15,6 +15,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import NOT_STORED, Plan, Source, node
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Work
+from feedline.engine.plan.tree import cardinality_of
 from feedline.engine.state.marks import Mark, advanced
 from feedline.engine.state.past import eras_from_json
 from feedline.errors import add_label
@@ -51,6 +52,14 @@ class Lane(Source):
 
     def lowered(self) -> Plan:
         return lower(self.plan, self.purpose.for_all_ranks() if self.is_shared else self.purpose)
+
+    def require_same_length(self) -> None:
+        """Raises ValueError if the lane's files have grown or shrunk since the lanes were built."""
+        if self.length is not None and cardinality_of(self.plan) != self.length:
+            raise ValueError(
+                f"its length is no longer {self.length}, as when the dataset was built, so the "
+                "ranks would not end in step. Build the dataset again on all ranks"
+            )
 
     def real_rows(self, row: int) -> int:
         """How many of the rank's rows in the step that starts at `row` are no padding."""
@@ -117,6 +126,7 @@ class _LaneCursor(Cursor):
 
     def _opened(self) -> Cursor:
         if self._cursor is None:
+            self._lane.require_same_length()
             mark = advanced(self._saved["at"], self._within(self._row) - self._saved["row"])
             context = self._context_for(self._lane.plan, self._eras.get("eras", {}))
             self._cursor = context.restore(self._lane.lowered(), mark)

@@ -37,7 +37,7 @@ class Part(Unary, RandomAccess, Probeable, Salted):
 
     def key(self, context: OpenContext) -> int | None:
         """The key of this pass's deal, which is the same in every lane."""
-        return context.for_all_lanes().random_key(self.seed, True) if self.seed else None
+        return context.for_all_parts().random_key(self.seed, True) if self.seed else None
 
     def ordering(self) -> dict[str, Any]:
         return {"count": self.count, "index": self.index, "seed": self.seed and self.seed.given}
@@ -65,7 +65,7 @@ class IndexedPart(Part):
         return open_rows(self, context, mark, True)
 
     def rows(self, context: OpenContext) -> Rows:
-        length, make, *hints = context.for_all_lanes().rows(self.source)
+        length, make, *hints = context.for_all_parts().rows(self.source)
         own, key = share_of(length, self.count, self.index), self.key(context)
 
         def indices_at(places: Indices) -> Indices:
