@@ -20,7 +20,7 @@ from feedline.engine.execute.epochs import Pass
 from feedline.engine.execute.states import SavedState, encode_state
 from feedline.engine.execute.tracking import is_tracked
 from feedline.engine.plan.context import Status
-from feedline.engine.plan.fingerprint import Fingerprint
+from feedline.engine.plan.fingerprint import Change, Fingerprint
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.purpose import ITERATING, Purpose
 from feedline.engine.plan.traits import Trait
@@ -182,17 +182,21 @@ class Iteration:
         position = self._position() if consumed is None else self._position_after(consumed)
         return encode_state(self.plan, self._fingerprint, self._draws, position, self.status.past)
 
-    def progress(self) -> dict[str, dict[str, float]]:
-        return progress_at(self._position(), self._fingerprint.source_names())
+    def progress(self, consumed: int | None = None) -> dict[str, dict[str, float]]:
+        position = self._position() if consumed is None else self._position_after(consumed)
+        return progress_at(position, self._fingerprint.source_names())
 
-    def load(self, state: Any, plan: Plan, allow_changes: bool = False) -> None:
+    def load(
+        self, state: Any, plan: Plan, allow_changes: bool = False, flag_of: str = "load_state_dict"
+    ) -> list[Change]:
+        """Goes to a state, and returns the changes that it accepted. See `require_unchanged`."""
         if reason := why_unsaveable(plan):
             raise StateError(f"cannot resume: {reason}")
         status = Status(errors_ignored=self.status.errors_ignored)
         fingerprint = _take_fingerprint(plan, status)
         saved = SavedState(state, plan, fingerprint)
         if not allow_changes:
-            saved.require_unchanged()
+            saved.require_unchanged(flag_of)
         draws, position = saved.draws, saved.position(status)
         tree = CursorTree(plan, draws, status, position)
         meter = iterator_meter(plan)
@@ -213,6 +217,7 @@ class Iteration:
         for each in moved:
             for seed, draw in zip(seeds_of(each), draws, strict=True):
                 seed.continue_after(draw)
+        return saved.changes
 
     def reset(self, other: Plan | None) -> None:
         """Starts the same epoch again, or the next epoch of another plan."""

@@ -91,9 +91,10 @@ class SavedState:
                 )
             self.changes += changes
 
-    def require_unchanged(self) -> None:
+    def require_unchanged(self, flag_of: str = "load_state_dict") -> None:
+        """`flag_of` is the function that the error says to pass `allow_changes` to."""
         if self.changes:
-            raise StateError(_describe(self.changes))
+            raise StateError(_describe(self.changes, flag_of))
 
     def position(self, status: Status) -> Mark:
         """The position in the present pipeline. What else that needs is put in `status.past`."""
@@ -138,12 +139,12 @@ def draws_in(contents: Contents, plan: Plan) -> list[SeedAndEpoch]:
     return [found.get(seed, draw) for seed, draw in zip(seeds_of(plan), fresh, strict=True)]
 
 
-def _describe(changes: Iterable[Change]) -> str:
+def _describe(changes: Iterable[Change], flag_of: str) -> str:
     first, *others = changes
     text = "".join(f". Also, {change.stage} {change.words}" for change in others)
     has_counts = any(isinstance(change.node, ChangeableCount) for change in (first, *others))
     return (
         f"cannot resume: {first.stage} {first.words}{text}. Or go on with the "
-        f"change{'s' * bool(others)}: pass allow_changes=True to load_state_dict"
+        f"change{'s' * bool(others)}: pass allow_changes=True to {flag_of}"
         f"{', which accepts a count that has not been passed' * has_counts}."
     )
