@@ -95,9 +95,10 @@ def on_hosts(count, code, *arguments):
 
 def test_two_hosts_make_one_global_array():
     code = """
-        batches = D.range(16).sharded_batch(8)
-        with pytest.raises(ValueError, match="does not split element between the hosts"):
-            list(batches.prefetch_to_device(split()))
+        batches, lanes = D.range(16).sharded_batch(8), D.from_lanes(lambda _: D.range(8), 2, 8)
+        for each in (batches, lanes):
+            with pytest.raises(ValueError, match="does not split element between the hosts"):
+                list(each.prefetch_to_device(split()))
         parts = [
             [batch.shape, shard.index[0].start, shard.data.tolist()]
             for batch in batches.prefetch_to_device(split("data"))

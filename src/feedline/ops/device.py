@@ -21,7 +21,7 @@ from feedline.faults import is_machine_fault
 from feedline.ops.batch.batch import Batch, Unstacked
 from feedline.ops.batch.unbatch import Rebatch
 from feedline.ops.elementwise.map import Map
-from feedline.ops.ranks.sharded_batch import ShardedBatch
+from feedline.ops.ranks.rank_batches import RankBatches
 from feedline.ops.ranks.splits import splits_in
 from feedline.ops.scheduling import OnDemand, Prefetch
 from feedline.runtime.cores import AUTOTUNE
@@ -94,7 +94,7 @@ class ToDevice(Transform, TakesPurpose, Fuses):
     @cached_property
     def _ranks(self) -> int:
         batches = [
-            each for each in splits_in(self.logical.source) if isinstance(each.node, ShardedBatch)
+            each for each in splits_in(self.logical.source) if isinstance(each.node, RankBatches)
         ]
         return max((each.world_size for each in batches), default=0)
 
@@ -150,7 +150,7 @@ def _require_same_data_in_replicas(source: Plan, rows: RowsHeld) -> None:
     """Raises ValueError if hosts that hold the same rows could differ, which JAX never checks."""
     require_shared_order(source, "hosts that hold the same rows would differ", values=True)
     for split in splits_in(source):
-        if not isinstance(split.node, ShardedBatch):
+        if not isinstance(split.node, RankBatches):
             is_by_host = split.world_size == rows.hosts
         else:  # if the hosts split nothing, the transfer says so, and names the leaf
             is_by_host = rows.parts > 1
