@@ -18,16 +18,20 @@ __all__ = ["Loader", "Trainer", "prepare"]
 publish(__name__, ["Loader"])
 
 
-def prepare(accelerator: Any, dataset: Dataset) -> Loader:
+def prepare(accelerator: Any, dataset: Dataset, *, allow_changes: bool = False) -> Loader:
     """A loader of a batched dataset, in place of `accelerator.prepare(DataLoader(...))`.
 
     `accelerator.save_state` and `load_state` then save and load the loader's position. So call
     `prepare` before `load_state`, and for the same datasets in each run.
 
+    Args:
+        allow_changes: Whether `load_state` accepts a changed pipeline, such as other weights in a
+            `mix`; see `Iterator.load_state_dict`.
+
     Raises:
         ValueError: There are several ranks, and the dataset is not split between them.
     """
-    loader = Loader(accelerator, dataset)
+    loader = Loader(accelerator, dataset, allow_changes=allow_changes)
     accelerator.register_for_checkpointing(loader)
     return loader
 

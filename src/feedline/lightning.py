@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from feedline.dataset import Dataset
 from feedline.extras import require_extra
+from feedline.spec.arguments import flag
 
 require_extra("lightning")
 
@@ -32,10 +33,14 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
     Args:
         train: A finite dataset is read once in each epoch; an endless one goes on where it was.
         val: The validation data. Like `test` and `predict`, it may be a list or a dict of several.
+        allow_changes: Whether a resume accepts a changed `train`, such as other weights in a
+            `mix`; see `Iterator.load_state_dict`.
 
     Raises:
         ValueError: A dataset is read on several ranks, but is not split between them.
     """
+
+    _allow_changes = False  # for a pickle that lacks it
 
     def __init__(
         self,
@@ -43,8 +48,11 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         val: _Sources | None = None,
         test: _Sources | None = None,
         predict: _Sources | None = None,
+        *,
+        allow_changes: bool = False,
     ) -> None:
         super().__init__()
+        self._allow_changes = flag(allow_changes, "allow_changes")
         self._sources: dict[str, Any] = {
             "train": train,
             "val": val,
@@ -87,11 +95,25 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
         if "feedline" not in state_dict or not self._is_fitting():
             return
         position = state_dict["feedline"]
-        progress = self._training_loader().go_to(position)
+        progress = self._training_loader().go_to(position, self._allow_changes)
         if loops := self.trainer._checkpoint_connector._loaded_checkpoint.get("loops"):
             set_counters(loops["fit_loop"], position["epoch"], progress)
         # FSDP and DeepSpeed restore so late that Lightning may hold a batch from before.
         self.trainer.fit_loop._combined_loader = None
+
+    def progress(self, all_ranks: bool = False) -> dict[str, dict[str, float]]:
+        """`Iterator.progress` after the batches that have been trained on.
+
+        Args:
+            all_ranks: Whether to give the whole job's figures, and not this rank's part of them.
+                Every rank must then call this.
+        """
+        if not (self._is_training() or self._is_fitting()):
+            raise RuntimeError(
+                "the DataModule has not been trained on in this process, so it has no progress. "
+                "Call progress() from a hook or a callback during fit"
+            )
+        return self._training_loader().drawn(flag(all_ranks, "all_ranks"))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_training": None}

@@ -3,6 +3,7 @@
 import itertools
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,8 +16,13 @@ from trainer_jobs import (
     Model,
     accelerate_job,
     batches,
+    counts_in,
+    elements_in,
     example,
+    finite_lanes,
+    mixed_lanes,
     records,
+    train_on_lanes,
     transformers_arguments,
     transformers_job,
     validation,
@@ -47,7 +53,7 @@ def unbroken(kind, count):
 
 @pytest.mark.parametrize("names_epochs", [False, True])
 @pytest.mark.parametrize("accumulation", [1, 3])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "lanes"])
 def test_each_of_accelerates_states_resumes_exactly(tmp_path, kind, accumulation, names_epochs):
     options = {"kind": kind, "accumulation": accumulation, "names_epochs": names_epochs}
     whole = accelerate_job(tmp_path / "whole", **options)
@@ -168,7 +174,9 @@ def test_masked_rows_do_not_reach_the_weights_even_with_a_loss_of_the_users(tmp_
     assert torch.allclose(2 * (masked - start), sound - start)  # one of two batches is all masked
 
 
-@pytest.mark.parametrize("batched", [validation(), records("no length", 9).batch(4)])
+@pytest.mark.parametrize(
+    "batched", [validation(), records("no length", 9).batch(4), finite_lanes([1, 8])]
+)
 def test_an_evaluation_weighs_each_record_once(tmp_path, batched):
     def count(prediction):
         return {"ids": sorted(prediction.predictions.tolist()), "losses": len(prediction.losses)}
@@ -265,3 +273,73 @@ def test_padding_is_cut_off_wherever_a_map_has_put_the_mask():
     assert sum(len(accelerator.gather_for_metrics(ids)) for ids in loader) == 9
     with pytest.raises(AttributeError, match="needs no skip_first_batches"):
         accelerator.skip_first_batches(loader, 1)
+
+
+@pytest.mark.parametrize(
+    ("trainer", "adapter"), [("accelerate", "prepare"), ("transformers", "Trainer")]
+)
+def test_a_changed_mixture_needs_the_adapters_flag(tmp_path, trainer, adapter):
+    before = train_on_lanes(trainer, tmp_path, 4)
+    assert [own for own, _ in before["progress"]] == [
+        counts_in(before["seen"][:step]) for step in range(1, 5)
+    ]
+    changes = {"weights": {"web": 1, "math": 1}, "size": 8}
+    with pytest.raises(
+        fl.StateError, match=f"allow_changes=True to feedline.huggingface.{adapter}"
+    ):
+        train_on_lanes(trainer, tmp_path, 7, **changes)
+    after = train_on_lanes(trainer, tmp_path, 7, allow_changes=True, **changes)
+    assert counts_in(after["seen"]) == {"web": 12, "math": 12}
+    last = train_on_lanes(trainer, tmp_path, 9, **changes)
+    ids = [n for run in (before, after, last) for batch in run["seen"] for n in batch]
+    assert len(set(ids)) == len(ids)
+    assert last["progress"][-1] == [{"web": 56, "math": 20}] * 2
+
+
+def test_a_loader_keeps_its_progress_after_the_end_and_goes_on_with_a_larger_count():
+    accelerator = Accelerator(cpu=True)
+    first = prepare(accelerator, mixed_lanes().take(4))
+    *_, state = [first.state_dict() for _ in first]
+    assert elements_in(first.progress()) == {"web": 36, "code": 12}
+    second, third = (
+        prepare(accelerator, mixed_lanes().take(6), allow_changes=flag) for flag in (True, False)
+    )
+    second.load_state_dict(state)
+    third.load_state_dict(second.state_dict())
+    assert ids_in(second) == ids_in(third) == ids_in(mixed_lanes().take(6))[4:]
+    with pytest.warns(UserWarning, match="does not make epoch 0 longer"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_the_trainer_refuses_a_length_that_its_own_count_would_get_wrong(tmp_path):
+    def resume(dataset, step):
+        return train(tmp_path, dataset, step, partial(Trainer, allow_changes=True), max_steps=6)
+
+    train(tmp_path, mixed_lanes().take(4), max_steps=4, save_steps=2)
+    with (
+        pytest.warns(UserWarning, match="the new count"),
+        pytest.raises(fl.StateError, match=r"new length, 6 batches.*max_steps"),
+    ):
+        resume(mixed_lanes().take(6), 4)
+    assert resume(mixed_lanes().take(6), 2).seen == ids_in(mixed_lanes().take(6))[2:]
+    train(tmp_path, batches("lanes"), max_steps=2)
+    with pytest.raises(fl.StateError, match="new length, 2 batches"):
+        resume(finite_lanes([14, 14], remainder="drop", size=14), 2)
+
+
+@pytest.mark.parametrize("lengths", [(4, 4), (5, 4), (6, 5), (4, 5), (5, 5), (8, 1)], ids=str)
+def test_gather_for_metrics_cuts_off_the_padding_of_lanes_or_warns(lengths):
+    accelerator, kept, real = Accelerator(cpu=True), [], []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for batch, mask in prepare(accelerator, finite_lanes(lengths)):
+            ids, mask = accelerator.gather_for_metrics((batch["ids"], mask))
+            kept, real = kept + ids.tolist(), real + ids[mask].tolist()
+    assert sorted(real) == list(range(sum(lengths)))
+    assert any("apply the mask" in str(each.message) for each in caught) == (kept != real)
+    assert (kept == real) == (lengths in [(4, 4), (5, 4), (6, 5)])
+
+
+def test_a_mixture_with_a_finite_source_starts_again_in_each_epoch():
+    sources = {"few": fl.Dataset.range(4), "many": fl.Dataset.range(10, 99).repeat()}
+    loader = prepare(Accelerator(cpu=True), fl.Dataset.mix(sources, {"few": 1, "many": 1}).batch(2))
+    assert [next(iter(loader)).tolist() for _ in range(2)] == [[0, 10]] * 2

@@ -6,7 +6,19 @@ import warnings
 import lightning
 import pytest
 import torch
-from trainer_jobs import batches, lightning_module, lightning_trainer, records, validation
+from trainer_jobs import (
+    batches,
+    counts_in,
+    elements_in,
+    example,
+    finite_lanes,
+    lightning_module,
+    lightning_trainer,
+    mixed_lanes,
+    records,
+    train_on_lanes,
+    validation,
+)
 
 import feedline as fl
 from feedline.lightning import DataModule
@@ -58,6 +70,7 @@ RUNS = {
         {"max_epochs": 2, "val_check_interval": 3, "accumulate_grad_batches": 2},
     ),
     "reloaded": ("no length", {"max_epochs": 2, "reload_dataloaders_every_n_epochs": 1}),
+    "lanes": ("lanes", {"max_steps": 3, "accumulate_grad_batches": 3}),
     "endless": ("endless", {"max_steps": 5, "val_check_interval": 4, "accumulate_grad_batches": 2}),
     "endless, in epochs": ("endless", {"max_epochs": 3, "limit_train_batches": 4}),
 }
@@ -223,3 +236,57 @@ def test_a_look_at_the_loader_takes_nothing_from_training():
     assert len(data.train_dataloader()) == 7
     plain = fit(DataModule(batches("length")), max_epochs=2)
     assert trace(fit(data, callbacks=[Peek()], max_epochs=2)) == trace(plain)
+
+
+def test_a_changed_mixture_needs_the_datamodules_flag(tmp_path):
+    before = train_on_lanes("lightning", tmp_path, 4)
+    changes = {"weights": {"web": 1, "math": 1}, "size": 8}
+    with pytest.raises(fl.StateError, match=r"'math' is new.*allow_changes=True to the DataModule"):
+        train_on_lanes("lightning", tmp_path, 7, **changes)
+    after = train_on_lanes("lightning", tmp_path, 7, allow_changes=True, **changes)
+    assert counts_in(after["seen"]) == {"web": 12, "math": 12}
+    ids = [n for batch in before["seen"] + after["seen"] for n in batch]
+    assert len(set(ids)) == len(ids)
+    assert after["progress"][-1] == [{"web": 48, "math": 12}] * 2
+
+
+def test_progress_leaves_out_what_lightning_has_read_ahead():
+    sources = {"low": fl.Dataset.range(18), "high": fl.Dataset.range(100, 118)}
+    rows = fl.Dataset.mix(sources, {"low": 1, "high": 1}).map(example)  # of unknown length
+    data, noted = DataModule(rows.batch(12)), []
+    with pytest.raises(RuntimeError, match="has not been trained on"):
+        data.progress()
+
+    def note(*_):
+        noted.append(sum(elements_in(data.progress()).values()))
+
+    hooks = dict.fromkeys(["on_train_batch_start", "on_train_epoch_end"], note)
+    fit(data, max_epochs=2, callbacks=lightning.pytorch.callbacks.LambdaCallback(**hooks))
+    assert noted == [0, 12, 24, 36, 36, 12, 24, 36]
+
+
+def test_another_batch_size_is_accepted_only_where_lightnings_count_allows_it(tmp_path):
+    def larger():
+        return DataModule(finite_lanes([14, 14], remainder="drop", size=14), allow_changes=True)
+
+    saver = SaveEverywhere(tmp_path)
+    fit(DataModule(batches("lanes")), callbacks=[saver], max_epochs=1)
+    with pytest.raises(fl.StateError, match="another batch size inside an epoch"):
+        fit(larger(), saver.saved[6][0], max_epochs=2)
+    resumed = fit(larger(), saver.saved[-1][0], max_epochs=2)
+    assert resumed.epochs == [(1, 0), (1, 1)]
+    assert sorted(n for batch in resumed.model.seen for n in batch) == list(range(28))
+
+
+def test_an_evaluation_on_lanes_reads_each_record_once_or_warns():
+    module, trainer = lightning_module(), lightning_trainer()
+    trainer.validate(module, DataModule(val=finite_lanes([1, 8])), verbose=False)
+    assert sorted(module.validated) == list(range(9))
+    dropping = finite_lanes([5, 4], remainder="drop").map(lambda batch: batch["ids"])
+    with pytest.warns(UserWarning, match='from_lanes leaves the last records.*remainder="pad"'):
+        trainer.test(Echo(), DataModule(test=dropping), verbose=False)
+
+
+def test_lanes_of_another_rank_are_refused():
+    with pytest.raises(ValueError, match=r"from_lanes with rank=1.*Pass it rank=0, world_size=1"):
+        fit(DataModule(mixed_lanes(1, 2)), max_steps=1)

@@ -4,7 +4,9 @@ A job returns the ids of the batches that it trained on, and its final weights.
 """
 
 import atexit
+import collections
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -30,7 +32,48 @@ def records(kind, count=RECORDS):
     return rows.repeat() if kind == "endless" else rows
 
 
+SOURCES = {"web": 0, "code": 1000, "math": 2000}  # each source's first id
+WEIGHTS = {"web": 3, "code": 1}
+
+
+def mixed_lanes(rank=0, world_size=1, weights=None, size=12):
+    """Endless batches of four lanes, which cannot skip without a warning."""
+    weights = weights or WEIGHTS
+
+    def lane(index):
+        def source(first):
+            return (
+                fl.Dataset.range(first, first + 1000).part(4, index).repeat().filter(lambda n: True)
+            )
+
+        sources = {name: source(SOURCES[name]) for name in weights}
+        return fl.Dataset.mix(sources, weights).map(example)
+
+    return fl.Dataset.from_lanes(lane, 4, size, rank, world_size).prefetch(2)
+
+
+def counts_in(seen):
+    """How many ids of each source these batches hold."""
+    names = {first: name for name, first in SOURCES.items()}
+    return dict(collections.Counter(names[n // 1000 * 1000] for ids in seen for n in ids))
+
+
+def elements_in(progress):
+    return {name: each["elements"] for name, each in progress.items() if each["elements"]}
+
+
+def finite_lanes(lengths, rank=0, world_size=1, remainder="pad", size=4):
+    """Lanes of these lengths, whose ids are 0, 1, 2 and so on between them."""
+
+    def lane(index):
+        return fl.Dataset.range(sum(lengths[:index]), sum(lengths[: index + 1])).map(example)
+
+    return fl.Dataset.from_lanes(lane, len(lengths), size, rank, world_size, remainder)
+
+
 def batches(kind, rank=0, world_size=1):
+    if kind == "lanes":
+        return finite_lanes([RECORDS // 2] * 2, rank, world_size, "drop").prefetch(2)
     return records(kind).sharded_batch(BATCH, rank, world_size).prefetch(2)
 
 
@@ -188,6 +231,80 @@ def transformers_job(folder, kind, die_at=None, resume=None, **options):
     trainer.train(resume or any(Path(folder).glob("checkpoint-*")))
     predicted = trainer.predict(validation(*place))
     return {**model.outcome(), "validated": predicted.predictions.tolist(), **predicted.metrics}
+
+
+def train_on_lanes(trainer, folder, steps, allow_changes=False, **pipeline):
+    """Trains on `mixed_lanes` up to a step, from the folder's checkpoint, and saves the next.
+
+    Returns the batches, and after each one this rank's progress and the whole job's.
+    """
+    folder, progress = Path(folder), []
+
+    def note(adapter):
+        progress.append([elements_in(adapter.progress(all_ranks)) for all_ranks in (False, True)])
+
+    def build(*place):
+        return mixed_lanes(*place, **pipeline)
+
+    model = globals()[f"_{trainer}_on_lanes"](folder, build, steps, allow_changes, note)
+    return {"seen": model.seen, "progress": progress}
+
+
+def _lightning_on_lanes(folder, build, steps, allow_changes, note):
+    import lightning
+
+    from feedline.lightning import DataModule
+
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    module, data = lightning_module(), DataModule(build, allow_changes=allow_changes)
+    trainer = lightning_trainer(
+        max_steps=steps,
+        enable_checkpointing=False,
+        callbacks=lightning.pytorch.callbacks.LambdaCallback(
+            on_train_batch_end=lambda *_: note(data)
+        ),
+        **({"devices": ranks, "strategy": "ddp"} if ranks > 1 else {}),
+    )
+    latest = folder / "latest.ckpt"
+    trainer.fit(module, data, ckpt_path=latest if latest.exists() else None)
+    trainer.save_checkpoint(latest)
+    return module.model
+
+
+def _accelerate_on_lanes(folder, build, steps, allow_changes, note):
+    from accelerate import Accelerator
+
+    from feedline.huggingface import prepare
+
+    accelerator, model = Accelerator(cpu=True), Model()
+    dataset = build(accelerator.process_index, accelerator.num_processes)
+    loader = prepare(accelerator, dataset, allow_changes=allow_changes)
+    if latest := max(folder.glob("after-*"), default=None):
+        accelerator.load_state(latest)
+    for batch in itertools.islice(loader, steps - (int(latest.name[-2:]) if latest else 0)):
+        model(**batch)
+        note(loader)
+    accelerator.save_state(folder / f"after-{steps:02}")
+    accelerator.wait_for_everyone()
+    return model
+
+
+def _transformers_on_lanes(folder, build, steps, allow_changes, note):
+    import transformers
+
+    from feedline.huggingface import Trainer
+
+    class Note(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            note(trainer)
+
+    arguments = transformers_arguments(folder, max_steps=steps)
+    dataset, model = build(arguments.process_index, arguments.world_size), Model()
+    trainer = Trainer(
+        model, arguments, train_dataset=dataset, callbacks=[Note()], allow_changes=allow_changes
+    )
+    trainer.train(any(folder.glob("checkpoint-*")))
+    return model
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from feedline.engine.execute.epochs import (
     warn_user,
 )
 from feedline.engine.plan.tree import is_per_rank
-from feedline.spec.arguments import integer
+from feedline.spec.arguments import flag, integer
 from feedline.trainers.ranks import Place
 from feedline.trainers.reader import Reader
 
@@ -29,7 +29,15 @@ class Loader:
     # A subclass for evaluation sets this, and each pass then warns of records that were dropped.
     _is_evaluation = False
 
-    def __init__(self, accelerator: Any, dataset: Dataset, _what: str = "the dataset") -> None:
+    def __init__(
+        self,
+        accelerator: Any,
+        dataset: Dataset,
+        _what: str = "the dataset",
+        *,
+        allow_changes: bool = False,
+    ) -> None:
+        self._allow_changes = flag(allow_changes, "allow_changes")
         self.end_of_dataloader = False  # Accelerate reads this, and `remainder`
         self._accelerator = accelerator
         self._reader = Reader(dataset, place_of(accelerator), _what)
@@ -56,12 +64,24 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches that the loop has been given. All ranks must call it."""
         self._is_saved_since_left = self._has_begun and not self._is_in_loop
-        return dict(self._loaded or self._reader.state(self._used, at_next_epoch=False))
+        if self._loaded and not self._reader.is_changed:
+            return dict(self._loaded)
+        return self._reader.state(self._used, at_next_epoch=False)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass resume from `state`."""
-        self._reader.load(state)
+        if self._reader.load(state, self._allow_changes, "feedline.huggingface.prepare"):
+            state = {**state, "ended": False}  # the epoch may have become longer
         self._used, self._has_begun, self._loaded = 0, False, state
+
+    def progress(self, all_ranks: bool = False) -> dict[str, dict[str, float]]:
+        """`Iterator.progress` after the batches that the loop has been given.
+
+        Args:
+            all_ranks: Whether to give the whole job's figures, and not this rank's part of them.
+                Every rank must then call this.
+        """
+        return self._reader.progress(self._used, flag(all_ranks, "all_ranks"))
 
     def __len__(self) -> int:
         return self._reader.length()
@@ -100,7 +120,14 @@ class Loader:
     @property
     def remainder(self) -> int:
         """How many rows of the last global batch `gather_for_metrics` keeps; 0 is all of them."""
-        return self._reader.records_in_padded_batch()
+        if (rows := self._reader.records_in_padded_batch()) is None:
+            warn_user(
+                "gather_for_metrics has kept the padding of from_lanes, so the metrics count some "
+                "records twice: it can only cut off the end of the last batch, and these lanes "
+                "are padded elsewhere too. Gather the results and the mask with "
+                "accelerator.gather, and apply the mask."
+            )
+        return rows or 0
 
     @property
     def dataset(self) -> NoReturn:

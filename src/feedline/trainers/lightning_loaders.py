@@ -5,6 +5,7 @@ from typing import Any
 
 from feedline.dataset.callers import USERS_CODE, find_caller
 from feedline.engine.state.history import MOST_AHEAD
+from feedline.errors import StateError
 from feedline.trainers import lightning_progress as counters
 from feedline.trainers.lightning_progress import Progress
 from feedline.trainers.reader import Reader
@@ -73,9 +74,20 @@ class TrainingLoader:
         progress = Progress(0 if is_over else in_epoch, self._before + used)
         return {**reader.state(used, is_over), "progress": progress._asdict()}
 
-    def go_to(self, position: Mapping[str, Any]) -> Progress:
-        self._reader.load(position)
+    def drawn(self, all_ranks: bool) -> dict[str, dict[str, float]]:
+        """What the mixtures have given for the batches that have been trained on."""
+        return self._reader.progress(self._used(), all_ranks)
+
+    def go_to(self, position: Mapping[str, Any], allow_changes: bool) -> Progress:
+        resizing = self._reader.load(position, allow_changes, "the DataModule")
         progress = Progress(**position["progress"])
+        if resizing and resizing.has_other_batch_size and progress.in_epoch:
+            raise StateError(
+                "cannot resume the DataModule's train with another batch size inside an epoch: "
+                f"Lightning has counted {progress.in_epoch} batches of the old size, and would end "
+                f"the epoch when it has counted {resizing.length}. Change the batch size at a "
+                "checkpoint from the end of an epoch."
+            )
         self._before = progress.in_all
         return progress
 

@@ -13,6 +13,7 @@ from transformers.utils.versions import require_version
 
 from feedline.dataset import Dataset
 from feedline.errors import StateError
+from feedline.spec.arguments import flag
 from feedline.trainers.accelerate import place_of
 from feedline.trainers.reader import Reader, warn_of_missing_position
 from feedline.trainers.transformers_loaders import EvaluationLoader, Filler, TrainingLoader
@@ -29,10 +30,32 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     A batch is a dict of the model's inputs, or `(dict, mask)`, whose masked rows are left out. Each
     checkpoint holds the position, and `resume_from_checkpoint` goes straight to it. On several
-    ranks, the datasets must be split between them with `sharded_batch`.
+    ranks, the datasets must be split between them with `sharded_batch` or `from_lanes`.
+
+    Args:
+        allow_changes: Whether a resume accepts a changed `train_dataset`, such as other weights in
+            a `mix`; see `Iterator.load_state_dict`. The other arguments are transformers'.
     """
 
     _feedline_loader: TrainingLoader | None = None
+
+    def __init__(self, *args: Any, allow_changes: bool = False, **kwargs: Any) -> None:
+        self._allow_changes = flag(allow_changes, "allow_changes")
+        super().__init__(*args, **kwargs)
+
+    def progress(self, all_ranks: bool = False) -> dict[str, dict[str, float]]:
+        """`Iterator.progress` after the batches that have been trained on.
+
+        Args:
+            all_ranks: Whether to give the whole job's figures, and not this rank's part of them.
+                Every rank must then call this.
+        """
+        if self._feedline_loader is None:
+            raise RuntimeError(
+                "the Trainer has not trained on a feedline dataset, so it has no progress. Call "
+                "progress() from a callback, or after train()"
+            )
+        return self._feedline_loader.progress(flag(all_ranks, "all_ranks"))
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, Dataset):
@@ -119,7 +142,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         except ValueError as error:
             raise StateError(f"cannot resume: {path} is damaged: {error}") from None
         else:
-            self._feedline_loader.load(state)
+            self._feedline_loader.load(state, self._allow_changes)
 
     def _columns(self) -> set[str] | None:
         """The keys of a batch that the model takes, or None for all."""

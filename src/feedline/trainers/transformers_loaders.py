@@ -9,6 +9,7 @@ from accelerate.utils import find_batch_size, recursively_apply
 from feedline.dataset import Dataset
 from feedline.engine.execute.epochs import warn_user
 from feedline.engine.plan.tree import is_per_rank
+from feedline.errors import StateError
 from feedline.trainers.accelerate import Loader, place_of
 from feedline.trainers.reader import Reader
 
@@ -56,8 +57,18 @@ class TrainingLoader:
         is_over = reader.has_ended or (reader.has_length and epochs_trained == reader.epoch + 1)
         return reader.state(reader.taken, is_over)
 
-    def load(self, state: Any) -> None:
-        self._reader.load(state)
+    def progress(self, all_ranks: bool) -> dict[str, dict[str, float]]:
+        return self._reader.progress(self._reader.taken, all_ranks)
+
+    def load(self, state: Any, allow_changes: bool) -> None:
+        resizing = self._reader.load(state, allow_changes, "feedline.huggingface.Trainer")
+        if resizing and (resizing.has_other_batch_size or self._reader.epoch):
+            raise StateError(
+                f"cannot resume train_dataset with its new length, {resizing.length} batches: the "
+                "Trainer works out its place in the epoch from the step and the length, so it "
+                "would repeat or miss batches. Keep the batch size and the counts. A run that may "
+                "need to change them should use an endless dataset, and end it with max_steps."
+            )
         self._is_loaded = True
 
 
@@ -77,7 +88,7 @@ class EvaluationLoader(Loader):
         if place.world_size > 1 and not is_per_rank(self._reader.plan):
             raise ValueError(
                 f"the ranks may get different numbers of batches from {what}, and the Trainer "
-                'would hang. Split it with sharded_batch(global_batch_size, remainder="pad") alone'
+                'would hang. Split it only with sharded_batch or from_lanes, with remainder="pad"'
             )
         self._columns = columns
         # Of the processes that share a batch, only the first one's results count.
