@@ -26,6 +26,7 @@ from feedline.engine.plan.tree import cardinality_of, has_own_start, is_per_rank
 from feedline.engine.state.layout import as_state, require_version, verified
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import StateError
+from feedline.io.passes import PassFiles
 from feedline.ops.ranks.shard import Turns
 from feedline.readers.queue import QueuedFiles
 from feedline.spec.arguments import flag, integer
@@ -144,9 +145,24 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return stats_of(self._reading.stream) if self._reading else NOTHING_READ
 
     def progress(self, state: Mapping[str, Any] | None = None) -> dict[str, dict[str, float]]:
-        """`Iterator.progress` for the latest pass, or for the state that the next starts from."""
+        """`Iterator.progress` for the latest pass, or for the state that the next starts from.
+
+        Args:
+            state: A state to describe instead, which may also be a `StatefulDataLoader`'s.
+
+        Raises:
+            StateError: A DataLoader's workers are reading, and no `state` is given.
+        """
         if state is not None:
-            return progress_in(state.get("iterator", state))
+            # Each worker passes over the others' elements, so the furthest has counted them all.
+            found = [progress_in(each) for each in _iterators_in(state) or [state]]
+            return max(found, key=lambda own: sum(each["elements"] for each in own.values()))
+        with self._board.edit(_consumer()) as record:
+            if record["by_workers"] and not get_worker_info():
+                raise StateError(
+                    "cannot tell this dataset's progress: DataLoader workers read copies of it. "
+                    "Use torchdata's StatefulDataLoader, and call progress(loader.state_dict())."
+                )
         if self._reading:
             return self._reading.stream.progress()
         with _iterator_at(self.state_dict(), self._plan) as iterator:
@@ -309,6 +325,15 @@ def _iterator_at(saved: Mapping[str, Any], plan: Plan, allow_changes: bool = Fal
     return iterator
 
 
+def _iterators_in(state: Any) -> list[Any]:
+    """The iterator's state in a dataset's state, or those of all the workers in a loader's."""
+    if not isinstance(state, Mapping):
+        return []
+    if "iterator" in state:
+        return [state["iterator"]]
+    return [found for part in state.values() for found in _iterators_in(part)]
+
+
 def _join(passes: list[_Data], loader: list[int], worker: int) -> _Data | None:
     """Adds `worker` to the pass that another worker of its loader opened, and returns that pass.
 
@@ -355,7 +380,8 @@ def _checked(state: Any, plan: Plan, allow_changes: bool) -> _Data:
             "a dataset from to_torch() returned."
         )
     require_version(state, _VERSION)
-    saved, worker = SavedState(state["iterator"], plan, Fingerprint(plan)), get_worker_info()
+    with PassFiles():  # so that the lanes share one look at their files
+        saved, worker = SavedState(state["iterator"], plan, Fingerprint(plan)), get_worker_info()
     iterator, ended = as_state(saved.contents), bool(state["ended"])
     if saved.changes and state["share"]:
         raise StateError(
@@ -363,7 +389,7 @@ def _checked(state: Any, plan: Plan, allow_changes: bool) -> _Data:
             "a state, cannot agree on where a change starts. Build the same pipeline."
         )
     if not allow_changes:
-        saved.require_unchanged()
+        saved.require_unchanged("the load_state_dict of the to_torch() dataset")
     elif saved.changes:
         with _iterator_at(state, plan, allow_changes) as rest:
             iterator = rest.state_dict()

@@ -14,11 +14,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from common import FIXTURES, examples_in, run_python, through_json, values, write
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
+from trainer_jobs import counts_in, elements_in, mixed_lanes
 
 import feedline as fl
+from feedline.engine.state.layout import as_state, verified
 
 D = fl.Dataset
 pytestmark = pytest.mark.filterwarnings(
@@ -341,3 +345,109 @@ def test_packed_rows_and_their_offsets_are_what_transformers_expects():
     assert batch["tokens"]["name"][0][1] == "doc 2"
     (expected, _), _ = prepare_fa_kwargs_from_position_ids(batch["positions"])
     torch.testing.assert_close(fl.cu_seqlens(batch["segment_ids"]), expected)
+
+
+def in_lanes(weights=None, steps=9, rank=0, world_size=1):
+    return mixed_lanes(rank, world_size, weights).map(lambda batch: batch["ids"]).take(steps)
+
+
+def in_one_stream(weights=None, steps=9):
+    firsts = {"web": 0, "code": 1000, "math": 2000}
+    weights = weights or {"web": 3, "code": 1}
+    sources = {name: D.range(firsts[name], firsts[name] + 1000).shuffle(9, 0) for name in weights}
+    return D.mix(sources, weights).batch(12).take(steps)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("build", [in_lanes, in_one_stream])
+def test_a_stateful_loader_resumes_a_mixture_and_knows_its_progress(build, workers):
+    first, second = (
+        StatefulDataLoader(build().to_torch(), None, num_workers=workers) for _ in "12"
+    )
+    seen, states = [], []
+    for batch in first:
+        seen.append(batch.tolist())
+        states.append(first.state_dict())
+        assert elements_in(first.dataset.progress(states[-1])) == counts_in(seen)
+    assert seen == values(build())
+    assert elements_in(first.dataset.progress(first.state_dict())) == counts_in(seen)
+    second.load_state_dict(states[2])
+    assert values(second) == seen[3:]
+    assert elements_in(second.dataset.progress(second.state_dict())) == counts_in(seen)
+    if workers:
+        with pytest.raises(fl.StateError, match=r"progress\(loader.state_dict\(\)\)"):
+            first.dataset.progress()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("build", [in_lanes, in_one_stream])
+def test_a_changed_mixture_goes_on_alone_and_with_workers(build, workers):
+    first, weights = build().to_torch(), {"web": 1, "code": 0, "math": 2}
+    before = values(first, 4)
+    state, second = through_json(first.state_dict()), build(weights).to_torch()
+    with pytest.raises(fl.StateError, match="allow_changes=True to the load_state_dict of the to_"):
+        second.load_state_dict(state)
+    second.load_state_dict(state, allow_changes=True)
+    assert elements_in(second.progress()) == elements_in(first.progress()) == counts_in(before)
+    plain = iter(build(weights))
+    plain.load_state_dict(state["iterator"], allow_changes=True)
+    loader = StatefulDataLoader(second, None, num_workers=workers)
+    steps = iter(loader)
+    after = values(steps, 3)
+    assert elements_in(second.progress(loader.state_dict())) == counts_in(before + after)
+    resumed = StatefulDataLoader(build(weights).to_torch(), None, num_workers=workers)
+    resumed.load_state_dict(loader.state_dict())
+    assert after + values(resumed) == after + values(steps) == values(plain)
+    assert counts_in(after) == {"web": 12, "math": 24}
+
+
+def test_a_stateful_loaders_state_takes_a_change_only_without_workers():
+    alone, helped = (StatefulDataLoader(in_lanes().to_torch(), None, num_workers=n) for n in (0, 2))
+    values(alone, 4), values(helped)
+    changed = in_lanes({"math": 1}).to_torch()
+    changed.load_state_dict(alone.state_dict()["dataset_state"], allow_changes=True)
+    assert counts_in(values(changed)) == {"math": 60}
+    worker = helped.state_dict()["_snapshot"]["_worker_snapshots"]["worker_0"]
+    with pytest.raises(fl.StateError, match="workers, which each have a state"):
+        changed.load_state_dict(worker["dataset_state"], allow_changes=True)
+
+
+@pytest.mark.filterwarnings("error:from_lanes")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_finished_epoch_of_lanes_goes_on_with_a_larger_count_on_other_ranks(workers):
+    ranks = [in_lanes(None, 3, rank, 2).to_torch() for rank in range(2)]
+    before = [batch for each in ranks for batch in values(each)]
+    state = through_json(fl.merge_states([each.state_dict() for each in ranks]))
+    assert state["ended"]
+    assert elements_in(ranks[0].progress(state)) == counts_in(before)
+    after = []
+    for rank in range(3):
+        dataset = in_lanes(None, 5, rank, 3).to_torch()
+        dataset.load_state_dict(state, allow_changes=True)
+        after.append(values(DataLoader(dataset, None, num_workers=workers)))
+    assert np.concatenate(after, axis=1).tolist() == values(in_lanes(None, 5))[3:]
+
+
+def test_a_state_with_hundreds_of_lanes_reaches_the_workers():
+    def build():
+        return D.from_lanes(lambda at: D.range(2560).part(256, at), 256, 256, 0, 1).to_torch()
+
+    first, second = build(), build()
+    steps = iter(first)
+    values(steps, 7)
+    second.load_state_dict(first.state_dict())
+    assert values(DataLoader(second, None, num_workers=2)) == values(steps)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_distributed_checkpoint_with_a_state_of_version_2_loads_through_a_file(tmp_path):
+    first, second = (iter(D.range(40).shuffle(9, 0).sharded_batch(4, 0, 1)) for _ in range(2))
+    values(first, 3)
+    contents = verified(first.state_dict())
+    old = {key: contents[key] for key in ("pipeline", "seeds", "position")}
+    dcp.save({"data": as_state({"version": 2, **old})}, checkpoint_id=tmp_path / "old")
+    with pytest.raises(dcp.CheckpointException, match=r"Missing key.*data\.shared"):
+        dcp.load({"data": second}, checkpoint_id=tmp_path / "old")
+    dcp_to_torch_save(tmp_path / "old", tmp_path / "old.pt")
+    second.load_state_dict(torch.load(tmp_path / "old.pt")["data"])
+    assert values(second) == values(first)
