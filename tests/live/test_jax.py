@@ -160,6 +160,43 @@ def test_orbax_saves_a_state_on_two_hosts_and_restores_it_into_a_fresh_one(tmp_p
         assert resumed == rest
 
 
+def test_orbax_saves_each_hosts_lanes_which_restore_on_any_number(tmp_path):
+    code = """
+        import warnings
+        import orbax.checkpoint as ocp
+
+        def batches(weights, *place):
+            def lane(index):
+                sources = {"a": D.range(99), "b": D.range(100, 199)}
+                parts = {name: each.part(4, index).repeat() for name, each in sources.items()}
+                return D.mix(parts, weights)
+
+            return iter(D.from_lanes(lane, 4, 12, *place))
+
+        saved, whole = batches({"a": 2, "b": 1}), batches({"a": 2, "b": 1}, 0, 1)
+        for _ in range(5):
+            next(saved), next(whole)
+        # Each host writes a checkpoint of its own.
+        own = ocp.options.MultiprocessingOptions(host, {host}, f"host-{host}")
+        handler = ocp.JsonCheckpointHandler(multiprocessing_options=own)
+        checkpointer = ocp.Checkpointer(handler, multiprocessing_options=own)
+        checkpointer.save(f"{sys.argv[3]}/data-{host}", saved.state_dict())
+        jax._src.distributed.global_state.client.wait_at_barrier("saved", 60_000)
+
+        warnings.filterwarnings("error", "from_lanes")
+        state = fl.merge_states(checkpointer.restore(f"{sys.argv[3]}/data-{n}") for n in range(2))
+        *ranks, alone = [batches({"a": 1, "b": 2}, *at) for at in [(0, 3), (1, 3), (2, 3), (0, 1)]]
+        alone.load_state_dict(whole.state_dict(), allow_changes=True)
+        for each in ranks:
+            each.load_state_dict(state, allow_changes=True)
+        rows = [n for each in ranks for n in next(each).tolist()]
+        print(json.dumps([rows, next(alone).tolist()]))
+    """
+    for resumed, expected in on_hosts(2, code, tmp_path):
+        assert resumed == expected
+        assert sum(n >= 100 for n in resumed) == 8
+
+
 def test_running_out_of_memory_is_no_element():
     code = """
         greedy = D.range(3).map_on_gpu(lambda n: jax.numpy.ones(1 << 50) + n, jax.devices()[0])
