@@ -142,6 +142,28 @@ def an_element_that_always_kills_is_named_and_loses_nothing(executor, folder):
         assert values(iterator) == list(range(41, 60))
 
 
+def lanes_give_the_same_batches_and_states_after_a_worker_is_killed(executor, folder):
+    def build(executor, function, world_size=1):
+        def lane(index):
+            def source(first):
+                return D.range(first, first + 80).part(4, index, seed=0).repeat().shuffle(5, 0)
+
+            mixture = D.mix({"a": source(0), "b": source(100)}, {"a": 2, "b": 1})
+            numbered = mixture.enumerate(1000 * index)
+            return numbered.map(lambda at, n: 1000 * int(function(at)) + n)
+
+        return iter(D.from_lanes(lane, 4, 8, 0, world_size, executor=executor))
+
+    expected, iterator = values(build("thread", int), 30), build(executor, _dying(folder, 1017, 1))
+    assert values(iterator, 20) == expected[:20]
+    assert len(os.listdir(folder)) == 1
+    assert sum(each["elements"] for each in iterator.progress().values()) == 160
+    for where in ("thread", executor):
+        resumed = build(where, int, world_size=2)
+        resumed.load_state_dict(iterator.state_dict())
+        assert values(resumed, 10) == [batch[:4] for batch in expected[20:]]
+
+
 CHECKS = [
     order_errors_and_states_are_those_of_threads,
     elements_of_every_kind_come_back_whole_and_writable,
@@ -149,4 +171,5 @@ CHECKS = [
     an_exception_keeps_its_type_attributes_cause_and_traceback,
     a_dead_worker_is_replaced_and_its_work_done_again,
     an_element_that_always_kills_is_named_and_loses_nothing,
+    lanes_give_the_same_batches_and_states_after_a_worker_is_killed,
 ]
