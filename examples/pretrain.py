@@ -25,6 +25,7 @@ import feedline as fl
 
 LANES = 8  # fixed for the whole run, whatever the number of ranks
 GLOBAL_BATCH = 24
+SHUFFLE_BUFFER = 50  # documents, for each lane and corpus; real corpora need thousands
 LENGTH = 64
 WIDTH = 64
 CHECKPOINT_EVERY = 20
@@ -60,7 +61,7 @@ def pipeline(folder: Path, weights: dict, encode: Callable, end: int, **place: i
     def lane(index: int) -> fl.Dataset:
         def corpus(name: str) -> fl.Dataset:
             lines = fl.TextLineDataset(folder / f"{name}-*.jsonl.gz").part(LANES, index, seed=0)
-            return lines.repeat().shuffle(1000, seed=0).map(tokenize)
+            return lines.repeat().shuffle(SHUFFLE_BUFFER, seed=0).map(tokenize)
 
         corpora = {name: corpus(name) for name in weights}
         return fl.Dataset.mix(corpora, weights, by=len).pack(LENGTH)  # the shares are of tokens
