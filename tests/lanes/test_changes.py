@@ -187,6 +187,7 @@ def test_a_finished_take_goes_on_after_changes_before_it():
         (lambda n: R(3).repeat(n), 7, 5, 2, "already passed"),
         (lambda n: R(99).take(n).shuffle(5, seed=0), 4, 20, 8, "already passed"),
         (lambda n: R(99).take(n).shuffle(5, seed=0), 7, 9, 20, "already seen it end"),
+        (lambda n: R(4).repeat(n).shuffle(5, seed=0), 99, 2, 3, "already seen it end"),
         (lambda n: R(99).take(n).batch(4), 3, 9, 20, "already seen it end"),
         (lambda n: R(9).take(n).concatenate(R(9)), 5, 2, 7, "already seen it end"),
         (lambda n: R(99).batch(n).shuffle(3, seed=0), 2, 4, 8, "shuffle after it may hold"),

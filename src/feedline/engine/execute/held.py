@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 
+from feedline.engine.cursors.unary import NO_INPUT
 from feedline.engine.data.block import Block
 from feedline.engine.plan.context import OpenContext, replay_error
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.traits import Trait
 from feedline.engine.plan.tree import has
-from feedline.engine.state.marks import START, Mark, inputs_consumed
+from feedline.engine.state.marks import ENDED, START, Mark, inputs_consumed
 from feedline.engine.state.progress import Tallies
 from feedline.spec.dtypes import Indices
 
@@ -30,7 +31,10 @@ class HeldInput:
     """
 
     def __init__(self, plan: Plan, context: OpenContext, mark: Mark, spacing: int) -> None:
-        """`spacing` is the least number of elements between two remembered marks."""
+        """`spacing` is the least number of elements between two remembered marks.
+
+        With the mark `ENDED`, the input is not opened.
+        """
         self.count: int = mark.get("first", 0)
         self.ended = False
         self._plan = plan
@@ -38,7 +42,7 @@ class HeldInput:
         self._saved = mark
         self._has_mixture = has(plan, Trait.MIXES)
         self._spacing = spacing
-        self._cursor = context.open(plan, mark.get("from", START))
+        self._cursor = NO_INPUT if mark == ENDED else context.open(plan, mark.get("from", START))
         self._marks = deque([(self.count, self._cursor.mark())])
 
     def read(self, n: int) -> Block | None:

@@ -80,9 +80,8 @@ class _ShuffleCursor(ReadingCursor):
         self._row_bytes = 1
         # Where in `_slots` each slot of the order lies; None until the buffer has been filled.
         self._places: Indices | None = None
-        self._input = HeldInput(
-            plan.source, context, mark.get("input", START), spacing=max(1, plan.capacity // 4)
-        )
+        held = ENDED if mark.get("ended") else mark.get("input", START)
+        self._input = HeldInput(plan.source, context, held, spacing=max(1, plan.capacity // 4))
         # Whether it may skip by working out what the buffer holds at the new step.
         self._can_jump = not has(
             plan.source, Trait.READS_SKIPPED | Trait.LIVE | Trait.COMMITS_AT_END
