@@ -244,3 +244,12 @@ def test_a_missing_lane_is_refused_if_its_earlier_weights_cannot_be_known():
     with pytest.raises(fl.StateError, match="lacks lane 1, whose earlier weights are not known"):
         Job(run(5), 1, job.states()[0])
     assert Job(run(5), 1, job.merged()).steps(9) == job.steps(9)
+
+
+@pytest.mark.parametrize(
+    "build", [lambda n: mixture({"web": 1, "code": n}), lambda n: R(99).batch(n)]
+)
+def test_weights_and_sizes_cannot_change_before_a_shard(build):
+    _, state = state_after(build(1).shard(4, 1), 3)
+    with pytest.raises(fl.StateError, match="shards would overlap"):
+        changed(build(3).shard(4, 1), state)

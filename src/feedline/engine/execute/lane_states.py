@@ -10,7 +10,7 @@ from typing import Any
 
 from feedline.engine.execute.cursor_tree import lane_context
 from feedline.engine.execute.epochs import warn_user
-from feedline.engine.execute.settling import Settling, require_size_can_change, shares_before
+from feedline.engine.execute.settling import Settling, require_acceptable, shares_before
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
 from feedline.engine.plan.capabilities import HasLanes
@@ -142,7 +142,7 @@ class SavedLanes:
                 f"epoch {entry['epoch']}. Join the ranks' states of one step, with merge_states."
             )
         changes = fingerprint.changes_since(entry["pipeline"], f" of lane {index}")
-        require_size_can_change(plan, changes)
+        require_acceptable(plan, changes)
         return _SavedLane(plan, entry["marks"], changes)
 
     def _accept(self, context: OpenContext, index: int, lane: _SavedLane, stop: Mark) -> Mark:

@@ -34,22 +34,40 @@ from feedline.spec.dtypes import Indices
 
 def holder_after(plan: Plan, target: Plan) -> Plan | None:
     """A node after `target` whose marks do not say exactly how much of its input it has used."""
-    waiting: list[tuple[Plan, Plan | None]] = [(plan, None)]
+    return next(filter(_holds, nodes_after(plan, target)), None)
+
+
+def nodes_after(plan: Plan, target: Plan) -> list[Plan]:
+    """The nodes that the elements of `target` pass through, the nearest first."""
+    found: list[Plan] = []
+    waiting: list[tuple[Plan, list[Plan]]] = [(plan, [])]
     while waiting:
-        node, holder = waiting.pop()
-        if node is target and holder:
-            return holder
-        holds = node.traits() & (Trait.HOLDS_INPUTS | Trait.READS_SKIPPED)
-        if holds or node.declared.selects is Selects.BY_CONTENT:
-            holder = node
-        waiting += [(each, holder) for each in node.inputs()]
-    return None
+        node, later = waiting.pop()
+        if node is target:
+            found += later
+        waiting += [(each, [node, *later]) for each in node.inputs()]
+    return found
 
 
-def require_size_can_change(plan: Plan, changes: list[Change]) -> None:
+def _holds(node: Plan) -> bool:
+    holds = node.traits() & (Trait.HOLDS_INPUTS | Trait.READS_SKIPPED)
+    return bool(holds) or node.declared.selects is Selects.BY_CONTENT
+
+
+def require_acceptable(plan: Plan, changes: list[Change]) -> None:
+    """Raises StateError for a change that a later operator rules out, at any position."""
     for change in changes:
-        if isinstance(change.node, ChangeableSize) and (holder := holder_after(plan, change.node)):
-            raise _refusal(change, f"the {holder.label} after it may hold batches of the old size")
+        if isinstance(change.node, ChangeableCount):
+            continue
+        for node in nodes_after(plan, change.node):
+            if isinstance(change.node, ChangeableSize) and _holds(node):
+                raise refusal(change, f"the {node.label} after it may hold batches of the old size")
+            if node.traits() & (Trait.SPLITS | Trait.PER_RANK) == Trait.SPLITS:
+                raise refusal(
+                    change,
+                    f"each index of the {node.label} after it would start the change at another "
+                    "element, and the shards would overlap",
+                )
 
 
 def shares_before(plan: Plan, changes: list[Change]) -> tuple[dict[str, Shares], list[str]]:
@@ -115,7 +133,7 @@ class Settling:
         for change in counted:
             cursors = watcher.cursors_of(change.node)
             if any(each.has_ended for each in cursors) or not (cursors or change.node in upcoming):
-                raise _refusal(change, "the operators after it have already seen it end")
+                raise refusal(change, "the operators after it have already seen it end")
             for each in cursors:
                 _recounted(change, each.latest)
         for mark in dicts_in(position):
@@ -191,11 +209,11 @@ def _with_saved_sizes(plan: Plan, changes: list[Change]) -> Plan:
 def _recounted(change: Change, mark: Mark) -> Mark:
     assert isinstance(change.node, ChangeableCount)
     if (converted := change.node.recounted(mark, change.saved["count"])) is None:
-        raise _refusal(change, "the run has already passed one of those counts")
+        raise refusal(change, "the run has already passed one of those counts")
     return converted
 
 
-def _refusal(change: Change, reason: str) -> StateError:
+def refusal(change: Change, reason: str) -> StateError:
     return StateError(
         f"cannot resume: {change.stage} {change.words}, or start without the state. "
         f"allow_changes cannot accept this change, since {reason}."

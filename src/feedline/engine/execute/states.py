@@ -11,7 +11,7 @@ from feedline.engine.execute.lane_states import (
     take_out_lanes,
     tallied_lanes,
 )
-from feedline.engine.execute.settling import Settling, holder_after, require_size_can_change
+from feedline.engine.execute.settling import Settling, holder_after, require_acceptable
 from feedline.engine.execute.tracking import tracked
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
@@ -75,7 +75,7 @@ class SavedState:
         self.contents = contents = verified(state)
         self._plan = plan
         self._outer_changes = fingerprint.changes_since(contents["pipeline"])
-        require_size_can_change(plan, self._outer_changes)
+        require_acceptable(plan, self._outer_changes)
         self.draws = draws_in(contents, plan)
         draws, texts = dict(zip(seeds_of(plan), self.draws, strict=True)), contents.get("lanes", {})
         self._lanes = [
