@@ -253,3 +253,35 @@ def test_weights_and_sizes_cannot_change_before_a_shard(build):
     _, state = state_after(build(1).shard(4, 1), 3)
     with pytest.raises(fl.StateError, match="shards would overlap"):
         changed(build(3).shard(4, 1), state)
+
+
+@pytest.mark.parametrize(
+    ("lane", "remainder", "reason"),
+    [
+        (lambda n: R(48).batch(n), "drop", "inside a lane"),
+        (lambda n: R(9).take(n).repeat(), "drop", "repeat may have passed"),
+        (lambda n: R(2).repeat(n), "pad", "may already have padded"),
+    ],
+)
+def test_a_change_that_would_renumber_a_lanes_rows_is_refused(lane, remainder, reason):
+    def run(n):
+        return lambda *place: fl.Dataset.from_lanes(lambda _: lane(n), 2, 2, *place, remainder)
+
+    job = Job(run(2), 2)
+    job.steps(3)
+    with pytest.raises(fl.StateError, match=reason):
+        Job(run(6), 2, job.merged(), allow_changes=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*state lacks")
+def test_weights_can_change_while_a_lane_is_padded():
+    def run(weight):
+        def lane(index):
+            return mixture({"web": 1, "code": weight}, fl.Dataset.repeat).take(2 + 4 * index)
+
+        return lambda *place: fl.Dataset.from_lanes(lane, 2, 2, *place, "pad")
+
+    job = Job(run(1), 2)
+    job.steps(4)
+    for state in (job.merged(), *job.states()):
+        assert Job(run(0), 1, state, allow_changes=True).steps() == [[None, 2], [None, 3]]

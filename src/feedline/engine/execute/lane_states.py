@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from feedline.engine.execute.cursor_tree import lane_context
 from feedline.engine.execute.epochs import warn_user
-from feedline.engine.execute.settling import Settling, require_acceptable, shares_before
+from feedline.engine.execute.settling import Settling, nodes_after, refusal, require_acceptable, shares_before
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
-from feedline.engine.plan.capabilities import HasLanes
+from feedline.engine.plan.capabilities import ChangeableCount, ChangeableSize, HasLanes
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.fingerprint import Change, Fingerprint
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, Plan
@@ -143,13 +143,26 @@ class SavedLanes:
             )
         changes = fingerprint.changes_since(entry["pipeline"], f" of lane {index}")
         require_acceptable(plan, changes)
+        for change in changes:
+            self._require_same_rows(plan, change)
         return _SavedLane(plan, entry["marks"], changes)
+
+    def _require_same_rows(self, plan: Plan, change: Change) -> None:
+        """Refuses a change that alters a lane's past rows, by which its end and place are found."""
+        if isinstance(change.node, ChangeableSize):
+            raise refusal(change, "it is inside a lane, where no batch size can change")
+        if isinstance(change.node, ChangeableCount):
+            if self.node.pads:
+                raise refusal(change, 'remainder="pad" may already have padded some lanes')
+            for node in nodes_after(plan, change.node):
+                if isinstance(node, ChangeableCount) and node.counts_passes:
+                    raise refusal(change, f"the lane's {node.label} may have passed the old count")
 
     def _accept(self, context: OpenContext, index: int, lane: _SavedLane, stop: Mark) -> Mark:
         mark = latest_lane_mark(lane.marks, stop["pass"], stop["row"])
-        settling = self._settling(context, index, mark, stop["row"])
-        settling.accept(lane.changes)
-        return {**mark, "row": stop["row"], "at": settling.position, "eras": settling.eras}
+        return self._settled(
+            context, index, mark, stop["row"], partial(Settling.accept, changes=lane.changes)
+        )
 
     def _replayed(
         self, context: OpenContext, index: int, reweightings: list[Reweighting]
@@ -166,19 +179,28 @@ class SavedLanes:
                     "by fl.merge_states."
                 )
             mark = marks.get(tuple(in_pass), {"pass": in_pass, "row": 0, "at": START})
-            settling = self._settling(context, index, mark, row)
-            settling.reweigh(shares, changed)
-            eras = settling.eras
-            marks[tuple(in_pass)] = {**mark, "row": row, "at": settling.position, "eras": eras}
+            reweigh = partial(Settling.reweigh, shares=shares, changed=changed)
+            marks[tuple(in_pass)] = self._settled(context, index, mark, row, reweigh)
         return list(marks.values())
 
-    def _settling(self, context: OpenContext, index: int, mark: Mark, row: int) -> Settling:
+    def _settled(
+        self,
+        context: OpenContext,
+        index: int,
+        mark: Mark,
+        row: int,
+        change: Callable[[Settling], None],
+    ) -> Mark:
+        """A lane's mark at `row`, after a change there. A padded lane stays at its end."""
         plan, (key, *salts) = self._own[index], mark["pass"]
+        if self.node.pads and 0 <= (length := cardinality_of(plan)) < row:
+            row = length
         eras = eras_from_json(mark.get("eras", {}))
         context = context._replace(key=key, pass_key=key, salts=tuple(salts))
         context = lane_context(context, plan, index, self._epoch, eras)
         position = advanced(mark["at"], row - mark["row"])
-        return Settling(plan, partial(lower, purpose=Purpose()), context, position, eras)
+        change(settling := Settling(plan, partial(lower, purpose=Purpose()), context, position, eras))
+        return {**mark, "row": row, "at": settling.position, "eras": settling.eras}
 
 
 def _skips_slowly(lane: Plan) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from feedline.engine.data.block import Block
 from feedline.engine.plan.node import NO_FIELDS, FieldPaths, Plan, node, set_by_lowering
@@ -119,6 +119,7 @@ class HasLanes(Plan):
 
     implied_trait = Trait.HAS_LANES
     seed: Seed  # whose epoch is that of all the lanes
+    pads: bool  # whether a lane that has ended gives masked rows
 
     @abstractmethod
     def own_lanes(self) -> Mapping[int, Plan]:
@@ -153,6 +154,7 @@ class ChangeableCount(Changeable):
     """A node that ends after `count` of something, which may change until it has been passed."""
 
     count: int
+    counts_passes: ClassVar[bool] = False  # whether it opens its input anew for each pass
 
     def can_change_from(self, saved: Mapping[str, Any]) -> bool:
         return True

@@ -64,6 +64,7 @@ class _Chain(Plan):
 @node("Repeat", op="repeat")
 class Repeat(_Chain, Unary, ChangeableCount):
     count: int  # -1 for ever
+    counts_passes = True
 
     def open_pass(self, context: OpenContext, number: int, mark: Mark) -> Cursor | None:
         if number == self.count:
