@@ -241,7 +241,7 @@ def test_a_missing_lane_is_refused_if_its_earlier_weights_cannot_be_known():
     job.steps(3)
     job = Job(run(5), 2, job.merged(), allow_changes=True)
     job.steps(3)
-    with pytest.raises(fl.StateError, match="lacks lane 1, whose earlier weights are not known"):
+    with pytest.raises(fl.StateError, match="lacks lane 1, whose earlier weights cannot be"):
         Job(run(5), 1, job.states()[0])
     assert Job(run(5), 1, job.merged()).steps(9) == job.steps(9)
 
@@ -285,3 +285,17 @@ def test_weights_can_change_while_a_lane_is_padded():
     job.steps(4)
     for state in (job.merged(), *job.states()):
         assert Job(run(0), 1, state, allow_changes=True).steps() == [[None, 2], [None, 3]]
+
+
+@pytest.mark.filterwarnings("ignore:.*state lacks")
+def test_a_missing_lane_is_refused_once_a_source_has_been_removed():
+    def run(*names):
+        lane = mixture(dict.fromkeys(names, 1))
+        return lambda *place: fl.Dataset.from_lanes(lambda _: lane, 2, 2, *place)
+
+    job = None
+    for build in (run("web", "code"), run("web"), run("web", "code")):
+        job = Job(build, 2, job and job.merged(), allow_changes=True)
+        job.steps(4)
+    with pytest.raises(fl.StateError, match=r"a source was removed.*merge_states"):
+        Job(build, 1, job.states()[0])

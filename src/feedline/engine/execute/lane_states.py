@@ -13,7 +13,7 @@ from feedline.engine.execute.epochs import warn_user
 from feedline.engine.execute.settling import Settling, nodes_after, refusal, require_acceptable, shares_before
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
-from feedline.engine.plan.capabilities import ChangeableCount, ChangeableSize, HasLanes
+from feedline.engine.plan.capabilities import ChangeableCount, ChangeableSize, HasLanes, Mixture
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.fingerprint import Change, Fingerprint
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, Plan
@@ -111,7 +111,8 @@ class SavedLanes:
             if lane.changes and index in self._own:
                 lane.marks = [self._accept(context, index, lane, stop) for stop in stops]
         [first, *others] = [shares_before(each.plan, each.changes) for each in self._saved.values()]
-        shares = first[0] if all(other == first for other in others) else None
+        is_alike = all(other == first for other in others)
+        shares = first[0] if is_alike and not any(map(_removes_source, self.changes())) else None
         if shares is not None and not first[1]:
             return []
         return [Reweighting(stop["pass"], stop["row"], shares, first[1]) for stop in stops]
@@ -174,9 +175,9 @@ class SavedLanes:
             now = shares_before(self._own[index], [])
             if shares is None or not model or shares_before(model.plan, []) != now:
                 raise StateError(
-                    f"cannot resume: the state lacks lane {index}, whose earlier weights are not "
-                    "known, since the lanes' weights differ. Load the states of all ranks, joined "
-                    "by fl.merge_states."
+                    f"cannot resume: the state lacks lane {index}, whose earlier weights cannot "
+                    "be replayed, since the lanes' weights differ or a source was removed. Load the "
+                    "states of all ranks, joined by fl.merge_states."
                 )
             mark = marks.get(tuple(in_pass), {"pass": in_pass, "row": 0, "at": START})
             reweigh = partial(Settling.reweigh, shares=shares, changed=changed)
@@ -201,6 +202,12 @@ class SavedLanes:
         position = advanced(mark["at"], row - mark["row"])
         change(settling := Settling(plan, partial(lower, purpose=Purpose()), context, position, eras))
         return {**mark, "row": row, "at": settling.position, "eras": settling.eras}
+
+
+def _removes_source(change: Change) -> bool:
+    """Whether a source is gone, without which no lane can be replayed from its start."""
+    node = change.node
+    return isinstance(node, Mixture) and bool(change.saved["sources"].keys() - node.named_inputs())
 
 
 def _skips_slowly(lane: Plan) -> bool:

@@ -115,8 +115,8 @@ class Fingerprint:
                 if name in then["sources"]:
                     its_place = f" of the source {name!r}{where}"
                     changes += inner.changes_since(then["sources"][name], its_place)
-            then, now = without(then, "sources"), without(now, "sources")
-            if then != now and (words := node.explain_change(then, now)):
+            own = without(then, "sources"), without(now, "sources")
+            if own[0] != own[1] and (words := node.explain_change(*own)):
                 stage = f"stage {number} ({node.label}){where}"
                 if not (isinstance(node, Changeable) and node.can_change_from(then)):
                     raise StateError(f"cannot resume: {stage} {words}, or start without the state.")

@@ -67,7 +67,8 @@ class Reweighting(NamedTuple):
     Attributes:
         in_pass: The pass of the lanes that it was made in, as their marks name it.
         row: How many rows each lane had given.
-        shares: The shares of each mixture before the change; None if they differed by lane.
+        shares: The shares of each mixture before the change. None if they differed by lane, or if
+            the change removed a source.
         changed: The addresses of the mixtures that were changed.
     """
 
