@@ -299,3 +299,13 @@ def test_a_missing_lane_is_refused_once_a_source_has_been_removed():
         job.steps(4)
     with pytest.raises(fl.StateError, match=r"a source was removed.*merge_states"):
         Job(build, 1, job.states()[0])
+
+
+@pytest.mark.parametrize("name", ["mixed", "drawn"])
+def test_a_source_may_be_named_like_a_key_of_a_mark(name):
+    def run(weight):
+        lane = fl.Dataset.mix({name: R(99), "z": R(99)}, {name: weight, "z": 1}).shuffle(4, seed=0)
+        return fl.Dataset.from_lanes(lambda _: lane, 2, 2, 0, 1)
+
+    iterator = changed(run(3), state_after(run(1), 2)[1])
+    assert iterator.progress()[name]["elements"] == 6

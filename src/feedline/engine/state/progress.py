@@ -49,7 +49,8 @@ def tallies_in(data: Any, prefix: str = "") -> Iterator[Tally]:
             yield Tally(prefix + name, elements, size, passes)
             yield from tallies_in(mark, f"{prefix}{name}/")
     else:
-        yield from tallies_in(list(data.values()), prefix)
+        # A lane's eras are keyed by the user's names, which could be taken for the keys above.
+        yield from tallies_in([part for key, part in data.items() if key != "eras"], prefix)
 
 
 def progress_at(position: Mark, names: Iterable[str]) -> dict[str, dict[str, float]]:
