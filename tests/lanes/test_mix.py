@@ -199,3 +199,19 @@ def test_progress_names_the_sources_of_an_inner_mixture_by_their_path():
     first(iterator, 20)
     counts = {name: each["elements"] for name, each in iterator.progress().items()}
     assert counts == {"in": 15, "in/code": 3, "in/math": 1, "in/web": 11, "x": 5}
+
+
+def test_the_ranks_states_merge_though_a_parallel_map_has_run_ahead_by_unlike_amounts():
+    def run(*place):
+        sources = {"a": R(99).repeat(), "b": R(99).repeat()}
+        return fl.Dataset.mix(sources, {"a": 1, "b": 2}).map(int, 2).sharded_batch(4, *place)
+
+    states = []
+    for rank, size in enumerate([1, 16]):
+        with block_sizes_from(lambda size=size: size), iter(run(rank, 2)) as iterator:
+            assert len(list(itertools.islice(iterator, 7))) == 7
+            states.append(iterator.state_dict())
+    resumed = iter(run(0, 1))
+    resumed.load_state_dict(fl.merge_states(states[::-1]))
+    assert next(resumed).tolist() == list(run(0, 1).take(8))[-1].tolist()
+    fl.merge_states([resumed.state_dict(consumed=0), *states])

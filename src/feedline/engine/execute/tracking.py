@@ -1,8 +1,8 @@
 """Keeping count at the end of a pipeline that has a mixture or lanes.
 
 Such a pipeline is read one element at a time from its last operator that is not one-to-one. Each
-element then has an exact mark, with no `skip` in it. So `Iterator.progress` is exact, and all ranks
-describe one step in the same way.
+element then has a mark of its own, from which `Iterator.progress` reads its counts. The marks also
+number the steps, so that `merge_states` can tell whether all ranks stand at the same one.
 """
 
 from feedline.engine.cursors.cursor import Cursor, Picked
@@ -34,7 +34,7 @@ def tracked(plan: Plan) -> Plan:
 
 
 def steps_at(position: Mark) -> int:
-    """How many elements lie before a position of a pipeline that has lanes."""
+    """How many elements lie before a position of a pipeline that has a mixture or lanes."""
     return int(position.get("steps", 0) + position.get("skip", 0))
 
 
@@ -85,4 +85,6 @@ class _TrackingCursor(UnaryCursor):
         return block, passed
 
     def position(self) -> Mark:
-        return {**self.source.mark(), "steps": self._steps, **self._closed}
+        mark = self.source.mark()
+        # Opening the mark counts its `skip` again.
+        return {**mark, "steps": self._steps - mark.get("skip", 0), **self._closed}
