@@ -302,3 +302,9 @@ def test_lanes_can_be_pickled_and_saved(tmp_path):
     loaded = fl.Iterator.load(tmp_path / "iterator", allow_code=True)
     assert rows_of(next(loaded)) == rows_of(next(iterator))
     assert job_of(counting, 4, 12)(0, 2).element_spec == fl.TensorSpec([6], "int64")
+
+
+def test_the_advice_for_lanes_in_workers_names_no_argument_that_from_lanes_lacks():
+    with iter(job_of(busy, 2, 4, executor="process")(0, 1)) as iterator:
+        next(iterator)
+        assert 'look again with executor="thread"' in iterator.stats().advice

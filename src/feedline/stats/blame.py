@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from feedline.engine.cursors.meters import Meter
 from feedline.engine.plan.traits import Work
+from feedline.executors import THREAD
 
 # A stage that keeps fewer cores than this busy waits for something, such as a disk.
 WAITING_CORES = 0.2
@@ -28,7 +29,7 @@ class Load(NamedTuple):
     span_seconds: float  # in which at least one of its threads worked
     elements: int = 0
     is_interleaved: bool = False  # whether it is, or is inside, a parallel interleave
-    has_lanes: bool = False  # whether that interleave is a `from_lanes`
+    has_lanes: bool = False  # whether it is, or is inside, lanes that run side by side
 
     @staticmethod
     def of(meter: Meter, is_interleaved: bool) -> Load:
@@ -36,8 +37,9 @@ class Load(NamedTuple):
         cpu_seconds = seconds - meter.idle_seconds - meter.pool.idle_seconds
         span = max(meter.span_seconds, meter.pool.span_seconds)
         figures = meter.workers, seconds, cpu_seconds, span, meter.elements
+        is_spread = is_interleaved or meter.executor not in (None, THREAD)
         return Load(
-            meter.work, meter.executor, *figures, is_interleaved, is_interleaved and meter.has_lanes
+            meter.work, meter.executor, *figures, is_interleaved, is_spread and meter.has_lanes
         )
 
     def with_child(self, child: Load) -> Load:
