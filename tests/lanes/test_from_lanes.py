@@ -308,3 +308,10 @@ def test_the_advice_for_lanes_in_workers_names_no_argument_that_from_lanes_lacks
     with iter(job_of(busy, 2, 4, executor="process")(0, 1)) as iterator:
         next(iterator)
         assert 'look again with executor="thread"' in iterator.stats().advice
+
+
+def test_more_parts_than_lanes_warn_unless_the_lanes_read_the_others_too():
+    with pytest.warns(UserWarning, match=r"part\(8, 1\), but there are only 2 lanes"):
+        job_of(lambda index: R(16).part(8, index), 2, 2)(0, 1)
+    with warnings.catch_warnings(action="error"):
+        job_of(lambda at: R(16).part(4, at).concatenate(R(16).part(4, at + 2)), 2, 2)(0, 1)

@@ -142,7 +142,7 @@ class Batching(DatasetBase):
             plan = Lanes(
                 *split, make_lane=make, count=count, executor=executor, seed=Seed(0), name=name
             )
-            if warning := plan.warning():
+            for warning in plan.warnings():
                 warnings.warn(warning, stacklevel=2)
             return wrap(plan)
 

@@ -15,12 +15,14 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.plan.ranks import require_shared_order
 from feedline.engine.plan.traits import Trait
-from feedline.engine.plan.tree import cardinality_of, is_per_rank, summary_of
+from feedline.engine.plan.tree import cardinality_of, is_per_rank, summary_of, walk
 from feedline.engine.state.seeds import Seed
 from feedline.io.passes import PassFiles
 from feedline.ops.ranks.fillers import first_sound_row
 from feedline.ops.ranks.lane_rows import LaneRows
+from feedline.ops.ranks.part import Part
 from feedline.ops.ranks.rank_batches import RankBatches
+from feedline.ops.ranks.shard import Shard
 from feedline.spec.arguments import checking
 
 # The traits of lanes that the operators after them must know of.
@@ -109,8 +111,27 @@ class Lanes(RankBatches, HasLanes):
             return 0
         return sum(self.lengths) - self.steps_after(0) * self.size
 
-    def warning(self) -> str | None:
-        """What to tell the user if the lanes' lengths lose more than a remainder would."""
+    def warnings(self) -> list[str]:
+        """What to tell the user of data that no global batch will hold."""
+        return [text for text in (self._unread_parts(), self._uneven_lengths()) if text]
+
+    def _unread_parts(self) -> str | None:
+        """The warning for a `part` that has the lane's index, but a count above the lanes'."""
+        index = max(self._own_lanes)
+        parts = [node for node in walk(self._own_lanes[index]) if isinstance(node, Part | Shard)]
+        for part in parts:
+            indices = {each.index for each in parts if each.count == part.count}
+            # The index 0 is no sign, since a lane may well take the first part as a sample.
+            if index and part.count > self.count and indices == {index}:
+                return (
+                    f"{self.label}: lane {index} reads {part.label}({part.count}, {index}), but "
+                    f"there are only {self.count} lanes, so the later parts may never be read. "
+                    f"Give {part.op} the count {self.count}."
+                )
+        return None
+
+    def _uneven_lengths(self) -> str | None:
+        """The warning for lengths that lose more than a remainder would."""
         if self.lengths is None or (dropped := self.dropped_rows()) <= self.size:
             return None
         return (
