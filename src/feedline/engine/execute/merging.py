@@ -19,7 +19,8 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             `state_dict`, in any order.
 
     Raises:
-        StateError: A state is damaged, or they are of different pipelines, epochs or steps.
+        StateError: A state is damaged, or they are of different pipelines or epochs. If the
+            pipeline has lanes or a `mix`, it is also raised for different steps.
     """
     if isinstance(states, Mapping | str | bytes) or not isinstance(states, Iterable):
         raise TypeError(f"merge_states: states must be a list, not a {type(states).__name__}")
