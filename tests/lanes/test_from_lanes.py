@@ -315,3 +315,26 @@ def test_more_parts_than_lanes_warn_unless_the_lanes_read_the_others_too():
         job_of(lambda index: R(16).part(8, index), 2, 2)(0, 1)
     with warnings.catch_warnings(action="error"):
         job_of(lambda at: R(16).part(4, at).concatenate(R(16).part(4, at + 2)), 2, 2)(0, 1)
+
+
+def test_a_cache_after_lanes_resumes_in_its_first_pass_and_fills_in_the_next():
+    def cached():
+        return job_of(busy, 2, 4, lambda ds: ds.take(3).cache().repeat(3))(0, 1)
+
+    expected, iterator = list(map(rows_of, cached())), iter(cached())
+    assert expected == expected[:3] * 3
+    next(iterator)
+    resumed = iter(cached())
+    resumed.load_state_dict(iterator.state_dict())
+    assert list(map(rows_of, resumed)) == expected[1:]
+
+
+def test_a_folder_cache_after_lanes_sees_that_their_files_have_changed(tmp_path):
+    def lane(index):
+        return fl.TextLineDataset(tmp_path / f"{index}.txt").repeat()
+
+    for text in (b"old", b"newer"):
+        for index in range(2):
+            (tmp_path / f"{index}.txt").write_bytes(text)
+        cached = job_of(lane, 2, 2)(0, 1).take(1).cache(tmp_path / "cache")
+        assert list(map(rows_of, cached)) == [[text, text]]

@@ -10,7 +10,13 @@ from typing import Any
 
 from feedline.engine.execute.cursor_tree import lane_context
 from feedline.engine.execute.epochs import warn_user
-from feedline.engine.execute.settling import Settling, nodes_after, refusal, require_acceptable, shares_before
+from feedline.engine.execute.settling import (
+    Settling,
+    nodes_after,
+    refusal,
+    require_acceptable,
+    shares_before,
+)
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
 from feedline.engine.plan.capabilities import ChangeableCount, ChangeableSize, HasLanes, Mixture
@@ -100,6 +106,17 @@ class SavedLanes:
             plan = node.build_lane(index)
             self._saved[index] = self._compared(index, plan, Fingerprint(plan), texts)
 
+    def require_step(self, position: Mark) -> None:
+        """Raises StateError if a lane is past the saved position, as in a blend of states."""
+        stops = marks_of_lanes(position, self.address)
+        for mark in (mark for lane in self._saved.values() for mark in lane.marks):
+            rows = [stop["row"] for stop in stops if stop["pass"] == mark["pass"]]
+            if rows and mark["row"] > max(rows):
+                raise StateError(
+                    "cannot resume: the state has lanes of a later step than its own. Join the "
+                    "ranks' states of one step, with merge_states."
+                )
+
     def changes(self) -> list[Change]:
         """The changes of the first lane that has any."""
         return next((lane.changes for lane in self._saved.values() if lane.changes), [])
@@ -176,8 +193,8 @@ class SavedLanes:
             if shares is None or not model or shares_before(model.plan, []) != now:
                 raise StateError(
                     f"cannot resume: the state lacks lane {index}, whose earlier weights cannot "
-                    "be replayed, since the lanes' weights differ or a source was removed. Load the "
-                    "states of all ranks, joined by fl.merge_states."
+                    "be replayed, since the lanes' weights differ or a source was removed. Load "
+                    "the states of all ranks, joined by fl.merge_states."
                 )
             mark = marks.get(tuple(in_pass), {"pass": in_pass, "row": 0, "at": START})
             reweigh = partial(Settling.reweigh, shares=shares, changed=changed)
@@ -200,7 +217,9 @@ class SavedLanes:
         context = context._replace(key=key, pass_key=key, salts=tuple(salts))
         context = lane_context(context, plan, index, self._epoch, eras)
         position = advanced(mark["at"], row - mark["row"])
-        change(settling := Settling(plan, partial(lower, purpose=Purpose()), context, position, eras))
+        change(
+            settling := Settling(plan, partial(lower, purpose=Purpose()), context, position, eras)
+        )
         return {**mark, "row": row, "at": settling.position, "eras": settling.eras}
 
 

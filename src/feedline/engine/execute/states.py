@@ -84,6 +84,7 @@ class SavedState:
         ]
         self.changes = list(self._outer_changes)
         for lanes in self._lanes:
+            lanes.require_step(contents["position"])
             if (changes := lanes.changes()) and (holder := holder_after(plan, lanes.node)):
                 raise StateError(
                     f"cannot resume: {changes[0].stage} {changes[0].words}, or start without the "

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from feedline.engine.state.marks import START, Mark, dicts_in
-from feedline.errors import StateError
 
 # Each source's part of a mixture, from 0 to 1.
 Shares: TypeAlias = dict[str, float]
@@ -80,15 +79,10 @@ class Reweighting(NamedTuple):
 
 def latest_lane_mark(marks: Iterable[Mark], in_pass: list[int], row: int) -> Mark:
     """The mark from which a lane skips least to reach `row`. With none, it skips from its start."""
-    marks = [mark for mark in marks if mark["pass"] == in_pass]
-    if usable := [mark for mark in marks if mark["row"] <= row]:
-        return max(usable, key=lambda mark: mark["row"])
-    if marks:
-        raise StateError(
-            "cannot resume: the state has lanes of a later step than its own. Join the ranks' "
-            "states of one step, with merge_states."
-        )
-    return {"pass": in_pass, "row": 0, "at": START}
+    usable = [mark for mark in marks if mark["pass"] == in_pass and mark["row"] <= row]
+    return max(
+        usable, key=lambda mark: mark["row"], default={"pass": in_pass, "row": 0, "at": START}
+    )
 
 
 @dataclass

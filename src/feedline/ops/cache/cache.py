@@ -115,7 +115,7 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
 
     def _context_for_input(self, context: OpenContext) -> OpenContext:
         """The context of epoch 0, with nothing in it that tells which pass, branch or lane asks."""
-        draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(self.source)}
+        draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(self.logical.source)}
         draws |= {seed: SeedAndEpoch(context.draws[seed].seed, 0) for seed in self.unseeded()}
         return context._replace(draws=draws, key=0, salts=(), lane=0, pass_key=0)
 

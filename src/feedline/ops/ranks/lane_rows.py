@@ -50,7 +50,7 @@ class LaneRows(Source, TakesPurpose, ShowsInputs):
         return None
 
     def traits(self) -> int:
-        own = Trait.SEEDED | Trait.EXPANDS | Trait.PER_RANK | Trait.SPLITS
+        own = Trait.SEEDED | Trait.EXPANDS | Trait.PER_RANK | Trait.SPLITS | Trait.READS_FILES
         return super().traits() | (self.whole.traits() & ~own)
 
     def spec(self, of: SpecOf) -> Any:

@@ -10,12 +10,12 @@ from typing import Any
 from feedline.engine.data.block import Block
 from feedline.engine.execute.cursor_tree import lane_context
 from feedline.engine.execute.specs import PlanHolder
-from feedline.engine.plan.capabilities import HasLanes
+from feedline.engine.plan.capabilities import Files, HasLanes, ReadsFiles
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.plan.ranks import require_shared_order
 from feedline.engine.plan.traits import Trait
-from feedline.engine.plan.tree import cardinality_of, is_per_rank, summary_of, walk
+from feedline.engine.plan.tree import cardinality_of, files_of, is_per_rank, summary_of, walk
 from feedline.engine.state.seeds import Seed
 from feedline.io.passes import PassFiles
 from feedline.ops.ranks.fillers import first_sound_row
@@ -42,7 +42,7 @@ def plan_of_lane(make_lane: Callable[[int], Any], index: int) -> Plan:
 
 
 @node("Lanes", op="from_lanes", seed="seed")
-class Lanes(RankBatches, HasLanes):
+class Lanes(RankBatches, HasLanes, ReadsFiles):
     """A rank's batches of the lanes' rows. It builds only the lanes that its slice touches."""
 
     make_lane: Callable[[int], Any] = field(kw_only=True)
@@ -158,6 +158,9 @@ class Lanes(RankBatches, HasLanes):
         plan, epoch = self.filler_lane(index), context.draws[self.seed].epoch
         found = first_sound_row(lane_context(context, plan, index, epoch, {}), plan)
         return found[1] if found else None
+
+    def files(self) -> Files:
+        return dict(item for plan in self._own_lanes.values() for item in files_of(plan).items())
 
     def traits(self) -> int:
         traits = super().traits()
