@@ -309,3 +309,22 @@ def test_a_source_may_be_named_like_a_key_of_a_mark(name):
 
     iterator = changed(run(3), state_after(run(1), 2)[1])
     assert iterator.progress()[name]["elements"] == 6
+
+
+def test_a_mixture_that_a_source_has_ended_goes_on_with_more_passes_of_it():
+    def run(passes):
+        sources = {"recount": R(3).repeat(passes), "lanes_of": R(100, 200)}
+        return fl.Dataset.mix(sources, dict.fromkeys(sources, 1))
+
+    with block_sizes_from(lambda: 50):
+        seen, state = state_after(run(2), 99)
+    assert seen + list(changed(run(4), state)) == list(run(4))
+
+
+def test_lanes_that_are_used_twice_cannot_change():
+    def twice(weight):
+        ds = fl.Dataset.from_lanes(lambda _: mixture({"web": weight, "code": 1}), 2, 2, 0, 1)
+        return ds.take(2).concatenate(ds)
+
+    with pytest.raises(fl.StateError, match="uses one from_lanes twice"):
+        changed(twice(2), state_after(twice(1), 1)[1])

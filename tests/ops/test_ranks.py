@@ -163,6 +163,8 @@ def test_a_record_that_fails_is_not_the_padding():
 def test_a_shard_by_the_same_rank_warns():
     with pytest.warns(UserWarning, match="split twice"):
         D.range(8).shard(2, 1).sharded_batch(4, 1, 2)
+    with pytest.warns(UserWarning, match="split twice"):
+        D.range(8).part(2, 1).sharded_batch(4, 1, 2)
 
 
 def test_a_bad_record_fails_one_step_of_one_rank():

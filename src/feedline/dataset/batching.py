@@ -91,8 +91,9 @@ class Batching(DatasetBase):
             plan = ShardedBatch(self._plan, *split, name=name)
             if plan.looks_split_twice():
                 warnings.warn(
-                    "sharded_batch: a shard before it has this rank's number. If the ranks give it "
-                    "different ones, the data is split twice, and most is lost. Remove that shard.",
+                    "sharded_batch: a shard or a part before it has this rank's number. If the "
+                    "ranks give it different ones, the data is split twice, and most is lost. "
+                    "Remove that split.",
                     stacklevel=2,
                 )
             return wrap(plan)

@@ -11,7 +11,7 @@ from feedline.engine.execute.lane_states import (
     take_out_lanes,
     tallied_lanes,
 )
-from feedline.engine.execute.settling import Settling, holder_after, require_acceptable
+from feedline.engine.execute.settling import Settling, holder_after, refusal, require_acceptable
 from feedline.engine.execute.tracking import tracked
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
@@ -21,7 +21,7 @@ from feedline.engine.plan.fingerprint import Change, Fingerprint
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.purpose import ITERATING
 from feedline.engine.plan.traits import Trait
-from feedline.engine.plan.tree import has, own_seed, seeds_of
+from feedline.engine.plan.tree import has, own_seed, seeds_of, walk
 from feedline.engine.state.layout import Contents, as_state, verified
 from feedline.engine.state.marks import Mark, to_json
 from feedline.engine.state.past import Past, Reweighting, eras_from_json, needed_eras
@@ -90,6 +90,8 @@ class SavedState:
                     f"cannot resume: {changes[0].stage} {changes[0].words}, or start without the "
                     f"state. Lanes cannot change while a {holder.label} follows {lanes.node.label}."
                 )
+            if changes and walk(plan).count(lanes.node) > 1:
+                raise refusal(changes[0], f"the pipeline uses one {lanes.node.label} twice")
             self.changes += changes
 
     def require_unchanged(self, flag_of: str = "load_state_dict") -> None:

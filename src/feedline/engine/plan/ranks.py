@@ -57,21 +57,21 @@ def require_in_step(plan: Plan) -> None:
             waiting += node.inputs()
     for node in reversed(unchecked):
         if any(map(is_per_rank, node.inputs())):
-            with checking(f"it cannot follow {_splitter(node)}"):
-                _check(node)
+            _require_in_step(node)
         vars(node)["_is_in_step"] = True
 
 
-def _splitter(plan: Plan) -> str:
-    has_lanes = has(plan, Trait.HAS_LANES)
-    return "from_lanes, but can stand inside each lane" if has_lanes else "sharded_batch"
+def _require_in_step(node: Plan) -> None:
+    has_lanes = has(node, Trait.HAS_LANES)
+    with checking(f"it cannot follow {'from_lanes' if has_lanes else 'sharded_batch'}"):
+        _check(node, "inside each lane" if has_lanes else "before sharded_batch")
 
 
-def _check(node: Plan) -> None:
+def _check(node: Plan, right_place: str) -> None:
     for other in node.inputs():
         if not is_per_rank(other) and cardinality_of(other) == UNKNOWN_CARDINALITY:
             require_shared_order(other, OUT_OF_STEP)
     if isinstance(node, ChecksRanks) and (reason := node.why_out_of_step()):
         raise ValueError(reason)
     if node.declared.selects is Selects.BY_CONTENT or node.traits() & Trait.SPLITS:
-        raise ValueError(f"{MAY_HANG}. Put it before sharded_batch")
+        raise ValueError(f"{MAY_HANG}. Put it {right_place}")

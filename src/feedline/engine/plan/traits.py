@@ -37,7 +37,7 @@ class Work(enum.Enum):
     CHILDREN = enum.auto()  # making and opening a dataset for each input
     ONE_CHILD = enum.auto()  # one of those datasets, whose time counts as its parent's
     ONE_SOURCE = enum.auto()  # one of a mixture's sources, whose name heads the stages before it
-    BOOKKEEPING = enum.auto()  # no stage at all
+    BOOKKEEPING = enum.auto()  # no stage of its own, so its time counts as the next one's
     WINDOWS = enum.auto()
     COPYING = enum.auto()
     SHUFFLING = enum.auto()

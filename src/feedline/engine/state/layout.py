@@ -35,9 +35,9 @@ _COMMON_TEXT = (
     b'ndex":,"seed":0,"by":"size"},{"op":"repeat","count":-1},{"op":"shuffle","buffer_size":1000,"'
     b'seed":0,"reshuffle_each_iteration":true},{"op":"filter"}]}},{"op":"pack","length":4096,"spli'
     b't":true,"drop_remainder":false}],"marks":[{"pass":[0],"row":,"at":{"input":{"mixed":{"positi'
-    b'on":,"total":,"sources":{"":[{"source":{"input":{"from":{"source":{"file":0,"offset":,"recor'
+    b'on":,"total":,"sources":[["",{"source":{"input":{"from":{"source":{"file":0,"offset":,"recor'
     b'd":},"pass":0,"yielded":true},"first":,"yielded":false},"first":0,"count":,"ended":false},"s'
-    b'tep":},"seen":,"dropped":0,"skip":]}}},"offset":}}]}'
+    b'tep":},"seen":,"dropped":0,"skip":]]}},"offset":}}]}'
 )
 
 

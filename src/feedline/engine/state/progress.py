@@ -45,7 +45,7 @@ def tallies_in(data: Any, prefix: str = "") -> Iterator[Tally]:
         for name, *figures in plain(data["drawn"]):
             yield Tally(prefix + name, *figures)
     elif "mixed" in data:
-        for name, (mark, elements, size, passes, _) in plain(data["mixed"])["sources"].items():
+        for name, mark, elements, size, passes, _ in plain(data["mixed"])["sources"]:
             yield Tally(prefix + name, elements, size, passes)
             yield from tallies_in(mark, f"{prefix}{name}/")
     else:

@@ -11,6 +11,7 @@ from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.execute.calls import call_on_each
 from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.node import NOT_STORED, node
+from feedline.engine.plan.traits import Work
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
 from feedline.spec.arrays import is_foreign_array, to_array
@@ -48,7 +49,7 @@ class Sequence:
         return Sequence(stop - start, arrays, self.structure, self.carried)
 
 
-@node(NOT_STORED, op="pack")
+@node(NOT_STORED, op="pack", work=Work.BOOKKEEPING)
 class Sequences(Transform):
     """Makes a `Sequence` of each element, and fails those that cannot be packed."""
 

@@ -44,9 +44,8 @@ def empty_source(name: str) -> ValueError:
 class _Source:
     """One source: its counts, which are as in `Drawn`, and its cursor once it has a share."""
 
-    def __init__(self, name: str, drawn: Drawn) -> None:
-        self.name = name
-        self.saved, self.elements, self.size, self.passes, self.balance = drawn
+    def __init__(self, drawn: Drawn) -> None:
+        self.name, self.saved, self.elements, self.size, self.passes, self.balance = drawn
         self.share = 0.0
         self.cursor: _SizingCursor | None = None
         # The sizes of the elements at hand, in reverse, without those that have been chosen.
@@ -56,7 +55,7 @@ class _Source:
 
     def drawn(self) -> Drawn:
         mark = self.cursor.mark() if self.cursor else self.saved
-        return Drawn(mark, self.elements, self.size, self.passes, self.balance)
+        return Drawn(self.name, mark, self.elements, self.size, self.passes, self.balance)
 
 
 class _SizingCursor(PeekingCursor):
@@ -71,6 +70,8 @@ class _SizingCursor(PeekingCursor):
         self._by, self._scope = mix.size_function(), context.scope
         self._label = f"{mix.label}, by= for the source {name!r}"
         self.sizes: list[float] = []
+        # The mark from before the source's end was seen, from which a larger count can go on.
+        self._last: Mark | None = None
         passes = self.passes = [0]  # a list, so that the listener need not keep this cursor alive
         # The name, and not its place among the others, tells the sources' random draws apart.
         context = context.branch(1 + _kernels.crc32c(os.fsencode(name))).deaf_to(Closed)
@@ -78,9 +79,14 @@ class _SizingCursor(PeekingCursor):
         super().__init__(context.open(mix.named_inputs()[name], mark))
 
     def _fill(self, n: int) -> Block | None:
-        if (block := super()._fill(n)) is not None:
+        if (block := super()._fill(n)) is None:
+            self._last = self._before
+        else:
             self.sizes = [1] * len(block) if self._by is None else self._measure(self._by, block)
         return block
+
+    def _mark_between_blocks(self) -> Mark:
+        return super()._mark_between_blocks() if self._last is None else self._last
 
     def _measure(self, by: Callable[..., Any], block: Block) -> list[float]:
         """The elements' sizes. One that failed, or that `by` fails on, has the size 0."""
@@ -135,8 +141,9 @@ class MixingCursor(ReadingCursor):
         self._has_looked = False  # whether the sources are known not to be empty
         ahead = [era for era in self._eras if era.end_in(self._pass) > self._position]
         needed = {name for shares in (plan.shares, *(e.shares for e in ahead)) for name in shares}
+        drawn = {each[0]: each for each in saved.get("sources", ())}
         self._sources = {
-            name: _Source(name, Drawn(*saved.get("sources", {}).get(name, ())))
+            name: _Source(Drawn(*drawn.get(name, [name])))
             for name in sorted({*plan.names, *needed})
         }
         try:
@@ -194,7 +201,7 @@ class MixingCursor(ReadingCursor):
 
     def mark(self) -> Mark:
         if self._place is None:
-            sources = {name: source.drawn() for name, source in self._sources.items()}
+            sources = [source.drawn() for source in self._sources.values()]
             data = {"position": self._position, "total": self._total, "sources": sources}
             for era in self._eras:
                 side = "after" if era.is_over(self._pass, self._position) else "before"

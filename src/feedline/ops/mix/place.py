@@ -11,12 +11,14 @@ class Drawn(NamedTuple):
     """Where one source stands.
 
     Attributes:
+        name: It is a value and no key, so that no name can be taken for a key of a mark.
         mark: None for a source that has been removed, but whose count a replay still needs.
         size: The sum of the elements' sizes.
         passes: How many passes its `repeat` has finished.
         balance: The part of `size` since the shares last changed, which decides the next choice.
     """
 
+    name: str
     mark: Mark | None = START
     elements: int = 0
     size: float = 0
@@ -49,13 +51,13 @@ class Place(Advancing):
         data = self._data
         if not self._count:
             return data
-        total, sources = data["total"], {name: list(each) for name, each in data["sources"].items()}
+        total, sources = data["total"], {each.name: list(each) for each in data["sources"]}
         # The sums are taken in the cursor's order, since floats would round otherwise.
         for name, size, passes in self.choices[: self._count]:
-            mark, elements, whole, _, balance = sources[name]
-            sources[name] = [mark, elements + 1, whole + size, passes, balance + size]
+            _, mark, elements, whole, _, balance = sources[name]
+            sources[name] = [name, mark, elements + 1, whole + size, passes, balance + size]
             total += size
-        for name, drawn in sources.items():
-            drawn[0] = advanced(drawn[0], drawn[1] - data["sources"][name].elements)
+        for before, now in zip(data["sources"], sources.values(), strict=True):
+            now[1] = advanced(before.mark, now[2] - before.elements)
         position = data["position"] + self._count
-        return {**data, "position": position, "total": total, "sources": sources}
+        return {**data, "position": position, "total": total, "sources": list(sources.values())}

@@ -31,6 +31,7 @@ from feedline.engine.state.marks import ENDED, Mark, advanced
 from feedline.errors import is_loss
 from feedline.ops.batch.batch import Batch, log_dropped_error
 from feedline.ops.ranks.fillers import first_sound_row, reopened
+from feedline.ops.ranks.part import Part
 from feedline.ops.ranks.rank_batches import Padded, RankBatches
 from feedline.ops.ranks.shard import Shard
 from feedline.spec.dtypes import Indices
@@ -47,7 +48,7 @@ class ShardedBatch(RankBatches, Unary):
         require_shared_order(self.source, "the ranks would repeat and miss records")
 
     def looks_split_twice(self) -> bool:
-        places = [(node.count, node.index) for node in walk(self) if isinstance(node, Shard)]
+        places = [(node.count, node.index) for node in walk(self) if isinstance(node, Shard | Part)]
         return self.world_size > 1 and (self.world_size, self.rank) in places
 
     def own_rows(self) -> Plan:
