@@ -88,11 +88,14 @@ def named_tokens(line: bytes) -> dict[str, np.ndarray]:
 
 
 def grain_batches(folder: Path, workers: int) -> Iterator[np.ndarray]:
-    """Grain has no reader of lines, so it gets them in memory. It cannot mix by size."""
+    """Grain has no reader of lines, so it gets them in memory."""
     import grain
 
-    sources = [grain.MapDataset.source(lines_of(folder, name)) for name in WEIGHTS]
-    mixed = grain.MapDataset.mix([s.shuffle(0).repeat() for s in sources], list(WEIGHTS.values()))
+    corpora = {name: lines_of(folder, name) for name in WEIGHTS}
+    # It mixes by documents, so these weights give it the same shares of the tokens.
+    weights = [WEIGHTS[name] * len(lines) / count_tokens(lines) for name, lines in corpora.items()]
+    sources = [grain.MapDataset.source(lines).shuffle(0).repeat() for lines in corpora.values()]
+    mixed = grain.MapDataset.mix(sources, weights)
     threads = 0 if workers else WORKERS
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=16 * threads)
     tokens = mixed.map(named_tokens).to_iter_dataset(options)
