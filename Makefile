@@ -8,7 +8,7 @@ SOAK_SECONDS ?= 600
 TSAN_CXX ?= g++
 TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoints \
 	engine/test_lifecycle image/test_image_pipelines formats/test_writing ops/test_interleave \
-	readers/test_reading_ahead runtime/test_threads)
+	lanes/test_shares readers/test_reading_ahead runtime/test_threads)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
