@@ -163,21 +163,23 @@ class MixingCursor(ReadingCursor):
         n = min(n, self._era_end - self._position)
         choices: list[Choice] = []
         parts: list[tuple[Block, Indices]] = []
+        held_bytes = 0
         for at in range(n):
             source = self._furthest_behind()
             if not source.sizes:
                 # An inner mixture's marks are exact only within one of its blocks.
                 if source.chosen and source.name in self._nested:
                     break
-                self._take_chosen(source, parts)
-                is_full = sum(part.nbytes() for part, _ in parts) > BLOCK_BYTES
+                if part := self._take_chosen(source):
+                    parts.append(part)
+                    held_bytes += part[0].nbytes()
+                is_full = held_bytes > BLOCK_BYTES
                 if (at and (self._is_live or is_full)) or not self._stock(source, n - at):
                     break
             source.chosen.append(at)
             choices.append((source.name, size := source.sizes.pop(), source.passes))
             self._count(source, size)
-        for source in self._weighted:
-            self._take_chosen(source, parts)
+        parts += filter(None, map(self._take_chosen, self._weighted))
         if choices and self._place:
             self._place.choices += choices
         self._move(len(choices))
@@ -276,10 +278,12 @@ class MixingCursor(ReadingCursor):
         source.passes = max(source.passes, cursor.passes[0])
         return True
 
-    def _take_chosen(self, source: _Source, parts: list[tuple[Block, Indices]]) -> None:
-        if source.chosen and (block := self._cursor_of(source).read(len(source.chosen))):
-            parts.append((block, np.array(source.chosen)))
-            source.chosen = []
+    def _take_chosen(self, source: _Source) -> tuple[Block, Indices] | None:
+        """Reads the source's chosen elements, if it has any, and gives them with their places."""
+        if not (source.chosen and (block := self._cursor_of(source).read(len(source.chosen)))):
+            return None
+        places, source.chosen = np.array(source.chosen), []
+        return block, places
 
     def _jump(self, positions: Indices, most: int) -> Picked:
         """Passes 1 to `most` elements of endless sources, and fetches only those at `positions`."""
