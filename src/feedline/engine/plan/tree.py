@@ -13,7 +13,7 @@ from feedline.engine.plan.capabilities import (
     Salted,
     SetsOptions,
 )
-from feedline.engine.plan.node import Plan
+from feedline.engine.plan.node import INFINITE_CARDINALITY, Plan
 from feedline.engine.plan.options import Options, merge_options
 from feedline.engine.plan.traits import Trait
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
@@ -111,6 +111,11 @@ def cardinality_of(plan: Plan) -> int:
 
 def _cardinality_of(plan: Plan) -> int:
     return plan.cardinality(_cardinality_of)
+
+
+def is_endless_and_not_live(plan: Plan) -> bool:
+    """Whether any number of elements can be skipped, without reading them to see that they come."""
+    return cardinality_of(plan) == INFINITE_CARDINALITY and not has(plan, Trait.LIVE)
 
 
 def own_seed(node: Plan) -> Seed | None:

@@ -26,7 +26,7 @@ from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.ranks import MAY_HANG, OUT_OF_STEP, require_shared_order
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.plan.tree import cardinality_of, has, is_per_rank
+from feedline.engine.plan.tree import is_endless_and_not_live, is_per_rank
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
 from feedline.ops.combine.choosing import ChoosingCursor
@@ -68,10 +68,7 @@ class Choose(ChecksRanks, SkipsInPart):
     @functools.cached_property
     def has_endless_inputs(self) -> bool:
         """Whether the choices alone say which element comes where, so that skipping is cheap."""
-        return all(
-            cardinality_of(source) == INFINITE_CARDINALITY and not has(source, Trait.LIVE)
-            for source in self.sources
-        )
+        return all(map(is_endless_and_not_live, self.sources))
 
     def work_to_skip(self) -> tuple[str, Plan]:
         return "goes through all the choices", self.choices

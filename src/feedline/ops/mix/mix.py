@@ -23,7 +23,7 @@ from feedline.engine.plan.node import (
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
-from feedline.engine.plan.tree import cardinality_of, has, salts_of
+from feedline.engine.plan.tree import cardinality_of, is_endless_and_not_live, salts_of
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.past import Shares
 from feedline.engine.state.seeds import derive_key
@@ -66,10 +66,7 @@ class Mix(Mixture, Expands, Salted, SkipsInPart):
     @cached_property
     def can_jump(self) -> bool:
         """Whether the shares alone say which element comes where, so that skipping is cheap."""
-        return self.size_function() is None and all(
-            cardinality_of(source) == INFINITE_CARDINALITY and not has(source, Trait.LIVE)
-            for source in self.sources
-        )
+        return self.size_function() is None and all(map(is_endless_and_not_live, self.sources))
 
     def traits(self) -> int:
         return super().traits() | (0 if self.can_jump else Trait.READS_SKIPPED)
