@@ -186,11 +186,13 @@ class SavedLanes:
         self, context: OpenContext, index: int, reweightings: list[Reweighting]
     ) -> list[Mark]:
         """The marks of a missing lane after the changes of weights that the others have seen."""
+        if not reweightings:
+            return []
+        model = next(iter(self._saved.values()), None)
+        is_alike = model and shares_before(model.plan, []) == shares_before(self._own[index], [])
         marks: dict[tuple[int, ...], Mark] = {}
         for in_pass, row, shares, changed in reweightings:
-            model = next(iter(self._saved.values()), None)
-            now = shares_before(self._own[index], [])
-            if shares is None or not model or shares_before(model.plan, []) != now:
+            if shares is None or not is_alike:
                 raise StateError(
                     f"cannot resume: the state lacks lane {index}, whose earlier weights cannot "
                     "be replayed, since the lanes' weights differ or a source was removed. Load "
