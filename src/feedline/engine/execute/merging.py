@@ -39,11 +39,10 @@ def merge_states(states: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             "one so that its states merge; after a shard, each rank must keep its own state"
         )
     _require_same("epochs", [[draw["epoch"] for draw in each["seeds"]] for each in contents])
+    if first.get("lanes") or all("steps" in each["position"] for each in contents):
+        _require_same("steps", [steps_at(each["position"]) for each in contents])
     if not first.get("lanes"):
-        if all("steps" in each["position"] for each in contents):
-            _require_same("steps", [steps_at(each["position"]) for each in contents])
         return as_state(first)
-    _require_same("steps", [steps_at(each["position"]) for each in contents])
     lanes = {key: text for each in contents for key, text in each["lanes"].items()}
     for key, text in lanes.items():
         lane_from_text(key, text)  # so that damage shows now, and not when the run is resumed
