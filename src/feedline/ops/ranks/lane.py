@@ -71,6 +71,10 @@ class Lane(Source):
         return {**mark, "lane": self.index, "is_counted": self.own.start == 0}
 
 
+def describe_lanes(first: int, last: int) -> str:
+    return f"lane {first}" if first == last else f"lanes {first} to {last}"
+
+
 def open_lanes(
     lanes: Sequence[Lane], context: OpenContext, marks: Sequence[Mark]
 ) -> list[tuple[Cursor, int]]:

@@ -21,7 +21,7 @@ from feedline.engine.state.marks import Deferred, Mark
 from feedline.executors.capacity import capacity_of
 from feedline.ops.combine.children import Child
 from feedline.ops.combine.remote_children import ChildWorkers
-from feedline.ops.ranks.lane import Lane, open_lanes
+from feedline.ops.ranks.lane import Lane, describe_lanes, open_lanes
 from feedline.ops.ranks.rank_batches import RankBatches
 from feedline.runtime.scope import Scope
 
@@ -81,8 +81,7 @@ class _GroupChild(Child):
 
     def describe(self) -> str:
         lanes = self.input.elements(views=True)[0].lanes
-        first, last = lanes[0].index, lanes[-1].index
-        return f"lane {first}" if first == last else f"lanes {first} to {last}"
+        return describe_lanes(lanes[0].index, lanes[-1].index)
 
 
 @node(NOT_STORED, op="lanes", work=Work.ONE_CHILD)

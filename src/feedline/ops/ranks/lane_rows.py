@@ -11,7 +11,6 @@ import numpy as np
 from feedline.engine.cursors.cursor import Cursor, read_fully
 from feedline.engine.cursors.meters import current_meter
 from feedline.engine.data.block import Block, concatenate
-from feedline.engine.execute.specs import common_spec_of
 from feedline.engine.plan.capabilities import ShowsInputs, TakesPurpose
 from feedline.engine.plan.context import OpenContext, PutOff
 from feedline.engine.plan.node import NOT_STORED, CountOf, Plan, Source, SpecOf, node
@@ -21,7 +20,7 @@ from feedline.engine.state.marks import Mark
 from feedline.engine.state.past import latest_lane_mark
 from feedline.engine.state.progress import Closed, Tallies
 from feedline.executors import THREAD
-from feedline.ops.ranks.lane import Lane, open_lanes
+from feedline.ops.ranks.lane import Lane, describe_lanes, open_lanes
 from feedline.ops.ranks.rank_batches import Padded
 from feedline.runtime.background import result_of, wait_for
 from feedline.runtime.threads import TaskQueue
@@ -54,7 +53,7 @@ class LaneRows(Source, TakesPurpose, ShowsInputs):
         return super().traits() | (self.whole.traits() & ~own)
 
     def spec(self, of: SpecOf) -> Any:
-        return common_spec_of([self.whole.filler_lane(min(self.whole.own_lanes()))], of)
+        return of(self.whole.filler_lane(min(self.whole.own_lanes())))
 
     def cardinality(self, of: CountOf) -> int:
         steps = self.whole.steps_after(0)
@@ -86,8 +85,7 @@ class LaneRows(Source, TakesPurpose, ShowsInputs):
     def notes(self, options: Options) -> list[str]:
         whole = self.whole
         first, last = min(whole.own_lanes()), max(whole.own_lanes())
-        which = f"lane {first}" if first == last else f"lanes {first} to {last}"
-        notes = [f"rank {whole.rank} runs {which} of {whole.count}"]
+        notes = [f"rank {whole.rank} runs {describe_lanes(first, last)} of {whole.count}"]
         notes += [f"each gives {whole.rows_per_step} of every {whole.size} elements"]
         notes += [f"in {whole.executor} workers"] * (whole.executor != THREAD)
         return notes + [f"lane {first} is shown"] * (first != last)
