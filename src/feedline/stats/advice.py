@@ -59,11 +59,10 @@ def _advice_for_stage(load: Load) -> str:
         return _advice_for_files(load)
     if load.work is Work.CHILDREN:
         return _advice_for_children(load)
+    more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
     if load.work is Work.PARSING:
-        more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
         return f"It is busy parsing. Ask only for the features that you use; {more}."
     if load.work is Work.STEPS:
-        more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
         return f"It is busy in its steps. Store images smaller, or crop them first; {more}."
     if load.work is Work.HANDING_OVER and load.elements < _FEW_ELEMENTS:
         return "So far, starting its thread took the time. Look again after more elements."
