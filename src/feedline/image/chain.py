@@ -16,10 +16,10 @@ from feedline.errors import ParseError
 from feedline.formats.example.parse_errors import origin_of
 from feedline.formats.images import jpeg
 from feedline.formats.images.decode import decode_image
+from feedline.formats.images.samples import UINT8
 from feedline.image.inputs import (
     KERNEL_DTYPES,
     MAX_IMAGE_BYTES,
-    UINT8,
     Decoding,
     Inputs,
     Layout,

@@ -9,6 +9,7 @@ import numpy as np
 from feedline._kernels import ImageList
 from feedline.engine.data.columns import Column, Dense
 from feedline.engine.data.tables import Selection
+from feedline.formats.images.samples import UINT8
 from feedline.formats.serialized import Records
 from feedline.spec.dtypes import Array, DType, dtype_name
 from feedline.steps.step import Fault, Faults, Job
@@ -16,7 +17,6 @@ from feedline.steps.strings_of import strings_of
 
 Shape = tuple[int, ...]
 
-UINT8 = np.dtype(np.uint8)
 KERNEL_DTYPES = frozenset(map(np.dtype, ["?", "u1", "u2", "i2", "i4", "i8", "f4", "f8"]))
 MAX_IMAGE_BYTES = 2 << 30
 # More channels than this are taken for a mistake in the order of the axes.

@@ -9,8 +9,6 @@ from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from feedline._kernels import Stopwatch
 from feedline.engine.cursors.cursor import Cursor, Picked, pick_from
 from feedline.engine.cursors.meters import current_meter
@@ -19,7 +17,7 @@ from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.records.record_file import RecordFile
+from feedline.formats.records.record_file import NO_POSITIONS, RecordFile
 from feedline.io.passes import PassStorage
 from feedline.runtime.threads import TaskQueue
 from feedline.spec.dtypes import Indices
@@ -27,7 +25,6 @@ from feedline.spec.dtypes import Indices
 if TYPE_CHECKING:
     from feedline.readers.records import RecordFiles
 
-_NO_POSITIONS = np.empty(0, np.int64)
 _LARGEST_COUNT = 1 << 62
 # Reading ahead begins once so much has been read in a row, so a peek starts no thread.
 _WARM_UP_BYTES = 1 << 20
@@ -81,7 +78,7 @@ class RecordCursor(Cursor):
 
     def skip(self, n: int) -> int:
         passed = 0
-        while passed < n and (count := self._scan(n - passed, _NO_POSITIONS)[1]):
+        while passed < n and (count := self._scan(n - passed, NO_POSITIONS)[1]):
             passed += count
         return passed
 

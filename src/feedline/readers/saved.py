@@ -24,7 +24,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import NOT_STORED, UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.errors import DataLossError
-from feedline.formats.records.record_file import ReadOptions, ScanResult, damage_error
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, ScanResult, damage_error
 from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
@@ -245,7 +245,7 @@ class _AllShards(SavedShard):
         def count(number: int) -> tuple[int, bool] | None:
             with contextlib.closing(self.open_file(number, options, START)) as file:
                 while not file.ended:
-                    file.scan(_COUNTED_AT_ONCE, np.empty(0, np.int64), _AHEAD_BYTES)
+                    file.scan(_COUNTED_AT_ONCE, NO_POSITIONS, _AHEAD_BYTES)
                 return None if file.early_end else (file.elements_passed, bool(file.compression))
 
         key = self.dealing_key(), tuple(options.storage.statuses(self.paths))

@@ -21,7 +21,6 @@ constexpr int kClasses = (kLargestPooledLog - kSmallestPooledLog) << kStepsLog;
 // next epoch finds its shuffle buffer ready, but may raise that peak only a little.
 constexpr size_t kMaxIdleBytes = size_t{256} << 20;
 constexpr size_t kBytesOverPeak = size_t{16} << 20;
-constexpr size_t kCacheLine = 64;
 constexpr size_t kMostRecycled = 16;
 
 bool is_pooled([[maybe_unused]] size_t size) {

@@ -13,6 +13,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "feedline needs a littl
 
 namespace feedline {
 
+constexpr size_t kCacheLine = 64;
+
 struct View {
   const uint8_t* data = nullptr;
   size_t size = 0;

@@ -13,7 +13,6 @@ struct Destination {
   // Copies a row. A large batch is written past the CPU's caches, which saves reading it first.
   void write(size_t offset, const void* row, size_t size) const {
 #if defined(__x86_64__)
-    constexpr size_t kCacheLine = 64;
     if (is_large && (reinterpret_cast<uintptr_t>(data + offset) | size) % kCacheLine == 0) {
       for (size_t i = 0; i < size / sizeof(__m128i); ++i) {
         _mm_stream_si128(reinterpret_cast<__m128i*>(data + offset) + i,

@@ -9,7 +9,6 @@ constexpr int kLanes = 4;
 
 // Rows of an array are often not in the CPU's caches, and too short for it to see the pattern.
 constexpr int kRowsFetchedAhead = 6;
-constexpr size_t kCacheLine = 64;
 
 }  // namespace
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline._kernels import ByteStrings
 from feedline.errors import DataLossError, mark_as_loss
-from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, RecordFile, ScanResult
 from feedline.io.storage import Storage
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ NAMES = {
 _SCAN_RECORDS = 8192
 _SCAN_BYTES = 1 << 20
 _LOOK_BYTES = 256 << 10
-_NO_POSITIONS = np.empty(0, np.int64)
 
 
 class Part(NamedTuple):
@@ -79,7 +78,7 @@ class Records:
             yield ScanResult(ByteStrings.blank(), 1, {0: missing(part.path)}, None)
             return
         positions, nbytes = (
-            _NO_POSITIONS if quick else None,
+            NO_POSITIONS if quick else None,
             _LOOK_BYTES if briefly else _SCAN_BYTES,
         )
         with contextlib.closing(file):

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from feedline import _kernels
 from feedline._kernels import ByteStrings, CsvFault, RecordReader
 from feedline.errors import ParseError
@@ -17,7 +15,7 @@ from feedline.formats.csv.dropped_rows import warn_of_dropped_row
 from feedline.formats.csv.header import Expected
 from feedline.formats.csv.layout import MOST_HEAD_BYTES, Layout, find_layout, pass_lines
 from feedline.formats.csv.schema import CsvColumn, CsvSchema
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions
 from feedline.formats.records.text_reader import Head, TextFile, line_error
 from feedline.io.streams import FileStream, read_up_to
 from feedline.spec.dtypes import Array, dtype_name
@@ -120,7 +118,7 @@ class CsvRows(TextFile):
             (source, size, path, read_bytes, 0, False), False, True, -1, False
         )
         reader.start_at(start, 0)
-        reader.scan(skipped, np.empty(0, np.int64), sys.maxsize)
+        reader.scan(skipped, NO_POSITIONS, sys.maxsize)
         offset, lines = reader.offset, reader.record
         self._stream = self._open_stream()
         stream, left = self._stream or FileStream(self._opened), offset

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from feedline._kernels import ByteStrings, RecordFault, RecordReader
 from feedline.errors import (
     Cure,
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from feedline.formats.records.windows import Window
 
 MAX_RECORD_BYTES = 2 << 30
+# The positions for a scan that only passes over records, and keeps none.
+NO_POSITIONS = np.empty(0, np.int64)
 # Small enough to be still in the CPU's cache when its checksums are computed.
 _READ_BYTES = 256 << 10
 _MOST_READ_BYTES = 64 << 20

@@ -28,7 +28,7 @@ from feedline.formats.records.record_offsets import (
     header_for,
     record_offsets,
 )
-from feedline.formats.records.tfrecord_reader import TFRecordFile
+from feedline.formats.records.tfrecord_reader import FRAME_BYTES, TFRecordFile
 from feedline.io.atomic import write_atomic
 from feedline.io.errors import FileChangedError, own_failure
 from feedline.io.file import File
@@ -47,7 +47,6 @@ VERSION = 1
 _FOLDER = ".feedline-index"
 _COUNTS = "counts.json"
 _SAMPLE_BYTES = 4 << 10
-_FRAME_BYTES = 16
 _FEW_RECORDS = 4096
 # Each remote file that is being indexed holds two ranges in memory.
 _REMOTE_FILES_AT_ONCE = 8
@@ -129,11 +128,11 @@ class Index:
             return None
         for record in records:
             start, end = struct.unpack("<qq", listed.fetch(len(header) + 8 * record, 16))
-            if not 0 <= start <= end - _FRAME_BYTES < file.size - _FRAME_BYTES + 1:
+            if not 0 <= start <= end - FRAME_BYTES < file.size - FRAME_BYTES + 1:
                 return None
             head = bytes(file.fetch(start, 12))
             length = int.from_bytes(head[:8], "little")
-            if not _kernels.starts_with_record(head) or length != end - start - _FRAME_BYTES:
+            if not _kernels.starts_with_record(head) or length != end - start - FRAME_BYTES:
                 return None
             found.append(start)
         return found if listed.fetch(0, len(header)) == header else None

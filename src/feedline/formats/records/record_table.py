@@ -11,7 +11,7 @@ from feedline._kernels import ByteStrings
 from feedline.formats.records.record_file import ReadOptions
 from feedline.formats.records.record_index import Index, require_fresh
 from feedline.formats.records.record_offsets import record_offsets
-from feedline.formats.records.tfrecord_reader import TFRecordFile
+from feedline.formats.records.tfrecord_reader import FRAME_BYTES, TFRecordFile
 from feedline.io.file import File
 from feedline.io.names import is_url, key_prefix
 from feedline.io.passes import in_current_pass
@@ -22,7 +22,6 @@ from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently
 from feedline.spec.dtypes import Indices
 
-_FRAME_BYTES = 16
 _HELD_STORES = 4
 
 
@@ -81,7 +80,7 @@ class RecordTable:
         numbers = rising - self.firsts[files]
         offsets = self._bounds[rising + files]
         sizes = self._bounds[rising + files + 1] - offsets
-        allowed = np.where(sizes - _FRAME_BYTES > self._options.max_record_bytes, 0, sizes)
+        allowed = np.where(sizes - FRAME_BYTES > self._options.max_record_bytes, 0, sizes)
         touched = np.unique(files)
         fetched = self._fetch(touched, files, offsets, allowed) if self.is_remote else ()
         records, missed, stamps = _kernels.gather_records(

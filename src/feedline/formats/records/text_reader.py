@@ -11,12 +11,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from feedline._kernels import RecordFault, RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, ParseError, make_error
 from feedline.formats.encodings import UTF8, Transcoder, guess_wide_encoding
-from feedline.formats.records.record_file import ReadOptions, RecordFile, damage_error
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, RecordFile, damage_error
 from feedline.io.names import base_name, lines_from
 from feedline.io.signatures import COMPRESSIONS, HEAD_BYTES, POINTER, TFRECORD, identify, is_text
 from feedline.io.streams import ByteStream, FileStream, RewoundStream, read_up_to
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
 _TEXT_HEAD_BYTES = 64 << 10
 _SHORT_HEAD_BYTES = 1 << 10
-_NO_POSITIONS = np.empty(0, np.int64)
 # Some of these, such as Brotli and Hadoop's LZ4, have no signature.
 _PACKED_ENDING = re.compile(r"\.(br|bz2|deflate|gz|lz4|lzma|lzo|lzo_deflate|snappy|xz|zst)\Z")
 
@@ -187,7 +184,7 @@ class PlainText(NamedTuple):
     def after_record(self, offset: int) -> int | None:
         """Where the first record from the line at `offset` ends; None if there is none."""
         with self._open(max(offset, self.start), None, self.skip_blank) as file:
-            return file.offset if file.scan(1, _NO_POSITIONS, 1).passed else None
+            return file.offset if file.scan(1, NO_POSITIONS, 1).passed else None
 
     def lines_before(self, offset: int, options: ReadOptions) -> int:
         """Counts the lines before the one at `offset`, by reading them all with these options."""
@@ -197,7 +194,7 @@ class PlainText(NamedTuple):
     def _pass(self, offset: int, count: int, stop: int | None) -> LineFile:
         with self._open(offset, stop, False) as file:
             while count and not file.ended:
-                count -= file.scan(count, _NO_POSITIONS, sys.maxsize).passed
+                count -= file.scan(count, NO_POSITIONS, sys.maxsize).passed
         return file
 
     def _open(

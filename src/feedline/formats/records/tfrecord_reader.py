@@ -25,6 +25,9 @@ from feedline.spec.dtypes import Indices
 if TYPE_CHECKING:
     from feedline._kernels import _Damage, _Input
 
+# The length and the two checksums around a record's data.
+FRAME_BYTES = 16
+
 
 class TFRecordFile(RecordFile):
     """An open TFRecord file.

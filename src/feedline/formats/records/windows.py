@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline._kernels import ByteStrings
-from feedline.formats.records.record_file import RecordFile, ScanResult
+from feedline.formats.records.record_file import NO_POSITIONS, RecordFile, ScanResult
 from feedline.spec.dtypes import Indices
 
-_NO_POSITIONS = np.empty(0, np.int64)
 _MOST_TURNS = 1 << 16
 
 
@@ -45,7 +44,7 @@ class Window:
             file.ended, file.early_end = True, None
             scan = ScanResult(ByteStrings.blank().slice(0, 0), 0, {}, None)
         elif step == 1:
-            scan = file.scan_all(gap or count, _NO_POSITIONS if gap else positions, max_bytes)
+            scan = file.scan_all(gap or count, NO_POSITIONS if gap else positions, max_bytes)
         else:
             count = min(count, _MOST_TURNS)
             wanted = np.arange(count) if positions is None else positions[positions < count]

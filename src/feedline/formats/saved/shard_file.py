@@ -12,7 +12,7 @@ import numpy as np
 from feedline import _kernels
 from feedline._kernels import ByteStrings, RecordReader
 from feedline.errors import DataLossError, FeedlineError
-from feedline.formats.records.record_file import ReadOptions, damage_error
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, damage_error
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
 from feedline.io import snappy
@@ -109,7 +109,7 @@ class ShardFile(TFRecordFile):
         )
         if rest := -passed % width:  # the byte limit fell inside an element
             is_wanted = len(records) % width > 0
-            more = reader.scan(rest, None if is_wanted else np.empty(0, np.int64), sys.maxsize)
+            more = reader.scan(rest, None if is_wanted else NO_POSITIONS, sys.maxsize)
             damaged |= {len(records) + at: damage for at, damage in more[2].items()}
             records, passed = ByteStrings.join([records, more[0]]), passed + more[1]
             records = records.slice(0, len(records) - len(records) % width)

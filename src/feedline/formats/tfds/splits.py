@@ -8,11 +8,9 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from feedline._kernels import RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, make_error
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.tfds.folder import INFO, Folder
 from feedline.formats.tfds.shards import DeclaredShard, SplitShards
@@ -23,7 +21,6 @@ if TYPE_CHECKING:
 
 _BOUND = r"(?:(-?[\d_]*\.?\d+)(%|shard)?)?"
 _SLICE = re.compile(rf"([\w-]+)(?:\[{_BOUND}(:){_BOUND}\]|\[(-?\d+)shard\])?")
-_NO_POSITIONS = np.empty(0, np.int64)
 
 
 class ShardSpan(NamedTuple):
@@ -143,7 +140,7 @@ def _count(shard: DeclaredShard, folder: Folder) -> int:
     count = 0
     with contextlib.closing(TFRecordFile(shard.path, ReadOptions(folder.storage))) as file:
         while not file.ended:
-            count += file.scan(sys.maxsize, _NO_POSITIONS, 64 << 20).passed
+            count += file.scan(sys.maxsize, NO_POSITIONS, 64 << 20).passed
     return count
 
 
@@ -159,8 +156,7 @@ class SpanFile(TFRecordFile):
     ) -> _Scan:
         start, stop, _ = self._span
         while (
-            reader.record < start
-            and reader.scan(start - reader.record, _NO_POSITIONS, max_bytes)[1]
+            reader.record < start and reader.scan(start - reader.record, NO_POSITIONS, max_bytes)[1]
         ):
             pass
         return reader.scan(

@@ -7,10 +7,8 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
 from feedline.engine.state.marks import START
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions
 from feedline.formats.records.text_reader import PlainText, is_named_as_packed
 from feedline.io.passes import PassStorage
 from feedline.io.storage import threads_for
@@ -31,7 +29,6 @@ from feedline.runtime.background import concurrently
 # The largest size of a compressed file with no record, and of such a file with a header.
 _EMPTY_BYTES = 128
 _EMPTY_BYTES_WITH_HEADER = 1 << 20
-_NO_POSITIONS = np.empty(0, np.int64)
 _MOST_REMEMBERED = 32
 
 # The deals of the latest files, so that a new epoch need not look into them again.
@@ -147,7 +144,7 @@ class _Survey:
         count = 0
         with contextlib.closing(self._files.open_file(number, self._options, START)) as file:
             while count < most and not file.ended:
-                count += file.scan(most - count, _NO_POSITIONS, 1 << 20).passed
+                count += file.scan(most - count, NO_POSITIONS, 1 << 20).passed
         return count
 
 
