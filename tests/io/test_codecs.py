@@ -42,6 +42,7 @@ CODECS = {
     "BZIP2": lambda data: bz2.compress(data, 1),
     "LZ4": lambda data: lz4.frame.compress(data, content_checksum=True),
     "SNAPPY": hadoop_snappy,
+    "XZ": lambda data: lzma.compress(data, preset=0),
     "GZIP": gzip.compress,
 }
 
@@ -105,11 +106,11 @@ def test_a_flipped_bit_is_noticed(tmp_path, codec):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("f", lzma.compress(FRAMED), "xz data"),
+        ("f", lzma.compress(FRAMED, lzma.FORMAT_ALONE), "LZMA data"),
         ("f", bytes(cramjam.snappy.compress(FRAMED)), "framed Snappy"),
         ("f.br", bytes(cramjam.brotli.compress(FRAMED, 1)), "by its name"),
     ],
-    ids=["xz", "framed Snappy", "Brotli"],
+    ids=["LZMA", "framed Snappy", "Brotli"],
 )
 def test_other_compressions_are_not_taken_for_text(tmp_path, name, data, cause):
     with pytest.raises(fl.ParseError, match=cause):

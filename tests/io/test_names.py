@@ -108,3 +108,20 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         assert main(command.split()) == 0
     assert fl.checkpoint.load("~/model") == {"step": 1}
     assert os.listdir(tmp_path) == ["home"]
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_braces_expand_as_in_a_shell(tmp_path, scheme):
+    for name in ("a-08", "a-09", "a-10", "b-09", "c{1,2}"):
+        (tmp_path / name).write_text(name)
+
+    def read(pattern):
+        return b" ".join(fl.TextLineDataset(f"{scheme}{tmp_path}/{pattern}")).decode()
+
+    assert read("a-{08..10}") == "a-08 a-09 a-10"
+    assert read("{b,a}-0*") == "b-09 a-08 a-09"
+    assert read("c{1,2}") == "c{1,2}"
+    with pytest.raises(FileNotFoundError, match="a-11"):
+        read("a-{08..11}")
+    with pytest.raises(FileNotFoundError, match="stands for over"):
+        read("a-{0..99999999999}")

@@ -14,6 +14,7 @@ from feedline.io.signatures import (
     LZ4,
     PLAIN,
     SNAPPY,
+    XZ,
     ZLIB,
     ZSTD,
     identify,
@@ -30,6 +31,7 @@ _DECOMPRESSORS = {
     ZSTD: (ZSTD_MODULE, "ZstdDecompressor"),
     BZIP2: ("bz2", "BZ2Decompressor"),
     LZ4: ("lz4.frame", "LZ4FrameDecompressor"),
+    XZ: ("lzma", "LZMADecompressor"),
 }
 _BY_CONTENT_ENCODING = {"gzip": GZIP, "deflate": ZLIB, "zstd": ZSTD}
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -17,6 +18,9 @@ from feedline.io.stores.retries import has_outlasted_retries
 from feedline.io.stores.store import FileStatus
 
 _Item = TypeVar("_Item")
+
+_BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
+_MOST_FROM_BRACES = 1 << 20
 
 
 def find_files(patterns: Any, storage: Storage) -> tuple[str, ...]:
@@ -80,7 +84,7 @@ def _looked_at(patterns: Sequence[str], storage: Storage) -> Storage:
 
 
 def _is_pattern(url: str) -> bool:
-    return "*" in url or bool(ShardSet.parse(url))
+    return "*" in url or bool(ShardSet.parse(url) or _BRACES.search(url))
 
 
 def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
@@ -99,6 +103,9 @@ def _expand(pattern: str, storage: Storage, folders: bool = False) -> list[str]:
     for reading in _readings_of(pattern):
         if matches := storage.glob(reading, folders):
             return sorted(matches)
+    if _BRACES.search(pattern) and (names := _expand_braces(pattern)) != [pattern]:
+        view = _looked_at(names, storage)
+        return [path for name in names for path in _expand(name, view, folders)]
     hint = "" if os.path.isabs(pattern) or is_url(pattern) else f" in {os.getcwd()!r}"
     raise NoFilesError(f"No files match {pattern!r}{hint}")
 
@@ -111,6 +118,16 @@ def status_unless_refused(url: str, storage: Storage) -> FileStatus | None:
         if _is_pattern(url) and not has_outlasted_retries(error):
             return None
         raise
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    """Returns what a shell makes of `{000..127}` and `{train,test}`."""
+    import bracex
+
+    try:
+        return bracex.expand(pattern, keep_escapes=True, limit=_MOST_FROM_BRACES)
+    except bracex.ExpansionLimitException:
+        raise NoFilesError(f"{pattern!r} stands for over {_MOST_FROM_BRACES:,} files") from None
 
 
 def _expand_shards(shards: ShardSet, pattern: str, storage: Storage) -> list[str]:

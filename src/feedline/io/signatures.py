@@ -15,7 +15,8 @@ HEAD_BYTES = 512
 
 TFRECORD, CONTAINER, POINTER, ZEROS = "TFRecord", "container", "pointer", "zeros"
 PLAIN, GZIP, ZLIB, ZSTD, BZIP2, LZ4, SNAPPY = "", "GZIP", "ZLIB", "ZSTD", "BZIP2", "LZ4", "SNAPPY"
-COMPRESSIONS = (GZIP, ZLIB, ZSTD, BZIP2, LZ4, SNAPPY)
+XZ = "XZ"
+COMPRESSIONS = (GZIP, ZLIB, ZSTD, BZIP2, LZ4, SNAPPY, XZ)
 IMAGES = ("JPEG", "PNG", "GIF", "BMP", "WebP", "TIFF")
 
 
@@ -46,6 +47,7 @@ _FORMATS = (
     Format(ZSTD, rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd data"),
     Format(BZIP2, rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "bzip2 data"),
     Format(LZ4, rb"\x04\x22\x4d\x18", "lz4 data"),
+    Format(XZ, rb"\xfd7zXZ\0", "xz data"),
     Format(CONTAINER, rb"FEEDLINE.\0\0\0", "an iterator file or a variant"),
     Format(
         POINTER,
@@ -60,7 +62,7 @@ _FORMATS = (
     Format("", rb"PK\x03\x04", "a zip archive or a spreadsheet; unpack or export it first"),
     Format("", rb".{257}ustar", "a tar archive; unpack it first"),
     Format("", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "a 7z or RAR archive; unpack it first"),
-    Format("", rb"\xfd7zXZ\0|\x5d\0\0.\0\xff{8}", "xz data" + _UNPACK),
+    Format("", rb"\x5d\0\0.\0\xff{8}", "LZMA data" + _UNPACK),
     Format("", rb"\x1f\x9d\x90", "the data of Unix's compress" + _UNPACK),
     Format("", rb"\x89LZO\0", "LZO data" + _UNPACK),
     Format("", rb"\x02\x21\x4c\x18", "LZ4's legacy format" + _UNPACK),
