@@ -270,6 +270,9 @@ class ByteStrings:
     @staticmethod
     def numbered(prefix: bytes, numbers: _Indices, /) -> ByteStrings:
         """The prefix and the digits of each number."""
+    @staticmethod
+    def of_records(records: tuple[bytes, ...], path: bytes, numbers: _Indices, /) -> ByteStrings:
+        """Copies of the records, whose origins are these numbers in the file at `path`."""
     def find_invalid_utf8(self) -> int | None: ...
     def compacted(self) -> ByteStrings:
         """The same strings, copied together if they keep over twice their own size alive."""
@@ -348,6 +351,11 @@ def read_small_file(path: bytes, /) -> bytes | None:
 
 def frame_record(payload: _Bytes, /) -> bytes: ...
 def starts_with_record(head: bytes, /) -> bool: ...
+def read_ranges(
+    descriptor: int, offsets: _Indices, sizes: _Indices, path: bytes, numbers: _Indices, /
+) -> ByteStrings:
+    """The bytes of each range, or fewer where the file ends. `path` and `numbers` are origins."""
+
 def gather_records(
     paths: list[bytes],
     files: _Indices,

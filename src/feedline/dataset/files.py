@@ -20,8 +20,9 @@ from feedline.io.compression import check_compression
 from feedline.io.paths import find_files
 from feedline.io.storage import Storage
 from feedline.readers.files import CandidateFiles, ListedFiles
+from feedline.readers.fixed import FixedFiles
 from feedline.readers.records import with_keys
-from feedline.readers.text import CsvFiles, FixedFiles, LineFiles
+from feedline.readers.text import CsvFiles, LineFiles
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.spec.arguments import checking, flag, integer
 from feedline.tags import stored_function
@@ -32,11 +33,11 @@ class TFRecordDataset(Dataset):
     """The records of TFRecord files, as `bytes`. Both checksums of each are verified.
 
     Args:
-        filenames: A path or URL, a glob, `name@8` (for `name-00000-of-00008` and the rest), a list
-            of these, or a dataset of paths. A path that exists is never read as a glob, and a
-            glob's matches are sorted.
-        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"BZIP2"`, `"LZ4"`, `"SNAPPY"` or `""`. None
-            detects it for each file.
+        filenames: A path or URL, a glob, `name@8` (for `name-00000-of-00008` and the rest),
+            `name-{000..127}`, a list of these, or a dataset of paths. A path that exists is never
+            read as a pattern, and a glob's matches are sorted.
+        compression_type: `"GZIP"`, `"ZLIB"`, `"ZSTD"`, `"BZIP2"`, `"LZ4"`, `"SNAPPY"`, `"XZ"` or
+            `""`. None detects it for each file.
         buffer_size: How many bytes to read at a time.
         num_parallel_reads: How many files to read at once, a record from each in turn. `AUTOTUNE`
             is 16. None gives one file after another, and may read ahead on other threads.

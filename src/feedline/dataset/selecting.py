@@ -56,9 +56,10 @@ class Selecting(DatasetBase):
     ) -> Dataset:
         """Shuffles all elements by a computed permutation: no buffer, and a restore reads nothing.
 
-        The input must have its elements by index: arrays, ranges, sequences or uncompressed
-        TFRecord files, through `map`, `parse_example`, `take`, `skip`, `shard`, `zip` and
-        `concatenate`. Records' offsets come from their index (`write_index`); without one, they are
+        The input must have its elements by index, as arrays, ranges, sequences, ArrayRecord files,
+        and uncompressed TFRecord, fixed-length and indexed tar files do. It may have gone through
+        `map`, `parse_example`, `take`, `skip`, `shard`, `part`, `zip`, `concatenate`, `batch` and
+        `repeat`. TFRecords' offsets come from their index (`write_index`); without one, they are
         found on first use and kept in the user's cache folder. The arguments are `shuffle`'s.
 
         Raises:

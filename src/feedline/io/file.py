@@ -11,7 +11,15 @@ from functools import partial
 from typing import Any
 
 from feedline import _kernels
-from feedline.io.errors import FileChangedError, changed_file, missing_file, own_failure, replaced
+from feedline._kernels import ByteStrings
+from feedline.io.errors import (
+    FileChangedError,
+    as_own_failure,
+    changed_file,
+    missing_file,
+    own_failure,
+    replaced,
+)
 from feedline.io.names import is_url
 from feedline.io.ranges import Source
 from feedline.io.stores.local import check_regular, open_descriptor, read_through, version_of
@@ -19,9 +27,10 @@ from feedline.io.stores.router import Router
 from feedline.io.stores.store import CheckStop, FileVersion, never_stop
 from feedline.io.streams import Bytes, OpenFile
 from feedline.redaction import redact_path
-from feedline.runtime.background import in_background, result_of
+from feedline.runtime.background import concurrently, in_background, result_of
 from feedline.runtime.cores import usable_cores
 from feedline.runtime.threads import Stopped
+from feedline.spec.dtypes import Indices
 
 RANGE_BYTES = 8 << 20
 _SAMPLE_BYTES = 4 << 10
@@ -121,6 +130,21 @@ class File(Source):
         if size < len(buffer):
             raise ValueError(f"it is cut short, before byte {offset + len(buffer)}")
         return crc
+
+    def read_ranges(
+        self, offsets: Indices, sizes: Indices, numbers: Indices, threads: int
+    ) -> ByteStrings:
+        """Returns exactly these ranges, which must lie in the file, as its records `numbers`."""
+        shown = os.fsencode(redact_path(self.path))
+        if self.is_remote:
+            places = list(zip(offsets.tolist(), sizes.tolist(), strict=True))
+            data = concurrently(lambda at: at[1] and bytes(self.fetch(*at)), places, threads)
+            self.check_fetched()
+            return ByteStrings.of_records(tuple(each or b"" for each in data), shown, numbers)
+        with as_own_failure(), contextlib.closing(_Descriptor(self)) as opened:
+            ranges = _kernels.read_ranges(opened.descriptor, offsets, sizes, shown, numbers)
+            opened.check()
+        return ranges
 
     def sample(self, count: int) -> None:
         """Takes evenly spaced samples of a local file, from its start to its end."""

@@ -96,6 +96,14 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable
         """Whether `counts` is worth asking for a length."""
         return False
 
+    def may_have_index(self) -> bool:
+        """Whether `counts` may come from an index, which can change while the files do not."""
+        return False
+
+    def cuts(self, options: ReadOptions) -> list[Sequence[int]] | None:
+        """For each counted file, the positions where a piece may start; None if all may."""
+        return None
+
     def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
         """Each file's positions and whether it is compressed, if known without reading it."""
         return None

@@ -1,4 +1,4 @@
-"""The lines of text files, the rows of CSV files, and records of one length."""
+"""The lines of text files, and the rows of CSV files."""
 
 from __future__ import annotations
 
@@ -27,12 +27,9 @@ from feedline.formats.csv.dialect import CsvOptions
 from feedline.formats.csv.reader import CsvFile
 from feedline.formats.csv.schema import CsvSchema
 from feedline.formats.encodings import UTF8
-from feedline.formats.records.fixed_reader import FixedFile, FixedLayout
 from feedline.formats.records.record_file import ReadOptions, ScanResult
 from feedline.formats.records.text_reader import LineFile, PlainText
-from feedline.io.storage import threads_for
 from feedline.readers.records import RecordFiles
-from feedline.runtime.background import concurrently
 from feedline.runtime.cores import AUTOTUNE
 from feedline.runtime.scope import Scope
 from feedline.spec import nest
@@ -191,42 +188,3 @@ class _ParseRows(LeavesSpans, Hashes, Transform):
 
     def notes(self, options: Options) -> list[str]:
         return ["parses the rows", *super().notes(options)]
-
-
-@node("FixedFiles", op="FixedLengthRecordDataset")
-class FixedFiles(RecordFiles):
-    layout: FixedLayout
-
-    def open_file(self, number: int, options: ReadOptions, place: Mark) -> FixedFile:
-        return FixedFile(self.paths[number], options, place, self.layout)
-
-    def framing(self) -> dict[str, Any]:
-        return self.layout._asdict()
-
-    def may_have_header(self) -> bool:
-        return bool(self.layout.header_bytes or self.layout.footer_bytes)
-
-    def may_have_counts(self) -> bool:
-        return not self.options.compression
-
-    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
-        record, header, footer = self.layout
-
-        def count_of(number: int) -> int | None:
-            with contextlib.closing(self.open_file(number, options, START)) as file:
-                if file.compression or file.early_end:  # a refused file is one error
-                    return None if file.compression else 1
-            return (options.storage.file(self.paths[number]).size - header - footer) // record
-
-        if not self.paths or count_of(0) is None:
-            return None
-        found = concurrently(count_of, range(len(self.paths)), threads_for(self.paths))
-        return None if None in found else [(count or 0, False) for count in found]
-
-    def place_of(self, number: int, options: ReadOptions, start: int, stop: int | None) -> Mark:
-        record, header, footer = self.layout
-        body = options.storage.file(self.paths[number]).size - header - footer
-        if body % record or body < start * record:
-            return START  # the file has changed since it was dealt
-        place = {"offset": header + start * record, "record": start, "at": start, "plain": True}
-        return place if stop is None else {**place, "stop": header + stop * record + footer}

@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
 
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Objects, Strings
-from feedline.engine.plan.capabilities import RandomAccess, Rows
+from feedline.engine.plan.capabilities import Rows
 from feedline.engine.plan.context import Loss, OpenContext
-from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, node
+from feedline.engine.plan.node import node
 from feedline.engine.state.marks import START, Mark
 from feedline.formats.records.record_file import ReadOptions, RecordFile
 from feedline.formats.records.record_index import Index, require_fresh
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.record_table import RecordTable
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.io.names import is_url
-from feedline.io.passes import PassStorage, in_current_pass, once_for_all
-from feedline.io.storage import threads_for
+from feedline.io.passes import PassStorage, in_current_pass
 from feedline.io.stores.store import CONCURRENT_REQUESTS, never_stop
-from feedline.readers.records import RecordFiles
-from feedline.runtime.background import concurrently
+from feedline.readers.by_index import IndexedFiles
 from feedline.spec.dtypes import Indices
 
 
 @node("TFRecordFiles", op="TFRecordDataset")
-class TFRecordFiles(RecordFiles, RandomAccess):
+class TFRecordFiles(IndexedFiles):
     """The records of TFRecord files.
 
     Subclasses may write `open_file` and `to_block`, to give other elements than the records. They
@@ -39,23 +35,10 @@ class TFRecordFiles(RecordFiles, RandomAccess):
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> TFRecordFile:
         return TFRecordFile(self.paths[number], options, place)
 
-    def cardinality(self, of: CountOf) -> int:
-        if "_has_no_index" in vars(self.logical):
-            return UNKNOWN_CARDINALITY
-
-        def count() -> int:
-            counts = self.counts(replace(self.options, storage=in_current_pass(self.storage)))
-            return sum(records for records, _ in counts) if counts else UNKNOWN_CARDINALITY
-
-        try:
-            total = once_for_all(("count", self.dealing_key()), self.storage, count)
-        except OSError:  # `list` asks for a length, and reading will raise this if it matters
-            return UNKNOWN_CARDINALITY
-        if total < 0 and any(map(is_url, self.paths)):
-            vars(self.logical)["_has_no_index"] = True  # so that a store is asked only once
-        return total
-
     def may_have_counts(self) -> bool:
+        return True
+
+    def may_have_index(self) -> bool:
         return True
 
     def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
@@ -94,12 +77,7 @@ class TFRecordFiles(RecordFiles, RandomAccess):
 
         return check
 
-    def only(self, numbers: Sequence[int]) -> Self:
-        """A source of just these files."""
-        return replace(self, paths=tuple(self.paths[number] for number in numbers))
-
     def file_bounds(self, context: OpenContext) -> Indices:
-        """The index in `rows` of each file's first element, and last the count of all."""
         return self._table_for(context).firsts
 
     def _cannot_seek(self, number: int, options: ReadOptions) -> bool:
@@ -108,22 +86,9 @@ class TFRecordFiles(RecordFiles, RandomAccess):
             # A saved dataset's missing file opens as an empty one.
             return bool(file.compression) or not look.storage.are_files([self.paths[number]])[0]
 
-    def why_not_indexed(self) -> str | None:
-        return once_for_all(("index", self.dealing_key()), self.storage, self._find_packed) or None
-
-    def _find_packed(self) -> str:
-        options = replace(self.options.for_a_look(), storage=in_current_pass(self.storage))
-        options.storage.statuses(self.paths)  # all at once, which takes one listing
-
-        def reason_for(path: str) -> str | None:
-            with contextlib.closing(TFRecordFile(path, options)) as file:
-                return file.compression and (
-                    f"{file.path!r} is {file.compression}-compressed, so it can only be read from "
-                    "its start. Store it uncompressed"
-                )
-
-        reasons = concurrently(reason_for, self.paths, threads_for(self.paths))
-        return next(filter(None, reasons), "")
+    def compression_of(self, number: int, options: ReadOptions) -> str | None:
+        with contextlib.closing(TFRecordFile(self.paths[number], options)) as file:
+            return file.compression
 
     def rows(self, context: OpenContext) -> Rows:
         table = self._table_for(context)

@@ -136,6 +136,23 @@ nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array
   return nb::make_tuple(std::move(records), missed, stamps);
 }
 
+ByteStrings read_ranges(int descriptor, nb::handle offset_array, nb::handle size_array,
+                        nb::bytes path, nb::handle number_array) {
+  const Indices offsets(offset_array, INT64_MAX), sizes(size_array, INT64_MAX),
+      numbers(number_array);
+  if (sizes.size != offsets.size || numbers.size != offsets.size) {
+    throw nb::value_error("the arrays differ in length");
+  }
+  std::vector<RecordPlace> places(offsets.size);
+  const std::string* file = intern(path);
+  for (size_t i = 0; i < places.size(); ++i) {
+    places[i] = {Origin(file, numbers.data[i]), uint64_t(offsets.data[i]), uint64_t(sizes.data[i])};
+  }
+  ByteStrings ranges;
+  do_file_work(true, [&] { ranges = gather_ranges(descriptor, places); });
+  return ranges;
+}
+
 nb::object frame(nb::handle payload_object) {
   const BorrowedBytes borrowed(payload_object);
   const View payload = borrowed.view();
@@ -151,6 +168,7 @@ void bind_records(nb::module_& module) {
   using namespace nb::literals;
   module.def("frame_record", frame);
   module.def("gather_records", gather);
+  module.def("read_ranges", read_ranges);
   module.def("starts_with_record", [](nb::bytes head) {
     return head.size() >= kRecordHeaderBytes && is_record_header(view_of_bytes(head).data);
   });

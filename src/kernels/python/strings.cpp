@@ -95,6 +95,26 @@ ByteStrings numbered(nb::bytes prefix, nb::handle number_array) {
   return strings;
 }
 
+// Copies bytes objects, which are these records of the file at `path`.
+ByteStrings of_records(nb::tuple records, nb::bytes path, nb::handle number_array) {
+  const std::vector<View> views = views_of(records);
+  const Indices numbers(number_array);
+  if (numbers.size != views.size()) throw nb::value_error("each record needs one number");
+  size_t total = 0;
+  for (const View& view : views) total += view.size;
+  const std::string* file = intern(path);
+  const ReleaseGil released(total >= kBytesWorthReleasing);
+  const Buffer buffer(total);
+  uint8_t* to = buffer.data();
+  ByteStrings strings;
+  strings.reserve(views.size());
+  for (size_t i = 0; i < views.size(); to += views[i++].size) {
+    copy_bytes(to, views[i].data, views[i].size);
+    strings.push_back({{to, views[i].size}, buffer.header(), Origin(file, numbers.data[i])});
+  }
+  return strings;
+}
+
 // For each string: its size, its file's place in the list or -1, its record, and its `is_line`.
 constexpr size_t kFacts = 4;
 
@@ -166,6 +186,7 @@ void bind_strings(nb::module_& module) {
       .def_static("join", join)
       .def_static("blank", blank)
       .def_static("numbered", numbered)
+      .def_static("of_records", of_records)
       .def("find_invalid_utf8", find_invalid_utf8)
       .def("compacted", compacted)
       .def("to_array", to_array)

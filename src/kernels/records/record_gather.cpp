@@ -56,15 +56,19 @@ bool is_sound_record(const uint8_t* frame, uint64_t size) {
          masked_crc32c(payload, length) == load<uint32_t>(payload + length);
 }
 
-}  // namespace
-
-ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
-                           std::vector<uint64_t>& stamps) {
+Buffer buffer_for(const std::vector<RecordPlace>& places) {
   size_t total = 0;
   for (const RecordPlace& place : places) {
     if (__builtin_add_overflow(total, place.size, &total)) throw std::bad_alloc();
   }
-  const Buffer buffer(total);
+  return Buffer(total);
+}
+
+}  // namespace
+
+ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
+                           std::vector<uint64_t>& stamps) {
+  const Buffer buffer = buffer_for(places);
   uint8_t* to = buffer.data();
   ByteStrings records;
   records.reserve(places.size());
@@ -90,6 +94,20 @@ ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<s
   }
   if (file) file->append_stamp(stamps);
   return records;
+}
+
+ByteStrings gather_ranges(int descriptor, const std::vector<RecordPlace>& places) {
+  const Buffer buffer = buffer_for(places);
+  uint8_t* to = buffer.data();
+  ByteStrings ranges;
+  ranges.reserve(places.size());
+  for (const RecordPlace& place : places) {
+    FileSource source(descriptor, place.offset + place.size);
+    source.skip(place.offset);
+    ranges.push_back({{to, source.read(to, place.size)}, buffer.header(), place.origin});
+    to += place.size;
+  }
+  return ranges;
 }
 
 }  // namespace feedline

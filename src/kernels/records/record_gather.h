@@ -1,4 +1,4 @@
-// Reading TFRecords whose places are known.
+// Reading records whose places are known.
 #pragma once
 
 #include <vector>
@@ -23,5 +23,9 @@ struct RecordPlace {
 // in nanoseconds, as they were after its run, or three zeros.
 ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
                            std::vector<uint64_t>& stamps);
+
+// Reads the bytes at each place of one open file, whatever they are. A string is short if the file
+// ends inside it. I/O failures throw std::system_error.
+ByteStrings gather_ranges(int descriptor, const std::vector<RecordPlace>& places);
 
 }  // namespace feedline

@@ -22,7 +22,7 @@ from feedline.engine.data.columns import (
 )
 from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans
 from feedline.engine.execute.specs import known_spec
-from feedline.engine.plan.capabilities import ChangeableSize, FeedsBatch, Fuses
+from feedline.engine.plan.capabilities import ChangeableSize, FeedsBatch, Fuses, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     NO_FIELDS,
@@ -46,11 +46,11 @@ from feedline.spec.uneven import to_ragged
 
 
 @node("Batch", op="batch", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, work=Work.COPYING)
-class Batch(Unary, Fuses, ChangeableSize):
+class Batch(Unary, Fuses, ChangeableSize, RandomAccess):
     """Stacks each `size` positions into a batch, which is one error if any of them failed.
 
     Subclasses that join elements in another way write `stack` and `spec`, and clear `only_copies`.
-    They get the cursor, skipping and marks.
+    They get the cursor, skipping, marks and access by index.
 
     A remainder that holds an error is never dropped: the error may stand for the rest of a file.
     """
@@ -65,6 +65,27 @@ class Batch(Unary, Fuses, ChangeableSize):
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         return BatchCursor(self, context, context.open_input(self.source, mark), self.cut)
+
+    def rows(self, context: OpenContext) -> Rows:
+        length, make, row_bytes, least_request = context.rows(self.source)
+        size = self.size
+        whole, rest = divmod(length, size)
+
+        def remainder() -> Block:
+            return make(np.arange(length - rest, length))
+
+        def make_batches(indices: Indices) -> Block:
+            is_last = indices == whole
+            starts, parts = indices[~is_last] * size, []
+            if len(starts):
+                parts.append(self.cut(make((starts[:, None] + np.arange(size)).ravel())))
+            if not is_last.any():
+                return parts[0]
+            places = np.where(is_last, len(starts), np.cumsum(~is_last) - 1)
+            return concatenate([*parts, self.cut(remainder())]).copy_rows(places)
+
+        has_last = bool(rest) and not (self.drop_remainder and self.drops([remainder()]))
+        return Rows(whole + has_last, make_batches, row_bytes * size, -(-least_request // size))
 
     def input_purpose(self, purpose: Purpose) -> Purpose:
         multiple = purpose.sloppy_multiple * self.size

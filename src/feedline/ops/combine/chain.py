@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ from feedline.sources.memory import OneElement
 from feedline.spec.compare import common_spec
 from feedline.spec.dtypes import Indices
 
+_REMEMBERED_PASSES = 1024
+
 
 @node(selects=Selects.BY_POSITION, drains=Drains.ALWAYS, traits=Trait.PASSES_COLUMNS)
 class _Chain(Plan):
@@ -62,7 +65,7 @@ class _Chain(Plan):
 
 
 @node("Repeat", op="repeat")
-class Repeat(_Chain, Unary, ChangeableCount):
+class Repeat(_Chain, Unary, ChangeableCount, RandomAccess):
     count: int  # -1 for ever
     counts_passes = True
 
@@ -93,6 +96,23 @@ class Repeat(_Chain, Unary, ChangeableCount):
         _, make, *hints = context.rows(self.source)
         length = ENDLESS if self.count < 0 else self.count
         return IndexedCursor(Rows(length, lambda at: make(np.zeros_like(at)), *hints), mark)
+
+    def rows(self, context: OpenContext) -> Rows:
+        first = context.in_pass(0).rows(self.source)
+        each = first.length
+        length = min(each * (ENDLESS if self.count < 0 else self.count), ENDLESS)
+        if not has(self.source, Trait.SEEDED):
+            return first._replace(length=length, make=lambda indices: first.make(indices % each))
+
+        # Each pass has random numbers of its own.
+        @functools.lru_cache(_REMEMBERED_PASSES)
+        def rows_of(number: int) -> Rows:
+            return context.in_pass(number).rows(self.source) if number else first
+
+        def make(indices: Indices) -> Block:
+            return _gather(*np.divmod(indices, each), rows_of)
+
+        return first._replace(length=length, make=make)
 
     def ordering(self) -> dict[str, Any]:
         return {"count": self.count}
@@ -170,9 +190,7 @@ class Concatenate(_Chain, RandomAccess):
 
         def make(indices: Indices) -> Block:
             owners = np.searchsorted(bounds, indices, side="right") - 1
-            present = np.unique(owners).tolist()
-            blocks = [parts[at].make(indices[owners == at] - bounds[at]) for at in present]
-            return concatenate(blocks).take(np.argsort(np.argsort(owners, kind="stable")))
+            return _gather(owners, indices - bounds[owners], parts.__getitem__)
 
         row_bytes = max(part.row_bytes for part in parts)
         least_request = max(part.least_request for part in parts)
@@ -192,6 +210,12 @@ class Concatenate(_Chain, RandomAccess):
                 numbers.add(number)
             seen.update(seeds)
         return numbers
+
+
+def _gather(owners: Indices, indices: Indices, rows_of: Callable[[int], Rows]) -> Block:
+    """The block whose element i is the row `indices[i]` of the pass `owners[i]`."""
+    blocks = [rows_of(at).make(indices[owners == at]) for at in np.unique(owners).tolist()]
+    return concatenate(blocks).take(np.argsort(np.argsort(owners, kind="stable")))
 
 
 class _ChainCursor(UnaryCursor):

@@ -220,3 +220,22 @@ class CountedDeal(BalancedDeal):
         for at in permuted(len(self._units), key, 0):
             alike.setdefault(self._weights[at], []).append(at)
         return [[alike[self._weights[at]].pop() for at in hand] for hand in self._hands(None)]
+
+
+class CutDeal(CountedDeal):
+    """The runs of records between files' cuts, such as row groups, each dealt like a whole file.
+
+    Attributes:
+        fills_all: Whether there are runs enough for every part to get a record.
+    """
+
+    def __init__(self, counts: Sequence[int], cuts: Sequence[Sequence[int]], count: int) -> None:
+        runs, lengths = [], []
+        for file, (total, starts) in enumerate(zip(counts, cuts, strict=True)):
+            inner = sorted({at for at in starts if 0 < at < total})
+            for start, stop in itertools.pairwise([0, *inner, total]):
+                runs.append(Piece(file, start, stop if stop < total else None))
+                lengths.append(stop - start)
+        super().__init__(lengths, count)
+        self._units = runs
+        self.fills_all = sum(map(bool, lengths)) >= count

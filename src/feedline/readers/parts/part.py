@@ -22,11 +22,11 @@ from feedline.ops.combine.interleave import Parallelism
 from feedline.ops.elementwise.random_map import Keyed
 from feedline.ops.ranks.deals import BalancedDeal, Deal, Piece, permuted, share_of
 from feedline.ops.ranks.part import IndexedPart, Part
+from feedline.readers.by_index import IndexedFiles
 from feedline.readers.files import Dealable, Dealt, FileSource
 from feedline.readers.parts.pieces import MixedPieces, PieceRows, Pieces
 from feedline.readers.parts.survey import deal_for
 from feedline.readers.records import RecordFiles
-from feedline.readers.tfrecord import TFRecordFiles
 from feedline.sources.numbers import Range
 
 
@@ -89,7 +89,7 @@ class FilePart(Part):
     def rows(self, context: OpenContext) -> Rows:
         files, pieces = self._dealt.files, self._pieces(context)
         narrowed = (
-            PieceRows(files, pieces) if isinstance(files, TFRecordFiles) else _names(files, pieces)
+            PieceRows(files, pieces) if isinstance(files, IndexedFiles) else _names(files, pieces)
         )
         return self._salted(context).rows(_with_leaf(self.source, narrowed))
 

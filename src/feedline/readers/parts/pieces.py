@@ -21,8 +21,8 @@ from feedline.formats.records.windows import Window
 from feedline.io.passes import in_current_pass
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.ranks.deals import Piece
+from feedline.readers.by_index import IndexedFiles
 from feedline.readers.records import RecordFiles
-from feedline.readers.tfrecord import TFRecordFiles
 from feedline.spec.dtypes import Indices
 from feedline.spec.values import splits_of
 
@@ -110,7 +110,7 @@ class MixedPieces(Interleave):
 class PieceRows(Indexed):
     """A part's records by index, for `global_shuffle`. Only its own files' offsets are loaded."""
 
-    whole: TFRecordFiles
+    whole: IndexedFiles
     pieces: Sequence[Piece]
 
     def rows(self, context: OpenContext) -> Rows:

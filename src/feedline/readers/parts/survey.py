@@ -15,6 +15,7 @@ from feedline.io.storage import threads_for
 from feedline.ops.ranks.deals import (
     BalancedDeal,
     CountedDeal,
+    CutDeal,
     Deal,
     EvenDeal,
     Piece,
@@ -23,7 +24,6 @@ from feedline.ops.ranks.deals import (
     cut,
 )
 from feedline.readers.records import RecordFiles
-from feedline.readers.tfrecord import TFRecordFiles
 from feedline.runtime.background import concurrently
 
 # The largest size of a compressed file with no record, and of such a file with a header.
@@ -42,11 +42,14 @@ def deal_for(files: RecordFiles, storage: PassStorage, count: int) -> Deal:
     def by_counts() -> Deal | None:
         if not (counts := files.counts(options)):
             return None
+        lengths = [records for records, _ in counts]
+        if (cuts := files.cuts(options)) and (deal := CutDeal(lengths, cuts, count)).fills_all:
+            return deal
         packed = sum(is_packed and records > 0 for records, is_packed in counts)
-        return (CountedDeal if packed >= count else EvenDeal)([n for n, _ in counts], count)
+        return (CountedDeal if packed >= count else EvenDeal)(lengths, count)
 
     # An index can come and go while the files stay the same, so its deals are not remembered.
-    may_have_index = isinstance(files, TFRecordFiles)
+    may_have_index = files.may_have_index()
     if may_have_index and (deal := by_counts()):
         return deal
     if (deal := _deals.get(key := (files.dealing_key(), count, tuple(statuses)))) is None:
