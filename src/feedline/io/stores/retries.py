@@ -100,11 +100,13 @@ def retry(
             cause = f"{type(error).__name__}: {error}".removeprefix("HttpError: ")
             cause = cause.replace(path, redact_path(path))
             kind, seconds, asked = _judge(error, patience)
+            # It may pass even if the user allows no time for that.
+            may_pass = _judge(error, patience._replace(retry_seconds=1))[1] > 0
         first_failure = min(first_failure, now := time.monotonic())
         left = first_failure + seconds - now
         if left <= 0 or asked > left:
             # This is outside the handler, since a driver's own error may show a URL's secrets.
-            raise _failure(kind, doing, cause, number, asked if left > 0 else 0, seconds > 0)
+            raise _failure(kind, doing, cause, number, asked if left > 0 else 0, may_pass)
         pause = max(min(next(pauses), left), asked)
         if pause >= _LOGGED_PAUSE_SECONDS or now - attempt.heard_at >= patience.stall_seconds:
             _LOG.warning("cannot %s (%s); trying again in %.1f s", doing, cause, pause)
