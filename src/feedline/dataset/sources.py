@@ -24,6 +24,7 @@ from feedline.sources.borrowed import Borrowed
 from feedline.sources.generator import Generated, Starter
 from feedline.sources.memory import Elements, OneElement, Slices, SparseSlices
 from feedline.sources.numbers import Counter, Random, Range
+from feedline.sources.stateful import Given, has_state
 from feedline.spec import nest
 from feedline.spec.arguments import checking, flag, function, integer
 from feedline.spec.convert import from_dtypes_and_shapes
@@ -122,7 +123,7 @@ class Sources(DatasetBase):
         """The items of anything with `len()` and indexing, such as a map-style torch dataset.
 
         The length is read now, and each item when it is needed, as by a `map` over the indices.
-        `global_shuffle` can follow.
+        If it has torch's `__getitems__`, that fetches many at a time. `global_shuffle` can follow.
         """
         with checking(label_of("from_sequence", name)):
             workers, signature = as_workers(num_parallel_calls), as_signature(output_signature)
@@ -130,7 +131,7 @@ class Sources(DatasetBase):
 
     @staticmethod
     def from_generator(
-        generator: Callable[..., Iterable[Any]],
+        generator: Callable[..., Iterable[Any]] | Iterable[Any],
         output_types: Any = None,
         output_shapes: Any = None,
         args: Iterable[Any] | None = None,
@@ -141,23 +142,20 @@ class Sources(DatasetBase):
     ) -> Dataset:
         """The items of `generator(*args)`, which is called once for each epoch and pass.
 
-        It resumes if the iterator has `state_dict()` and `load_state_dict()`, or if it is
-        `replayable`. Otherwise `Iterator.state_dict` raises `StateError`. A `ConnectionError` or
-        `TimeoutError` from it is never ignored, and the next `next()` resumes in the same way.
+        It resumes if it is `replayable`, or if the iterator or the iterable has `state_dict()` and
+        `load_state_dict()`, as Hugging Face's `IterableDataset` does. Otherwise
+        `Iterator.state_dict` raises `StateError`. A `ConnectionError` or `TimeoutError` from it is
+        never ignored, and the next `next()` resumes in the same way.
 
         Args:
-            generator: A function that returns an iterable.
+            generator: A function that returns an iterable; or an iterable that has a state.
             output_types: With `output_shapes`, the older way to give `output_signature`.
             output_signature: The element spec, to which the items are converted. Optional.
             replayable: Whether each call gives the same items, so that a restore can call it again
                 and skip.
         """
         with checking(label_of("from_generator", name)):
-            if not callable(generator) and isinstance(generator, Iterable):
-                raise TypeError(
-                    "generator must be a function that returns the iterable; wrap it in a lambda"
-                )
-            starter = Starter(function(generator, "generator"), () if args is None else tuple(args))
+            starter = Starter(_as_generator(generator), () if args is None else tuple(args))
             signature = _signature_from(output_signature, output_types, output_shapes)
             return wrap(Generated(starter, signature, flag(replayable, "replayable"), name=name))
 
@@ -199,6 +197,16 @@ class Sources(DatasetBase):
             order, storage = as_seed(seed), Storage(storage_options)
             files = ListedFiles(list_paths(file_pattern, storage), storage=storage, name=name)
             return wrap(files.shuffled(order) if optional_flag(shuffle, "shuffle", True) else files)
+
+
+def _as_generator(given: Any) -> Any:
+    if callable(given) or not isinstance(given, Iterable):
+        return function(given, "generator")
+    if not has_state(given):
+        raise TypeError(
+            "generator must be a function that returns the iterable; wrap it in a lambda"
+        )
+    return Given(given)
 
 
 def _signature_from(signature: Any, dtypes: Any, shapes: Any) -> Any:

@@ -30,6 +30,7 @@ from feedline.engine.state.marks import (
 from feedline.errors import StateError
 from feedline.faults import is_network_fault
 from feedline.io.errors import is_own_failure
+from feedline.sources.stateful import SourceIterator, has_state
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 from feedline.tags import stored
@@ -52,10 +53,16 @@ class Starter:
         self._has_states = False if self.makes_generators else None
         self._put_back: tuple[Any, _Outcomes] = None, deque()
 
-    def start(self) -> tuple[Iterator[Any], _Outcomes]:
-        """Calls the generator. Returns its iterator, and the items that were put back for it."""
-        iterator: Iterator[Any] = iter(self._generator(*copy_element(self._args)))
-        self._has_states = _has_state(iterator)
+    def start(self, replays: bool = False) -> tuple[Iterator[Any], _Outcomes]:
+        """Calls the generator. Returns its iterator, and the items that were put back for it.
+
+        With `replays`, an iterable's own state is not used, since a replay is always exact.
+        """
+        iterable = self._generator(*copy_element(self._args))
+        iterator: Iterator[Any] = iter(iterable)
+        if has_state(iterable) and not (has_state(iterator) or replays):
+            iterator = SourceIterator(iterable, iterator)
+        self._has_states = has_state(iterator)
         if self._put_back[0] is not iterator:
             self._put_back = None, deque()
         return iterator, self._put_back[1]
@@ -110,7 +117,7 @@ class Generated(Source, OutsideSource, TakesPurpose):
             return None
         return (
             f"{self.label} cannot go back to a position. Pass replayable=True if the generator "
-            "gives the same elements each time, or have it return an iterator with state_dict() "
+            "gives the same elements each time, or have it return an object with state_dict() "
             "and load_state_dict()"
         )
 
@@ -144,7 +151,7 @@ class _GeneratorCursor(Cursor):
     def load(self, state: Any) -> None:
         try:
             if self.iterator is None:
-                self.iterator, _ = self.plan.starter.start()
+                self.iterator, _ = self.plan.starter.start(self.plan.replayable)
             self.iterator.load_state_dict(state)
         except Exception as error:
             raise StateError(
@@ -166,7 +173,7 @@ class _GeneratorCursor(Cursor):
             return ENDED
         if self.iterator is None and plan.has_own_start():
             return {"start": Deferred(plan.label, partial(plan.starting_state, self.settled))}
-        if not _has_state(self.iterator):
+        if not has_state(self.iterator):
             return advanced(START, self.count)
         if not self.last_mark or self.last_mark[0] != self.count:
             self.last_mark = self.count, {"state": plan.state_of(self.iterator)}
@@ -178,12 +185,12 @@ class _GeneratorCursor(Cursor):
 
     def _start(self) -> None:
         self.ended = True  # after one failure, if it cannot even start
-        self.iterator, self.put_back = self.plan.starter.start()
+        self.iterator, self.put_back = self.plan.starter.start(self.plan.replayable)
         self.ended = False
         self.context.status.unsaveable = (
             self.context.status.unsaveable or self.plan.why_unsaveable()
         )
-        if _has_state(self.iterator):
+        if has_state(self.iterator):
             own = self.plan.state_of(self.iterator)
             if (start := self.settled.setdefault("start", own)) is not own:
                 self.load(recall(start))
@@ -262,7 +269,3 @@ class _ProbingCursor(_GeneratorCursor):
         if item is not _END:
             self.taken.append((copy_element(item), None))
         return item
-
-
-def _has_state(iterator: Any) -> bool:
-    return hasattr(iterator, "state_dict") and hasattr(iterator, "load_state_dict")
