@@ -66,19 +66,33 @@ from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, Tenso
 from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats
 
-_LAZY = ("checkpoint", "image", "strings")
+_LAZY = ("checkpoint", "extend", "image", "strings")
+# These are written against the public names, so they can be imported only after this module.
+_EXTENSIONS = {
+    "ArrayRecordDataset": "array_record",
+    "ParquetDataset": "parquet",
+    "WebDataset": "webdataset",
+}
 
 if _typing.TYPE_CHECKING:
-    from feedline import checkpoint, image, strings
+    from feedline import checkpoint, extend, image, strings
+    from feedline.extensions.array_record import ArrayRecordDataset
+    from feedline.extensions.parquet import ParquetDataset
+    from feedline.extensions.webdataset import WebDataset
 else:  # on first use, since a pipeline needs none of its modules
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        if name in _LAZY:
+            return _importlib.import_module(f"feedline.{name}")
+        if name not in _EXTENSIONS:
             raise AttributeError(f"module 'feedline' has no attribute {name!r}")
-        return _importlib.import_module(f"feedline.{name}")
+        module = _importlib.import_module(f"feedline.extensions.{_EXTENSIONS[name]}")
+        globals()[name] = getattr(module, name)
+        _moved.publish(__name__, [name])
+        return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *_LAZY, *_EXTENSIONS})
 
 
 _moved.find_moved_modules()
@@ -90,6 +104,7 @@ __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
+    "ArrayRecordDataset",
     "CsvDataset",
     "DataLossError",
     "Dataset",
@@ -102,6 +117,7 @@ __all__ = [
     "Iterator",
     "Optional",
     "Options",
+    "ParquetDataset",
     "ParseError",
     "RaggedFeature",
     "RaggedTensor",
@@ -120,6 +136,7 @@ __all__ = [
     "TextLineDataset",
     "TextLineReader",
     "VarLenFeature",
+    "WebDataset",
     "WorkerError",
     "checkpoint",
     "cu_seqlens",
@@ -133,6 +150,7 @@ __all__ = [
     "decode_raw",
     "encode_jpeg",
     "encode_png",
+    "extend",
     "extract_jpeg_shape",
     "image",
     "infer_features",

@@ -18,6 +18,7 @@ import feedline as fl
 MODULES = {
     "feedline": None,
     "feedline.checkpoint": None,
+    "feedline.extend": None,
     "feedline.spec": None,
     "feedline.testing": None,
     "feedline.torch": "torch",

@@ -13,11 +13,12 @@ import feedline as fl
 
 PACKAGE = Path(fl.__file__).parent
 FRAMEWORKS = {"torch", "jax", "ray", "lightning", "accelerate", "transformers"}
+FRAMEWORKS |= {"pyarrow", "array_record"}
 # What may import a framework when it is itself imported.
 ADAPTERS = {
     *("torch.py", "devices/torch.py", "devices/cuda.py", "devices/jax.py", "executors/ray.py"),
     *("lightning.py", "trainers/reader.py", "trainers/accelerate.py", "trainers/transformers.py"),
-    "trainers/transformers_loaders.py",
+    *("trainers/transformers_loaders.py", "extensions/arrow_columns.py"),
 }
 
 
@@ -75,6 +76,43 @@ def test_each_layer_imports_only_from_itself_and_those_above():
         (file, name) for file, path in files.items() for name in offences(path.read_text(), file)
     ]
     assert found == []
+
+
+def private_names(source, file):
+    """What a file uses of feedline's that no `__all__` lists, apart from its own folder."""
+    public = {"feedline", *(f"feedline.{name}" for name in fl.__all__)}
+    public |= {f"feedline.extend.{name}" for name in fl.extend.__all__}
+    used = [name for name, _ in imports_in(source, file) if name.split(".")[0] == "feedline"]
+    members = {name for kind in fl.extend.__all__ for name in dir(getattr(fl.extend, kind))}
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Attribute(value=ast.Name(id="fl"), attr=name):
+                used.append(f"feedline.{name}")
+            case ast.Attribute(attr=name) if name == "raw" or (
+                name in members and re.match("_[a-z]", name)
+            ):
+                used.append(name)
+    return [name for name in used if name not in public and ".extensions." not in name]
+
+
+def test_the_extensions_use_nothing_private():
+    files = sorted((PACKAGE / "extensions").glob("*.py"))
+    assert {"parquet", "webdataset", "array_record"} <= {path.stem for path in files}
+    for path in files:
+        assert private_names(path.read_text(), f"extensions/{path.name}") == [], path.name
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from feedline.errors import ParseError",
+        "import feedline.io",
+        "fl._kernels",
+        "file.raw.check()",
+    ],
+)
+def test_the_check_sees_a_private_name(line):
+    assert len(private_names(line, "extensions/parquet.py")) == 1
 
 
 def find_cycle(sources):

@@ -53,7 +53,7 @@ def test_the_package_is_typed():
     assert (PACKAGE / "_kernels.pyi").exists()
 
 
-@pytest.mark.parametrize("module", [fl, fl.checkpoint, fl.spec, fl.strings, fl.testing])
+@pytest.mark.parametrize("module", [fl, fl.checkpoint, fl.extend, fl.spec, fl.strings, fl.testing])
 def test_public_names_are_documented(module):
     assert undocumented(module) == []
 
@@ -84,7 +84,7 @@ def test_the_docstring_check_fails_for_each_kind_of_name(tmp_path):
 def test_importing_loads_nothing_heavy():
     heavy = {"tensorflow", "optree", "ml_dtypes", "fsspec", "PIL", "rich", "cramjam", "cloudpickle"}
     heavy |= {"safetensors", "torch", "jax", "ray", "sqlite3", "tblib", "feedline.checkpoint"}
-    heavy |= {"accelerate", "lightning", "transformers"}
+    heavy |= {"accelerate", "lightning", "transformers", "pyarrow", "array_record", "bracex"}
     heavy |= {"typer", "orjson", "feedline.cli"}
     code = f"import sys, feedline; print(*{heavy} & set(sys.modules))"
     assert run_python(code) == "\n"

@@ -420,7 +420,7 @@ def _info(**split):
         ("toy-train.tfrecord-00002-of-00003", None, "1 of the 3 shards to read are missing"),
         ("dataset_info.json", "{", "dataset_info.json' is not JSON"),
         ("features.json", "[]", "features.json' is not as TFDS writes it"),
-        ("dataset_info.json", '{"name": "toy", "fileFormat": "array_record"}', "'array_record'"),
+        ("dataset_info.json", '{"name": "toy", "fileFormat": "riegeli"}', "'riegeli'"),
         ("dataset_info.json", _info(filepathTemplate="../{SPLIT}"), "lies outside"),
     ],
 )

@@ -39,8 +39,8 @@ def test_tfrecords_as_an_alternative_format(tmp_path):
 
 
 def test_no_format_is_tfrecord(tmp_path):
-    info = {"fileFormat": "array_record", "alternativeFileFormats": ["parquet"]}
-    with pytest.raises(ValueError, match=r"'array_record' and 'parquet' files.*convert_format"):
+    info = {"fileFormat": "riegeli", "alternativeFileFormats": ["parquet"]}
+    with pytest.raises(ValueError, match=r"'riegeli' and 'parquet' files.*convert_format"):
         fl.load_tfds(declaring(tmp_path, info))
 
 

@@ -11,12 +11,15 @@ import functools
 import gzip
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from common import flip, frame, outcomes
 from compositions import STEPS, Library
 from hypothesis import strategies as st
+from shard_writers import tar_of, write_array_record, write_parquet
 
 import feedline as fl
 
@@ -50,6 +53,14 @@ def words(n):
 
 def mixed(n):
     return {"n": np.int64(n), "text": text(n), "inner": (np.full(2, n, "float32"), text(n + 1))}
+
+
+def table_row(n):
+    return mixed(n) | {"inner": {"pair": np.full(2, n, "float32"), "text": text(n + 1)}}
+
+
+def sample_of(n):
+    return {"__key__": b"%d" % n, "txt": text(n), "n": b"%d" % n}
 
 
 def five_numbers(n):
@@ -134,6 +145,8 @@ FIVE_NUMBERS = Form(five_numbers, _get_n)
 PYTHON_NUMBERS = Form(python_numbers, _get_n)
 RAGGED = Form(ragged, lambda x: x.values[0])
 SPARSE = Form(sparse, lambda x: x.values[0])
+TABLE_ROWS = Form(table_row, _get_n)
+SAMPLES = Form(sample_of, lambda sample: int(sample["n"]))
 CSV_ROWS = Form(csv_row, _get_n)
 PARSED = Form(parsed, _get_n)
 PARSED_IN_BATCH = Form(parsed_in_batch, _get_n)
@@ -217,6 +230,42 @@ def csv(form, length, path):
     return fl.CsvDataset(paths, header=True, dtypes=["int64", "float64", "string"])
 
 
+def written_once(write):
+    """Like `_files`, for a library that writes to a path."""
+
+    def paths_of(path, length):
+        def content(numbers):
+            write(f"{path}.part", numbers)
+            return Path(f"{path}.part").read_bytes()
+
+        return _files(path, length, content)
+
+    return paths_of
+
+
+def parquet(form, length, path):
+    def write(name, numbers):
+        inner = pa.struct([("pair", pa.list_(pa.float32(), 2)), ("text", pa.binary())])
+        schema = pa.schema([("n", pa.int64()), ("text", pa.binary()), ("inner", inner)])
+        write_parquet(name, pa.Table.from_pylist(list(map(table_row, numbers)), schema))
+
+    return fl.ParquetDataset(written_once(write)(path, length))
+
+
+def tars(form, length, path):
+    def content(numbers):
+        return tar_of([(f"{n}.{end}", sample_of(n)[end]) for n in numbers for end in ("txt", "n")])
+
+    return fl.WebDataset(_files(path, length, content))
+
+
+def array_records(form, length, path):
+    def write(name, numbers):
+        write_array_record(name, map(form.value, numbers), "group_size:3")
+
+    return fl.ArrayRecordDataset(written_once(write)(path, length))
+
+
 SOURCES = {
     "mapped bytes": Source(BYTES, mapped),
     "sliced bytes": Source(BYTES, sliced),
@@ -233,6 +282,9 @@ SOURCES = {
     "sliced sparse": Source(SPARSE, sliced),
     "lines": Source(BYTES, lines),
     "csv": Source(CSV_ROWS, csv),
+    "parquet": Source(TABLE_ROWS, parquet),
+    "tars": Source(SAMPLES, tars),
+    "array records": Source(RECORDS_OR_JUNK, array_records),
     "mapped records": Source(RECORDS_OR_JUNK, mapped),
     "tfrecords": tfrecords(),
     "gzip tfrecords": tfrecords(gzip.compress),

@@ -17,8 +17,12 @@ from feedline.formats.records import record_index
 from feedline.formats.records.fixed_reader import FixedLayout
 from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.io.compression import check_compression
+from feedline.io.heads import heads_of
 from feedline.io.paths import find_files
+from feedline.io.signatures import identify
 from feedline.io.storage import Storage
+from feedline.readers.custom.files import files_in, files_of
+from feedline.readers.custom.known import READERS
 from feedline.readers.files import CandidateFiles, ListedFiles
 from feedline.readers.fixed import FixedFiles
 from feedline.readers.records import with_keys
@@ -64,12 +68,12 @@ class TFRecordDataset(Dataset):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         with checking(label_of("TFRecordDataset", name)):
-            options = _options(
+            options = read_options(
                 storage_options, compression_type, buffer_size, keyed, max_record_bytes
             )
-            cycle = _cycle(num_parallel_reads)
+            cycle = as_cycle(num_parallel_reads)
             model = TFRecordFiles((), options, storage=options.storage, name=name)
-            super().__init__(model.read_from(_paths(filenames, options), cycle))
+            super().__init__(model.read_from(as_paths(filenames, options), cycle))
 
 
 @stored_function("TextLineDataset")
@@ -100,13 +104,13 @@ class TextLineDataset(Dataset):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         with checking(label_of("TextLineDataset", name)):
-            options = _options(
+            options = read_options(
                 storage_options, compression_type, buffer_size, keyed, max_record_bytes
             )
-            cycle = _cycle(num_parallel_reads)
+            cycle = as_cycle(num_parallel_reads)
             framing = check_encoding(encoding), flag(skip_blank, "skip_blank")
             model = LineFiles((), options, *framing, storage=options.storage, name=name)
-            super().__init__(model.read_from(_paths(filenames, options), cycle))
+            super().__init__(model.read_from(as_paths(filenames, options), cycle))
 
 
 @stored_function("FixedLengthRecordDataset")
@@ -137,8 +141,8 @@ class FixedLengthRecordDataset(Dataset):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         with checking(label_of("FixedLengthRecordDataset", name)):
-            options = _options(storage_options, compression_type, buffer_size, keyed)
-            cycle = _cycle(num_parallel_reads)
+            options = read_options(storage_options, compression_type, buffer_size, keyed)
+            cycle = as_cycle(num_parallel_reads)
             layout = FixedLayout(
                 integer(record_bytes, "record_bytes", 1),
                 0 if header_bytes is None else integer(header_bytes, "header_bytes", 0),
@@ -147,7 +151,7 @@ class FixedLengthRecordDataset(Dataset):
             if max(layout) >= 1 << 62:
                 raise ValueError(f"no file has {max(layout)} bytes")
             model = FixedFiles((), options, layout, storage=options.storage, name=name)
-            super().__init__(model.read_from(_paths(filenames, options), cycle))
+            super().__init__(model.read_from(as_paths(filenames, options), cycle))
 
 
 @stored_function("CsvDataset")
@@ -208,16 +212,16 @@ class CsvDataset(Dataset):
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         with checking(label_of("CsvDataset", name)):
-            options = _options(
+            options = read_options(
                 storage_options, compression_type, buffer_size, keyed, max_record_bytes
             )
-            cycle, paths = _cycle(num_parallel_reads), _paths(filenames, options)
+            cycle, paths = as_cycle(num_parallel_reads), as_paths(filenames, options)
             csv = CsvOptions.checked(
                 header, field_delim, use_quote_delim, na_value, decimal, skip_rows, encoding
             )
             selection = select_cols, exclude_cols
             if record_defaults is None:
-                known = _known_files(paths, options.storage)
+                known = known_files(paths, options.storage)
                 schema = infer_schema(known, options, csv, column_names, dtypes, *selection)
             elif column_names is None and dtypes is None:
                 schema = schema_of_defaults(record_defaults, *selection)
@@ -228,22 +232,31 @@ class CsvDataset(Dataset):
 
 
 def write_index(filenames: Any, *, storage_options: Mapping[str, Any] | None = None) -> int:
-    """Stores TFRecord files' counts and offsets beside them, and returns the number of records.
+    """Stores the counts and offsets of files' records beside them, and returns the total count.
 
-    With an index, `len()` of a `TFRecordDataset` is known, `part` cuts evenly, and `global_shuffle`
-    need not read the files through. It lies in the hidden folder `.feedline-index`, and may be
-    copied with the files. A file that has not changed since it was indexed is not read again.
+    With an index, `len()` of a `TFRecordDataset` or a `WebDataset` is known, `part` cuts evenly,
+    and `global_shuffle` need not read the files through. It lies in the hidden folder
+    `.feedline-index`, and may be copied with the files. A file that has not changed since it was
+    indexed is not read again.
 
     Args:
-        filenames: Paths, URLs or patterns, as for `TFRecordDataset`.
+        filenames: Paths, URLs or patterns of TFRecord or tar files; or a `FileDataset`, such as a
+            `WebDataset`, whose files are then indexed for its reader.
         storage_options: For fsspec, if the paths are URLs.
 
     Raises:
         DataLossError: A file is cut short, or a record's length is damaged.
     """
     with checking("write_index"):
+        if isinstance(filenames, Dataset):
+            if not (files := files_of(filenames._plan)):
+                raise TypeError("it takes paths, or a FileDataset that no operator follows")
+            return sum(files.write_index())
         storage = Storage(storage_options)
         paths = find_files(filenames, storage)
+        format = identify(heads_of(paths[0], storage).contents).name if paths else None
+        if format in READERS:
+            return sum(files_in(format, paths, storage).write_index())
     return sum(record_index.write_index(paths, storage))
 
 
@@ -261,7 +274,7 @@ def keyed_records(records: Dataset) -> Dataset | None:
     return None if plan is None else Dataset(plan)
 
 
-def _options(
+def read_options(
     storage_options: Any,
     compression_type: Any,
     buffer_size: Any,
@@ -277,19 +290,19 @@ def _options(
     )
 
 
-def _cycle(num_parallel_reads: Any) -> int | None:
+def as_cycle(num_parallel_reads: Any) -> int | None:
     if num_parallel_reads is None:
         return None
     return as_cycle_length(num_parallel_reads, "num_parallel_reads")
 
 
-def _paths(filenames: Any, options: ReadOptions) -> Plan | tuple[str, ...]:
+def as_paths(filenames: Any, options: ReadOptions) -> Plan | tuple[str, ...]:
     if isinstance(filenames, Dataset):
         return filenames._plan
     return find_files(filenames, options.storage)
 
 
-def _known_files(paths: Plan | tuple[str, ...], storage: Storage) -> Sequence[str]:
+def known_files(paths: Plan | tuple[str, ...], storage: Storage) -> Sequence[str]:
     """The files that can be named without running a dataset of paths."""
     if not isinstance(paths, Plan):
         return paths

@@ -32,8 +32,9 @@ def load_tfds(
 ) -> Dataset:
     """The elements of a folder that TensorFlow Datasets has prepared, such as an RLDS dataset.
 
-    Shards are read one after another. Text is `bytes`, and a label its int64. A feature that
-    comes in another form than TFDS gives it is named once in a logged warning.
+    Its shards may be TFRecord or ArrayRecord files, and are read one after another. Text is
+    `bytes`, and a label its int64. A feature that comes in another form than TFDS gives it is named
+    once in a logged warning.
 
     Args:
         directory: The folder with dataset_info.json, or one above it that holds a single dataset,
@@ -57,8 +58,8 @@ def load_tfds(
     from feedline.formats.tfds.features import read_features
     from feedline.formats.tfds.folder import Folder
     from feedline.formats.tfds.shards import SplitShards
-    from feedline.formats.tfds.splits import check_names, find_spans
-    from feedline.readers.tfds import Shards
+    from feedline.formats.tfds.splits import ShardSpan, check_names, find_spans
+    from feedline.readers.tfds import open_shard, shards_of
     from feedline.readers.tfds_decoding import DecodeTfds, TreeDecoder
 
     with checking("load_tfds"):
@@ -85,7 +86,13 @@ def load_tfds(
             listed = set(everything)
             everything += dict.fromkeys(path for path, _ in whole if path not in listed)
             present = list(itertools.compress(everything, options.storage.are_files(everything)))
-            survey = Survey(present, options, SAMPLED_RECORDS)
+            whole_shard = ShardSpan(0, None, None)
+            survey = Survey(
+                present,
+                options,
+                SAMPLED_RECORDS,
+                lambda path, look: open_shard(folder, path, whole_shard, look),
+            )
             return survey.features, survey.records
 
         tree, differences = read_features(folder, sample)
@@ -95,8 +102,7 @@ def load_tfds(
         decoder = TreeDecoder(
             tree, flag(decode_images, "decode_images"), wrap if steps == "dataset" else None
         )
-        shards = Shards(paths, options, tuple(span for _, span in own), storage=options.storage)
-        records = shards.shuffled(order) if flag(shuffle_files, "shuffle_files") else shards
+        records = shards_of(folder, own, order if flag(shuffle_files, "shuffle_files") else None)
         return wrap(DecodeTfds(records, AUTOTUNE, decoder))
 
 

@@ -14,6 +14,7 @@ zlib_ng: Any = _zlib_ng  # its type stubs lack `copy`, and mistype `error`
 HEAD_BYTES = 512
 
 TFRECORD, CONTAINER, POINTER, ZEROS = "TFRecord", "container", "pointer", "zeros"
+PARQUET, TAR, ARRAY_RECORD = "parquet", "tar", "array_record"
 PLAIN, GZIP, ZLIB, ZSTD, BZIP2, LZ4, SNAPPY = "", "GZIP", "ZLIB", "ZSTD", "BZIP2", "LZ4", "SNAPPY"
 XZ = "XZ"
 COMPRESSIONS = (GZIP, ZLIB, ZSTD, BZIP2, LZ4, SNAPPY, XZ)
@@ -60,15 +61,15 @@ _FORMATS = (
         "a git-annex pointer; fetch the data with `git annex get`",
     ),
     Format("", rb"PK\x03\x04", "a zip archive or a spreadsheet; unpack or export it first"),
-    Format("", rb".{257}ustar", "a tar archive; unpack it first"),
+    Format(TAR, rb".{257}ustar", "a tar archive; unpack it, or read it with WebDataset"),
     Format("", rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "a 7z or RAR archive; unpack it first"),
     Format("", rb"\x5d\0\0.\0\xff{8}", "LZMA data" + _UNPACK),
     Format("", rb"\x1f\x9d\x90", "the data of Unix's compress" + _UNPACK),
     Format("", rb"\x89LZO\0", "LZO data" + _UNPACK),
     Format("", rb"\x02\x21\x4c\x18", "LZ4's legacy format" + _UNPACK),
     Format("", rb"\xff\x06\0\0sNaPpY|\x82SNAPPY\0", "framed Snappy data" + _UNPACK),
-    Format("", rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file"),
-    Format("", rb"PAR1", "a Parquet file"),
+    Format(ARRAY_RECORD, rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "a Riegeli or ArrayRecord file"),
+    Format(PARQUET, rb"PAR1", "a Parquet file"),
     Format("", rb"ARROW1", "an Arrow file"),
     Format("", rb"Obj\x01", "an Avro file"),
     Format("", rb"\x93NUMPY", "a NumPy .npy file"),

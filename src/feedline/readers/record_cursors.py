@@ -17,7 +17,7 @@ from feedline.engine.data.block import Block
 from feedline.engine.execute.prefetcher import Prefetcher
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.records.record_file import NO_POSITIONS, RecordFile
+from feedline.formats.records.record_file import NO_POSITIONS, OpenRecords
 from feedline.io.passes import PassStorage
 from feedline.runtime.threads import TaskQueue
 from feedline.spec.dtypes import Indices
@@ -116,14 +116,14 @@ class RecordCursor(Cursor):
                 return (plan.to_block(file, scan) if scan.records else None), scan.passed
         return None, 0
 
-    def _fetch_ahead(self, file: RecordFile) -> None:
+    def _fetch_ahead(self, file: OpenRecords) -> None:
         """Keeps several requests under way, for this file and the next, to hide their latency."""
         plan, context = self._plan, self._context
         if context.status.restoring or not plan.purpose.may_read_ahead:
             return
         # The more files have been read, the more are likely to be wanted.
         count = min(1 + self.number - self._first, _MOST_URLS_AHEAD)
-        if file.compression and plan.reads_ahead():
+        if not file.has_stretches and plan.reads_ahead():
             count = 0  # `FilesAheadCursor` opens the next files itself
         if self._storage.has_waited and not context.options.buffer_bytes:
             self._window_bytes = _WIDE_WINDOW_BYTES
@@ -134,8 +134,8 @@ class RecordCursor(Cursor):
 class FilesAheadCursor(Cursor):
     """Reads files with the help of the runtime's threads, once reading goes on steadily.
 
-    The threads read and check the next stretches of a plain TFRecord file. A compressed file can
-    only be inflated from its start, so they inflate it and the next few, each into a buffer.
+    The threads read and check the next stretches of a plain TFRecord file. A compressed file, or
+    a `FileReader`'s, can only be read in order, so they read it and the next few into buffers.
     """
 
     def __init__(self, plan: RecordFiles, context: OpenContext, cursor: RecordCursor) -> None:
@@ -146,13 +146,13 @@ class FilesAheadCursor(Cursor):
         self._opened_at = perf_counter()
         self._reading_seconds = 0.0
         self._needs_help = False
-        # A cursor for each file that is being inflated. They take the place of `_direct`.
-        self._inflating: deque[Prefetcher] = deque()
+        # A cursor for each file that threads are reading. They take the place of `_direct`.
+        self._ahead: deque[Prefetcher] = deque()
         self._next_file = 0
 
     def read(self, n: int) -> Block | None:
-        while self._inflating:
-            if block := self._inflating[0].read(n):
+        while self._ahead:
+            if block := self._ahead[0].read(n):
                 return block
             self._next()
         block = self._direct.read(n) if self._needs_help else self._read_and_judge(n)
@@ -161,14 +161,14 @@ class FilesAheadCursor(Cursor):
         elif (
             self._needs_help and (file := self._direct.file) and not self._context.status.restoring
         ):
-            self._start_inflating() if file.compression else self._read_stretches(file)
+            self._read_stretches(file) if file.has_stretches else self._start_next_files()
         return block
 
     def skip(self, n: int) -> int:
         passed = 0
         self._cold_bytes = _WARM_UP_BYTES
-        while self._inflating:
-            passed += self._inflating[0].skip(n - passed)
+        while self._ahead:
+            passed += self._ahead[0].skip(n - passed)
             if passed == n:
                 return n
             self._next()
@@ -176,15 +176,15 @@ class FilesAheadCursor(Cursor):
 
     def pick(self, positions: Indices) -> Picked:
         self._cold_bytes = _WARM_UP_BYTES
-        if self._inflating:
+        if self._ahead:
             return pick_from(self.read(int(positions[-1]) + 1), positions)
         return self._direct.pick(positions)
 
     def mark(self) -> Mark:
-        return (self._inflating[0] if self._inflating else self._direct).mark()
+        return (self._ahead[0] if self._ahead else self._direct).mark()
 
     def close(self) -> None:
-        for cursor in self._inflating or [self._direct]:
+        for cursor in self._ahead or [self._direct]:
             cursor.close()
 
     def _read_and_judge(self, n: int) -> Block | None:
@@ -205,7 +205,7 @@ class FilesAheadCursor(Cursor):
         runtime = self._context.scope.runtime
         return runtime.queue(self._cores, runtime.storage)
 
-    def _read_stretches(self, file: RecordFile) -> None:
+    def _read_stretches(self, file: OpenRecords) -> None:
         window = min(_BLOCKS_AHEAD * self._plan.block_bytes(), self._context.buffer_bytes)
         # A larger block would overtake the threads.
         self._direct.max_bytes = max(1, window // _BLOCKS_AHEAD)
@@ -218,21 +218,21 @@ class FilesAheadCursor(Cursor):
     def _watch(self) -> Stopwatch:
         return current_meter().pool
 
-    def _start_inflating(self) -> None:
+    def _start_next_files(self) -> None:
         self._next_file = self._direct.number + 1
         self._add(self._direct)
         self._top_up()
 
     def _next(self) -> None:
-        """Goes on from a file that has ended. After a skip, no further one is inflated ahead."""
-        self._inflating.popleft().close()
+        """Goes on from a file that has ended. After a skip, no further one is read ahead."""
+        self._ahead.popleft().close()
         if self._cold_bytes <= 0:
             self._top_up()
-        if not self._inflating:
+        if not self._ahead:
             self._direct = RecordCursor(self._plan, self._context, {"file": self._next_file})
 
     def _top_up(self) -> None:
-        while len(self._inflating) < self._files_ahead and self._next_file < len(self._plan.paths):
+        while len(self._ahead) < self._files_ahead and self._next_file < len(self._plan.paths):
             self._add(RecordCursor(self._plan, self._context, {"file": self._next_file}))
             self._next_file += 1
 
@@ -252,5 +252,5 @@ class FilesAheadCursor(Cursor):
         prefetcher = Prefetcher(
             lambda _: timed, context, sys.maxsize, max_bytes, self._queue, sizer
         )
-        self._inflating.append(prefetcher)
+        self._ahead.append(prefetcher)
         prefetcher.start()

@@ -17,7 +17,7 @@ from feedline.engine.plan.node import Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.record_file import OpenRecords, ReadOptions, ScanResult
 from feedline.formats.records.text_reader import PlainText
 from feedline.io.names import as_path
 from feedline.io.passes import PassStorage
@@ -47,7 +47,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable
     options: ReadOptions
 
     @abstractmethod
-    def open_file(self, number: int, options: ReadOptions, place: Mark) -> RecordFile: ...
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> OpenRecords: ...
 
     def to_columns(self, file: Any, scan: ScanResult) -> tuple[Any, dict[int, Exception]]:
         """The nest of columns that the records make, and the errors in making it."""
@@ -114,7 +114,7 @@ class RecordFiles(FileSource, TakesPurpose, ExplainsIndex, SkipsInPart, Dealable
 
     def end_check(
         self, number: int, options: ReadOptions, place: Mark, stop: int | None
-    ) -> Callable[[RecordFile], None] | None:
+    ) -> Callable[[OpenRecords], None] | None:
         """A check for a piece's end, which raises if `place` came from an outdated index."""
         return None
 

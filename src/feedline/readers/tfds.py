@@ -12,18 +12,27 @@ from feedline.engine.data.block import Block
 from feedline.engine.plan.capabilities import ExplainsIndex, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
-from feedline.engine.state.marks import Mark
+from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import OpenRecords, ReadOptions
+from feedline.formats.tfds.folder import TFRECORD, Folder
 from feedline.formats.tfds.splits import ShardSpan, SpanFile
+from feedline.io.signatures import ARRAY_RECORD, PLAIN
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.shuffle import Shuffle
+from feedline.readers.by_index import IndexedFiles
+from feedline.readers.custom.api import FileReader
+from feedline.readers.custom.custom_file import Format, RecordsFile
+from feedline.readers.custom.files import CustomFiles
+from feedline.readers.custom.input_file import InputFile
+from feedline.readers.custom.known import reader_of
 from feedline.readers.files import Dealable, Dealt, fingerprint
 from feedline.readers.tfrecord import TFRecordFiles
 from feedline.sources.numbers import Range
 from feedline.spec.dtypes import Indices
+from feedline.spec.specs import TensorSpec
 from feedline.spec.values import splits_of
-from feedline.tags import stored
+from feedline.tags import stored, stored_function
 
 
 @node("TfdsShards", op="load_tfds")
@@ -45,9 +54,7 @@ class Shards(TFRecordFiles):
         return self.op, self.paths, self.spans, repr(self.storage.options)
 
     def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
-        if any(span.declared is None for span in self.spans):
-            return None
-        return [((span.end or 0) - span.start, False) for span in self.spans]
+        return _declared_counts(self.spans)
 
     def record_at(self, number: int, position: int) -> int:
         return self.spans[number].start + position
@@ -85,19 +92,112 @@ class Shards(TFRecordFiles):
         bounds = splits_of(lengths)
         return bounds, np.array(starts) - bounds[:-1]
 
-    def shuffled(self, seed: Seed) -> Plan:
-        """The shards in a new order for each epoch."""
-        numbers = Range(range(len(self.paths)), np.dtype(np.int64))
-        order = _ShardOrder(numbers, max(len(self.paths), 1), seed, True)
-        return _ShuffledShards(order, _ShardAt(self), also_checked=self)
+
+class SpanReader(FileReader):
+    """Gives a span of an ArrayRecord shard as if it were a whole file."""
+
+    format_name = Shards.op
+
+    def __init__(self, file: InputFile, position: int | None, span: ShardSpan) -> None:
+        self._shard = shard = reader_of(ARRAY_RECORD)(file, span.start + (position or 0))
+        if error := span.miscount(file.path, shard.count()):
+            shard.close()
+            raise error
+        stop = shard.count() if span.stop is None else min(span.stop, shard.count())
+        self._start, self._count = span.start, max(stop - span.start, 0)
+        self._row = position or 0
+
+    def read(self, count: int) -> list[bytes] | None:
+        if not (left := self._count - self._row):
+            return None
+        records: list[bytes] = self._shard.read(min(count, left))[:left]
+        self._row += len(records)
+        return records
+
+    def position(self) -> int:
+        return self._row
+
+    def skip(self, count: int) -> int:
+        passed = self._shard.skip(min(count, self._count - self._row))
+        self._row += passed
+        return passed
+
+    def count(self) -> int:
+        return self._count
+
+    def take(self, indices: Indices) -> Any:
+        return self._shard.take(indices + self._start)
+
+    def close(self) -> None:
+        self._shard.close()
+
+
+@node("TfdsArrayRecordShards")
+class ArrayRecordShards(CustomFiles):
+    """`Shards` for a folder in the format "array_record"."""
+
+    shard_spans: tuple[ShardSpan, ...] = ()
+
+    def format_of(self, number: int) -> Format:
+        return Format(self.reader, {"span": self.shard_spans[number]})
+
+    def framing(self) -> dict[str, Any]:
+        return {"split": fingerprint(span[:2] for span in self.shard_spans)}
+
+    def dealing_key(self) -> Hashable:
+        return super().dealing_key(), self.shard_spans
+
+    def counts(self, options: ReadOptions) -> list[tuple[int, bool]] | None:
+        return _declared_counts(self.shard_spans) or super().counts(options)
+
+    def cuts(self, options: ReadOptions) -> None:
+        return None  # so that `part` need not open the shards
+
+    def only(self, numbers: Sequence[int]) -> Self:
+        spans = tuple(self.shard_spans[at] for at in numbers)
+        return replace(super().only(numbers), shard_spans=spans)
+
+
+stored_function("TfdsSpanReader")(SpanReader)
+
+
+def shards_of(folder: Folder, spans: Sequence[tuple[str, ShardSpan]], order: Seed | None) -> Plan:
+    """The records of these spans. With `order`, the shards come in a new order in each epoch."""
+    paths, own = tuple(path for path, _ in spans), tuple(span for _, span in spans)
+    storage = folder.storage
+    shards: IndexedFiles
+    if folder.file_format == TFRECORD:
+        shards = Shards(paths, ReadOptions(storage), own, storage=storage)
+    else:
+        options = ReadOptions(storage, PLAIN)
+        records = TensorSpec((), "string")
+        shards = ArrayRecordShards(paths, options, SpanReader, {}, records, own, storage=storage)
+    if order is None:
+        return shards
+    numbers = Range(range(len(paths)), np.dtype(np.int64))
+    shuffled = _ShardOrder(numbers, max(len(paths), 1), order, True)
+    return _ShuffledShards(shuffled, _ShardAt(shards), also_checked=shards)
+
+
+def open_shard(folder: Folder, path: str, span: ShardSpan, options: ReadOptions) -> OpenRecords:
+    """One span's records, outside any pipeline."""
+    if folder.file_format == TFRECORD:
+        return SpanFile(path, options, START, span)
+    return RecordsFile(path, options, START, Format(SpanReader, {"span": span}))
+
+
+def _declared_counts(spans: Sequence[ShardSpan]) -> list[tuple[int, bool]] | None:
+    if any(span.declared is None for span in spans):
+        return None
+    return [((span.end or 0) - span.start, False) for span in spans]
 
 
 @stored("TfdsShardAt")
 @dataclass(frozen=True)
 class _ShardAt:
-    shards: Shards
+    shards: IndexedFiles
 
-    def __call__(self, number: int) -> Shards:
+    def __call__(self, number: int) -> IndexedFiles:
         return self.shards.only([number])
 
 

@@ -13,7 +13,7 @@ from feedline.engine.plan.capabilities import Rows
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.plan.node import node
 from feedline.engine.state.marks import START, Mark
-from feedline.formats.records.record_file import ReadOptions, RecordFile
+from feedline.formats.records.record_file import OpenRecords, ReadOptions
 from feedline.formats.records.record_index import Index, require_fresh
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.record_table import RecordTable
@@ -68,8 +68,8 @@ class TFRecordFiles(IndexedFiles):
 
     def end_check(
         self, number: int, options: ReadOptions, place: Mark, stop: int | None
-    ) -> Callable[[RecordFile], None] | None:
-        def check(file: RecordFile) -> None:
+    ) -> Callable[[OpenRecords], None] | None:
+        def check(file: OpenRecords) -> None:
             assert file.window
             is_astray = "stop" in place and (file.offset, file.window.at) != (place["stop"], stop)
             if (is_astray or file.early_end) and not file.compression:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from feedline import tags
+from feedline.readers.custom.known import READERS, reader_of
 from feedline.tags import stored, stored_function
 
 
@@ -87,6 +88,8 @@ def _register_all() -> None:
     for register, table in ((stored, _VALUE_CLASSES), (stored_function, _PUBLIC_FUNCTIONS)):
         for tag, place in table.items():
             register(tag)(pkgutil.resolve_name(place))
+    for reader in map(reader_of, READERS):
+        stored_function(reader.__name__)(reader)
 
 
 def classes() -> Mapping[str, Any]:

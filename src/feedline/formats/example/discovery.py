@@ -18,7 +18,7 @@ from feedline.formats.example.features import (
     VarLenFeature,
 )
 from feedline.formats.example.parse_errors import Problem, error_in_record, error_in_single
-from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.record_file import OpenRecords, ReadOptions, ScanResult
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.serialized import as_record
 from feedline.io.compression import check_compression
@@ -161,11 +161,17 @@ class Tally:
 
 
 class Survey(Tally):
-    """The tally of a sample of TFRecord files. It raises their first damage or problem."""
+    """The tally of a sample of files of Examples. It raises their first damage or problem."""
 
-    def __init__(self, paths: Sequence[str], options: ReadOptions, most: int) -> None:
+    def __init__(
+        self,
+        paths: Sequence[str],
+        options: ReadOptions,
+        most: int,
+        open_file: Callable[[str, ReadOptions], OpenRecords] = TFRecordFile,
+    ) -> None:
         super().__init__()
-        for scan in sample(paths, lambda path: TFRecordFile(path, options.for_a_look(_LOOK)), most):
+        for scan in sample(paths, lambda path: open_file(path, options.for_a_look(_LOOK)), most):
             if scan.errors:
                 raise scan.errors[min(scan.errors)]
             for row, record in enumerate(scan.records.to_array()):
@@ -174,7 +180,7 @@ class Survey(Tally):
 
 
 def sample(
-    files: Sequence[_File], open_file: Callable[[_File], RecordFile], most: int
+    files: Sequence[_File], open_file: Callable[[_File], OpenRecords], most: int
 ) -> Iterator[ScanResult]:
     """Scans the starts of some of the files. A file's unused share is left to the next."""
     room, is_empty = _SAMPLED_BYTES, True

@@ -70,7 +70,7 @@ class ReadOptions:
 class ScanResult(NamedTuple):
     """What one `RecordFile.scan` gave: the records that it kept, and how many it passed."""
 
-    records: ByteStrings
+    records: Any  # a `ByteStrings`, or a `FileReader`'s rows, which have a length and `nbytes` too
     passed: int
     errors: dict[int, Exception]  # by their index among the records
     keys: ByteStrings | None
@@ -84,21 +84,93 @@ def damage_error(
     return make_error(DataLossError, explanation, path, offset, record)
 
 
-class RecordFile(ABC):
+class OpenRecords(ABC):
     """An open file of records. Damage takes the place of a record, for skipping as for reading.
+
+    Subclasses write `scan_all`, `place`, `offset`, `is_remote` and `close`. The cursors over files
+    and `part` need nothing else of a format.
+
+    Attributes:
+        path: The file's path or URL, without secrets.
+        early_end: The error that lost the rest of the file.
+        window: The only records that `scan` passes, if the file is shared with other parts.
+    """
+
+    compression: str | None = None
+    window: Window | None = None
+
+    def __init__(self, path: str) -> None:
+        self.path = redact_path(path)
+        self.ended = False
+        self.early_end: Exception | None = None
+
+    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
+        """Passes up to `count` records, and keeps those at `positions` (all, if None).
+
+        Once `ended` is set, there is nothing more.
+        """
+        if self.window:
+            return self.window.scan(self, count, positions, max_bytes)
+        return self.scan_all(count, positions, max_bytes)
+
+    @abstractmethod
+    def scan_all(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
+        """Like `scan`, but counts every record, whatever the `window`."""
+
+    @abstractmethod
+    def place(self) -> dict[str, Any]:
+        """Returns the position as JSON. Call it after a `scan` that did not end the file."""
+
+    @property
+    @abstractmethod
+    def offset(self) -> int:
+        """How far the file has been read, in any unit. It is 0 only at the start."""
+
+    @property
+    @abstractmethod
+    def is_remote(self) -> bool:
+        """Whether the file is read in sequence from a URL, so that fetching ahead pays."""
+
+    @property
+    def has_stretches(self) -> bool:
+        """Whether several threads can read parts of this one file, through `read_ahead`."""
+        return False
+
+    def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
+        """Tasks for any threads, which read and check about the next `nbytes`; perhaps none."""
+        return []
+
+    def find_ends(self, count: int) -> Indices:
+        """For an index: passes up to `count` records, and returns the offset after each."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _end(self, positions: Indices | None) -> bool:
+        """Ends the file. Returns whether a scan for these positions must give `early_end`."""
+        self.ended = True
+        if not self.early_end:
+            return False
+        mark_as_loss(self.early_end)
+        return positions is None or bool(len(positions) and positions[0] == 0)
+
+
+class RecordFile(OpenRecords):
+    """An open file whose records a kernel frames. Its `offset` counts uncompressed bytes.
 
     A subclass writes `_make_reader` and `_explain`, and `_inspect` if the file's start matters. It
     gets compression, URLs, keys, `scan`, and resuming from a `place`. `__init__` calls these hooks,
     so a subclass sets its own attributes first.
 
     Attributes:
-        path: The file's path or URL, without secrets.
         form: What the file's start showed about how to read it, as JSON. A `place` holds it, so
             that a resume need not read the start again.
-        window: The only records that `scan` passes, if the file is shared with other parts.
     """
 
-    window: Window | None = None
     _file: OpenFile | None = None
     _reader: RecordReader | None = None
 
@@ -107,9 +179,7 @@ class RecordFile(ABC):
     ) -> None:
         """A `place` with a "stop" is one in an uncompressed file, which is read up to that byte."""
         place = place or {}
-        self.path = redact_path(path)
-        self.ended = False
-        self.early_end: FeedlineError | None = None  # the error that lost the rest of the file
+        super().__init__(path)
         self.form: dict[str, Any] = dict(place.get("form", {}))
         self._options = options
         self._file = self._opened = self._open_file(path)
@@ -170,7 +240,6 @@ class RecordFile(ABC):
         return self._opened.is_remote
 
     def place(self) -> dict[str, Any]:
-        """Returns the position as JSON. Call it after a `scan` that did not end the file."""
         assert self._reader
         place: dict[str, Any] = {"offset": self._reader.offset, "record": self._reader.record}
         if self.window:
@@ -181,17 +250,7 @@ class RecordFile(ABC):
             place["plain"] = True  # which saves a request for the file's start
         return {**place, "form": self.form} if self.form else place
 
-    def scan(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
-        """Passes up to `count` records, and keeps those at `positions` (all, if None).
-
-        Once `ended` is set, there is nothing more.
-        """
-        if self.window:
-            return self.window.scan(self, count, positions, max_bytes)
-        return self.scan_all(count, positions, max_bytes)
-
     def scan_all(self, count: int, positions: Indices | None, max_bytes: int) -> ScanResult:
-        """Like `scan`, but counts every record, whatever the `window`."""
         if reader := self._reader:
             try:
                 records, passed, damaged, numbers = self._pass(reader, count, positions, max_bytes)
@@ -204,22 +263,20 @@ class RecordFile(ABC):
                 errors = {index: self._explain(what) for index, what in damaged.items()}
                 return ScanResult(records, passed, dict(errors), keys)
             self.early_end = self._judge_end(reader)
-        self.ended = True
-        if self.early_end:
-            mark_as_loss(self.early_end)
-        is_wanted = positions is None or (len(positions) and positions[0] == 0)
-        failed = {0: self.early_end} if self.early_end and is_wanted else {}
+        failed = {0: self.early_end} if self._end(positions) and self.early_end else {}
         filler = ByteStrings.blank().slice(0, len(failed))
         keys = filler if self._options.keyed else None
         return ScanResult(filler, int(self.early_end is not None), dict(failed), keys)
 
     @property
     def offset(self) -> int:
-        """Where the next record starts, in the uncompressed data."""
         return self._reader.offset if self._reader else 0
 
+    @property
+    def has_stretches(self) -> bool:
+        return not self.compression
+
     def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
-        """Tasks for any threads, which read and check about the next `nbytes`; perhaps none."""
         count, ahead = self._reader.read_ahead(nbytes) if self._reader else (0, None)
         return [ahead.work] * count if ahead else []
 
@@ -228,9 +285,6 @@ class RecordFile(ABC):
             self._reader.stop_reading_ahead()
         if self._file:
             self._file.close()
-
-    def __del__(self) -> None:
-        self.close()
 
     def _pass(
         self, reader: RecordReader, count: int, positions: Indices | None, max_bytes: int

@@ -1,4 +1,4 @@
-"""The index beside a folder's TFRecord files: their counts and offsets. docs/formats.md has it.
+"""The index beside a folder's files: their records' counts and offsets. docs/formats.md has it.
 
 It is a hidden folder, which no wildcard matches. One file in it lists all the counts, so finding
 that a dataset has no index takes one look-up.
@@ -20,7 +20,7 @@ import numpy as np
 
 from feedline import _kernels
 from feedline.formats.container import checksum_of
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import OpenRecords, ReadOptions
 from feedline.formats.records.record_offsets import (
     decode_entry,
     encode_entry,
@@ -81,8 +81,9 @@ class Entry(NamedTuple):
 class Index:
     """The indexes beside files, as far as they fit the versions that `storage` sees."""
 
-    def __init__(self, storage: PassStorage) -> None:
-        self._storage = storage
+    def __init__(self, storage: PassStorage, kind: str = "") -> None:
+        """`kind` names the inner folder for the index of a format other than TFRecord."""
+        self._storage, self._kind = storage, kind
         self._listings: dict[str, dict[str, Entry]] = {}
         self._lock = threading.Lock()
 
@@ -102,16 +103,18 @@ class Index:
             or _sample_of(File(path, status.version, self._storage)) == entry.sample
         ):
             return entry
-        _warn(f"the index in {redact_path(_index_of(path))!r} is older than some files beside it")
+        _warn(
+            f"the index in {redact_path(self.folder_of(path))!r} is older than some files beside it"
+        )
         return None
 
     def offsets(self, path: str) -> Indices | None:
         """Each record's offset, and last the file's size; None if the index does not have them."""
         if not (entry := self.entry(path)) or entry.compression:
             return None
-        data = _read_if_there(_offsets_of(path), self._storage)
+        data = _read_if_there(self.offsets_path(path), self._storage)
         if (offsets := decode_entry(data or b"", entry.header)) is None:
-            _warn(f"{redact_path(_offsets_of(path))!r} is missing or damaged")
+            _warn(f"{redact_path(self.offsets_path(path))!r} is missing or damaged")
         return offsets
 
     def some_offsets(self, path: str, records: Sequence[int]) -> list[int] | None:
@@ -122,7 +125,7 @@ class Index:
         entry = self.entry(path)
         if not entry or entry.compression or not _FEW_RECORDS < entry.records > max(records):
             return None
-        listed = self._storage.as_it_is_now().find(_offsets_of(path))
+        listed = self._storage.as_it_is_now().find(self.offsets_path(path))
         header, file, found = entry.header, self._storage.file(path), []
         if not listed or listed.size != len(header) + 8 * entry.records + 12:
             return None
@@ -137,11 +140,18 @@ class Index:
             found.append(start)
         return found if listed.fetch(0, len(header)) == header else None
 
+    def folder_of(self, path: str) -> str:
+        folder, slash, _ = path.rpartition("/")
+        return f"{folder}{slash}{_FOLDER}/{self._kind}".rstrip("/")
+
+    def offsets_path(self, path: str) -> str:
+        return f"{self.folder_of(path)}/{path.rpartition('/')[2]}.offsets"
+
     def _listed(self, path: str) -> Entry | None:
         if not _can_have_index(path):
             return None
         with self._lock:
-            if (folder := _index_of(path)) not in self._listings:
+            if (folder := self.folder_of(path)) not in self._listings:
                 self._listings[folder] = _read_listing(folder, self._storage)
         return self._listings[folder].get(path.rpartition("/")[2])
 
@@ -153,19 +163,24 @@ def require_fresh(path: str, options: ReadOptions, index: Index) -> None:
     version = options.storage.file(path).version
     found = record_offsets(path, version, options, never_stop)
     if not np.array_equal(found, listed[: len(found)]):
-        raise own_failure(
-            FileChangedError(
-                f"the records of {redact_path(path)!r} do not lie where its index says, so the "
-                f"file has changed since it was indexed. {_CURE}, and start anew"
-            )
+        raise stale_index(path)
+
+
+def stale_index(path: str) -> OSError:
+    return own_failure(
+        FileChangedError(
+            f"the records of {redact_path(path)!r} do not lie where its index says, so the "
+            f"file has changed since it was indexed. {_CURE}, and start anew"
         )
+    )
 
 
 def write_index(
     paths: Sequence[str],
     storage: Storage,
-    open_file: Callable[[str, ReadOptions], TFRecordFile] = TFRecordFile,
+    open_file: Callable[[str, ReadOptions], OpenRecords] = TFRecordFile,
     on_file: Callable[[], object] = lambda: None,
+    kind: str = "",
 ) -> list[int]:
     """Indexes the files, and returns their counts. It keeps the entries of the folders' others.
 
@@ -179,7 +194,7 @@ def write_index(
                 "query. Copy the files to a folder or a bucket"
             )
     view = PassStorage(storage)
-    options, index, distinct = ReadOptions(view), Index(view), list(dict.fromkeys(paths))
+    options, index, distinct = ReadOptions(view), Index(view, kind), list(dict.fromkeys(paths))
     view.statuses(distinct)
 
     def index_file(path: str) -> Entry:
@@ -187,7 +202,7 @@ def write_index(
         is_current = entry and entry.stamp == _stamp_of(file.version)
         if not (entry and is_current and (entry.compression or index.offsets(path) is not None)):
             with contextlib.closing(open_file(path, options)) as opened:
-                entry = _index_file(opened, file, storage)
+                entry = _index_file(opened, file, storage, index)
         on_file()
         return entry
 
@@ -195,7 +210,7 @@ def write_index(
     entries = dict(zip(distinct, concurrently(index_file, distinct, threads), strict=True))
     by_folder: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
     for path, entry in entries.items():
-        by_folder[_index_of(path)][path.rpartition("/")[2]] = entry
+        by_folder[index.folder_of(path)][path.rpartition("/")[2]] = entry
     for folder, new in by_folder.items():
         # It is read again, since another process may have indexed other files meanwhile.
         listing = _read_listing(folder, storage, is_for_writing=True) | new
@@ -206,7 +221,7 @@ def write_index(
     return [entries[path].records for path in paths]
 
 
-def _index_file(opened: TFRecordFile, file: File, storage: Storage) -> Entry:
+def _index_file(opened: OpenRecords, file: File, storage: Storage, index: Index) -> Entry:
     version, sample, count, parts = file.version, _sample_of(file), 0, [np.zeros(1, np.int64)]
     for ends in ends_in(opened, never_stop):
         count += len(ends)
@@ -218,22 +233,13 @@ def _index_file(opened: TFRecordFile, file: File, storage: Storage) -> Entry:
     if not entry.compression:
         offsets = np.concatenate(parts)
         entry = entry._replace(offsets=_kernels.crc32c(offsets.astype("<i8").tobytes()))
-        storage.make_folder(_index_of(file.path))
-        write_atomic(_offsets_of(file.path), encode_entry(entry.header, offsets), storage)
+        storage.make_folder(index.folder_of(file.path))
+        write_atomic(index.offsets_path(file.path), encode_entry(entry.header, offsets), storage)
     return entry
 
 
 def _can_have_index(path: str) -> bool:
     return not is_url(path) or not (split_archive(path)[1] or split_query(path)[1])
-
-
-def _index_of(path: str) -> str:
-    folder, slash, _ = path.rpartition("/")
-    return folder + slash + _FOLDER
-
-
-def _offsets_of(path: str) -> str:
-    return f"{_index_of(path)}/{path.rpartition('/')[2]}.offsets"
 
 
 def _stamp_of(version: FileVersion) -> int:

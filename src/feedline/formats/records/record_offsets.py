@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from feedline import _kernels
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.records.record_file import OpenRecords, ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.io.atomic import write_atomic
 from feedline.io.names import full_name, is_url
@@ -49,7 +49,7 @@ def record_offsets(
     return offsets
 
 
-def ends_in(file: TFRecordFile, check_stop: Callable[[], None]) -> Iterator[Indices]:
+def ends_in(file: OpenRecords, check_stop: Callable[[], None]) -> Iterator[Indices]:
     """Passes all the records that can be found, and yields the offsets after them."""
     while len(ends := file.find_ends(_RECORDS_PER_CALL)):
         yield ends

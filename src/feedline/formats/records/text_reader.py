@@ -89,7 +89,7 @@ class TextFile(RecordFile):
         found = identify(head)
         if is_text(head) and found.name != POINTER:
             return
-        if not found.name and (wide := guess_wide_encoding(head)):
+        if not found.description and (wide := guess_wide_encoding(head)):
             problem = f"the text seems to be in {wide.upper()}; pass encoding={wide!r}"
             raise line_error(self.path, 1, problem)
         looks, cures = found.description, list[str]([Cure.TAKE_AS_UTF8])

@@ -37,7 +37,6 @@ class TFRecordFile(RecordFile):
     """
 
     def find_ends(self, count: int) -> Indices:
-        """Passes up to `count` records, and returns the offset after each."""
         assert self._reader
         try:
             ends = self._reader.find_ends(count)

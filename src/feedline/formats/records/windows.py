@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline._kernels import ByteStrings
-from feedline.formats.records.record_file import NO_POSITIONS, RecordFile, ScanResult
+from feedline.formats.records.record_file import NO_POSITIONS, OpenRecords, ScanResult
 from feedline.spec.dtypes import Indices
 
 _MOST_TURNS = 1 << 16
@@ -29,13 +29,13 @@ class Window:
     stop: int | None
     step: int
     at: int
-    check_end: Callable[[RecordFile], None] | None = None
+    check_end: Callable[[OpenRecords], None] | None = None
     is_cut_short: bool = False
 
     def scan(
-        self, file: RecordFile, count: int, positions: Indices | None, max_bytes: int
+        self, file: OpenRecords, count: int, positions: Indices | None, max_bytes: int
     ) -> ScanResult:
-        """Like `RecordFile.scan`, but it may pass none of its records before the file ends."""
+        """Like `OpenRecords.scan`, but it may pass none of its records before the file ends."""
         at, step = self.at, self.step
         gap = self.start - at if at < self.start else (self.start - at) % step
         if self.stop is not None:

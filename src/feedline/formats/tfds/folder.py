@@ -17,13 +17,17 @@ from feedline.io.signatures import HEAD_BYTES, describe_contents
 from feedline.io.storage import Storage
 
 INFO = "dataset_info.json"
-TFRECORD = "tfrecord"
+TFRECORD, ARRAY_RECORD = "tfrecord", "array_record"
 _LARGEST_METADATA = 256 << 20
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 class Folder:
-    """The folder of one version of a TFDS dataset."""
+    """The folder of one version of a TFDS dataset.
+
+    Attributes:
+        file_format: That of the shards to read: `TFRECORD` if the folder has them.
+    """
 
     def __init__(self, directory: str, storage: Storage) -> None:
         self.storage = storage
@@ -36,11 +40,13 @@ class Folder:
             self.name = str(info["name"])
             formats = [json_field(info, "file_format") or TFRECORD]
             formats += json_field(info, "alternative_file_formats") or []
-        if TFRECORD not in formats:
+        self.file_format = TFRECORD if TFRECORD in formats else ARRAY_RECORD
+        if self.file_format not in formats:
             raise ValueError(
                 f"{self.path!r} holds {' and '.join(map(repr, formats))} files, and only "
-                "'tfrecord' can be read; prepare the dataset with file_format='tfrecord', or add "
-                "that format with `tfds convert_format --out_file_format=tfrecord`"
+                "'tfrecord' and 'array_record' can be read; prepare the dataset with one of those "
+                "as its file_format, or add one with `tfds convert_format "
+                "--out_file_format=tfrecord`"
             )
 
     @property

@@ -39,6 +39,7 @@ class SplitShards:
 
     def __init__(self, folder: Folder, name: str) -> None:
         self._folder, self._name, self._split = folder, name, folder.split(name)
+        self._format = folder.file_format
         template = str(json_field(self._split, "filepath_template") or _DEFAULT_TEMPLATE)
         template = template.replace("{SHARD_X_OF_Y}", f"{_INDEX}-of-{_COUNT}")
         self._template = template.replace("{DATASET}", folder.name).replace("{SPLIT}", name)
@@ -71,15 +72,16 @@ class SplitShards:
         count = len(self._lengths()[0])
         sets = self._list_if_possible()
         if count and sets and not any(self._is_declared(each, count) for each in sets):
+            kind = "TFRecord" if self._format == TFRECORD else "ArrayRecord"
             raise NoFilesError(
                 f"No files match {self.declared()[0].path!r}; {INFO} gives the split "
-                f"{self._name!r} {count} TFRecord shard(s), and {self._describe(sets)}. Copy the "
-                f"files and the {INFO} that TFDS wrote together"
+                f"{self._name!r} {count} {kind} shard(s), and {self._describe(sets)}. Copy "
+                f"the files and the {INFO} that TFDS wrote together"
             )
 
     def _is_declared(self, files: _FileSet, count: int) -> bool:
         has_count = files.size == count or _COUNT not in self._template
-        return files.file_format == TFRECORD and has_count
+        return files.file_format == self._format and has_count
 
     def _lengths(self) -> tuple[list[int | None], str | None]:
         """Each shard's length, and what is wrong with the metadata, if anything."""
@@ -104,7 +106,7 @@ class SplitShards:
         sets = self._list_if_possible() if claims_data else self._list()
         if not sets and not claims_data:
             return []
-        own = [each for each in sets or () if each.file_format == TFRECORD]
+        own = [each for each in sets or () if each.file_format == self._format]
         is_whole = len(own) == 1 and len(own[0].indices) == own[0].size == own[0].indices[-1] + 1
         if is_whole and not check_counts:
             return self._named([None] * own[0].size)
@@ -116,7 +118,8 @@ class SplitShards:
             for index, length in enumerate(lengths)
         ]
 
-    def _file_name(self, index: int, count: int, file_format: str = TFRECORD) -> str:
+    def _file_name(self, index: int, count: int, file_format: str | None = None) -> str:
+        file_format = file_format or self._format
         digits = max(5, len(str(count)))
         values = {_INDEX: f"{index:0{digits}}", _COUNT: f"{count:0{digits}}", _FORMAT: file_format}
         return _VARIABLE.sub(lambda found: values[found[0]], self._template)
@@ -132,7 +135,7 @@ class SplitShards:
         for path in self._folder.storage.glob(pattern, folders=False):
             if found := fitting.search(path):
                 values = dict(zip(pieces[1::2], found.groups(), strict=True))
-                key = values.get(_FORMAT, TFRECORD), int(values.get(_COUNT, 0))
+                key = values.get(_FORMAT, self._format), int(values.get(_COUNT, 0))
                 groups[key].add(int(values.get(_INDEX, 0)))
         return [
             _FileSet(file_format, size or max(indices) + 1, sorted(indices))

@@ -12,7 +12,7 @@ from feedline._kernels import RecordReader
 from feedline.errors import Cure, DataLossError, Explanation, FeedlineError, make_error
 from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions
 from feedline.formats.records.tfrecord_reader import TFRecordFile
-from feedline.formats.tfds.folder import INFO, Folder
+from feedline.formats.tfds.folder import INFO, TFRECORD, Folder
 from feedline.formats.tfds.shards import DeclaredShard, SplitShards
 from feedline.spec.dtypes import Indices
 
@@ -137,6 +137,8 @@ def _count(shard: DeclaredShard, folder: Folder) -> int:
     """Returns a shard's length. It counts the records if none is declared, as in old folders."""
     if shard.declared is not None:
         return shard.declared
+    if folder.file_format != TFRECORD:
+        raise ValueError(f"a part of a split needs the shardLengths that {INFO} lacks")
     count = 0
     with contextlib.closing(TFRecordFile(shard.path, ReadOptions(folder.storage))) as file:
         while not file.ended:

@@ -27,7 +27,11 @@ def field_of(value: Any, path: Path) -> Any:
             )
         value = value[found]
     if nest.is_nest(value):
-        raise MissingField(f"it is {nest.describe(value)}, but steps take one array or string")
+        inner = next(iter(nest.keys_of(value)), None)
+        cure = "" if inner is None else f". Name one by its path, such as {(*path, inner)!r}"
+        raise MissingField(
+            f"it is {nest.describe(value)}, but steps take one array or string{cure}"
+        )
     return value
 
 

@@ -16,7 +16,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import NOT_STORED, node
 from feedline.engine.plan.traits import Trait
 from feedline.engine.state.marks import Mark
-from feedline.formats.records.record_file import ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.record_file import OpenRecords, ReadOptions, ScanResult
 from feedline.formats.records.windows import Window
 from feedline.io.passes import in_current_pass
 from feedline.ops.combine.interleave import Interleave
@@ -46,7 +46,7 @@ class Pieces(RecordFiles):
     def only_piece(self, number: int) -> Pieces:
         return Pieces.of(self.whole, [self.pieces[number]])
 
-    def open_file(self, number: int, options: ReadOptions, place: Mark) -> RecordFile:
+    def open_file(self, number: int, options: ReadOptions, place: Mark) -> OpenRecords:
         piece = self.pieces[number]
         if piece.is_whole:
             return self.whole.open_file(piece.file, options, place)
@@ -76,7 +76,7 @@ class Pieces(RecordFiles):
     def ordering(self) -> dict[str, Any]:
         return {}  # the stages of `FilePart` and of the whole source fix the order
 
-    def _open_lines(self, piece: Piece, options: ReadOptions, place: Mark) -> RecordFile:
+    def _open_lines(self, piece: Piece, options: ReadOptions, place: Mark) -> OpenRecords:
         whole, number = self.whole, piece.file
         base = place.get("form", {}).get("from")
         if place.get("offset") and not (base and options.keyed):

@@ -1,0 +1,1 @@
+"""The formats that are built on `feedline.extend`, and import nothing private."""

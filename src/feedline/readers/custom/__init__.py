@@ -1,0 +1,1 @@
+"""The sources that are written against `feedline.extend`."""
