@@ -197,7 +197,7 @@ def test_a_failure_is_json_too_except_among_heads_records():
     [
         (b"a,b\n1,2\n", 2, "looks like text"),
         (gzip.compress(b"a,b\n1,2\n", mtime=0), 2, "looks like text"),
-        (b"PAR1\x00\x01", 2, "a Parquet file"),
+        (b"PAR1\x00\x01", 1, "no Parquet file"),
         (b"version https://git-lfs.github.com/spec/v1\n", 2, "git lfs pull"),
         (b'{"label": 1}\n', 1, "the field 'label' is unknown"),
         (bytes(100), 1, "zeros"),

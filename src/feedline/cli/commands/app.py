@@ -90,8 +90,9 @@ def _feedline(
         ),
     ] = False,
 ) -> None:
-    """Look into, check and convert TFRecords, Examples in JSON Lines, saved datasets, TFDS folders,
-    checkpoints and iterator files. The contents tell which it is.
+    """Look into, check and convert TFRecords, Examples in JSON Lines, Parquet, WebDataset and
+    ArrayRecord files, saved datasets, TFDS folders, checkpoints and iterator files. The contents
+    tell which it is.
 
     Exit status: 0 for success, 1 for damaged data, 2 for wrong use or a missing file.
     """
@@ -170,7 +171,7 @@ def verify(
 
 @_app.command()
 def index(paths: Paths, as_json: AsJson = False, storage_options: StorageOptions = None) -> Work:
-    """Store TFRecords' counts and offsets beside them, for len(), part and global_shuffle."""
+    """Store TFRecords' or tars' counts and offsets, for len(), part and global_shuffle."""
     from feedline.cli.commands.indexing import run
 
     return partial(run, _invocation(paths, storage_options, None, as_json))

@@ -21,6 +21,7 @@ from feedline.cli.render.values import (
     to_json,
 )
 from feedline.cli.targets.detection import detect
+from feedline.cli.targets.tables import Table
 from feedline.cli.targets.target import Checkpoint, IteratorFile, Records, Saved
 from feedline.errors import ParseError
 
@@ -61,17 +62,18 @@ def run(invocation: Invocation, count: int, images: str | None, allow_code: bool
 
 
 def _records(records: Records) -> Generator[_Item]:
-    """Yields each Example as a dict, and any other record as its bytes."""
+    """Yields each Example as a dict, and any other record or row as it is."""
     for part in records.parts:
         number = 0
         for scan in records.scans(part, briefly=True):
-            for row, record in enumerate(scan.records.to_array()):
+            rows = records.rows_in(scan) if isinstance(records, Table) else scan.records.to_array()
+            for row, record in enumerate(rows):
                 if row in scan.errors:
                     raise scan.errors[row]
                 with contextlib.suppress(ParseError):
-                    record = feedline.decode_example(record)
+                    record = feedline.decode_example(record) if type(record) is bytes else record
                 place = f" of {part.path}" if len(records.parts) > 1 else ""
-                yield _Item(f"record {number}{place}", record)
+                yield _Item(f"{records.unit[:-1]} {number}{place}", record)
                 number += 1
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from feedline.cli.commands.report import Report, print_report
@@ -14,8 +15,12 @@ from feedline.cli.render import output
 from feedline.cli.render.values import named_leaves
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.detection import detect
+from feedline.cli.targets.record_counts import count_records
 from feedline.cli.targets.sampled_schema import SampledSchema
+from feedline.cli.targets.tables import SampledFields, Table
 from feedline.cli.targets.target import (
+    PARQUET,
+    TAR,
     Checkpoint,
     IteratorFile,
     Part,
@@ -34,6 +39,10 @@ from feedline.spec.specs import RaggedTensorSpec, SparseTensorSpec
 # Files of up to this size are read whole, in about a second.
 _SMALL_BYTES = {False: 64 << 20, True: 8 << 20}  # by whether they are remote
 _PROBED_FILES = 16
+_LACKING = {
+    PARQUET: "there are nulls in {}; give fl.ParquetDataset defaults= for them",
+    TAR: "some samples lack {}; filter or fill those before batch()",
+}
 
 
 def run(invocation: Invocation, sampled: int | None) -> int:
@@ -44,6 +53,8 @@ def run(invocation: Invocation, sampled: int | None) -> int:
         facts = _of_iterator(target)
     elif isinstance(target, Saved):
         facts = _of_saved(target, damage)
+    elif isinstance(target, Table):
+        facts = _of_table(target, sampled, damage)
     else:
         facts = _of_records(target, sampled, damage)
     report = {"kind": target.kind, **facts}
@@ -101,6 +112,33 @@ def _of_records(records: Records, sampled: int | None, damage: DamageReport) -> 
         "notes": schema.notes,
     }
     return facts | _of_tfds(records, schema) if isinstance(records, Tfds) else facts
+
+
+def _of_table(table: Table, sampled: int | None, damage: DamageReport) -> Report:
+    facts, present = _of_parts(table, damage)
+    fields, count = SampledFields(table, present, sampled), None
+    is_small = facts["bytes"] <= _SMALL_BYTES[any(is_url(part.path) for part in present)]
+    if sampled is None:
+        count = fields.sampled
+    elif is_small or table.kind == PARQUET:
+        counts, found = count_records(replace(table, parts=present), "Counting", quick=True)
+        count = sum(counts)
+        damage.merge(DamageReport() if fields.damage else found)
+    damage.merge(fields.damage)
+    lacking = [name for name in fields.specs if fields.present[name] < fields.sampled]
+    reader = "ParquetDataset" if table.kind == PARQUET else "WebDataset"
+    paths = [part.path for part in present]
+    return facts | {
+        "count": count,
+        "unit": table.unit,
+        "sampled_rows": fields.sampled,
+        "leaves": [
+            _leaf(name, spec.dtype, spec.shape, spec) | {"present": fields.present[name]}
+            for name, spec in fields.specs.items()
+        ],
+        "notes": [_LACKING[table.kind].format(", ".join(map(repr, lacking)))] * bool(lacking),
+        "code": f"dataset = fl.{reader}({paths[0]!r})" if len(paths) == 1 else None,
+    }
 
 
 def _of_tfds(tfds: Tfds, schema: SampledSchema) -> Report:

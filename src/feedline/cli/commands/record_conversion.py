@@ -23,6 +23,7 @@ from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.record_counts import count_records
 from feedline.cli.targets.resyncing import Gap, Resyncing
 from feedline.cli.targets.shards import find_siblings
+from feedline.cli.targets.tables import AsExamples, Table
 from feedline.cli.targets.target import (
     JSONL,
     NAMES,
@@ -44,7 +45,16 @@ from feedline.io.signatures import GZIP, PLAIN, ZLIB, ZSTD
 _ENDING = re.compile(r"(?P<json>\.(jsonl?|ndjson))?(?P<packed>\.(gz|gzip|zz|zlib|zstd?))?\Z", re.I)
 _COMPRESSIONS = {"none": PLAIN, "gzip": GZIP, "gz": GZIP, "zlib": ZLIB, "zz": ZLIB}
 _COMPRESSIONS |= {"zstd": ZSTD, "zst": ZSTD}
-_UNWRITABLE_ENDINGS = (".safetensors", ".bz2", ".lz4", ".snappy", ".xz", ".zip", ".csv", ".parquet")
+_UNWRITABLE_ENDINGS: tuple[str, ...] = (
+    ".safetensors",
+    ".bz2",
+    ".lz4",
+    ".snappy",
+    ".xz",
+    ".zip",
+    ".csv",
+)
+_UNWRITABLE_ENDINGS += (".parquet", ".tar", ".tar.gz", ".tgz", ".array_record")
 _MOST_SHARDS = 99_999
 
 
@@ -61,6 +71,8 @@ def convert_records(records: Records, split: str | None, order: Order) -> Outcom
 
     if records.absent and not order.skip_damaged:
         raise nothing_written(missing(records.absent[0]))
+    if isinstance(records, Table):
+        records = AsExamples(records.kind, storage, records.parts, records, absent=records.absent)
     if order.resync:
         records = Resyncing(records.kind, storage, records.parts, absent=records.absent)
 

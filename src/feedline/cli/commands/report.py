@@ -24,12 +24,18 @@ _WIDEST = 200
 def print_report(report: Report) -> None:
     output.print_facts(_facts_in(report))
     if splits := report.get("splits"):
-        rows = [(split["name"], split["shards"], split["declared"]) for split in splits]
+        rows = [[split["name"], split["shards"], split["declared"]] for split in splits]
         _print_section("Splits", ["split", "shards", "declared records"], rows)
     if leaves := report.get("leaves"):
         title = "As fl.load_tfds decodes them" if report["kind"] == TFDS else "Each element"
-        rows = [(leaf["name"] or None, _dtype(leaf), spell_shape(leaf["shape"])) for leaf in leaves]
-        _print_section(title, ["name", "dtype", "shape"], rows)
+        rows = [[leaf["name"] or None, _dtype(leaf), spell_shape(leaf["shape"])] for leaf in leaves]
+        header = ["name", "dtype", "shape"]
+        if sampled := report.get("sampled_rows"):
+            title = f"Fields, in {output.counted(sampled, report['unit'])}"
+            header.append("present")
+            for row, leaf in zip(rows, leaves, strict=True):
+                row.append(_share(leaf["present"], sampled))
+        _print_section(title, header, rows)
     _print_features(report, "features", "Features", "values")
     _print_features(report, "feature_lists", "Feature lists", "values a step")
     if tensors := report.get("tensors"):
@@ -66,8 +72,8 @@ def _facts_in(report: Report) -> dict[str, object]:
     }
     if (count := report.get("count")) is not None:
         facts[report["unit"]] = f"{count:,}"
-    elif "sampled" in report:
-        facts["records"] = "not counted; `feedline count` does that"
+    elif "sampled" in report or "sampled_rows" in report:
+        facts[report["unit"]] = "not counted; `feedline count` does that"
     if "values" in report:
         facts["values"] = f"{report['values']:,}"
     if report.get("sampled"):
@@ -113,8 +119,8 @@ def _print_section(title: str, header: list[str], rows: Sequence[Sequence[object
 
 def _share(part: int, whole: int) -> str:
     """Spells a percentage, which is never rounded to 0% or 100%."""
-    if part == whole:
-        return "100%"
+    if part in (0, whole):
+        return "100%" if part else "0%"
     return f"{min(max(100 * part / whole, 0.1), 99.9):.1f}% ({part:,})"
 
 

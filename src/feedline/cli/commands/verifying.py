@@ -10,7 +10,22 @@ from feedline.cli.render import output
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.detection import detect
 from feedline.cli.targets.record_counts import count_records
-from feedline.cli.targets.target import JSONL, Checkpoint, IteratorFile, Records, Tfds, missing
+from feedline.cli.targets.target import (
+    JSONL,
+    PARQUET,
+    TAR,
+    Checkpoint,
+    IteratorFile,
+    Records,
+    Tfds,
+    missing,
+)
+
+_UNCHECKED = {
+    JSONL: "JSON has no checksums, so only each line's form was checked",
+    PARQUET: "every value was decoded, but pages have checksums only if their writer added them",
+    TAR: "only a tar's headers have checksums, unless it is compressed",
+}
 
 
 @dataclass
@@ -62,8 +77,8 @@ def _check_records(records: Records, verdict: _Verdict) -> None:
     if empty := [path for path in empty if path not in verdict.damage.by_file]:
         more = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         verdict.notes.append(f"there is no record in {empty[0]!r}{more}")
-    if records.kind == JSONL:
-        verdict.notes.append("JSON has no checksums, so only each line's form was checked")
+    if records.kind in _UNCHECKED:
+        verdict.notes.append(_UNCHECKED[records.kind])
     if isinstance(records, Tfds):
         from feedline.formats.tfds.features import read_features
 

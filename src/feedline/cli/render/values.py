@@ -98,6 +98,8 @@ def _array_to_json(array: Array) -> Any:
         return {"empty": list(array.shape)}
     if array.dtype.kind in "biu":
         return array.tolist()
+    if array.dtype.kind in "mM":
+        return array.astype(str).tolist()
     if array.dtype == np.float32:  # whose 0.1 would be 0.10000000149011612
         with np.errstate(all="ignore"):
             short = array.astype(str).astype(np.float64)

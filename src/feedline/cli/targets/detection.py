@@ -5,21 +5,26 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 from collections.abc import Sequence
 from functools import partial
 
 from feedline.cli.failures import Misuse
 from feedline.cli.invocation import Invocation
 from feedline.cli.render import output
-from feedline.cli.targets.opening import open_saved, open_tfds, parts_of
+from feedline.cli.targets.opening import open_files, open_saved, open_tfds
 from feedline.cli.targets.shards import Kin, find_absent, is_named_as_records
 from feedline.cli.targets.sniffing import EMPTY, FOREIGN, JSON, SIGNPOST, UNKNOWN, Sniffed, sniff
 from feedline.cli.targets.target import (
+    ARRAY_RECORD,
     CHECKPOINT,
     ITERATOR,
     JSONL,
     NAMES,
+    PARQUET,
+    RECORD_KINDS,
     SAVED,
+    TAR,
     TFDS,
     TFRECORD,
     Checkpoint,
@@ -40,7 +45,16 @@ from feedline.runtime.background import concurrently
 _MARKERS = {METADATA: SAVED, SPEC: SAVED, INFO: TFDS}
 # TensorBoard's event files are TFRecords too, and lie beside checkpoints.
 _EVENTS = ".tfevents."
-_READABLE = "TFRecords, Examples in JSON Lines, saved datasets, TFDS folders, checkpoints"
+_READABLE = (
+    "TFRecords, Examples in JSON Lines, Parquet, WebDataset and ArrayRecord files, saved datasets, "
+    "TFDS folders, checkpoints"
+)
+# Only its name can tell what a file should be whose start is lost.
+_ENDINGS = {
+    PARQUET: r"\.parquet$",
+    TAR: r"\.(tar(\.\w+)?|tgz)$",
+    ARRAY_RECORD: r"\.array_?record\b",
+}
 
 
 def detect(invocation: Invocation, expects_damage: bool = False) -> Target:
@@ -86,7 +100,7 @@ class _Detector:
             return checkpoint
         for folder in self._folders:
             inner = self._in_folder(folder)
-            if inner.kind not in (TFRECORD, JSONL):
+            if inner.kind not in RECORD_KINDS:
                 raise Misuse(f"{folder!r} is {NAMES[inner.kind]}; name it alone")
             sniffed += self._records_in(folder, self._contents_of(folder), quietly=True)
         return self._named_files(sniffed)
@@ -151,19 +165,28 @@ class _Detector:
             raise Misuse(f"{folder!r} holds both TFRecords and a checkpoint; name the files of one")
         if CHECKPOINT in kinds or (SIGNPOST in kinds and not kinds & {TFRECORD, JSONL}):
             return Checkpoint([folder], self._storage)
-        if records := self._records_in(folder, sniffed, quietly=False):
-            self._warn_of_folders_in(folder)
-            return self._named_files(records)
+        # A tar or a Parquet file may just lie beside a model or a TFDS dataset.
+        comes_first = _kind_among(sniffed) in (TFRECORD, JSONL)
+        if comes_first and (target := self._files_in(folder, sniffed)):
+            return target
         if self._storage.are_files([path_in(folder, "variables/variables.index")])[0]:
             return Checkpoint([folder], self._storage)
         with contextlib.suppress(NoFilesError):
             return self._open_folder(TFDS, folder)
+        if not comes_first and (target := self._files_in(folder, sniffed)):
+            return target
         if ITERATOR in kinds:
             raise Misuse(f"{folder!r} holds iterator files; name one")
         raise Misuse(
             f"the folder {folder!r} holds no TFRecords, dataset or checkpoint. For the files in "
             f"its folders, name those, or a glob of only them, as in {path_in(folder, '**')!r}"
         )
+
+    def _files_in(self, folder: str, sniffed: list[Sniffed]) -> Target | None:
+        if not (records := self._records_in(folder, sniffed, quietly=False)):
+            return None
+        self._warn_of_folders_in(folder)
+        return self._named_files(records)
 
     def _warn_of_folders_in(self, folder: str) -> None:
         entries = self._storage.glob(path_in(glob.escape(folder), "*"), True)
@@ -181,13 +204,12 @@ class _Detector:
 
     def _records_in(self, folder: str, sniffed: list[Sniffed], quietly: bool) -> list[Sniffed]:
         """Returns the files that hold records, and the files whose names say that they should."""
-        kinds = {each.kind for each in sniffed}
-        kind = JSONL if JSONL in kinds and TFRECORD not in kinds else TFRECORD
+        kind = _kind_among(sniffed)
         names = Kin([each.path for each in sniffed if each.kind == kind])
         kept = [
             each
             for each in sniffed
-            if each.kind == kind or names.includes(each) or is_named_as_records(each)
+            if each.kind == kind or names.includes(each) or _is_named_as(kind, each)
         ]
         if kept and not quietly and len(kept) < len(sniffed):
             others = sorted({each.path for each in sniffed} - {each.path for each in kept})
@@ -218,8 +240,8 @@ class _Detector:
                 path = next(each.path for each in sniffed if each.kind == ITERATOR)
                 raise Misuse(f"{path!r} is an iterator file; name it alone")
             return IteratorFile(sniffed[0].path, self._storage)
-        is_json = TFRECORD not in kinds and bool(kinds & {JSONL, JSON})
-        kind, fitting = (JSONL, (JSONL, JSON)) if is_json else (TFRECORD, (TFRECORD,))
+        kind = JSONL if JSON in kinds and kinds.isdisjoint(RECORD_KINDS) else _kind_among(sniffed)
+        fitting = (JSONL, JSON) if kind == JSONL else (kind,)
         names = Kin([each.path for each in sniffed if each.kind == kind])
         for each in sniffed:
             if each.kind in (*fitting, UNKNOWN, EMPTY) or names.includes(each):
@@ -234,14 +256,27 @@ class _Detector:
                 f"{each.path!r} looks like {found}, but other files are {NAMES[kind]}; name only "
                 "those, or their folder"
             )
-        parts = parts_of(kind, sniffed)
+        paths = [each.path for each in sniffed]
         # Whoever names one shard means that one.
-        is_one = [part.path for part in parts] == self._patterns and len(parts) == 1
-        absent = [] if is_one else find_absent([part.path for part in parts], self._storage)
-        return Records(kind, self._storage, parts, absent=absent)
+        is_one = paths == self._patterns and len(paths) == 1
+        absent = [] if is_one else find_absent(paths, self._storage)
+        return open_files(kind, sniffed, self._storage, absent)
 
     def _sniff(self, paths: Sequence[str]) -> list[Sniffed]:
         return concurrently(partial(sniff, storage=self._storage), paths, threads_for(paths))
+
+
+def _kind_among(sniffed: list[Sniffed]) -> str:
+    """Returns the kind of records that these files hold, or else that their names suggest."""
+    kinds = {each.kind for each in sniffed}
+    named = (kind for kind in _ENDINGS if any(_is_named_as(kind, each) for each in sniffed))
+    return next((kind for kind in RECORD_KINDS if kind in kinds), None) or next(named, TFRECORD)
+
+
+def _is_named_as(kind: str, file: Sniffed) -> bool:
+    if kind not in _ENDINGS:
+        return is_named_as_records(file)
+    return file.kind in (UNKNOWN, EMPTY) and bool(re.search(_ENDINGS[kind], base_name(file.path)))
 
 
 def _lack_of(absent: Sequence[str]) -> str:

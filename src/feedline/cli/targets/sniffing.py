@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from typing import NamedTuple
 
 from feedline.cli.targets.target import CHECKPOINT, ITERATOR, JSONL, TFRECORD
 from feedline.formats.encodings import guess_wide_encoding
 from feedline.io import signatures
-from feedline.io.decompression import compression_in_store, decompressed, detect_compression
+from feedline.io.heads import heads_of
 from feedline.io.signatures import HEAD_BYTES, describe_contents, identify, is_text
 from feedline.io.storage import Storage
-from feedline.io.streams import FileStream, read_up_to
+from feedline.readers.custom.known import READERS
 
 # The kinds that no command takes as they are.
 SIGNPOST = "signpost"  # holds no tensors, but leads to a checkpoint
@@ -21,8 +20,6 @@ FOREIGN = "foreign"  # a known format that feedline does not read
 UNKNOWN = "unknown"  # unrecognised, as a file with a damaged start is
 EMPTY = "empty"
 
-_HEAD_BYTES = 4 << 10
-_BLOCK_BYTES = 256 << 10
 _EXAMPLE = re.compile(r'^[\s\ufeff]*\{\s*"features"\s*:', re.MULTILINE)
 
 
@@ -34,20 +31,14 @@ class Sniffed(NamedTuple):
 
 
 def sniff(path: str, storage: Storage) -> Sniffed:
-    with contextlib.closing(storage.open(path, _HEAD_BYTES)) as file:
-        head = stored = read_up_to(FileStream(file), _HEAD_BYTES)
-        compression = compression_in_store(file, path) or detect_compression(file, stored, path)
-    is_broken = False
-    if compression:
-        # Some compressions give nothing until they have a whole block, of up to a few MB.
-        with contextlib.closing(storage.open(path, _BLOCK_BYTES)) as file:
-            stream = decompressed(file, compression) or FileStream(file)
-            head, is_broken = read_up_to(stream, _HEAD_BYTES), bool(stream.damage)
+    stored, head, is_broken = heads_of(path, storage)
     if identify(head).name == signatures.TFRECORD:
         return Sniffed(path, TFRECORD)
     if identify(stored).name == signatures.CONTAINER:
         return Sniffed(path, ITERATOR)
     if kind := _part_of_checkpoint(path, stored, storage):
+        return Sniffed(path, kind)
+    if (kind := identify(head).name) in READERS:
         return Sniffed(path, kind)
     if not head:
         return Sniffed(path, UNKNOWN if is_broken else EMPTY)

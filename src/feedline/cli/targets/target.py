@@ -13,7 +13,8 @@ import numpy as np
 
 from feedline._kernels import ByteStrings
 from feedline.errors import DataLossError, mark_as_loss
-from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, RecordFile, ScanResult
+from feedline.formats.records.record_file import NO_POSITIONS, OpenRecords, ReadOptions, ScanResult
+from feedline.io import signatures
 from feedline.io.storage import Storage
 
 if TYPE_CHECKING:
@@ -23,7 +24,13 @@ if TYPE_CHECKING:
 
 TFRECORD, JSONL, TFDS, SAVED = "tfrecord", "jsonl", "tfds", "saved_dataset"
 CHECKPOINT, ITERATOR = "checkpoint", "iterator"
+PARQUET, TAR, ARRAY_RECORD = signatures.PARQUET, signatures.TAR, signatures.ARRAY_RECORD
+# The kinds of files of records, in the order in which one is chosen for a folder that has several.
+RECORD_KINDS = (TFRECORD, JSONL, ARRAY_RECORD, PARQUET, TAR)
 NAMES = {
+    ARRAY_RECORD: "ArrayRecord files",
+    PARQUET: "Parquet files",
+    TAR: "WebDataset tar files",
     TFRECORD: "TFRecords",
     JSONL: "Examples in JSON Lines",
     TFDS: "a TFDS folder",
@@ -41,7 +48,7 @@ class Part(NamedTuple):
     """One file of records."""
 
     path: str
-    open: Callable[[ReadOptions], RecordFile]
+    open: Callable[[ReadOptions], OpenRecords]
     split: str | None = None
 
 
@@ -62,7 +69,7 @@ class Records:
 
     unit = "records"
 
-    def open(self, part: Part, briefly: bool = False) -> RecordFile:
+    def open(self, part: Part, briefly: bool = False) -> OpenRecords:
         # Records may have any size: a length has its own checksum, and no flag raises a limit.
         options = ReadOptions(self.storage, max_record_bytes=sys.maxsize)
         return part.open(options.for_a_look(_LOOK_BYTES) if briefly else options)
@@ -159,9 +166,10 @@ def missing(path: str) -> DataLossError:
 
 
 def sound_records(scan: ScanResult) -> ByteStrings:
+    records: ByteStrings = scan.records
     if not scan.errors:
-        return scan.records
-    return scan.records.take(np.delete(np.arange(len(scan.records)), list(scan.errors)))
+        return records
+    return records.take(np.delete(np.arange(len(records)), list(scan.errors)))
 
 
 def errors_of(scan: ScanResult) -> list[Exception]:
