@@ -50,6 +50,7 @@ def running_stopwatch() -> Stopwatch | None: ...
 
 def take_rows(table: _Array, indices: _Indices, /, out: _Array | None = None) -> _Array: ...
 def concatenate_rows(tables: list[_Array], /, out: _Array | None = None) -> _Array: ...
+def copy_arrays(tables: list[_Array], /) -> list[_Array]: ...
 def exchange_rows(table: _Array, places: _Indices, incoming: _Array, /) -> _Array:
     """For each i in turn, gives out row `places[i]` and puts `incoming[i]` there."""
 
@@ -273,6 +274,11 @@ class ByteStrings:
     @staticmethod
     def of_records(records: tuple[bytes, ...], path: bytes, numbers: _Indices, /) -> ByteStrings:
         """Copies of the records, whose origins are these numbers in the file at `path`."""
+    @staticmethod
+    def of_lists(data: NDArray[np.uint8], splits: _Indices, step_bytes: int, /) -> ByteStrings:
+        """A copy of each list's bytes. The splits count steps of `step_bytes`."""
+    def to_lists(self, step_bytes: int, /) -> tuple[NDArray[np.uint8], _Indices]:
+        """The inverse of `of_lists`."""
     def find_invalid_utf8(self) -> int | None: ...
     def compacted(self) -> ByteStrings:
         """The same strings, copied together if they keep over twice their own size alive."""

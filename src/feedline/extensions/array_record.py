@@ -57,6 +57,7 @@ class ArrayRecordReader(FileReader):
     """A position is a record's number."""
 
     format_name = "ArrayRecordDataset"
+    releases_gil = True
 
     def __init__(self, file: InputFile, position: int | None) -> None:
         self._file = file

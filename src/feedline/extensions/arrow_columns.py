@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-__all__ = ["Converter", "Fault", "parquet"]
+__all__ = ["Fault", "converter_for", "pa", "parquet"]
 
 Path = tuple[str, ...]
 
@@ -28,6 +29,10 @@ _STRINGS = ("string", "large_string", "string_view", "binary", "large_binary", "
 # The fields in which Hugging Face stores an image or a sound. Its path is null if it had no file.
 _FILE_FIELDS = ["bytes", "path"]
 _MOST_NAMES = 30
+_NUMBERS = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
 
 
 class Fault(NamedTuple):
@@ -86,11 +91,25 @@ class Converter:
         return {n: _convert(arrays[n], defaults.get(n), (n,), faults) for n in self._names}, faults
 
 
+def converter_for(schema: pa.Schema, *arguments: Any) -> Converter:
+    """A `Converter`. The files of one dataset share theirs, since making it takes milliseconds."""
+    key = repr(arguments)
+    for known_schema, known_key, converter in tuple(_converters):
+        if key == known_key and schema.equals(known_schema):
+            return converter
+    _converters.append((schema, key, converter := Converter(schema, *arguments)))
+    return converter
+
+
+_converters: deque[tuple[pa.Schema, str, Converter]] = deque(maxlen=16)
+
+
 def _convert(array: pa.Array, default: Any, path: Path, faults: list[Fault]) -> Any:
     """An array, a RaggedTensor or a dict of them. What it cannot give is added to `faults`."""
     kind, types = array.type, pa.types
-    if types.is_primitive(kind) and not (array.null_count or types.is_time(kind)) and len(array):
-        return array.to_numpy(zero_copy_only=False)
+    if (dtype := _NUMBERS.get(kind.id)) is not None and not array.null_count and len(array):
+        # Unlike `to_numpy`, this keeps the GIL, which would have to be waited for again.
+        return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     if isinstance(kind, pa.BaseExtensionType):
         values = _convert(array.storage, default, path, faults)
         if isinstance(kind, pa.FixedShapeTensorType):
@@ -201,8 +220,8 @@ def _from_lists(array: pa.Array, default: Any, path: Path, faults: list[Fault]) 
         splits = np.arange(rows + 1) * size
         items = array.values.slice(array.offset * size, rows * size)
     else:
-        splits = np.zeros(rows + 1, np.int64)
-        np.cumsum(array.value_lengths().fill_null(0).to_numpy(), out=splits[1:])
+        splits, lengths = np.zeros(rows + 1, np.int64), array.value_lengths()
+        np.cumsum(_convert(lengths, 0, path, faults), out=splits[1:])
         items = array.flatten()
     inner: list[Fault] = []
     values = _convert(items, default, path, inner)

@@ -7,17 +7,22 @@ import io
 import itertools
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import feedline as fl
 from feedline.extend import FileDataset, FileReader, InputFile, WithErrors
 
-# A row group is decoded in batches of about this size. It follows from the file alone, so damage
-# always costs the same rows.
-_BATCH_BYTES = 4 << 20
-_MOST_BATCH_ROWS = 1 << 15
+# A row group is decoded in whole steps of about this size. A step follows from the file alone, so
+# damage always costs the same rows.
+_STEP_BYTES = 256 << 10
+# A batch has up to so many steps, and up to so many times the rows that were asked for.
+_MOST_STEPS = 64
+_MOST_AHEAD = 16
+# A batch of fewer steps is not worth pyarrow's threads.
+_STEPS_FOR_THREADS = 8
 # How much of a column is read at a time from a disk, and from a URL.
-_BUFFER_BYTES = {False: 256 << 10, True: 4 << 20}
+_BUFFER_BYTES = {False: 1 << 20, True: 4 << 20}
 # A remote row group of up to this size is fetched at once, by parallel requests.
 _MOST_FETCHED_BYTES = 256 << 20
 _REQUEST_BYTES = 8 << 20
@@ -84,6 +89,7 @@ class ParquetReader(FileReader):
     """A position is a row's number."""
 
     format_name = "ParquetDataset"
+    releases_gil = True
 
     def __init__(
         self,
@@ -92,9 +98,14 @@ class ParquetReader(FileReader):
         columns: Sequence[str] | None = None,
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        from feedline.extensions.arrow_columns import Converter, parquet
+        from feedline.extensions.arrow_columns import converter_for, pa, parquet
 
-        self._file, self._source = file, _Source(file)
+        self._file = file
+        self._source: Any
+        try:  # so that pyarrow needs no GIL to read
+            self._source = pa.OSFile(f"/dev/fd/{file.fileno()}")
+        except OSError:
+            self._source = _Source(file)
         self._row = position or 0
         with _explained("it is cut short, damaged or no Parquet file"):
             whole = parquet.ParquetFile(self._source, pre_buffer=False)
@@ -110,28 +121,20 @@ class ParquetReader(FileReader):
             if columns is None or any(_within(path, name) for name in columns)
         ]
         absent = [name for name in columns or () if name not in (self._selected or ())]
-        self._converter = Converter(
-            schema, absent, defaults or {}, whole.schema_arrow.names, columns
-        )
-        # The batches of the row group that is being read, and the row with which the next starts.
-        self._batches: Iterator[Any] = iter(())
-        self._group, self._batch_start = -1, 0
+        names = whole.schema_arrow.names
+        self._converter = converter_for(schema, absent, defaults or {}, names, columns)
+        self._group: _RowGroup | None = None
 
     def read(self, count: int) -> Any:
         if (row := self._row) >= self.count():
             return None
-        group = bisect_right(self._starts, row) - 1
-        with _explained(f"the row group {group} is damaged, and the rest of it is lost"):
-            if group != self._group:
-                self._batches = self._batches_of(group)
-                self._group, self._batch_start = group, self._starts[group]
-            while self._batch_start <= row:
-                batch: Any = next(self._batches, ())
-                if not 0 < len(batch) <= self._starts[group + 1] - self._batch_start:
-                    raise ValueError("it has another number of rows than the footer says")
-                start, self._batch_start = self._batch_start, self._batch_start + len(batch)
-            columns, faults = self._converter.convert(batch.slice(row - start))
-        self._row = self._batch_start
+        number = bisect_right(self._starts, row) - 1
+        with _explained(f"the row group {number} is damaged, and the rest of it is lost"):
+            if not (self._group and self._group.number == number):
+                self._group = self._open_group(number)
+            batch = self._group.batch_from(row - self._starts[number], count)
+            columns, faults = self._converter.convert(batch)
+        self._row += len(batch)
         return self.with_faults(columns, faults) if faults else columns
 
     def with_faults(self, columns: dict[str, Any], faults: Sequence[Any]) -> Any:
@@ -160,16 +163,20 @@ class ParquetReader(FileReader):
     def spec(self) -> Any:
         return self._converter.spec
 
-    def _batches_of(self, group: int) -> Iterator[Any]:
+    def close(self) -> None:
+        self._source.close()
+
+    def _open_group(self, number: int) -> _RowGroup:
         from feedline.extensions.arrow_columns import parquet
 
-        described = self._metadata.row_group(group)
+        described = self._metadata.row_group(number)
         chunks = list(map(described.column, self._leaves))
         if self._file.is_remote:
             self._source.fetch([(_start_of(each), each.total_compressed_size) for each in chunks])
         # A value takes some bytes in memory, however few it has in the file.
         nbytes = sum(max(each.total_uncompressed_size, 8 * each.num_values) for each in chunks)
-        rows = max(1, min(_BATCH_BYTES * described.num_rows // max(nbytes, 1), _MOST_BATCH_ROWS))
+        # A power of two, so that the usual sizes of batches need no rows from two steps.
+        step = 1 << max((_STEP_BYTES * described.num_rows // max(nbytes, 1)).bit_length() - 1, 0)
         reader = parquet.ParquetFile(
             self._source,
             metadata=self._metadata,
@@ -179,10 +186,36 @@ class ParquetReader(FileReader):
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        batches: Iterator[Any] = reader.iter_batches(
-            rows, [group], self._selected, use_threads=False
-        )
-        return batches
+        batches = reader.iter_batches(step, [number], self._selected, use_threads=False)
+        return _RowGroup(number, described.num_rows, step, reader.reader, batches)
+
+
+@dataclass
+class _RowGroup:
+    """A row group that is being decoded. Its rows count from its own start."""
+
+    number: int
+    rows: int
+    step: int
+    reader: Any
+    batches: Iterator[Any]
+    decoded: int = 0
+
+    def batch_from(self, row: int, count: int) -> Any:
+        """At least one row from `row` on, for a request of `count`."""
+        while True:
+            # feedline asks for single rows when it looks for the first that damage has cost.
+            wanted = max(row - self.decoded, _MOST_AHEAD * count if count > 1 else 0)
+            steps = max(1, min(wanted // self.step, _MOST_STEPS))
+            if self.decoded:  # the first batch is as `iter_batches` was told
+                self.reader.set_batch_size(steps * self.step)
+                self.reader.set_use_threads(steps >= _STEPS_FOR_THREADS)
+            batch: Any = next(self.batches, ())
+            if not 0 < len(batch) <= self.rows - self.decoded:
+                raise ValueError("it has another number of rows than the footer says")
+            start, self.decoded = self.decoded, self.decoded + len(batch)
+            if self.decoded > row:
+                return batch.slice(row - start)
 
 
 class _Source(io.RawIOBase):
@@ -216,6 +249,10 @@ class _Source(io.RawIOBase):
 
     def read(self, size: int = -1, /) -> bytes:
         size = self._file.size if size < 0 else size
+        if not self._starts:
+            data = self._file.read_at(self._offset, size)
+            self._offset += len(data)
+            return data
         pieces: list[bytes] = []
         while size:
             piece, at = b"", bisect_right(self._starts, self._offset) - 1
@@ -246,7 +283,7 @@ class _Source(io.RawIOBase):
 
 @contextlib.contextmanager
 def _explained(problem: str) -> Iterator[None]:
-    """pyarrow raises OSError for most damage. feedline itself notices a true failure to read."""
+    """pyarrow raises OSError for most damage, but gives that no `errno`."""
     try:
         yield
     except fl.FeedlineError:
@@ -254,6 +291,8 @@ def _explained(problem: str) -> Iterator[None]:
     except NotImplementedError as error:
         raise fl.ParseError(f"pyarrow cannot read it: {error}") from None
     except (OSError, ValueError, LookupError, OverflowError) as error:
+        if getattr(error, "errno", None):
+            raise
         raise fl.DataLossError(f"{problem} ({' '.join(str(error).split()).rstrip('.')})") from None
 
 

@@ -123,7 +123,7 @@ class RecordCursor(Cursor):
             return
         # The more files have been read, the more are likely to be wanted.
         count = min(1 + self.number - self._first, _MOST_URLS_AHEAD)
-        if not file.has_stretches and plan.reads_ahead():
+        if file.gains_from_a_thread and plan.reads_ahead():
             count = 0  # `FilesAheadCursor` opens the next files itself
         if self._storage.has_waited and not context.options.buffer_bytes:
             self._window_bytes = _WIDE_WINDOW_BYTES
@@ -161,7 +161,7 @@ class FilesAheadCursor(Cursor):
         elif (
             self._needs_help and (file := self._direct.file) and not self._context.status.restoring
         ):
-            self._read_stretches(file) if file.has_stretches else self._start_next_files()
+            self._start_next_files() if file.gains_from_a_thread else self._read_stretches(file)
         return block
 
     def skip(self, n: int) -> int:

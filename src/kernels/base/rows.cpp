@@ -26,7 +26,7 @@ void with_row_size(size_t row_bytes, Copy&& copy) {
 FEEDLINE_INLINE void prefetch_row(const uint8_t* row, size_t size) {
   size = std::min(size, kPrefetchBytes);
   prefetch<kSecondLevel>(row, size);
-  prefetch<kSecondLevel>(row + size - 1, 1);
+  if (size > sizeof(uint64_t)) prefetch<kSecondLevel>(row + size - 1, 1);
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ void copy_uncached(uint8_t* to, const uint8_t* from, size_t size) {
 
 void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices, size_t count,
                  uint8_t* to) {
-  with_row_size(row_bytes, [&](auto size) {
+  with_row_size(row_bytes, [=](auto size) {
     for (size_t i = 0; i < count; ++i) {
       if (i + kPrefetchRows < count) prefetch_row(table + indices[i + kPrefetchRows] * size, size);
       std::memcpy(to + i * size, table + indices[i] * size, size);
@@ -66,7 +66,8 @@ void gather_rows(const uint8_t* table, size_t row_bytes, const int64_t* indices,
 
 void exchange_rows(uint8_t* table, size_t row_bytes, const int64_t* places, size_t count,
                    const uint8_t* incoming, uint8_t* outgoing) {
-  with_row_size(row_bytes, [&](auto size) {
+  // By value, since a store of bytes could change anything that a reference leads to.
+  with_row_size(row_bytes, [=](auto size) {
     for (size_t i = 0; i < count; ++i) {
       if (i + kPrefetchRows < count) prefetch_row(table + places[i + kPrefetchRows] * size, size);
       uint8_t* row = table + places[i] * size;

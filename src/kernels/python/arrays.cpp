@@ -110,6 +110,32 @@ nb::object concatenate(nb::list arrays, nb::handle out) {
   return joined;
 }
 
+nb::list copy_arrays(nb::list arrays) {
+  std::vector<std::pair<Table, Table>> pairs;
+  nb::list copies;
+  bool is_worth_releasing = false;
+  for (nb::handle array : arrays) {
+    const Table table(array);
+    const nb::object copy = table.new_rows(table.rows);
+    copies.append(copy);
+    pairs.emplace_back(table, Table(copy));
+    is_worth_releasing |= table.worth_releasing(table.rows * arrays.size());
+  }
+  const auto copy_where = [&](bool objects) {
+    for (const auto& [from, to] : pairs) {
+      if (from.holds_objects() != objects) continue;
+      copy_bytes(to.data, from.data, from.rows * from.row_bytes);
+      to.add_references();
+    }
+  };
+  copy_where(true);
+  {
+    const ReleaseGil released(is_worth_releasing);
+    copy_where(false);
+  }
+  return copies;
+}
+
 size_t length_of_list(const Table& table, const Indices& splits, size_t index) {
   const int64_t start = splits.data[index], stop = splits.data[index + 1];
   if (start < 0 || stop < start || static_cast<size_t>(stop) > table.rows) {
@@ -205,6 +231,7 @@ void bind_arrays(nb::module_& module) {
   module.def("take_rows", take, nb::arg(), nb::arg(), nb::arg("out").none() = nb::none());
   module.def("exchange_rows", exchange);
   module.def("concatenate_rows", concatenate, nb::arg(), nb::arg("out").none() = nb::none());
+  module.def("copy_arrays", copy_arrays);
   module.def("take_lists", take_lists);
   module.def("pad_lists", pad);
   module.def("shift_indices", shift);

@@ -115,6 +115,45 @@ ByteStrings of_records(nb::tuple records, nb::bytes path, nb::handle number_arra
   return strings;
 }
 
+// One string for each list of numbers, with its bytes. List i is values[splits[i]:splits[i + 1]].
+ByteStrings of_lists(nb::handle values, nb::handle split_array, size_t step_bytes) {
+  const BorrowedBytes borrowed(values);
+  const View all = borrowed.view();
+  if (!step_bytes) throw nb::value_error("a step needs some bytes");
+  const Indices splits(split_array, all.size / step_bytes + 1);
+  if (!splits.size || !std::is_sorted(splits.data, splits.data + splits.size)) {
+    throw nb::value_error("splits must not fall");
+  }
+  const ReleaseGil released(all.size >= kBytesWorthReleasing);
+  const Buffer buffer(all.size);
+  copy_bytes(buffer.data(), all.data, all.size);
+  ByteStrings strings;
+  strings.reserve(splits.size - 1);
+  for (size_t i = 0; i + 1 < splits.size; ++i) {
+    const size_t start = splits.data[i] * step_bytes, stop = splits.data[i + 1] * step_bytes;
+    strings.push_back({{buffer.data() + start, stop - start}, buffer.header(), {}});
+  }
+  return strings;
+}
+
+// The inverse of of_lists(): all the bytes, end to end, and the splits.
+nb::object to_lists(const ByteStrings& strings, size_t step_bytes) {
+  if (!step_bytes) throw nb::value_error("a step needs some bytes");
+  nb::object data = new_array(builtin_dtype(NPY_UINT8), {npy_intp(strings.total_bytes())});
+  nb::object splits = new_indices(strings.size() + 1);
+  uint8_t* const to = data_of(data);
+  int64_t* split = data_of<int64_t>(splits);
+  {
+    const ReleaseGil released(strings.total_bytes() >= kBytesWorthReleasing);
+    size_t at = *split++ = 0;
+    for (const ByteString& item : strings) {
+      copy_bytes(to + at, item.bytes.data, item.bytes.size);
+      *split++ = (at += item.bytes.size) / step_bytes;
+    }
+  }
+  return nb::make_tuple(data, splits);
+}
+
 // For each string: its size, its file's place in the list or -1, its record, and its `is_line`.
 constexpr size_t kFacts = 4;
 
@@ -187,6 +226,8 @@ void bind_strings(nb::module_& module) {
       .def_static("blank", blank)
       .def_static("numbered", numbered)
       .def_static("of_records", of_records)
+      .def_static("of_lists", of_lists)
+      .def("to_lists", to_lists)
       .def("find_invalid_utf8", find_invalid_utf8)
       .def("compacted", compacted)
       .def("to_array", to_array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
@@ -269,13 +270,25 @@ class Lists(Column):
         part = self.slice(start, stop)
         return self.style.batch(part.values, part.splits)
 
-    def pack(self) -> Array:
-        return object_array(self._copy_rows())
+    def pack(self) -> Array | ByteStrings:
+        if not (step_bytes := self._step_bytes):
+            return object_array(self._copy_rows())
+        return ByteStrings.of_lists(self.values.reshape(-1).view(np.uint8), self.splits, step_bytes)
 
-    def unpack(self, packed: Array) -> Lists:
+    def unpack(self, packed: Array | ByteStrings) -> Lists:
+        if isinstance(packed, ByteStrings):
+            data, splits = packed.to_lists(self._step_bytes)
+            values = data.view(self.values.dtype).reshape(-1, *self.values.shape[1:])
+            return Lists(values, splits, self.style)
         rows = packed.tolist()
         values = _kernels.concatenate_rows([self.values[:0], *rows])
         return Lists(values, splits_of([len(row) for row in rows]), self.style)
+
+    @property
+    def _step_bytes(self) -> int:
+        """The size of one of a list's items; 0 for objects, which cannot be moved as bytes."""
+        values = self.values
+        return 0 if values.dtype.hasobject else values.itemsize * math.prod(values.shape[1:])
 
     def _copy_rows(self) -> list[Array]:
         return [row.copy() for row in self._view_rows()]

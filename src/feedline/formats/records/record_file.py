@@ -132,9 +132,9 @@ class OpenRecords(ABC):
         """Whether the file is read in sequence from a URL, so that fetching ahead pays."""
 
     @property
-    def has_stretches(self) -> bool:
-        """Whether several threads can read parts of this one file, through `read_ahead`."""
-        return False
+    def gains_from_a_thread(self) -> bool:
+        """Whether a thread should read the whole file ahead, in place of `read_ahead`'s tasks."""
+        return bool(self.compression)
 
     def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
         """Tasks for any threads, which read and check about the next `nbytes`; perhaps none."""
@@ -271,10 +271,6 @@ class RecordFile(OpenRecords):
     @property
     def offset(self) -> int:
         return self._reader.offset if self._reader else 0
-
-    @property
-    def has_stretches(self) -> bool:
-        return not self.compression
 
     def read_ahead(self, nbytes: int) -> list[Callable[[], None]]:
         count, ahead = self._reader.read_ahead(nbytes) if self._reader else (0, None)

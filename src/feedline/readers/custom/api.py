@@ -40,9 +40,12 @@ class FileReader(ABC):
     Attributes:
         format_name: What errors, statistics and states call the source. By default it is the name
             of the class.
+        releases_gil: Whether `read` does most of its work without the GIL. Threads then read
+            several files ahead, as they do in any case for URLs and compressed files.
     """
 
     format_name: ClassVar[str] = ""
+    releases_gil: ClassVar[bool] = False
 
     @abstractmethod
     def __init__(self, file: InputFile, position: Any) -> None:

@@ -136,6 +136,11 @@ class CustomFile(OpenRecords):
         return self.contents.file.is_remote and self.contents.has_streamed
 
     @property
+    def gains_from_a_thread(self) -> bool:
+        is_waiting = bool(self.compression) or self.contents.file.is_remote
+        return is_waiting or self._format.reader.releases_gil
+
+    @property
     def offset(self) -> int:
         return self.row
 

@@ -35,7 +35,8 @@ class InputFile(io.BufferedReader):
 
     It is an ordinary binary file with `read`, `readline`, `seek` and `tell`, which suit reading
     forwards: they fetch a URL in large ranges, and ahead. `read_at` and `read_ranges` fetch only
-    what they are asked for. Failing requests are retried. feedline closes the file.
+    what they are asked for. Failing requests are retried. `fileno` raises `OSError` unless a
+    descriptor is open on just these contents. feedline closes the file.
     """
 
     raw: Contents
@@ -157,6 +158,11 @@ class Contents(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+    def fileno(self) -> int:
+        if self._stored.descriptor is None or self._inflated:
+            raise io.UnsupportedOperation("only a plain file on a disk may have a descriptor")
+        return self._stored.descriptor
 
     def tell(self) -> int:
         return self._offset

@@ -90,7 +90,7 @@ def to_block(result: Any, method: str, expected: int | None = None) -> Block:
     )
     leaves, structure = nest.flatten(columns)
     try:
-        made = list(map(_to_column, leaves))
+        made = _copied(list(map(_to_column, leaves)))
     except (TypeError, ValueError) as error:
         raise BrokenRule(f"{method} must return columns, but {error}") from None
     lengths = set(map(len, leaves))
@@ -138,16 +138,30 @@ def _to_column(leaf: Any) -> Column:
         if isinstance(leaf.values, RaggedTensor):
             return Objects(rows_of(copy_element(leaf)))
         lists = Lists.of(leaf)
-        return Lists(_own_copy(lists.values), lists.splits.copy(), lists.style)
+        return Lists(_plain(lists.values), lists.splits.copy(), lists.style)
     array = to_array(leaf) if is_foreign_array(leaf) else leaf
     if not isinstance(array, np.ndarray) or not array.ndim:
         raise TypeError(f"{leaf!r:.60} is no array of rows, list or RaggedTensor")
-    return Dense(_own_copy(array))
+    return Dense(_plain(array))
 
 
-def _own_copy(array: Array) -> Array:
+def _plain(array: Array) -> Array:
+    """The same values in the form that kernels take."""
     if array.dtype.kind in "SUT":
         return array.astype(object, order="C")
     if type(array) is np.ndarray and array.flags.c_contiguous and array.dtype.isnative:
-        return _kernels.concatenate_rows([array])  # whose memory is recycled
+        return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _copied(columns: list[Column]) -> list[Column]:
+    """Gives the columns arrays of their own, with one wait for the GIL for them all."""
+    dense = [column for column in columns if isinstance(column, Dense)]
+    lists = [column for column in columns if isinstance(column, Lists)]
+    arrays = [*(column.array for column in dense), *(column.values for column in lists)]
+    copies = iter(_kernels.copy_arrays(arrays))
+    for column in dense:
+        column.array = next(copies)
+    for each in lists:
+        each.values = next(copies)
+    return columns
