@@ -19,6 +19,7 @@ import gpu
 import numpy as np
 import peers
 import saving
+import shards
 import text
 import workers
 from workloads import ON_FILES, ROWS, Library
@@ -78,10 +79,9 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    parser.add_argument(
-        "row", choices=[*ROWS, *saving.ROWS, *checkpoints.ROWS, *workers.ROWS, text.ROW, "gpu"]
-    )
-    parser.add_argument("side", choices=["feedline", "tensorflow", "torch", "grain", "bare"])
+    tables = (ROWS, saving.ROWS, checkpoints.ROWS, workers.ROWS, shards.ROWS, [text.ROW, "gpu"])
+    parser.add_argument("row", choices=[row for table in tables for row in table])
+    parser.add_argument("side", choices=["tensorflow", *shards.SIDES])
     parser.add_argument("--parallel-reads", type=int)
     parser.add_argument("--alternative", action="store_true", help="the row's other spelling")
     parser.add_argument("--copies", type=int, default=1, help="take this many times the data")
@@ -99,6 +99,8 @@ def main() -> None:
         run, tidy = workers.prepare(args), lambda: None
     elif args.row in peers.ROWS and args.side in ("grain", "torch"):
         run, tidy = peers.prepare(args, consume), lambda: None
+    elif args.row in shards.ROWS:
+        run, tidy = shards.prepare(args, consume), lambda: None
     elif args.row == text.ROW:
         run, tidy = text.prepare(args), lambda: None
     elif args.row == "gpu":

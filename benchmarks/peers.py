@@ -119,12 +119,11 @@ def as_it_is(batch: Any) -> Any:
     return batch
 
 
-def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
+def grain_chain(read_file: Callable[[str], Any], paths: list[str]) -> Any:
+    """The files one after another. Grain's own interleave costs ten times what its reader does."""
     import grain
 
     class Chain(grain.IterDataset):
-        """Grain's own interleave costs ten times what its reader does."""
-
         own = paths
 
         def set_slice(self, share: slice, sequential_slice: bool = False) -> None:
@@ -139,7 +138,7 @@ def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], It
             self._own = own
             self.set_state({})
 
-        def __next__(self) -> bytes:
+        def __next__(self) -> Any:
             return next(self._records)
 
         def get_state(self) -> dict[str, Any]:
@@ -147,17 +146,22 @@ def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], It
 
         def set_state(self, state: dict[str, Any]) -> None:
             """Only a repeat calls this, to go back to the start."""
-            files = map(grain.experimental.TFRecordIterDataset, self._own)
-            self._records = itertools.chain.from_iterable(files)
+            self._records = itertools.chain.from_iterable(map(read_file, self._own))
 
-    records = Chain()
+    return Chain()
+
+
+def grain_records(work: Work, paths: list[str], workers: int) -> Callable[[], Iterable[Batch]]:
+    import grain
+
+    records = grain_chain(grain.experimental.TFRecordIterDataset, paths)
     shares = max(workers, 1)
     if work.shuffle:
         size = work.shuffle // shares
         records = grain.experimental.WindowShuffleIterDataset(records, window_size=size, seed=0)
     batches = records.batch(work.batch, batch_fn=partial(parse_batch, work))
     count = shares * -(-data.SETS[work.files][1] // shares // work.batch)
-    return _grain_epochs(batches, workers, count)
+    return grain_epochs(batches, workers, count)
 
 
 def grain_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
@@ -167,7 +171,7 @@ def grain_arrays(workers: int) -> Callable[[], Iterable[Batch]]:
     indices = grain.MapDataset.range(len(rows)).shuffle(0).batch(256, batch_fn=np.array)
     batches = indices.map(lambda at: {"x": rows[at], "label": labels[at]})
     in_order = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-    return _grain_epochs(in_order, workers, len(batches))
+    return grain_epochs(in_order, workers, len(batches))
 
 
 def grain_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], Iterable[Batch]]:
@@ -176,10 +180,10 @@ def grain_images(prepare: Callable[[Any], Batch], workers: int) -> Callable[[], 
     indices = grain.MapDataset.range(images.ARRAYS).shuffle(0).repeat(images.PASSES)
     batches = indices.batch(images.BATCH, batch_fn=prepare)
     in_order = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-    return _grain_epochs(in_order, workers, len(batches))
+    return grain_epochs(in_order, workers, len(batches))
 
 
-def _grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterable[Batch]]:
+def grain_epochs(batches: Any, workers: int, count: int) -> Callable[[], Iterable[Batch]]:
     """Its workers take seconds to start, so they are kept from one epoch to the next."""
     import grain
 

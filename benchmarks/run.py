@@ -20,6 +20,7 @@ import peers
 import reading
 import resume
 import saving
+import shards
 import splitting
 import text
 import waiting
@@ -27,7 +28,7 @@ import workers
 from racing import ENVIRONMENT, HERE, command, missed, ratios
 
 # Each has `ROWS`, which can be asked for one by one, and `race_rows`.
-TABLES = (reading, saving, checkpoints, workers)
+TABLES = (reading, shards, saving, checkpoints, workers)
 WHOLE_PARTS = {
     "peers": peers.race_rows,
     "cores": cores.measure,
@@ -50,6 +51,7 @@ def write_missing_files(root: Path, parts: list[str]) -> None:
     rows = [row for part in parts for row in ROWS_OF_PARTS.get(part, [part]) if row in reading.ROWS]
     names = [getattr(reading.ROWS[row].workload, "files", None) for row in rows]
     names += [name for part in parts for name in FILES_OF_PARTS.get(part, [])]
+    names += [shards.ROWS[part].files for part in parts if part in shards.ROWS]
     for name in filter(None, dict.fromkeys(names)):
         if not (root / name / "totals.json").exists():
             print(f"writing {name}", file=sys.stderr)
