@@ -32,6 +32,10 @@ plugins:
 nav:
   - Start: index.md
   - Reading files: files.md
+  - CSV: csv.md
+  - TFDS and RLDS: tfds.md
+  - Parquet, WebDataset and ArrayRecord: other-formats.md
+  - Your own sources: extending.md
   - Disks and stores: storage.md
   - Guide: guide.md
   - Images: images.md
