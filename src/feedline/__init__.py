@@ -25,7 +25,7 @@ from feedline.dataset.files import (
     write_index,
 )
 from feedline.dataset.iterator import Iterator, Optional
-from feedline.dataset.tfds import load_tfds
+from feedline.dataset.tfds import load_tfds, tfds_info
 from feedline.distributed.file_queue import FileQueue
 from feedline.engine.execute.merging import merge_states
 from feedline.engine.plan.node import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
@@ -57,6 +57,7 @@ from feedline.formats.images.jpeg_functions import (
 from feedline.formats.images.png import encode_png
 from feedline.formats.proto.tensor_proto import decode_raw, parse_tensor, serialize_tensor
 from feedline.formats.records.tfrecord_writer import TFRecordWriter
+from feedline.formats.tfds.info import TfdsInfo
 from feedline.io.whole_files import read_file
 from feedline.ops.batch.segments import cu_seqlens
 from feedline.ops.group.reducer import Reducer
@@ -65,6 +66,7 @@ from feedline.runtime.cores import AUTOTUNE
 from feedline.spec import DatasetSpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
 from feedline.spec.values import RaggedTensor, SparseTensor
 from feedline.stats import StageStats, Stats
+from feedline.steps.fetch import Fetch
 
 _LAZY = ("checkpoint", "extend", "image", "strings")
 # These are written against the public names, so they can be imported only after this module.
@@ -110,6 +112,7 @@ __all__ = [
     "Dataset",
     "DatasetSpec",
     "FeedlineError",
+    "Fetch",
     "FileQueue",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
@@ -135,6 +138,7 @@ __all__ = [
     "TensorSpec",
     "TextLineDataset",
     "TextLineReader",
+    "TfdsInfo",
     "VarLenFeature",
     "WebDataset",
     "WorkerError",
@@ -176,6 +180,7 @@ __all__ = [
     "spec",
     "strings",
     "testing",
+    "tfds_info",
     "write_index",
 ]
 

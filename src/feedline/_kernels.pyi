@@ -362,6 +362,25 @@ def read_ranges(
 ) -> ByteStrings:
     """The bytes of each range, or fewer where the file ends. `path` and `numbers` are origins."""
 
+def locate_in_records(
+    strings: ByteStrings | tuple[bytes, ...],
+    records: ByteStrings | tuple[bytes, ...],
+    rows: _Indices,
+    /,
+) -> tuple[_Indices, _Indices, _Indices]:
+    """Each string's offset in the record that `rows` names, its size, and its CRC32C."""
+
+def gather_summed(
+    paths: list[bytes],
+    files: _Indices,
+    numbers: _Indices,
+    offsets: _Indices,
+    sizes: _Indices,
+    crcs: _Indices,
+    /,
+) -> tuple[ByteStrings, list[int]]:
+    """The bytes at each place, and the indices of those that are empty or have another CRC32C."""
+
 def gather_records(
     paths: list[bytes],
     files: _Indices,
@@ -369,9 +388,10 @@ def gather_records(
     offsets: _Indices,
     sizes: _Indices,
     fetched: tuple[bytes, ...],
+    width: int,
     /,
 ) -> tuple[ByteStrings, list[int], list[int]]:
-    """The records at these places, and the indices of those that could not be read.
+    """`width` records from each place, and the indices of the places that could not be read.
 
     Last come the size, inode and mtime that each file had once it was read, or three zeros.
 

@@ -14,7 +14,7 @@ from feedline.engine.cursors import meters
 from feedline.engine.cursors.sizing import block_sizes_from
 from feedline.engine.plan.traits import Work
 from feedline.stats import advice
-from feedline.stats.blame import Load
+from feedline.stats.blame import Load, blamed_stages
 
 R = fl.Dataset.range
 
@@ -285,3 +285,37 @@ def test_a_thread_that_wakes_under_a_stopwatch_at_exit_ends_quietly():
         begun.wait()
     """
     assert run_python(code) == ""
+
+
+def test_a_random_step_has_one_row():
+    pixels = fl.Dataset.from_tensor_slices(np.zeros((5, 4, 4, 3), np.uint8))
+    stats = stats_after(pixels.map_fields({(): fl.image.RandomFlip()}, seed=0))
+    assert table(stats) == [("from_tensor_slices", 5), ("map_fields", 5), ("iterator", 5)]
+
+
+def test_a_shuffle_is_told_to_come_earlier_only_after_decoding():
+    def advice_for_shuffle(dataset):
+        list(iterator := iter(dataset.shuffle(5, 0)))
+        stages = blamed_stages(iterator._iteration.meter, 1.0)
+        [load] = [stage.load for stage in stages if stage.load.work is Work.SHUFFLING]
+        return advice.advice_for(load, 0.0, True)
+
+    assert "before they are decoded" in advice_for_shuffle(R(9).map(abs).take(9))
+    assert "decoded" not in advice_for_shuffle(R(9).take(9))
+
+
+def test_a_large_mixture_prints_only_the_bottlenecks_source_in_full():
+    sources = {f"s{n}": R(3).map(wait_for_a_server if n == 7 else abs).repeat() for n in range(30)}
+    stats = stats_after(fl.Dataset.mix(sources, dict.fromkeys(sources, 1)).take(900))
+    lines = repr(stats).split("\n\n")[0].splitlines()
+    assert stats.bottleneck.source == "s7"
+    assert len(stats.stages) > 90
+    assert len(lines) == 14
+    assert lines[6].startswith("24 more sources")
+    assert [line.split()[0] for line in lines[7:11]] == ["s7:", "range", "map", "repeat"]
+
+
+def test_the_stages_that_fill_a_cache_are_said_to_run_once():
+    stats = stats_after(R(30).map(wait_for_a_server).cache().global_shuffle(0))
+    assert [name for name, _ in table(stats)][:4] == ["range", "map", "cache", "global_shuffle"]
+    assert stats.advice.startswith("It runs only until the cache after it is full.")

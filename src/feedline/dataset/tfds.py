@@ -1,16 +1,14 @@
-"""`load_tfds`."""
+"""`load_tfds` and `tfds_info`."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from feedline.dataset import Dataset
 from feedline.dataset.arguments import as_seed
 from feedline.dataset.base import wrap
-from feedline.formats.records.record_file import ReadOptions
+from feedline.formats.tfds.info import TfdsInfo
 from feedline.io.errors import NoFilesError
 from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
@@ -24,10 +22,11 @@ def load_tfds(
     shuffle_files: bool = False,
     seed: int | None = None,
     shard: tuple[int, int] | None = None,
-    decode_images: bool = True,
+    decode_images: bool | Literal["reference"] = True,
     steps: str = "dataset",
     check_counts: bool = True,
     *,
+    features: Sequence[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """The elements of a folder that TensorFlow Datasets has prepared, such as an RLDS dataset.
@@ -45,65 +44,82 @@ def load_tfds(
         seed: For that order.
         shard: `(count, index)` reads only each `count`-th file of the split, from `index`.
         decode_images: If False, an image stays its file's `bytes`, which `image.Decode` takes.
+            With `"reference"`, it is a short `bytes` value that says where the image lies, which
+            `Fetch` takes. That needs uncompressed TFRecords.
         steps: `"dataset"` gives an episode's steps as a dataset, whose images are decoded when they
             are read. `"arrays"` gives arrays with a time axis.
         check_counts: Whether a shard with another number of records than is declared ends in a
             `DataLossError`. With it, the dataset has a `len()`. Without it, a split whose
             declared counts are missing or unusable is read from the files that are there.
+        features: The only features to parse, as in `["label", "steps/observation/image"]`. A name
+            also stands for all the features inside it.
         storage_options: For fsspec, if `directory` is a URL.
     """
     # Here, to keep `import feedline` quick.
-    from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
     from feedline.formats.tfds.differences import warn_of
-    from feedline.formats.tfds.features import read_features
+    from feedline.formats.tfds.features import read_features, select_features
     from feedline.formats.tfds.folder import Folder
-    from feedline.formats.tfds.shards import SplitShards
-    from feedline.formats.tfds.splits import ShardSpan, check_names, find_spans
-    from feedline.readers.tfds import open_shard, shards_of
-    from feedline.readers.tfds_decoding import DecodeTfds, TreeDecoder
+    from feedline.formats.tfds.splits import check_names, find_spans
+    from feedline.readers.tfds import sampler_of, shards_of
+    from feedline.readers.tfds_decoding import DecodeByReference, DecodeTfds, TreeDecoder
 
     with checking("load_tfds"):
         if steps not in ("dataset", "arrays"):
             raise ValueError(f"steps must be 'dataset' or 'arrays', not {steps!r}")
-        order, options = as_seed(seed), ReadOptions(Storage(storage_options))
-        folder = Folder(as_path(directory), options.storage)
+        if (refers := isinstance(decode_images, str)) and decode_images != "reference":
+            raise TypeError(
+                f"decode_images must be True, False or 'reference', not {decode_images!r}"
+            )
+        decodes = not refers and flag(decode_images, "decode_images")
+        order, storage = as_seed(seed), Storage(storage_options)
+        folder = Folder(as_path(directory), storage)
         whole = find_spans(folder, split, flag(check_counts, "check_counts"))
         own = whole if shard is None else _share_of(whole, shard)
         paths = tuple(path for path, _ in own)
-        if missing := _missing_of(paths, options.storage):
+        if missing := _missing_of(paths, storage):
             check_names(folder, split)
             raise NoFilesError(
                 f"No files match {missing[0]!r}; {len(missing)} of the {len(paths)} shards to read "
                 "are missing. Copy them, or name those that are there, as in split='train[:2shard]'"
             )
-
-        @functools.cache
-        def sample() -> tuple[dict[str, Seen], int]:
-            # Of all the splits, so that all, and all the ranks, get the same features.
-            splits = [SplitShards(folder, name) for name in folder.split_names]
-            everything = [shard.path for each in splits for shard in each.declared()]
-            # Without check_counts, some shards may be known only from a listing.
-            listed = set(everything)
-            everything += dict.fromkeys(path for path, _ in whole if path not in listed)
-            present = list(itertools.compress(everything, options.storage.are_files(everything)))
-            whole_shard = ShardSpan(0, None, None)
-            survey = Survey(
-                present,
-                options,
-                SAMPLED_RECORDS,
-                lambda path, look: open_shard(folder, path, whole_shard, look),
-            )
-            return survey.features, survey.records
-
-        tree, differences = read_features(folder, sample)
-        for difference in differences:
+        found = read_features(folder, sampler_of(folder, [path for path, _ in whole]))
+        if features is not None:
+            found = select_features(found, _as_names(features))
+        for difference in found.differences:
             if steps == "dataset" or not difference.is_about_steps:
                 warn_of(difference, folder)
-        decoder = TreeDecoder(
-            tree, flag(decode_images, "decode_images"), wrap if steps == "dataset" else None
-        )
-        records = shards_of(folder, own, order if flag(shuffle_files, "shuffle_files") else None)
+        decoder = TreeDecoder(found.tree, decodes, wrap if steps == "dataset" else None)
+        is_shuffled = flag(shuffle_files, "shuffle_files")
+        records = shards_of(folder, own, order if is_shuffled else None, keyed=refers)
+        if refers:
+            return wrap(DecodeByReference(records, AUTOTUNE, decoder, folder.full_name))
         return wrap(DecodeTfds(records, AUTOTUNE, decoder))
+
+
+def tfds_info(directory: Path, *, storage_options: Mapping[str, Any] | None = None) -> TfdsInfo:
+    """The splits, counts, features and label names of a folder that `load_tfds` reads.
+
+    The arguments are that function's. Records are read only if the metadata leaves features out.
+    """
+    from feedline.formats.tfds.features import read_features
+    from feedline.formats.tfds.folder import Folder
+    from feedline.formats.tfds.summary import summary_of
+    from feedline.readers.tfds import sampler_of
+
+    with checking("tfds_info"):
+        folder = Folder(as_path(directory), Storage(storage_options))
+        return summary_of(folder, read_features(folder, sampler_of(folder, [])).tree)
+
+
+def _as_names(features: Any) -> list[str]:
+    is_list = isinstance(features, Collection) and not isinstance(features, str | bytes | Mapping)
+    if not is_list or not all(isinstance(name, str) for name in features):
+        raise TypeError(
+            f"features must be a list of names such as 'steps/action', not {features!r}"
+        )
+    if not len(features) or "" in features:
+        raise ValueError("features must name at least one feature, or be None for all")
+    return list(features)
 
 
 def _share_of(files: list[Any], shard: Any) -> list[Any]:

@@ -1,12 +1,16 @@
-"""Telling a writer that is at work from one that was killed."""
+"""Locks between processes, which the system releases when their holder is killed."""
 
 import contextlib
 import fcntl
+import itertools
 import os
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 from feedline import _kernels
+
+_POLL_SECONDS = 0.05
 
 
 @contextlib.contextmanager
@@ -28,6 +32,36 @@ def locked(folder: str, wait: bool = True) -> Iterator[bool]:
             if is_locked and pid == os.getpid():
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would hold it
             os.close(descriptor)
+
+
+@contextlib.contextmanager
+def in_turn(
+    path: str, on_wait: Callable[[], object], check_stop: Callable[[], None]
+) -> Iterator[None]:
+    """Waits for the lock on a file, which it makes. Where a disk has no locks, it does not wait.
+
+    The file is opened for writing, with which NFS locks it for all machines.
+    """
+    descriptor, pid = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), os.getpid()
+    try:
+        for tries in itertools.count():
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not tries:
+                    on_wait()
+                check_stop()
+                time.sleep(_POLL_SECONDS)
+                continue
+            except OSError:
+                pass
+            break
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            if pid == os.getpid():
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child's copy would hold it
+        os.close(descriptor)
 
 
 def lock_domain(folder: str) -> int:

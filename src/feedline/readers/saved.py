@@ -27,7 +27,7 @@ from feedline.errors import DataLossError
 from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, ScanResult, damage_error
 from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
-from feedline.formats.saved.shard_file import ShardFile, miscount, records_of
+from feedline.formats.saved.shard_file import ShardFile, miscount
 from feedline.io.storage import threads_for
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.counting import AssertCardinality
@@ -136,33 +136,24 @@ class SavedShard(_Saved, TFRecordFiles):
     def record_at(self, number: int, position: int) -> int:
         return position * len(self.folder.leaves)
 
-    def file_bounds(self, context: OpenContext) -> Indices:
-        return super().file_bounds(context) // len(self.folder.leaves)
+    def records_per_position(self) -> int:
+        return len(self.folder.leaves)
 
     def to_block(self, file: ShardFile, scan: ScanResult) -> Block:
         if file.ended:
             return Block.of_outcomes([self.label_error(scan.errors[0])])
-        return self._decode(
+        return self.gathered_block(
             scan.records, {at: self.label_error(e) for at, e in scan.errors.items()}
         )
 
     def rows(self, context: OpenContext) -> Rows:
-        records, width = super().rows(context), len(self.folder.leaves)
-        length = records.length // width
+        rows = super().rows(context)
         # A part may have the one file several times, or not at all.
         saved = None if self._length is None else self._length * len(self.paths)
-        if saved not in (None, length) and not self.purpose.is_probe:
-            raise self.label_error(miscount(self.paths[0], length, saved or 0))
-
-        def make(indices: Indices) -> Block:
-            block = records.make(records_of(indices, width))
-            [column] = block.columns
-            assert isinstance(column, Strings)
-            return self._decode(
-                column.strings, {at // width: e for at, e in block.failures.items()}
-            )
-
-        return Rows(length, make, records.row_bytes * width, records.least_request)
+        if saved not in (None, rows.length) and not self.purpose.is_probe:
+            whole = rows.length - len(self._table_for(context).cut_short)
+            raise self.label_error(miscount(self.paths[0], whole, saved or 0))
+        return rows
 
     @property
     def _length(self) -> int | None:
@@ -172,11 +163,10 @@ class SavedShard(_Saved, TFRecordFiles):
         """How many elements one of the files has, if that was saved."""
         return self._length
 
-    def _decode(self, records: ByteStrings, damage: dict[int, Exception]) -> Block:
+    def gathered_block(self, records: ByteStrings, failures: dict[int, Exception]) -> Block:
         leaves = self.folder.leaves
         rows, problems = self.folder.decoder.decode(records)
-        failures = dict(damage)
-        for row in problems.keys() - damage.keys():
+        for row in problems.keys() - failures.keys():
             failures[row] = self.label_error(self._misfit(records, row, *problems[row]))
         if self.folder.is_numbered and not failures:
             self._check_numbers(rows[0])

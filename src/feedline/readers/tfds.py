@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,8 +16,11 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.state.marks import START, Mark
 from feedline.engine.state.seeds import Seed
+from feedline.formats.example.discovery import SAMPLED_RECORDS, Seen, Survey
 from feedline.formats.records.record_file import OpenRecords, ReadOptions
+from feedline.formats.tfds.features import Sampler
 from feedline.formats.tfds.folder import TFRECORD, Folder
+from feedline.formats.tfds.shards import SplitShards
 from feedline.formats.tfds.splits import ShardSpan, SpanFile
 from feedline.io.signatures import ARRAY_RECORD, PLAIN
 from feedline.ops.combine.interleave import Interleave
@@ -161,17 +166,27 @@ class ArrayRecordShards(CustomFiles):
 stored_function("TfdsSpanReader")(SpanReader)
 
 
-def shards_of(folder: Folder, spans: Sequence[tuple[str, ShardSpan]], order: Seed | None) -> Plan:
-    """The records of these spans. With `order`, the shards come in a new order in each epoch."""
+def shards_of(
+    folder: Folder, spans: Sequence[tuple[str, ShardSpan]], order: Seed | None, keyed: bool = False
+) -> Plan:
+    """The records of these spans. With `order`, the shards come in a new order in each epoch.
+
+    With `keyed`, each comes after a key that says where in its file it lies.
+    """
     paths, own = tuple(path for path, _ in spans), tuple(span for _, span in spans)
     storage = folder.storage
     shards: IndexedFiles
     if folder.file_format == TFRECORD:
-        shards = Shards(paths, ReadOptions(storage), own, storage=storage)
+        shards = Shards(paths, ReadOptions(storage, keyed=keyed), own, storage=storage)
     else:
         options = ReadOptions(storage, PLAIN)
         records = TensorSpec((), "string")
         shards = ArrayRecordShards(paths, options, SpanReader, {}, records, own, storage=storage)
+    if keyed and (reason := _why_not_in_place(folder, shards)):
+        raise ValueError(
+            f'decode_images="reference" reads images where they lie, but {reason}, or pass '
+            "decode_images=False"
+        )
     if order is None:
         return shards
     numbers = Range(range(len(paths)), np.dtype(np.int64))
@@ -179,11 +194,40 @@ def shards_of(folder: Folder, spans: Sequence[tuple[str, ShardSpan]], order: See
     return _ShuffledShards(shuffled, _ShardAt(shards), also_checked=shards)
 
 
+def _why_not_in_place(folder: Folder, shards: IndexedFiles) -> str | None:
+    if folder.file_format == TFRECORD:
+        return shards.why_not_indexed()
+    return "ArrayRecord files pack their records together. Prepare the dataset as TFRecords"
+
+
 def open_shard(folder: Folder, path: str, span: ShardSpan, options: ReadOptions) -> OpenRecords:
     """One span's records, outside any pipeline."""
     if folder.file_format == TFRECORD:
         return SpanFile(path, options, START, span)
     return RecordsFile(path, options, START, Format(SpanReader, {"span": span}))
+
+
+def sampler_of(folder: Folder, listed: Sequence[str]) -> Sampler:
+    """Samples all the splits, so that all of them, and all the ranks, get the same features.
+
+    `listed` has further shards, which without `check_counts` may be known only from a listing.
+    """
+
+    @functools.cache
+    def sample() -> tuple[dict[str, Seen], int]:
+        splits = [SplitShards(folder, name) for name in folder.split_names]
+        paths = [shard.path for each in splits for shard in each.declared()]
+        declared = set(paths)
+        paths += dict.fromkeys(path for path in listed if path not in declared)
+        survey = Survey(
+            list(itertools.compress(paths, folder.storage.are_files(paths))),
+            ReadOptions(folder.storage),
+            SAMPLED_RECORDS,
+            lambda path, look: open_shard(folder, path, ShardSpan(0, None, None), look),
+        )
+        return survey.features, survey.records
+
+    return sample
 
 
 def _declared_counts(spans: Sequence[ShardSpan]) -> list[tuple[int, bool]] | None:

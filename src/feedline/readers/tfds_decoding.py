@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from feedline.engine.execute.transform import Transform
 from feedline.engine.plan.capabilities import LeavesSpans
 from feedline.engine.plan.node import FieldPaths, Plan, SpecOf, node, set_by_lowering
 from feedline.formats.example.parse_errors import Origin, Problem, error_in_record, origin_of
-from feedline.formats.example.parser import ExampleParser
+from feedline.formats.example.parser import ExampleParser, Parsed
 from feedline.formats.serialized import Records
 from feedline.formats.tfds.features import Codec, FeatureGroup, Leaf, Node, Steps, leaves_of
 from feedline.formats.tfds.leaves import LeafDecoder, Stored, as_encoded
+from feedline.readers.tfds_references import RecordPlaces
 from feedline.runtime.scope import Scope
 from feedline.sources.memory import Slices
 from feedline.spec import nest
@@ -49,6 +50,12 @@ class TreeDecoder:
 
     def spec(self) -> Any:
         return nest.map_leaves(lambda _, part: part.spec(), self.parts)
+
+    @cached_property
+    def image_keys(self) -> list[str]:
+        """The keys under which the Examples store images."""
+        images = (leaf for leaf in leaves_of(self._tree) if leaf.codec is Codec.IMAGE)
+        return [LeafDecoder(as_encoded(leaf)).values_key for leaf in images]
 
     def _build(self, node: Node, in_dataset: bool) -> Any:
         if isinstance(node, FeatureGroup):
@@ -158,14 +165,18 @@ class DecodeTfds(LeavesSpans, Transform):
         spans = frozenset(paths[key] for key in found)
         return self.rewritten(spans=spans, span_requests=tuple(found.values()))
 
-    def apply(self, block: Block, scope: Scope) -> Block:
+    def parse(self, block: Block) -> tuple[Records, Parsed, Mapping[int, Exception]]:
+        """The block's records, their features as the parser gives them, and its errors."""
         column = block.sole_column()
         records: Records = (
             column.strings
             if isinstance(column, Strings)
             else tuple(r or b"" for r in block.elements())
         )
-        parsed, errors = self.decoder.parser.parse_columns(records, self.span_requests)
+        return records, *self.decoder.parser.parse_columns(records, self.span_requests)
+
+    def apply(self, block: Block, scope: Scope) -> Block:
+        records, parsed, errors = self.parse(block)
         failures = {at: self.label_error(error) for at, error in errors.items()} | dict(
             block.failures
         )
@@ -204,6 +215,27 @@ class DecodeTfds(LeavesSpans, Transform):
 
     def spec(self, of: SpecOf) -> Any:
         return self.decoder.spec()
+
+
+@node("DecodeTfdsByReference", op="load_tfds")
+class DecodeByReference(DecodeTfds):
+    """Decodes pairs of a key and a record, and gives a reference for each image."""
+
+    dataset: str  # the folder's `full_name`
+
+    def leaving_spans(self, fields: FieldPaths) -> Plan:
+        return self
+
+    def parse(self, block: Block) -> tuple[Records, Parsed, Mapping[int, Exception]]:
+        keys, column = block.nested_columns()
+        assert isinstance(column, Strings)
+        parser, images = self.decoder.parser, self.decoder.image_keys
+        spans = tuple(parser.requests_for_spans(images).values())
+        parsed, errors = parser.parse_columns(column.strings, spans)
+        places = RecordPlaces(self.dataset, keys.rows(), column.strings)
+        for key in images:
+            parsed[key] = places.with_references(parsed[key])
+        return column.strings, parsed, errors
 
 
 def _values_in(parsed: dict[str, Any], row: int, key: str) -> Array:

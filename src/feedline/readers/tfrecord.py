@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 
+from feedline._kernels import ByteStrings
 from feedline.engine.data.block import Block
 from feedline.engine.data.columns import Objects, Strings
 from feedline.engine.plan.capabilities import Rows
@@ -28,8 +29,8 @@ from feedline.spec.dtypes import Indices
 class TFRecordFiles(IndexedFiles):
     """The records of TFRecord files.
 
-    Subclasses may write `open_file` and `to_block`, to give other elements than the records. They
-    get access by index, and wrap `rows` to match.
+    Subclasses may write `open_file` and `to_block`, to give other elements than the records. For
+    access by index they then write `records_per_position` and `gathered_block` to match.
     """
 
     def open_file(self, number: int, options: ReadOptions, place: Mark) -> TFRecordFile:
@@ -90,15 +91,22 @@ class TFRecordFiles(IndexedFiles):
         with contextlib.closing(TFRecordFile(self.paths[number], options)) as file:
             return file.compression
 
+    def records_per_position(self) -> int:
+        return 1
+
+    def gathered_block(self, records: ByteStrings, failures: dict[int, Exception]) -> Block:
+        """The elements of the records that `rows` has read."""
+        return Block.of_columns(Strings(records), len(records), failures)
+
     def rows(self, context: OpenContext) -> Rows:
         table = self._table_for(context)
 
         def make(indices: Indices) -> Block:
             records, errors = table.read(indices)
             failures = {at: self.label_error(error) for at, error in errors.items()}
-            column = Strings(records)
-            keyed = self.options.keyed
-            columns = (Objects(table.keys(indices)), column) if keyed else column
+            if not self.options.keyed:
+                return self.gathered_block(records, failures)
+            columns = Objects(table.keys(indices)), Strings(records)
             return Block.of_columns(columns, len(records), failures)
 
         least_request = 4 * CONCURRENT_REQUESTS if table.is_remote else 1
@@ -114,7 +122,9 @@ class TFRecordFiles(IndexedFiles):
             table = _tables.get(self.logical)
             if not (table and table.versions == [file.version for file in files]):
                 options = replace(self.options, storage=storage)
-                table = _tables[self.logical] = RecordTable(files, options, context.scope.check)
+                width = self.records_per_position()
+                table = RecordTable(files, options, context.scope.check, width)
+                _tables[self.logical] = table
             context.files.findings[self.logical] = table
             for path in table.cut_short if self.purpose.shard_follows else ():
                 self.warn_of_loss(f"the rest of {path!r} cannot be read")

@@ -76,7 +76,7 @@ _PUBLIC_FUNCTIONS = _table(
 )
 
 # The packages whose modules declare tags. Some of them are otherwise imported only on first use.
-_DECLARING = ("sources", "ops", "readers", "sinks", "image", "strings")
+_DECLARING = ("sources", "ops", "readers", "sinks", "steps", "image", "strings")
 
 
 @functools.cache

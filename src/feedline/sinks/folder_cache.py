@@ -8,7 +8,11 @@ import itertools
 import json
 import logging
 import os
+import tempfile
 import weakref
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from feedline.engine.data.block import Block
@@ -16,20 +20,25 @@ from feedline.engine.execute.specs import NoElementError
 from feedline.engine.plan.capabilities import Files, FixesSeeds
 from feedline.engine.plan.context import FilesOpened, OpenContext
 from feedline.engine.plan.node import node
-from feedline.engine.plan.tree import files_of, seeds_of
+from feedline.engine.plan.tree import cardinality_of, files_of, seeds_of
 from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
 from feedline.errors import DataLossError, add_label
 from feedline.formats.container import checksum_of
+from feedline.formats.records.record_table import has_position_index, index_positions
 from feedline.formats.saved.folder import SavedFolder, read_folder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.pending_save import PendingSave
+from feedline.io.locks import in_turn
 from feedline.io.names import full_name, is_url
 from feedline.io.signatures import PLAIN
 from feedline.io.storage import Storage
 from feedline.ops.cache.cache import Cache, Contents, Filling
-from feedline.readers.saved import elements_of
+from feedline.readers.saved import SavedShard, elements_of
 from feedline.redaction import has_secrets
+from feedline.sinks.progress import progress_bar
 from feedline.sinks.saver import Saver
+
+_LOCK_FILE = ".filling.lock"
 
 
 @node("FolderCache")
@@ -45,11 +54,11 @@ class FolderCache(Cache, FixesSeeds):
                 "cache. Give each worker a name, and a path of its own"
             )
 
-    def find(self, context: OpenContext) -> Contents | None:
+    def find(self, context: OpenContext, warns: bool = True) -> Contents | None:
         if not (folder := self.folder()) or not (facts := folder.cache):
             return None
         if reason := self.why_stale(folder):
-            if self.fills:
+            if self.fills and warns:
                 self._warn(f", and a whole pass will replace it: {reason}")
             return None
         context.report(FilesOpened(dict.fromkeys(facts["opened"], Storage())))
@@ -57,6 +66,38 @@ class FolderCache(Cache, FixesSeeds):
 
     def new_filling(self, seeds: list[int]) -> Filling:
         return _FolderFilling(self.logical, seeds)
+
+    def store_key(self) -> Hashable:
+        return self.path, self.pipeline, self.version
+
+    def filled(self, context: OpenContext) -> Contents | None:
+        if not (contents := self.find(context, warns=False)):
+            with self._turn_to_write(context):
+                if not (contents := self.find(context, warns=False)):
+                    total = cardinality_of(self.source)
+                    label = f"filling {self.path}"
+                    with progress_bar(label, total if total >= 0 else None, True) as count:
+                        contents = self.fill(context, count)
+        if contents and isinstance(shard := contents.plan, SavedShard):
+            paths, width = shard.paths, shard.records_per_position()
+            # Without an index, as in a read-only folder, each machine finds the offsets itself.
+            with contextlib.suppress(OSError, ValueError, DataLossError):
+                if not has_position_index(paths, self.storage, width):
+                    with self._turn_to_write(context):
+                        index_positions(paths, self.storage, width)
+        return contents
+
+    def _turn_to_write(self, context: OpenContext) -> AbstractContextManager[None]:
+        """Waits for other processes that write here. For a URL, only this machine's are known."""
+        if is_url(self.path):
+            name = f"feedline-{os.getuid()}-{checksum_of(full_name(self.path))}.lock"
+            lock = os.path.join(tempfile.gettempdir(), name)
+        else:
+            self.storage.make_folder(self.path)
+            lock = os.path.join(self.path, _LOCK_FILE)
+        log = logging.getLogger("feedline").warning
+        on_wait = partial(log, "%s: waiting for another process to fill %r", self.label, self.path)
+        return in_turn(lock, on_wait, context.scope.check)
 
     def fixed_seeds(self, in_function: bool) -> dict[Seed, int]:
         """The seeds that the folder was filled with. With others, no later process could use it."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feedline.engine.cursors.meters import Meter
@@ -14,6 +16,7 @@ from feedline.stats.blame import blamed_stages
 # A consumer that waits for less of its time than this is itself the bottleneck.
 _NEGLIGIBLE_WAIT = 0.05
 _TEXT_WIDTH = 90
+_MOST_ROWS, _MOST_SOURCES = 20, 6
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class StageStats:
 
 @dataclass(frozen=True, repr=False)
 class Stats:
-    """Where an iterator's time went. It prints as a table.
+    """Where an iterator's time went. It prints as a table, which sums up a large mixture's sources.
 
     Attributes:
         stages: From the source to the last, `"iterator"`, which hands the elements over.
@@ -65,7 +68,7 @@ class Stats:
             return self.advice
         rows = [("stage", "elements", "own time", "share of wait", "buffer")]
         source = None
-        for stage in self.stages:
+        for stage in _condensed(self.stages, self.bottleneck):
             if stage.source not in (None, source):
                 rows.append(("  " * (stage.depth - 1) + f"{stage.source}:", "", "", "", ""))
             source = stage.source
@@ -83,6 +86,42 @@ class Stats:
             verdict = f"Bottleneck: {worst.name}{f' in {worst.source!r}' if worst.source else ''}. "
         wait = f"The consumer waited {waited:.3f} s of {elapsed:.3f} s ({waited / elapsed:.0%})."
         return "\n".join([*lines, "", wait, textwrap.fill(verdict + self.advice, _TEXT_WIDTH)])
+
+
+def _condensed(stages: Sequence[StageStats], bottleneck: StageStats | None) -> list[StageStats]:
+    """The rows of a long table: one for each of a mixture's sources, but the bottleneck's in full.
+
+    Of many sources, those that caused the least wait share a row.
+    """
+    if len(stages) + len({stage.source for stage in stages}) <= _MOST_ROWS:
+        return list(stages)
+
+    def outer_source(stage: StageStats | None) -> str | None:
+        return stage.source.partition("/")[0] if stage and stage.source else None
+
+    def total(name: str, parts: Sequence[StageStats], depth: int, elements: int) -> StageStats:
+        seconds, share = sum(part.seconds for part in parts), sum(part.share for part in parts)
+        return StageStats(name, depth, elements, seconds, share, None)
+
+    rows: list[StageStats] = []
+    for is_source, run in itertools.groupby(stages, lambda stage: bool(stage.source)):
+        if not is_source:
+            rows += run
+            continue
+        groups = [(name, list(own)) for name, own in itertools.groupby(run, outer_source)]
+        in_full = [s for name, own in groups if name == outer_source(bottleneck) for s in own]
+        sums = [
+            total(f"{name}: {len(own)} stages", own, own[-1].depth - 1, own[-1].elements)
+            for name, own in groups
+            if name != outer_source(bottleneck)
+        ]
+        if len(sums) > _MOST_SOURCES:
+            sums.sort(key=lambda row: -row.share)
+            rest = sums[_MOST_SOURCES - 1 :]
+            elements = sum(row.elements for row in rest)
+            sums[-len(rest) :] = [total(f"{len(rest)} more sources", rest, rest[0].depth, elements)]
+        rows += sums + in_full
+    return rows
 
 
 NOTHING_READ = Stats((), 0.0, 0.0, None, "Nothing has been read in this process yet.")

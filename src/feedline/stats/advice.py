@@ -11,6 +11,8 @@ from feedline.stats.blame import GIL_CORES, WAITING_CORES, Load
 _BUSY_CONSUMER = 0.2
 # A function that computes for less than this may gain from threads, even if it holds the GIL.
 _COMPUTING_CORES = 0.7
+# Threads that keep this share of the cores busy would gain little from being processes.
+_BUSY_SHARE = 0.7
 # Opening a dataset takes less than this, so any more for an element is the user's code.
 _OPENING_SECONDS = 0.0005
 # So few elements pass between threads in less time than it can take to start one.
@@ -26,12 +28,17 @@ _PER_ELEMENT = (
     "It calls Python for each element, on one thread. Move costly work to a map before it."
 )
 _COPYING = "It copies the elements. Smaller dtypes help, and so does a prefetch on each side of it."
+_SHUFFLE_EARLIER = "It copies each element in and out. Shuffle records before they are decoded."
+_SHUFFLE_LESS = (
+    "It fills its buffer, and copies records in and out. Try a smaller buffer, or global_shuffle, "
+    "which has none."
+)
 _BY_WORK = {
     Work.WINDOWS: f"A dataset for each small element is slow: {_UNBATCH}",
     Work.PYTHON_SOURCE: _PYTHON_SOURCE,
     Work.SERIAL_FUNCTION: _PER_ELEMENT,
     Work.COPYING: _COPYING,
-    Work.SHUFFLING: "It copies each element in and out. Shuffle records before they are decoded.",
+    Work.CACHING: "It writes or reads the cache. Keep less in it, or put it on a faster disk.",
     Work.HANDING_OVER: "Handing small elements between threads is slow. Put prefetch after batch.",
     None: "Making the Python objects takes the time. Use batch and parse_example.",
 }
@@ -40,13 +47,15 @@ _BY_WORK = {
 def advice_for(load: Load, consumer_share: float, is_prefetched: bool) -> str:
     """The advice for a bottleneck. `consumer_share` is the part of the time in the user's loop."""
     advice = _advice_for_stage(load)
+    if load.fills_cache:
+        advice = f"It runs only until the cache after it is full. {advice}"
     if consumer_share > _BUSY_CONSUMER and not is_prefetched:
         return f"{advice} End the pipeline in prefetch(fl.AUTOTUNE), to work while the loop does."
     return advice
 
 
 def _advice_for_stage(load: Load) -> str:
-    if load.has_lanes and load.work not in (Work.PARSING, Work.STEPS):
+    if load.has_lanes and load.work not in (Work.PARSING, Work.STRINGS, Work.IMAGES):
         return _advice_for_lanes(load)
     if load.executor not in (None, THREAD):
         return (
@@ -62,8 +71,12 @@ def _advice_for_stage(load: Load) -> str:
     more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
     if load.work is Work.PARSING:
         return f"It is busy parsing. Ask only for the features that you use; {more}."
-    if load.work is Work.STEPS:
-        return f"It is busy in its steps. Store images smaller, or crop them first; {more}."
+    if load.work is Work.IMAGES:
+        return f"It is busy with images. Store them at about the size that the model takes; {more}."
+    if load.work is Work.STRINGS:
+        return f"It is busy turning strings into ids. Drop those that the model ignores; {more}."
+    if load.work is Work.SHUFFLING:
+        return _SHUFFLE_EARLIER if load.follows_decoding else _SHUFFLE_LESS
     if load.work is Work.HANDING_OVER and load.elements < _FEW_ELEMENTS:
         return "So far, starting its thread took the time. Look again after more elements."
     return _BY_WORK.get(load.work, _ONE_THREAD)
@@ -77,6 +90,11 @@ def _advice_for_lanes(load: Load) -> str:
         )
     if load.cores < WAITING_CORES:
         return "It mostly waits, and so holds up its lane. Put a small prefetch after it."
+    if load.work is Work.FUNCTION and load.cores > max(GIL_CORES, _BUSY_SHARE * usable_cores()):
+        return (
+            f"Its function keeps {load.cores:.1f} of {usable_cores()} cores busy. Only a cheaper "
+            "function or more cores help, or storing its results ahead of the run."
+        )
     return (
         "The lanes run side by side on threads, which take turns at the GIL. If cores are free, "
         'give from_lanes executor="process".'

@@ -16,6 +16,7 @@ WAITING_CORES = 0.2
 GIL_CORES = 1.3
 # A stage that is at work for this much of the time is never kept waiting by the others.
 _NEARLY_ALWAYS = 0.9
+_DECODING = (Work.PARSING, Work.STRINGS, Work.IMAGES, Work.FUNCTION)
 
 
 class Load(NamedTuple):
@@ -30,6 +31,8 @@ class Load(NamedTuple):
     elements: int = 0
     is_interleaved: bool = False  # whether it is, or is inside, a parallel interleave
     has_lanes: bool = False  # whether it is, or is inside, lanes that run side by side
+    follows_decoding: bool = False  # whether a parser, a step or a function makes its inputs
+    fills_cache: bool = False  # whether a cache after it keeps its results
 
     @staticmethod
     def of(meter: Meter, is_interleaved: bool) -> Load:
@@ -103,6 +106,11 @@ def _stages(meter: Meter, depth: int, weight: float, is_interleaved: bool) -> It
         inner = depth + (is_fork or is_child)
         felt = weight_ahead if each.is_detached else weight
         *before, last = _stages(each, inner, felt, is_interleaved or (is_child and is_parallel))
+        for own in (*before, last):
+            if own.load.work in _DECODING:
+                stage.load = stage.load._replace(follows_decoding=True)
+            if meter.work is Work.CACHING:
+                own.load = own.load._replace(fills_cache=True)
         if is_source := each.work is Work.ONE_SOURCE:
             for own in before:
                 own.source = "/".join(filter(None, [each.name, own.source]))

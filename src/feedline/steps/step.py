@@ -42,6 +42,7 @@ class Job:
         sharing: The threads that may help with the work.
         memory: Where to get large outputs from, so that their pages are used again.
         later: The tasks that `put_off` has collected for each kernel. The jobs of a block share it.
+        shared: Where chains keep work that another field of the same block may use again.
     """
 
     rows: int
@@ -52,6 +53,7 @@ class Job:
     sharing: WorkSharing = field(default_factory=WorkSharing)
     memory: Recycler = field(default_factory=Recycler)
     later: Later | None = None
+    shared: dict[Any, Any] = field(default_factory=dict)
 
     def put_off(self, kernel: Callable[[list[Any]], None], task: Any) -> None:
         """Has `kernel` do `task`, which only fills arrays, before the block is given out.
@@ -73,6 +75,8 @@ class Chain(ABC):
 
     # Whether each value takes much work and may give a much larger result, as an image does.
     is_heavy: ClassVar[bool] = False
+    # Whether steps of another family may follow its first, which it then hands its results to.
+    precedes_others: ClassVar[bool] = False
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = tuple(steps)
@@ -134,7 +138,7 @@ class Step(ABC):
 
 def chain_of(steps: Sequence[Step]) -> Chain:
     kind = steps[0]._chain_type()
-    for step in steps:
+    for step in () if kind.precedes_others else steps:
         if step._chain_type() is not kind:
             raise TypeError(f"{type(step).__name__} cannot follow {type(steps[0]).__name__}")
     return kind(steps)

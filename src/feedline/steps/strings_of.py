@@ -31,6 +31,10 @@ def strings_of(column: Column, job: Job, what: str) -> FlatStrings:
     """The strings of a column whose rows are strings or dense arrays of them."""
     if isinstance(column, Strings):
         return FlatStrings(column.strings, [()] * job.rows, {})
+    if isinstance(column, Dense) and column.array.dtype == object:
+        flat = tuple(column.array.ravel().tolist())
+        if set(map(type, flat)) == {bytes}:
+            return FlatStrings(flat, [column.array.shape[1:]] * job.rows, {})
     if isinstance(column, StringBatches):
         return FlatStrings(ByteStrings.join(column.items), [(len(b),) for b in column.items], {})
     if isinstance(column, Spans):

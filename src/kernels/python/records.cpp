@@ -4,6 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
+#include "base/crc32c.h"
 #include "python/sources.h"
 #include "python/support.h"
 #include "records/fixed_reader.h"
@@ -102,8 +105,9 @@ Reader line_reader(const Input& input, bool skip_blank, bool lone_cr_ends, int d
   return Reader::of<LineReader>(input, LineFormat{skip_blank, lone_cr_ends, delimiter, quoted});
 }
 
-nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array,
-                  nb::handle offset_array, nb::handle size_array, nb::tuple fetched) {
+std::vector<RecordPlace> places_of(nb::list paths, nb::handle file_array, nb::handle number_array,
+                                   nb::handle offset_array, nb::handle size_array,
+                                   nb::tuple fetched) {
   const Indices files(file_array, paths.size()), numbers(number_array), offsets(offset_array),
       sizes(size_array, INT64_MAX);
   if (numbers.size != files.size || offsets.size != files.size || sizes.size != files.size ||
@@ -126,14 +130,64 @@ nb::object gather(nb::list paths, nb::handle file_array, nb::handle number_array
       places[i].size = frame.size;
     }
   }
+  return places;
+}
+
+nb::object gather(nb::list paths, nb::handle files, nb::handle numbers, nb::handle offsets,
+                  nb::handle sizes, nb::tuple fetched, uint32_t width) {
+  const auto places = places_of(paths, files, numbers, offsets, sizes, fetched);
   ByteStrings records;
   std::vector<size_t> missed;
   std::vector<uint64_t> stamps;
   {
     const ReleaseGil released;
-    records = gather_records(places, missed, stamps);
+    records = gather_records(places, width, missed, stamps);
   }
   return nb::make_tuple(std::move(records), missed, stamps);
+}
+
+nb::object gather_with_crcs(nb::list paths, nb::handle files, nb::handle numbers,
+                            nb::handle offsets, nb::handle sizes, nb::handle crc_array) {
+  const auto places = places_of(paths, files, numbers, offsets, sizes, nb::tuple());
+  const Indices crcs(crc_array);
+  if (crcs.size != places.size()) throw nb::value_error("the arrays differ in length");
+  ByteStrings strings;
+  std::vector<size_t> missed;
+  {
+    const ReleaseGil released;
+    strings = gather_summed(places, crcs.data, missed);
+  }
+  return nb::make_tuple(std::move(strings), missed);
+}
+
+// A parser's span lies inside its record, and a copy must be searched for.
+int64_t offset_in(View record, View string) {
+  const std::less<const uint8_t*> is_before;
+  if (!is_before(string.data, record.data) && is_before(string.data, record.data + record.size)) {
+    return string.data - record.data;
+  }
+  const void* found =
+      string.size ? memmem(record.data, record.size, string.data, string.size) : record.data;
+  if (string.size && !found) throw std::invalid_argument("a string is not in its record");
+  return static_cast<const uint8_t*>(found) - record.data;
+}
+
+nb::object locate_in_records(nb::handle string_list, nb::handle record_list, nb::handle row_array) {
+  const std::vector<View> strings = views_of(string_list), records = views_of(record_list);
+  const Indices rows(row_array, records.size());
+  if (rows.size != strings.size()) throw nb::value_error("the arrays differ in length");
+  std::vector<int64_t> offsets, sizes, crcs;
+  size_t total = 0;
+  for (const View& string : strings) total += string.size;
+  {
+    const ReleaseGil released(total >= 8 * kBytesWorthReleasing);
+    for (size_t i = 0; i < strings.size(); ++i) {
+      offsets.push_back(offset_in(records[rows.data[i]], strings[i]));
+      sizes.push_back(strings[i].size);
+      crcs.push_back(crc32c(strings[i].data, strings[i].size));
+    }
+  }
+  return nb::make_tuple(to_indices(offsets), to_indices(sizes), to_indices(crcs));
 }
 
 ByteStrings read_ranges(int descriptor, nb::handle offset_array, nb::handle size_array,
@@ -168,6 +222,8 @@ void bind_records(nb::module_& module) {
   using namespace nb::literals;
   module.def("frame_record", frame);
   module.def("gather_records", gather);
+  module.def("gather_summed", gather_with_crcs);
+  module.def("locate_in_records", locate_in_records);
   module.def("read_ranges", read_ranges);
   module.def("starts_with_record", [](nb::bytes head) {
     return head.size() >= kRecordHeaderBytes && is_record_header(view_of_bytes(head).data);

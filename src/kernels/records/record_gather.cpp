@@ -49,11 +49,17 @@ class OpenFile {
   int descriptor_;
 };
 
-bool is_sound_record(const uint8_t* frame, uint64_t size) {
-  const uint64_t length = size - kRecordFrameBytes;
-  const uint8_t* payload = frame + kRecordHeaderBytes;
-  return is_record_header(frame) && load<uint64_t>(frame) == length &&
-         masked_crc32c(payload, length) == load<uint32_t>(payload + length);
+// Whether `bytes` is exactly one sound record for each of `payloads`, which then get their data.
+bool split_records(View bytes, std::vector<View>& payloads) {
+  for (View& payload : payloads) {
+    if (bytes.size < kRecordFrameBytes || !is_record_header(bytes.data)) return false;
+    const uint64_t length = load<uint64_t>(bytes.data);
+    if (length > bytes.size - kRecordFrameBytes) return false;
+    payload = {bytes.data + kRecordHeaderBytes, length};
+    if (masked_crc32c(payload.data, length) != load<uint32_t>(payload.data + length)) return false;
+    bytes = {bytes.data + length + kRecordFrameBytes, bytes.size - length - kRecordFrameBytes};
+  }
+  return !bytes.size;
 }
 
 Buffer buffer_for(const std::vector<RecordPlace>& places) {
@@ -66,12 +72,13 @@ Buffer buffer_for(const std::vector<RecordPlace>& places) {
 
 }  // namespace
 
-ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<size_t>& missed,
-                           std::vector<uint64_t>& stamps) {
+ByteStrings gather_records(const std::vector<RecordPlace>& places, size_t width,
+                           std::vector<size_t>& missed, std::vector<uint64_t>& stamps) {
   const Buffer buffer = buffer_for(places);
   uint8_t* to = buffer.data();
   ByteStrings records;
-  records.reserve(places.size());
+  records.reserve(places.size() * width);
+  std::vector<View> payloads(width);
   std::optional<OpenFile> file;
   const auto read = [&](const RecordPlace& place) {
     if (place.fetched) return copy_bytes(to, place.fetched, place.size), true;
@@ -83,17 +90,40 @@ ByteStrings gather_records(const std::vector<RecordPlace>& places, std::vector<s
       if (file) file->append_stamp(stamps);
       file.emplace(*origin.path);
     }
-    if (size >= kRecordFrameBytes && read(place) && is_sound_record(to, size)) {
-      const View payload{to + kRecordHeaderBytes, size - kRecordFrameBytes};
-      records.push_back({payload, buffer.header(), origin});
-    } else {
-      missed.push_back(records.size());
-      records.push_back({{}, nullptr, origin});
+    const bool is_sound = size && read(place) && split_records({to, size}, payloads);
+    if (!is_sound) missed.push_back(&place - places.data());
+    for (size_t i = 0; i < width; ++i) {
+      const Origin own(origin.path, origin.record + i);
+      records.push_back(is_sound ? ByteString{payloads[i], buffer.header(), own}
+                                 : ByteString{{}, nullptr, own});
     }
     to += size;
   }
   if (file) file->append_stamp(stamps);
   return records;
+}
+
+ByteStrings gather_summed(const std::vector<RecordPlace>& places, const int64_t* crcs,
+                          std::vector<size_t>& missed) {
+  const Buffer buffer = buffer_for(places);
+  uint8_t* to = buffer.data();
+  ByteStrings strings;
+  strings.reserve(places.size());
+  std::optional<OpenFile> file;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const RecordPlace& place = places[i];
+    if (place.starts_file) file.reset();
+    if (place.size && !file) file.emplace(*place.origin.path);
+    if (place.size && file->read(place.offset, place.size, to) &&
+        crc32c(to, place.size) == crcs[i]) {
+      strings.push_back({{to, place.size}, buffer.header(), place.origin});
+    } else {
+      missed.push_back(i);
+      strings.push_back({{}, nullptr, place.origin});
+    }
+    to += place.size;
+  }
+  return strings;
 }
 
 ByteStrings gather_ranges(int descriptor, const std::vector<RecordPlace>& places) {

@@ -36,7 +36,7 @@ class Meter(Stopwatch):
     def __init__(self, plan: Plan | None, fixed: set[Plan]) -> None:
         self.op = plan.op if plan else "iterator"
         self.name = plan.name if plan else None
-        self.work = plan.declared.work if plan else None  # None for the iterator itself
+        self.work = plan.kind_of_work() if plan else None  # None for the iterator itself
         self.executor: str | None = getattr(plan, "executor", None)
         self.caveats = plan.caveats() if plan else []
         self.inputs: dict[Hashable, Meter] = {}

@@ -111,9 +111,9 @@ class CursorTree:
         self._context.close(self._cursor)
 
 
-def blocks_of(plan: Plan) -> Generator[Block, None, None]:
-    """The next epoch as the cursors give it, for a consumer that needs no states."""
-    tree = CursorTree(plan, draw_seeds(plan, None), Status(), START, keeps_count=False)
+def blocks_of(plan: Plan, draws: list[SeedAndEpoch] | None = None) -> Generator[Block, None, None]:
+    """An epoch as the cursors give it, for a consumer that needs no states; by default the next."""
+    tree = CursorTree(plan, draws or draw_seeds(plan, None), Status(), START, keeps_count=False)
     with contextlib.closing(tree):
         while block := tree.sizer.read(tree.cursor().read, sys.maxsize)[0]:
             yield block

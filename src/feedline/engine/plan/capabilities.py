@@ -51,6 +51,10 @@ class RandomAccess(ExplainsIndex):
         """The node's elements by index. Only `OpenContext.rows` calls this."""
 
 
+class KeepsElements(RandomAccess):
+    """A node that stores its input's elements, and so has them by index whatever its input is."""
+
+
 class ReadsFiles(Plan):
     """A node that reads files. Subclasses write `files`, and a cache then notices changes."""
 

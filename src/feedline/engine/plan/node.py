@@ -170,6 +170,10 @@ class Plan:
         """The number of positions, from the inputs' counts. It must be true, or unknown."""
         return UNKNOWN_CARDINALITY
 
+    def kind_of_work(self) -> Work:
+        """The declared work. A node overrides this if its arguments decide it."""
+        return self.declared.work
+
     def traits(self) -> int:
         """The declared traits. A node overrides this if its arguments decide one."""
         return self.declared.traits

@@ -30,7 +30,8 @@ class Work(enum.Enum):
     OTHER = enum.auto()
     READING = enum.auto()
     PARSING = enum.auto()
-    STEPS = enum.auto()  # the steps of a `map_fields`
+    STRINGS = enum.auto()  # a `map_fields` that only turns strings into ids
+    IMAGES = enum.auto()  # a `map_fields` that fetches, decodes or changes images
     FUNCTION = enum.auto()  # a user's function, which threads or workers can share
     SERIAL_FUNCTION = enum.auto()  # a user's function, which must run on one thread
     PYTHON_SOURCE = enum.auto()
@@ -40,6 +41,7 @@ class Work(enum.Enum):
     BOOKKEEPING = enum.auto()  # no stage of its own, so its time counts as the next one's
     WINDOWS = enum.auto()
     COPYING = enum.auto()
+    CACHING = enum.auto()
     SHUFFLING = enum.auto()
     HANDING_OVER = enum.auto()  # passing elements from one thread to another
 
@@ -84,14 +86,18 @@ class Trait:
     READS_SPANS: Final = 1 << 14
     # It is a `mix`, or has one in its lanes.
     MIXES: Final = 1 << 15
+    # It asks its input for elements by index, so no cursor before it is opened.
+    READS_BY_INDEX: Final = 1 << 16
 
     # `node` sets the bits below by itself, from a class's seed and its capabilities.
-    SEEDED: Final = 1 << 16
-    READS_FILES: Final = 1 << 17
-    EXPANDS: Final = 1 << 18
-    TAKES_PURPOSE: Final = 1 << 19
-    FUSES: Final = 1 << 20
-    HAS_LANES: Final = 1 << 21
+    SEEDED: Final = 1 << 17
+    READS_FILES: Final = 1 << 18
+    EXPANDS: Final = 1 << 19
+    TAKES_PURPOSE: Final = 1 << 20
+    FUSES: Final = 1 << 21
+    HAS_LANES: Final = 1 << 22
 
     # Reading such a tree further than was asked, or a second time, could be noticed.
     HAS_EFFECTS: Final = CALLS_USER | LIVE | COMMITS_AT_END
+    # These describe cursors, so a node that `READS_BY_INDEX` takes none of them from its input.
+    OF_CURSORS: Final = LIVE | COMMITS_AT_END | READS_SKIPPED | HOLDS_INPUTS

@@ -48,10 +48,11 @@ def summary_of(plan: Plan) -> Summary:
 def _summarize(node: Plan) -> Summary | None:
     """Works out and stores one node's summary; None if an input has none yet."""
     traits, depth = node.traits(), 0
+    inherited = ~Trait.OF_CURSORS if traits & Trait.READS_BY_INDEX else -1
     for each in node.inputs():
         if not (known := each.summary):
             return None
-        traits |= known[0]
+        traits |= known[0] & inherited
         if known[1] > depth:
             depth = known[1]
     summary = node.__dict__["summary"] = traits, depth + node.declared.is_stored
@@ -80,24 +81,22 @@ def allow_recursion(plan: Plan) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_NODE * depth))
 
 
-def walk(plan: Plan) -> list[Plan]:
-    """Every node of the tree, inputs before the nodes that read them."""
+def walk(plan: Plan, last: type[Plan] | None = None) -> list[Plan]:
+    """Every node of the tree, inputs before the nodes that read them.
+
+    The inputs of nodes of the type `last` are left out.
+    """
     nodes, waiting = [], [plan]
     while waiting:
-        nodes.append(waiting.pop())
-        waiting += nodes[-1].inputs()
+        nodes.append(node := waiting.pop())
+        if not (last and isinstance(node, last)):
+            waiting += node.inputs()
     return nodes[::-1]
 
 
 def walk_to_mixtures(plan: Plan) -> list[Plan]:
     """`walk`, without the sources of mixtures, which may come and go in the course of a run."""
-    if not has(plan, Trait.MIXES):
-        return walk(plan)
-    nodes, waiting = [], [plan]
-    while waiting:
-        nodes.append(waiting.pop())
-        waiting += () if isinstance(nodes[-1], Mixture) else nodes[-1].inputs()
-    return nodes[::-1]
+    return walk(plan, Mixture if has(plan, Trait.MIXES) else None)
 
 
 def nodes_of(plan: Plan, kind: type[_Kind]) -> Iterator[_Kind]:

@@ -8,15 +8,15 @@ import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
-from feedline.formats.records.record_file import ReadOptions
-from feedline.formats.records.record_index import Index, require_fresh
+from feedline.formats.records.record_file import ReadOptions, damage_error
+from feedline.formats.records.record_index import Index, require_fresh, write_index
 from feedline.formats.records.record_offsets import record_offsets
 from feedline.formats.records.tfrecord_reader import FRAME_BYTES, TFRecordFile
 from feedline.io.file import File
 from feedline.io.names import is_url, key_prefix
-from feedline.io.passes import in_current_pass
+from feedline.io.passes import PassStorage, in_current_pass
 from feedline.io.paths import spread
-from feedline.io.storage import threads_for
+from feedline.io.storage import Storage, threads_for
 from feedline.io.stores.store import FileVersion
 from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently
@@ -28,14 +28,19 @@ _HELD_STORES = 4
 class RecordTable:
     """Reads records by the positions that a sequential read gives them.
 
-    Damage that loses the rest of a file takes one position.
+    Damage that loses the rest of a file takes one position. A position may hold several records,
+    as a saved element does, and the table then keeps only the offset of the first.
     """
 
     def __init__(
-        self, files: Sequence[File], options: ReadOptions, check_stop: Callable[[], None]
+        self,
+        files: Sequence[File],
+        options: ReadOptions,
+        check_stop: Callable[[], None],
+        width: int = 1,
     ) -> None:
-        """`options` must open the same versions as `files`."""
-        self._files, self._options = files, options
+        """`options` must open the same versions as `files`. `width` counts a position's records."""
+        self._files, self._options, self._width = files, options, width
         self._paths = paths = [file.path for file in files]
         self._encoded_paths = [os.fsencode(redact_path(path)) for path in paths]
         self.is_remote = any(file.is_remote for file in files)
@@ -46,13 +51,16 @@ class RecordTable:
         self._held = [options.storage.locate(path)[0] for path in some]
 
         self._index = Index(in_current_pass(options.storage))
+        by_position = Index(in_current_pass(options.storage), _index_kind(width))
 
         def offsets_of(file: File) -> tuple[FileVersion, Indices]:
             file.sample(2)
             version = file.version  # before reading, which moves it on if the file has grown
+            if width > 1 and (offsets := by_position.offsets(file.path)) is not None:
+                return version, offsets
             if (offsets := self._index.offsets(file.path)) is None:
                 offsets = record_offsets(file.path, version, options, check_stop)
-            return version, offsets
+            return version, offsets[::width]
 
         bounds = [np.empty(0, np.int64)]
         found = concurrently(offsets_of, files, threads_for(paths))
@@ -73,18 +81,20 @@ class RecordTable:
         self.mean_record_bytes = total_bytes // max(self.length, 1)
 
     def read(self, indices: Indices) -> tuple[ByteStrings, dict[int, Exception]]:
-        """Returns the records at `indices`, and the errors by their places in `indices`."""
+        """Returns the records at these positions, and the errors by their places in `indices`."""
         order = np.argsort(indices)  # so that each file is opened once, and read forwards
         rising = indices[order]
         files = np.searchsorted(self.firsts, rising, side="right") - 1
-        numbers = rising - self.firsts[files]
+        numbers = (rising - self.firsts[files]) * self._width
         offsets = self._bounds[rising + files]
         sizes = self._bounds[rising + files + 1] - offsets
-        allowed = np.where(sizes - FRAME_BYTES > self._options.max_record_bytes, 0, sizes)
+        allowed = np.where(
+            sizes // self._width - FRAME_BYTES > self._options.max_record_bytes, 0, sizes
+        )
         touched = np.unique(files)
         fetched = self._fetch(touched, files, offsets, allowed) if self.is_remote else ()
         records, missed, stamps = _kernels.gather_records(
-            self._encoded_paths, files, numbers, offsets, allowed, fetched
+            self._encoded_paths, files, numbers, offsets, allowed, fetched, self._width
         )
         self._check(touched, stamps)
         for number in np.unique(files[missed]).tolist() if missed else ():
@@ -97,7 +107,7 @@ class RecordTable:
         }
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
-        return records.take(places), errors
+        return records.take(records_of(places, self._width)), errors
 
     def keys(self, indices: Indices) -> list[bytes]:
         files = np.searchsorted(self.firsts, indices, side="right") - 1
@@ -132,12 +142,39 @@ class RecordTable:
         path = self._paths[number]
         place = {"offset": offset, "record": record, "plain": True}
         with contextlib.closing(TFRecordFile(path, self._options, place)) as file:
-            errors = file.scan(1, None, 1).errors
-        if not errors:
-            raise OSError(
-                f"record {record} of {redact_path(path)!r} could not be read at first; try again"
-            )
-        return errors[0]
+            for passed in range(self._width):
+                scan = file.scan(1, None, 1)
+                if scan.errors:
+                    return scan.errors[0]
+                if passed and not scan.passed:
+                    problem = f"{file.path!r} is cut short inside element {record // self._width}"
+                    return damage_error(problem, path, offset, record)
+        raise OSError(
+            f"record {record} of {redact_path(path)!r} could not be read at first; try again"
+        )
+
+
+def records_of(positions: Indices, width: int) -> Indices:
+    """The numbers of the records at these positions, each of which holds `width`."""
+    return positions if width == 1 else (positions[:, None] * width + np.arange(width)).ravel()
+
+
+def index_positions(paths: Sequence[str], storage: Storage, width: int) -> None:
+    """Writes an index with one offset for each position, which a table of this width then uses."""
+
+    class Grouped(TFRecordFile):
+        def find_ends(self, count: int) -> Indices:
+            return super().find_ends(max(count // width, 1) * width)[width - 1 :: width].copy()
+
+    write_index(paths, storage, Grouped, kind=_index_kind(width))
+
+
+def has_position_index(paths: Sequence[str], storage: Storage, width: int) -> bool:
+    return Index(PassStorage(storage), _index_kind(width)).entries(paths) is not None
+
+
+def _index_kind(width: int) -> str:
+    return f"by-{width}" if width > 1 else ""
 
 
 def _stamp_of(file: File) -> list[int]:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # The length and the two checksums around a record's data.
 FRAME_BYTES = 16
+HEADER_BYTES = 12  # those before the data
 
 
 class TFRecordFile(RecordFile):

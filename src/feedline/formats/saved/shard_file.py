@@ -7,12 +7,11 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from feedline import _kernels
 from feedline._kernels import ByteStrings, RecordReader
 from feedline.errors import DataLossError, FeedlineError
 from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions, damage_error
+from feedline.formats.records.record_table import records_of
 from feedline.formats.records.tfrecord_reader import TFRecordFile
 from feedline.formats.saved.folder import SavedFolder
 from feedline.io import snappy
@@ -25,10 +24,6 @@ if TYPE_CHECKING:
     from feedline._kernels import _Scan
 
 _MOST_ELEMENTS = 1 << 40
-
-
-def records_of(elements: Indices, width: int) -> Indices:
-    return (elements[:, None] * width + np.arange(width)).ravel()
 
 
 def miscount(place: str, found: object, saved: int) -> DataLossError:

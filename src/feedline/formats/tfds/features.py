@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import enum
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -95,9 +96,44 @@ def read_features(folder: Folder, sample: Sampler) -> Features:
 
 
 def leaves_of(node: Node) -> list[Leaf]:
+    return [leaf for _, leaf in named_leaves(node)]
+
+
+def named_leaves(node: Node, names: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Leaf]]:
+    """Each leaf, after the names that lead to it."""
     if isinstance(node, FeatureGroup):
-        return [leaf for child in node.children.values() for leaf in leaves_of(child)]
-    return leaves_of(node.step) if isinstance(node, Steps) else [node]
+        children = node.children.items()
+        return [each for name, child in children for each in named_leaves(child, (*names, name))]
+    return named_leaves(node.step, names) if isinstance(node, Steps) else [(names, node)]
+
+
+def select_features(features: Features, names: Sequence[str]) -> Features:
+    """Only the features of these names, and those inside them."""
+    keys = [leaf.key for leaf in leaves_of(features.tree)]
+    for name in names:
+        if not any(_is_within(key, name) for key in keys):
+            close = difflib.get_close_matches(name, keys, 1)
+            close = close or [key for key in keys if key.endswith(f"/{name}")]
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {keys[:50]}"
+            raise ValueError(f"the dataset has no feature {name!r}; {hint}")
+
+    def pruned(node: Node) -> Node:
+        if isinstance(node, FeatureGroup):
+            children = node.children.items()
+            return FeatureGroup({n: pruned(child) for n, child in children if is_wanted(child)})
+        return replace(node, step=pruned(node.step)) if isinstance(node, Steps) else node
+
+    def is_wanted(node: Node) -> bool:
+        return any(_is_within(leaf.key, name) for leaf in leaves_of(node) for name in names)
+
+    tree = pruned(features.tree)
+    kept = [leaf.key for leaf in leaves_of(tree)]
+    noted = [each for each in features.differences if any(_is_within(k, each.key) for k in kept)]
+    return Features(tree, noted)
+
+
+def _is_within(key: str, group: str) -> bool:
+    return not group or f"{key}/".startswith(f"{group}/")
 
 
 @dataclass
@@ -182,7 +218,7 @@ class _Reader:
         seen, records = self.sample()
         root: dict[str, Node] = {}
         for key in sorted(seen):
-            if ROW_LENGTHS in key or (prefix and not f"{key}/".startswith(f"{prefix}/")):
+            if ROW_LENGTHS in key or not _is_within(key, prefix):
                 continue
             leaf = self._observe_leaf(key, seen, records)
             if leaf.key == prefix:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import itertools
 import json
 import posixpath
 import re
@@ -31,7 +32,7 @@ class Folder:
 
     def __init__(self, directory: str, storage: Storage) -> None:
         self.storage = storage
-        self.path = _find_version(directory.rstrip("/") or directory, storage)
+        self.path = _find_version(directory, storage)
         with self.reading(INFO) as info:
             self.info: dict[str, Any] = info
             self._splits: dict[str, dict[str, Any]] = {
@@ -48,6 +49,12 @@ class Folder:
                 "as its file_format, or add one with `tfds convert_format "
                 "--out_file_format=tfrecord`"
             )
+
+    @property
+    def full_name(self) -> str:
+        """The dataset's name, config and version, which no move of the folder changes."""
+        config = json_field(self.info, "config_name") or ""
+        return f"{self.name}/{config}/{self.info.get('version', '')}"
 
     @property
     def split_names(self) -> list[str]:
@@ -96,22 +103,40 @@ def json_field(message: dict[str, Any], snake_name: str) -> Any:
     return message.get(snake_name, message.get(camel_name))
 
 
+def versions_under(directory: str, storage: Storage) -> list[str]:
+    """The folder itself, or else the folders of all the datasets' versions under it."""
+    return list(itertools.chain.from_iterable(_versions_by_depth(directory, storage)))
+
+
 def _find_version(directory: str, storage: Storage) -> str:
     """The folder itself, or the latest version of the one dataset under it."""
+    versions = next(_versions_by_depth(directory, storage))
+    if len(versions) == 1:
+        return versions[0]
+    if len(set(map(posixpath.dirname, versions))) > 1:
+        raise ValueError(
+            f"{directory!r} holds several datasets; name one of {sorted(versions)[:20]}"
+        )
+    return max(versions, key=lambda path: [*map(int, posixpath.basename(path).split("."))])
+
+
+def _versions_by_depth(directory: str, storage: Storage) -> Iterator[list[str]]:
+    """The prepared folders at each depth that has any. Raises if there is none at all."""
+    directory, is_empty = directory.rstrip("/") or directory, True
     if posixpath.basename(directory) == INFO:
-        return posixpath.dirname(directory) or "."
+        yield [posixpath.dirname(directory) or "."]
+        return
     if storage.are_files([path_in(directory, INFO)])[0]:
-        return directory
+        yield [directory]
+        return
     for depth in (1, 2, 3):  # name, config and version
         matches = storage.glob(path_in(glob.escape(directory), "*/" * depth + INFO), folders=False)
         found = [path.replace(f"/{INFO}", "") for path in matches]
         if versions := [path for path in found if _VERSION.fullmatch(posixpath.basename(path))]:
-            if len(set(map(posixpath.dirname, versions))) > 1:
-                raise ValueError(
-                    f"{directory!r} holds several datasets; name one of {sorted(versions)[:20]}"
-                )
-            return max(versions, key=lambda path: [*map(int, posixpath.basename(path).split("."))])
-    raise NoFilesError(
-        f"No files match {path_in(directory, INFO)!r}; name the folder that TFDS prepared, such as "
-        "'tensorflow_datasets/mnist/3.0.1'"
-    )
+            is_empty = False
+            yield versions
+    if is_empty:
+        raise NoFilesError(
+            f"No files match {path_in(directory, INFO)!r}; name the folder that TFDS prepared, "
+            "such as 'tensorflow_datasets/mnist/3.0.1'"
+        )

@@ -41,6 +41,7 @@ class LeafDecoder:
         )
         self._key = f"{leaf.key}/value" if self._has_own_shapes else leaf.key
         self._is_nested = len(leaf.lengths) > 1
+        self.values_key = self._flat(self._key)
         is_plain = leaf.codec is Codec.NONE and not leaf.is_optional and not self._is_nested
         # Whether a whole column of the feature needs only parsing and a cast.
         self.is_fixed = is_plain and None not in (*leaf.lengths, *leaf.shape)
@@ -50,7 +51,7 @@ class LeafDecoder:
         stored = _stored_dtype(leaf.dtype) if leaf.codec is Codec.NONE else STRING
         if self.is_fixed:
             return {leaf.key: FixedLenFeature((*leaf.lengths, *leaf.shape), stored)}
-        dtypes = {self._flat(self._key): stored}
+        dtypes = {self.values_key: stored}
         dtypes |= {f"{self._key}{ROW_LENGTHS}{at}": _INT64 for at in range(len(leaf.lengths) - 1)}
         if self._has_own_shapes:
             dtypes[self._flat(f"{leaf.key}/shape")] = _INT64
@@ -72,7 +73,7 @@ class LeafDecoder:
 
         With `by_step` its rows will be taken one at a time, so their shapes may differ.
         """
-        leaf, values = self.leaf, stored(self._flat(self._key))
+        leaf, values = self.leaf, stored(self.values_key)
         if self.is_fixed:
             return self.cast(values)
         if leaf.is_optional and not len(values) and not leaf.lengths:

@@ -67,6 +67,11 @@ class SplitShards:
         """The shards that the metadata names, with no count where it has no usable one."""
         return self._named(self._lengths()[0])
 
+    def declared_count(self) -> int | None:
+        """How many records the metadata gives the split, if it has a count for each shard."""
+        lengths, flaw = self._lengths()
+        return None if flaw or None in lengths else sum(filter(None, lengths))
+
     def check_names(self) -> None:
         """Raises if the split's files are there only in another number or format."""
         count = len(self._lengths()[0])

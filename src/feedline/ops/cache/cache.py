@@ -1,26 +1,45 @@
 """`cache`: a pass reads what an earlier pass kept, or else reads the input and keeps it.
 
-Both ways give the same elements, so a mark from one opens in the other by its index.
+Both ways give the same elements, so a mark from one opens in the other by its index. To give its
+elements by index, a cache is filled first.
 """
 
 from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from feedline.engine.cursors.buffered import PeekingCursor
 from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.data.block import Block
+from feedline.engine.execute.cursor_tree import blocks_of
 from feedline.engine.lower import lower
-from feedline.engine.plan.capabilities import ExplainsIndex, Probeable, TakesPurpose
+from feedline.engine.plan.capabilities import (
+    KeepsElements,
+    Probeable,
+    RandomAccess,
+    Rows,
+    TakesPurpose,
+)
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import CountOf, Plan, Unary, node, set_by_lowering
-from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.node import (
+    INFINITE_CARDINALITY,
+    NOT_STORED,
+    CountOf,
+    Plan,
+    Unary,
+    node,
+    set_by_lowering,
+)
+from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.plan.tree import cardinality_of, own_seed, seeds_of, walk
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import add_label
+from feedline.io.errors import own_failure
+from feedline.ops.scheduling import WithOptions
 from feedline.spec.dtypes import Indices
 
 
@@ -51,12 +70,18 @@ class Filling(ABC):
         """Drops what was not committed."""
 
 
-@node(op="cache", selects=Selects.BY_POSITION, drains=Drains.ALWAYS, traits=Trait.COMMITS_AT_END)
-class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
+@node(
+    op="cache",
+    selects=Selects.BY_POSITION,
+    drains=Drains.ALWAYS,
+    traits=Trait.COMMITS_AT_END,
+    work=Work.CACHING,
+)
+class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
     """The base of the caches.
 
-    Subclasses write `find` and `new_filling` for their store. They get the cursors, the marks and
-    the handling of seeds.
+    Subclasses write `find`, `new_filling`, `store_key` and `filled` for their store. They get the
+    cursors, the marks, the handling of seeds, and access by index.
     """
 
     version: str | int | None
@@ -67,6 +92,48 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
 
     @abstractmethod
     def new_filling(self, seeds: list[int]) -> Filling: ...
+
+    @abstractmethod
+    def store_key(self) -> Hashable:
+        """A value that is equal for the nodes that have the same contents."""
+
+    @abstractmethod
+    def filled(self, context: OpenContext) -> Contents | None:
+        """`find`, after a call of `fill` if there were no contents."""
+
+    def fill(self, context: OpenContext, count: Callable[[int], None]) -> Contents | None:
+        """Reads the whole input, and tells `count` of each block. None if it had no element."""
+        plan, is_empty = _Filler(self.logical, context.options), True
+        draws = [SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(plan)]
+        with contextlib.closing(blocks_of(plan, draws)) as blocks:
+            for block in blocks:
+                if block.failures:
+                    error = block.failures[min(block.failures)]
+                    error.add_note(
+                        f"{self.label} could not be filled. To leave out the elements that fail, "
+                        "put ignore_errors() before it"
+                    )
+                    raise own_failure(error)
+                context.scope.check()
+                count(len(block))
+                is_empty = False
+        if not (contents := self.find(context)) and not is_empty:
+            raise own_failure(
+                OSError(f"{self.label}: its input's files changed while it was filled; try again")
+            )
+        return contents
+
+    def rows(self, context: OpenContext) -> Rows:
+        def of_contents() -> Rows:
+            if not (contents := self.filled(context)) or not cardinality_of(contents.plan):
+                return Rows(0, lambda _: Block.of([]))
+            plan = lower(contents.plan, self.purpose.in_fixed_order())
+            assert isinstance(plan, RandomAccess)
+            rows = plan.rows(context)
+            return rows._replace(make=lambda at: _labelled(rows.make(at), contents))
+
+        # Once for all the lanes and passes of an iteration, which then share one table of offsets.
+        return context.status.files.share((self.op, self.store_key()), of_contents)
 
     def keeps_other_order(self) -> bool:
         """Whether contents that were filled with other seeds stay, unused by this pass."""
@@ -100,8 +167,17 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
     def cardinality(self, of: CountOf) -> int:
         return of(self.source)
 
-    def why_not_indexed(self) -> str:
-        return f"{self.label} can only give its elements in order. Use save() and load()"
+    def why_not_indexed(self) -> str | None:
+        if cardinality_of(self.source) == INFINITE_CARDINALITY:
+            return f"the input of {self.label} is endless, so it cannot be filled. Repeat after it"
+        unseeded = self.unseeded()
+        for each in walk(self.logical.source) if unseeded else ():
+            if own_seed(each) in unseeded:
+                return (
+                    f"{each.label} before {self.label} has no seed, so each process could fill it "
+                    "differently. Give it a seed"
+                )
+        return None
 
     def unseeded(self) -> list[Seed]:
         """The unseeded operators' seeds, whose draws decide the contents.
@@ -118,6 +194,14 @@ class Cache(Unary, TakesPurpose, Probeable, ExplainsIndex):
         draws = {seed: SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(self.logical.source)}
         draws |= {seed: SeedAndEpoch(context.draws[seed].seed, 0) for seed in self.unseeded()}
         return context._replace(draws=draws, key=0, salts=(), lane=0, pass_key=0)
+
+
+@node(NOT_STORED, work=Work.BOOKKEEPING)
+class _Filler(WithOptions):
+    """The root of the pass that fills a cache. In `stats`, it leaves the cache one row."""
+
+    def open(self, context: OpenContext, mark: Mark) -> Cursor:
+        return self.source.open(context, mark)
 
 
 class _CacheCursor(Cursor):
@@ -155,10 +239,13 @@ class _CacheCursor(Cursor):
         self._source.close()
 
     def _labelled(self, block: Block | None) -> Block | None:
-        if block and self._contents:
-            for error in block.failures.values():
-                add_label(error, self._contents.cure)
-        return block
+        return _labelled(block, self._contents) if block and self._contents else block
+
+
+def _labelled(block: Block, contents: Contents) -> Block:
+    for error in block.failures.values():
+        add_label(error, contents.cure)
+    return block
 
 
 class _FillingCursor(_CacheCursor):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Hashable
 from dataclasses import field
 from typing import Any
 
@@ -12,7 +13,8 @@ from feedline import _kernels
 from feedline.engine.data.block import Block, concatenate
 from feedline.engine.data.columns import Column, Dense, Objects
 from feedline.engine.plan.context import OpenContext
-from feedline.engine.plan.node import Plan, node
+from feedline.engine.plan.node import NOT_STORED, Plan, node
+from feedline.engine.plan.traits import Work
 from feedline.ops.cache.cache import Cache, Contents, Filling
 from feedline.ops.combine.chain import Concatenate
 from feedline.sources.memory import Stored
@@ -43,6 +45,22 @@ class MemoryCache(Cache):
     def new_filling(self, seeds: list[int]) -> Filling:
         return _MemoryFilling(self.memory, seeds)
 
+    def store_key(self) -> Hashable:
+        return self.memory
+
+    def filled(self, context: OpenContext) -> Contents | None:
+        return self.find(context) or self.fill(context, lambda _: None)
+
+
+@node(NOT_STORED, work=Work.BOOKKEEPING)
+class _Chunk(Stored):
+    """Some of the contents. In `stats`, its time is the cache's."""
+
+
+@node(NOT_STORED, work=Work.BOOKKEEPING)
+class _Chunks(Concatenate):
+    """All of the contents."""
+
 
 class _MemoryFilling(Filling):
     def __init__(self, memory: MemoryStore, seeds: list[int]) -> None:
@@ -62,10 +80,10 @@ class _MemoryFilling(Filling):
     def commit(self) -> None:
         if self._blocks:
             self._end_chunk()
-        self._memory.contents = Contents(Concatenate(tuple(self._chunks), None), self._seeds)
+        self._memory.contents = Contents(_Chunks(tuple(self._chunks), None), self._seeds)
 
     def _end_chunk(self) -> None:
-        self._chunks.append(Stored(concatenate(self._blocks), None))
+        self._chunks.append(_Chunk(concatenate(self._blocks), None))
         self._blocks, self._nbytes = [], 0
 
 

@@ -80,9 +80,10 @@ class Child(Source):
         if isinstance(made, PlanHolder | Plan):
             plan = made._plan if isinstance(made, PlanHolder) else made
             if is_per_rank(plan):
+                op = "from_lanes" if has(plan, Trait.HAS_LANES) else "sharded_batch"
                 raise ValueError(
-                    f"{self.parent_label}: its function calls sharded_batch, where the operators "
-                    "after it cannot be kept in step. Call sharded_batch on the result instead"
+                    f"{self.parent_label}: its function calls {op}, where the operators "
+                    f"after it cannot be kept in step. Call {op} on the result instead"
                 )
             return plan
         return _Failure(

@@ -17,7 +17,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, SpecOf, node
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import Purpose
-from feedline.engine.plan.traits import Drains, Trait
+from feedline.engine.plan.traits import Drains, Trait, Work
 from feedline.engine.plan.tree import salts_of
 from feedline.engine.state.seeds import Seed, derive_key
 from feedline.ops.combine.zip import Zip
@@ -49,7 +49,13 @@ def random_map(
     return RandomMap(keyed, workers, _WithGenerator(function), signature, executor, name=name)
 
 
-@node("PositionKeys", op="random_map", seed="seed", traits=Trait.ENDLESS | Trait.SEEDS_VALUES)
+@node(
+    "PositionKeys",
+    op="random_map",
+    seed="seed",
+    work=Work.BOOKKEEPING,
+    traits=Trait.ENDLESS | Trait.SEEDS_VALUES,
+)
 class PositionKeys(Indexed, Salted):
     seed: Seed
     earlier_salts: tuple[int, ...]
@@ -80,7 +86,7 @@ class PositionKeys(Indexed, Salted):
         return _SALT
 
 
-@node("WithKeys", op="random_map", drains=Drains.ALWAYS)
+@node("WithKeys", op="random_map", drains=Drains.ALWAYS, work=Work.BOOKKEEPING)
 class Keyed(Zip):
     """Pairs each element with the key of its position."""
 

@@ -18,7 +18,7 @@ from feedline.engine.plan.options import Options
 from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.plan.tree import salts_of
 from feedline.engine.state.seeds import Seed, derive_key
-from feedline.errors import Explanation, ParseError, make_error
+from feedline.errors import DataLossError, Explanation, ParseError, make_error
 from feedline.ops.elementwise.random_map import Keyed, PositionKeys
 from feedline.ops.fields.hashing import hashed_by_parser
 from feedline.ops.fields.paths import (
@@ -41,7 +41,7 @@ _HEAVY_TASK_SECONDS = 0.012
 _HEAVY_TASK_BYTES = 16 << 20
 
 
-@node("MapFields", op="map_fields", work=Work.STEPS, traits=Trait.READS_SPANS)
+@node("MapFields", op="map_fields", work=Work.STRINGS, traits=Trait.READS_SPANS)
 class MapFields(Transform, FeedsBatch, Fuses):
     """Applies steps to fields. If a step is random, the input is pairs of an element and a key."""
 
@@ -88,6 +88,9 @@ class MapFields(Transform, FeedsBatch, Fuses):
 
     def is_heavy(self) -> bool:
         return any(chain.is_heavy for chain in self.chains.values())
+
+    def kind_of_work(self) -> Work:
+        return Work.IMAGES if self.is_heavy() else Work.STRINGS
 
     def is_vectorized(self) -> bool:
         return not self.is_heavy()
@@ -142,6 +145,7 @@ class MapFields(Transform, FeedsBatch, Fuses):
         if self.is_keyed:
             columns, keys = columns[0], columns[1].array
         later: Later = {}
+        shared: dict[Any, Any] = {}
         for path in self.chains:
             if keys is None or self.share_draws:
                 own_keys = keys
@@ -156,6 +160,7 @@ class MapFields(Transform, FeedsBatch, Fuses):
                 sharing,
                 memory[path],
                 later,
+                shared,
             )
             refuse = partial(self._refuse, path, failures)
             try:
@@ -186,7 +191,11 @@ class MapFields(Transform, FeedsBatch, Fuses):
         place: tuple[Any, ...] = ()
         if origin := fault.origin:
             text, place = f"{origin}: {text}", origin.fields()
-        details = ("/".join(map(str, path)), *place) if fault.kind is ParseError else ()
+        details: tuple[Any, ...] = ()
+        if fault.kind is ParseError:
+            details = "/".join(map(str, path)), *place
+        elif fault.kind is DataLossError and place:
+            details = place[0], None, place[1]
         return self.label_error(make_error(fault.kind, Explanation(text), *details))
 
 

@@ -52,7 +52,7 @@ class Part(Unary, RandomAccess, Probeable, Salted):
         return [f"reads only part {self.index} of {self.count}"]
 
 
-@node("IndexedPart")
+@node("IndexedPart", traits=Trait.READS_BY_INDEX)
 class IndexedPart(Part):
     """A range of the indices; with a seed, a range of a permutation of them."""
 

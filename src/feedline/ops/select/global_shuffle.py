@@ -8,7 +8,13 @@ from feedline.engine.cursors.cursor import Cursor, Picked
 from feedline.engine.cursors.sizing import ByteLimit
 from feedline.engine.data.block import Block
 from feedline.engine.execute.indexed import IndexedCursor
-from feedline.engine.plan.capabilities import ExplainsIndex, Probeable, RandomAccess, Rows
+from feedline.engine.plan.capabilities import (
+    ExplainsIndex,
+    KeepsElements,
+    Probeable,
+    RandomAccess,
+    Rows,
+)
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
@@ -35,7 +41,7 @@ _FEWEST_ROWS = 16
     selects=Selects.BY_POSITION,
     drains=Drains.ALWAYS,
     seed="seed",
-    traits=Trait.MOVES_UPSTREAM | Trait.PASSES_COLUMNS,
+    traits=Trait.MOVES_UPSTREAM | Trait.PASSES_COLUMNS | Trait.READS_BY_INDEX,
 )
 class GlobalShuffle(Unary, RandomAccess, Probeable):
     seed: Seed
@@ -50,6 +56,8 @@ class GlobalShuffle(Unary, RandomAccess, Probeable):
         return open_rows(self, context, mark, self.reads_ahead)
 
     def for_probe(self) -> Plan:
+        if has(self.source, Trait.COMMITS_AT_END):
+            return self.source  # since an index would fill the cache
         return self.rewritten(reads_ahead=False)
 
     def rows(self, context: OpenContext) -> Rows:
@@ -66,7 +74,7 @@ class GlobalShuffle(Unary, RandomAccess, Probeable):
 
 def require_index(plan: Plan, op: str, need: str, other_way: str) -> None:
     """Raises ValueError unless the plan is finite and has its elements by index, as `op` needs."""
-    for each in reversed(walk(plan)):
+    for each in reversed(walk(plan, KeepsElements)):
         if reason := _why_not_indexed(each, op):
             raise ValueError(f"it needs {need}, but {reason}, or use {other_way}")
     if cardinality_of(plan) == INFINITE_CARDINALITY:

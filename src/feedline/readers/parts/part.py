@@ -10,11 +10,11 @@ import numpy as np
 
 from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.lower.rewriting import map_inputs
-from feedline.engine.plan.capabilities import RandomAccess, Rows
+from feedline.engine.plan.capabilities import KeepsElements, RandomAccess, Rows
 from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import UNKNOWN_CARDINALITY, CountOf, Plan, Unary, node
 from feedline.engine.plan.traits import Selects
-from feedline.engine.plan.tree import nodes_of
+from feedline.engine.plan.tree import walk
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
 from feedline.io.passes import PassFiles, PassStorage, current_pass
@@ -33,7 +33,8 @@ from feedline.sources.numbers import Range
 def part_of(source: Plan, count: int, index: int, seed: Seed | None, name: str | None) -> Part:
     leaf = _leaf_of(source)
     if not (isinstance(leaf, Dealable) and leaf.dealt()):
-        in_order = not all(isinstance(each, RandomAccess) for each in nodes_of(leaf, RecordFiles))
+        files = [each for each in walk(leaf, KeepsElements) if isinstance(each, RecordFiles)]
+        in_order = not all(isinstance(each, RandomAccess) for each in files)
         if in_order and isinstance(leaf, Part):
             raise ValueError(
                 "a part of files that are read in order cannot be divided again. Call part once, "
