@@ -1,83 +1,72 @@
-"""Trains a small network on JPEGs with augmentation, and draws a sheet of its augmented batches.
+"""Image classification: from JPEGs in TFRecords to augmented batches, and a small network on them.
 
 The task is to tell which of scikit-learn's two photographs a crop is from. It needs torch, Pillow
-and scikit-learn. `python examples/images.py sheet.png` names the sheet's file.
+and scikit-learn. `python examples/images.py` trains, stops in mid-epoch, and resumes.
 """
 
-import sys
 import tempfile
 from pathlib import Path
-
-import numpy as np
-import torch
-from sklearn.datasets import load_sample_images
 
 import feedline as fl
 from feedline import image
 
 FEATURES = {"image": fl.FixedLenFeature([], "string"), "label": fl.FixedLenFeature([], "int64")}
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-NORMALIZE = image.Normalize(MEAN, STD, channels_first=True)
-TRAINING = [
-    image.Decode(),
-    image.RandomResizedCrop(64),
-    image.RandomFlip(),
-    image.ColorJitter(0.3, 0.3, 0.3, 0.05),
-    NORMALIZE,
-]
-EVALUATION = [image.Decode(), image.Resize(72), image.CenterCrop(64), NORMALIZE]
+NORMALIZE = image.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
-def write_records(path: Path, count: int, rng: np.random.Generator) -> None:
-    photographs, crop = load_sample_images().images, image.RandomCrop((180, 240))
-    with fl.TFRecordWriter(path) as writer:
-        for label in rng.integers(2, size=count):
-            jpeg = fl.encode_jpeg(crop(photographs[label], rng), quality=90)
-            writer.write(fl.serialize_example({"image": jpeg, "label": label}))
-
-
-def draw_sheet(batches: list[np.ndarray], path: Path) -> None:
-    """Each row of the sheet is the start of one batch, with its normalising undone."""
-    rows = np.stack([batch[:12] for batch in batches]).transpose(0, 3, 1, 4, 2) * STD + MEAN
-    sheet = rows.reshape(len(batches) * 64, -1, 3)
-    path.write_bytes(fl.encode_png(np.rint(255 * sheet).clip(0, 255).astype(np.uint8)))
-
-
-def main(folder: Path, sheet: Path) -> None:
-    rng = np.random.default_rng(0)
-    write_records(folder / "train.tfrecord", 512, rng)
-    write_records(folder / "test.tfrecord", 128, rng)
-    train = (
-        fl.TFRecordDataset(folder / "train.tfrecord")
-        .shuffle(512, seed=0)
+def pipeline(files, size: int = 224, batch: int = 256, antialias: bool = True) -> fl.Dataset:
+    crop = image.RandomResizedCrop(size, antialias=antialias)
+    return (
+        fl.TFRecordDataset(files)
+        .shuffle(1000, seed=0)
         .parse_example(FEATURES)
-        .map_fields({"image": TRAINING}, seed=0)
-        .batch(32)
+        .map_fields({"image": [image.Decode(), crop, image.RandomFlip(), NORMALIZE]}, seed=0)
+        .batch(batch)
         .prefetch(fl.AUTOTUNE)
     )
-    test = fl.TFRecordDataset(folder / "test.tfrecord").parse_example(FEATURES)
-    test = test.map_fields({"image": EVALUATION}).batch(128)
 
-    draw_sheet([batch["image"] for batch in train.take(6)], sheet)
-    print(f"drew {sheet}")
 
+def evaluation(files, size: int = 224, batch: int = 256) -> fl.Dataset:
+    steps = [image.Decode(), image.Resize(size * 8 // 7), image.CenterCrop(size), NORMALIZE]
+    examples = fl.TFRecordDataset(files).parse_example(FEATURES)
+    return examples.map_fields({"image": steps}).batch(batch)
+
+
+def main(folder: Path) -> None:
+    import samples
+    import torch
+    from torch import nn
+
+    samples.write_photos(folder / "train.tfrecord", 512, seed=0)
+    samples.write_photos(folder / "test.tfrecord", 128, seed=1)
     torch.manual_seed(0)
-    nn = torch.nn
     model = nn.Sequential(
         *(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Conv2d(16, 32, 3, 2), nn.ReLU()),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 2)),
     )
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for epoch in range(1, 4):
-        for batch in train.prefetch_to_device("cpu"):
+
+    def predict(batch: dict) -> torch.Tensor:
+        return model(batch["image"].permute(0, 3, 1, 2))  # a view, in the channels_last format
+
+    state, step = None, 0
+    for last_step in (25, 48):  # the second run stands for a restarted job
+        batches = pipeline(folder / "train.tfrecord", size=64, batch=32).repeat().to_torch()
+        if state:
+            batches.load_state_dict(state)
+            print(f"resumed after step {step}, from a state of {len(str(state))} bytes")
+        for step, batch in enumerate(batches, step + 1):  # noqa: B020
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(batch["image"]), batch["label"]).backward()
+            nn.functional.cross_entropy(predict(batch), batch["label"]).backward()
             optimizer.step()
-        [batch] = test.prefetch_to_device("cpu")
-        accuracy = (model(batch["image"]).argmax(1) == batch["label"]).float().mean()
-        print(f"epoch {epoch}: test accuracy {accuracy:.0%}")
+            if step == last_step:
+                break
+        state = batches.state_dict()
+    print(batches.stats())
+    [batch] = evaluation(folder / "test.tfrecord", size=64).to_torch()
+    print(f"test accuracy {(predict(batch).argmax(1) == batch['label']).float().mean():.0%}")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name), Path(sys.argv[1] if len(sys.argv) > 1 else "sheet.png"))
+        main(Path(name))

@@ -1,7 +1,7 @@
-"""Pretrains a tiny language model on a mixture of two corpora, with lanes.
+"""Pretrains a tiny language model on the pipeline of pretrain.py, on any number of ranks.
 
-    torchrun --nproc-per-node 2 examples/pretrain.py --steps 100
-    python examples/pretrain.py --steps 200 --weights '{"code": 1, "prose": 3}'
+    torchrun --nproc-per-node 2 examples/pretrain_ddp.py --steps 100
+    python examples/pretrain_ddp.py --steps 200 --weights '{"code": 1, "prose": 3}'
 
 The second run goes on from the first one's checkpoint, on one rank and with other weights. No
 document is repeated or lost. The corpora are Python's own library and manual, so nothing is
@@ -9,64 +9,35 @@ downloaded. They and the checkpoint are kept in `--folder`.
 """
 
 import argparse
-import gzip
 import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import numpy as np
 import torch
 import torch.distributed as dist
+from pretrain import LANES, byte_tokens, pipeline
+from samples import write_corpora
 from torch import nn
 
 import feedline as fl
 
-LANES = 8  # fixed for the whole run, whatever the number of ranks
 GLOBAL_BATCH = 24
-SHUFFLE_BUFFER = 50  # documents, for each lane and corpus; real corpora need thousands
 LENGTH = 64
 WIDTH = 64
 CHECKPOINT_EVERY = 20
 
 
-def write_corpora(folder: Path) -> None:
-    """Writes each corpus as compressed JSON Lines, with a file for each lane."""
-    modules = sorted(Path(argparse.__file__).parent.glob("*.py"))[:40]
-    texts = {"code": [path.read_text("utf-8") for path in modules], "prose": topics.values()}
-    (unfinished := folder.with_suffix(".new")).mkdir(parents=True, exist_ok=True)
-    for name, own in texts.items():
-        documents = [paragraph for text in own for paragraph in text.split("\n\n")]
-        for index in range(LANES):
-            with gzip.open(unfinished / f"{name}-{index}.jsonl.gz", "wt") as file:
-                file.writelines(json.dumps({"text": d}) + "\n" for d in documents[index::LANES])
-    unfinished.rename(folder)
-
-
-def load_tokenizer(path: str | None) -> tuple[Callable[[str], list[int]], int]:
-    """A function from text to tokens, and how many different tokens there are."""
+def load_tokenizer(path: str | None) -> tuple[Callable[[bytes], np.ndarray], int]:
+    """A function from a line to its tokens, and the token that ends a document."""
     if path is None:
-        return lambda text: list(text.encode()), 256
+        return byte_tokens, 256
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(path)
-    return lambda text: tokenizer.encode(text).ids, tokenizer.get_vocab_size()
-
-
-def pipeline(folder: Path, weights: dict, encode: Callable, end: int, **place: int) -> fl.Dataset:
-    def tokenize(line: bytes) -> np.ndarray:
-        return np.array([*encode(json.loads(line)["text"]), end])
-
-    def lane(index: int) -> fl.Dataset:
-        def corpus(name: str) -> fl.Dataset:
-            lines = fl.TextLineDataset(folder / f"{name}-*.jsonl.gz").part(LANES, index, seed=0)
-            return lines.repeat().shuffle(SHUFFLE_BUFFER, seed=0).map(tokenize)
-
-        corpora = {name: corpus(name) for name in weights}
-        return fl.Dataset.mix(corpora, weights, by=len).pack(LENGTH)  # the shares are of tokens
-
-    return fl.Dataset.from_lanes(lane, LANES, GLOBAL_BATCH, **place).prefetch(2)
+    end = tokenizer.get_vocab_size()
+    return lambda line: np.array([*tokenizer.encode(json.loads(line)["text"]).ids, end]), end
 
 
 class Model(nn.Module):
@@ -87,11 +58,13 @@ class Model(nn.Module):
 def train(folder: Path, steps: int, weights: dict, tokenizer: str | None) -> None:
     rank, world_size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     if rank == 0 and not (folder / "corpora").exists():
-        write_corpora(folder / "corpora")
+        write_corpora(folder / "corpora", LANES)
     if world_size > 1:
         dist.barrier()
-    encode, end = load_tokenizer(tokenizer)
-    dataset = pipeline(folder / "corpora", weights, encode, end, rank=rank, world_size=world_size)
+    tokenize, end = load_tokenizer(tokenizer)
+    dataset = pipeline(
+        folder / "corpora", weights, tokenize, LENGTH, GLOBAL_BATCH, rank, world_size
+    )
     batches, first = dataset.to_torch(), 0
 
     torch.manual_seed(0)
