@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from racing import example
 
 BATCH, SHUFFLE, SIZE = 256, 1000, 224
 PHOTOS, EPISODES, FRAMES, ARRAYS = 4096, 8192, 5, 4096
@@ -68,10 +69,10 @@ def features(io: Any, shape: list[int]) -> dict[str, Any]:
     return {"image": io.FixedLenFeature(shape, "string"), "label": io.FixedLenFeature([], "int64")}
 
 
-def training_steps(antialias: bool) -> list[Any]:
+def training_steps() -> list[Any]:
     from feedline import image
 
-    crop = image.RandomResizedCrop(SIZE, SCALE, RATIO, antialias=antialias)
+    crop = image.RandomResizedCrop(SIZE, SCALE, RATIO, antialias=False)
     return [crop, image.RandomFlip(), image.Normalize(MEAN, STD)]
 
 
@@ -95,19 +96,18 @@ def tensorflow_finish(crop: Any, antialias: bool) -> Any:
 
 
 def imagenet(lib: Any, paths: list[str], antialias: bool) -> Any:
-    records, tuned = lib.data.TFRecordDataset(paths).shuffle(SHUFFLE, 0), lib.data.AUTOTUNE
-    wanted = features(lib.io, [])
     if not lib.is_tensorflow:
-        steps = [lib.data.image.Decode(), *training_steps(antialias)]
-        images = records.parse_example(wanted).map_fields({"image": steps}, seed=0)
-        return images.batch(BATCH).prefetch(tuned)
+        return example("images").pipeline(paths, SIZE, BATCH, antialias)
     import tensorflow as tf
 
+    records, tuned = lib.data.TFRecordDataset(paths).shuffle(SHUFFLE, 0), lib.data.AUTOTUNE
+    wanted = features(lib.io, [])
+
     def prepare(record: Any) -> Batch:
-        example = tf.io.parse_single_example(record, wanted)
-        corner, size = tensorflow_box(tf.io.extract_jpeg_shape(example["image"]))
-        crop = tf.io.decode_and_crop_jpeg(example["image"], tf.concat([corner[:2], size[:2]], 0), 3)
-        return {**example, "image": tensorflow_finish(crop, antialias)}
+        parsed = tf.io.parse_single_example(record, wanted)
+        corner, size = tensorflow_box(tf.io.extract_jpeg_shape(parsed["image"]))
+        crop = tf.io.decode_and_crop_jpeg(parsed["image"], tf.concat([corner[:2], size[:2]], 0), 3)
+        return {**parsed, "image": tensorflow_finish(crop, antialias)}
 
     return records.map(prepare, tuned).batch(BATCH).prefetch(tuned)
 
@@ -125,7 +125,7 @@ def from_arrays(lib: Any) -> tuple[Any, list[int]]:
 
         images = rows.map(prepare, tuned)
     else:
-        images = rows.map_fields({"image": training_steps(False)}, seed=0)
+        images = rows.map_fields({"image": training_steps()}, seed=0)
     return images.batch(BATCH).prefetch(tuned), array_totals(labels)
 
 
@@ -139,9 +139,9 @@ def frames(lib: Any, paths: list[str]) -> Any:
 
     def prepare(record: Any) -> Batch:
         """With one operation for each frame, which is faster than `tf.map_fn`."""
-        example = tf.io.parse_single_example(record, wanted)
-        decoded = [tf.io.decode_jpeg(each, 3) for each in tf.unstack(example["image"])]
-        return {**example, "image": tf.stack(decoded)}
+        parsed = tf.io.parse_single_example(record, wanted)
+        decoded = [tf.io.decode_jpeg(each, 3) for each in tf.unstack(parsed["image"])]
+        return {**parsed, "image": tf.stack(decoded)}
 
     return records.map(prepare, tuned).batch(BATCH).prefetch(tuned)
 

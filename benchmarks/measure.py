@@ -5,7 +5,6 @@ It runs once for each line on its standard input, and answers with a line of JSO
 
 import argparse
 import json
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -18,18 +17,13 @@ import data
 import gpu
 import numpy as np
 import peers
+import robots
 import saving
 import shards
 import text
 import workers
+from racing import peak_megabytes
 from workloads import ON_FILES, ROWS, Library
-
-
-def peak_megabytes() -> float:
-    status = Path("/proc/self/status")
-    if status.exists():  # Linux's ru_maxrss starts at the parent's
-        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def consume(dataset: Any, expected: list[int], checksum: Any = None) -> None:
@@ -79,7 +73,8 @@ def prepare(args: argparse.Namespace) -> Callable[[], None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
-    tables = (ROWS, saving.ROWS, checkpoints.ROWS, workers.ROWS, shards.ROWS, [text.ROW, "gpu"])
+    others = [text.ROW, robots.ROW, "gpu"]
+    tables = (ROWS, saving.ROWS, checkpoints.ROWS, workers.ROWS, shards.ROWS, others)
     parser.add_argument("row", choices=[row for table in tables for row in table])
     parser.add_argument("side", choices=["tensorflow", *shards.SIDES])
     parser.add_argument("--parallel-reads", type=int)
@@ -103,6 +98,8 @@ def main() -> None:
         run, tidy = shards.prepare(args, consume), lambda: None
     elif args.row == text.ROW:
         run, tidy = text.prepare(args), lambda: None
+    elif args.row == robots.ROW:
+        run, tidy = robots.prepare(args), lambda: None
     elif args.row == "gpu":
         run, tidy = gpu.prepare(args), lambda: None
     elif args.row in checkpoints.ROWS:

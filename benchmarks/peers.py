@@ -19,7 +19,7 @@ import data
 import images
 import numpy as np
 import workloads
-from racing import print_table, race, ratios, require
+from racing import print_table, race, require
 
 WORKERS = 2
 # The slowest sides take half a minute for a run.
@@ -292,7 +292,6 @@ def race_rows(root: Path) -> None:
         ours, *theirs = (run["seconds"] for run in race(root, sides, REPEATS).values())
         row = [name, f"{ours:.3f}"]
         for peer, times in (("Grain", theirs[:2]), ("DataLoader", theirs[2:])):
-            ratios[name][peer] = min(times) / ours
             missed = require(name not in MUST_WIN or ours < min(times), f"{name}: {peer}")
             row += [
                 f"**{min(times) / ours:.1f}x**{missed}",

@@ -1,8 +1,10 @@
 """Running the sides of a race in turns, and reporting."""
 
 import contextlib
+import importlib
 import json
 import os
+import resource
 import subprocess
 import sys
 from collections import defaultdict
@@ -15,7 +17,7 @@ ENVIRONMENT = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3"}
 
 Figures = dict[str, float]
 missed: list[str] = []
-# For the chart: by workload and peer, how many times as fast feedline was.
+# For the chart: by job and peer, how many times as fast feedline was.
 ratios: defaultdict[str, dict[str, float]] = defaultdict(dict)
 
 
@@ -26,6 +28,20 @@ def command(script: str, *args: Any) -> list[str]:
 def ask(script: str, *args: Any) -> Any:
     output = subprocess.check_output(command(script, *args), env=ENVIRONMENT)
     return json.loads(output)
+
+
+def example(name: str) -> Any:
+    """A module of examples/. It imports feedline, so only feedline's side may ask for one."""
+    if str(HERE.parent) not in sys.path:
+        sys.path.append(str(HERE.parent))
+    return importlib.import_module(f"examples.{name}")
+
+
+def peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # Linux's ru_maxrss starts at the parent's
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def race(

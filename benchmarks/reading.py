@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import data
-from racing import Figures, print_table, race, ratios, require
+from racing import Figures, print_table, race, require
 from workloads import ON_FILES, ROWS, FileWorkload
 
 
@@ -42,7 +42,7 @@ def race_rows(root: Path, names: list[str]) -> None:
         smallest = min(theirs, key=lambda run: run["peak"])
         for name in group:
             row, ours = ROWS[name], results[name]
-            ratio = ratios[name]["tf.data"] = fastest["seconds"] / ours["seconds"]
+            ratio = fastest["seconds"] / ours["seconds"]
             target = " / ".join(f"{target:g}" for target in (row.must, row.goal) if target)
             if row.overhead:
                 share = ours["seconds"] / results[peer]["seconds"]

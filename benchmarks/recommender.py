@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from racing import example
 
 BATCH = 8192
 RECORDS = 8 * 6 * BATCH
@@ -45,12 +46,6 @@ def tensorflow_ids() -> Callable[[Batch], Batch]:
     return to_ids
 
 
-def steps(lib: Any) -> dict[str, Any]:
-    strings = lib.data.strings
-    hashed = dict.fromkeys(HASHED, strings.HashBucket(BUCKETS))
-    return {**hashed, "item": strings.Vocabulary(WORDS, OOV_BUCKETS)}
-
-
 def rows(rng: np.random.Generator, count: int) -> Iterator[tuple[Batch, int]]:
     """Each row with its checksum. A category is eight hexadecimal digits."""
     import tensorflow as tf
@@ -81,19 +76,21 @@ def features(io: Any) -> dict[str, Any]:
     }
 
 
-def from_records(lib: Any, records: Any, size: int, features: Any) -> Any:
-    batches = records.batch(size)
+def from_records(lib: Any, paths: list[str], parallel_reads: int | None = None) -> Any:
     if not lib.is_tensorflow:
-        return batches.parse_example(features).map_fields(steps(lib))
-    to_ids = tensorflow_ids()
-    return batches.map(lambda b: to_ids(lib.io.parse_example(b, features)), lib.data.AUTOTUNE)
+        return example("recommender").pipeline(paths, WORDS, BATCH)
+    to_ids, wanted, tuned = tensorflow_ids(), features(lib.io), lib.data.AUTOTUNE
+    records = lib.data.TFRecordDataset(paths, num_parallel_reads=parallel_reads)
+    batches = records.shuffle(10_000, 0).batch(BATCH)
+    return batches.map(lambda b: to_ids(lib.io.parse_example(b, wanted)), tuned).prefetch(tuned)
 
 
 def from_tsv(lib: Any, paths: list[str]) -> Any:
     """tf.data's side uses `decode_csv`, which unlike its `CsvDataset` parses on all cores."""
     defaults, tuned = list(COLUMNS.values()), lib.data.AUTOTUNE
     if not lib.is_tensorflow:
-        by_index = {list(COLUMNS).index(key): step for key, step in steps(lib).items()}
+        steps = example("recommender").to_ids(WORDS)
+        by_index = {list(COLUMNS).index(key): step for key, step in steps.items()}
         table = lib.data.CsvDataset(
             paths, defaults, header=False, field_delim="\t", use_quote_delim=False
         )

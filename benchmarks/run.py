@@ -14,11 +14,13 @@ import cores
 import fixed_costs
 import generators
 import gpu
+import jobs
 import lanes
 import latency
 import peers
 import reading
 import resume
+import robots
 import saving
 import shards
 import splitting
@@ -30,6 +32,8 @@ from racing import ENVIRONMENT, HERE, command, missed, ratios
 # Each has `ROWS`, which can be asked for one by one, and `race_rows`.
 TABLES = (reading, shards, saving, checkpoints, workers)
 WHOLE_PARTS = {
+    "jobs": jobs.race_rows,
+    "robots": robots.measure,
     "peers": peers.race_rows,
     "cores": cores.measure,
     "waiting": waiting.measure,
@@ -43,7 +47,12 @@ WHOLE_PARTS = {
     "gpu": gpu.race_row,
 }
 # The files that each part reads, besides the rows of `reading`, which name their own.
-FILES_OF_PARTS = {"resume": resume.FILES, "fixed-costs": ["clicks"], "latency": latency.FILES}
+FILES_OF_PARTS = {
+    "jobs": jobs.FILES,
+    "resume": resume.FILES,
+    "fixed-costs": ["clicks"],
+    "latency": latency.FILES,
+}
 ROWS_OF_PARTS = {"peers": peers.ROWS, "cores": cores.ROWS, "waiting": waiting.ROWS}
 
 
@@ -63,7 +72,7 @@ def main() -> None:
     everything = [*(row for table in TABLES for row in table.ROWS), *WHOLE_PARTS]
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(everything)}; default: all")
     parser.add_argument("--data", type=Path, default=HERE.parent / "build" / "bench-data")
-    parser.add_argument("--chart", type=Path, help="draw the ratios into this SVG file")
+    parser.add_argument("--chart", type=Path, help="draw the jobs' ratios into this SVG file")
     args = parser.parse_args()
     parts = args.parts or everything
     if unknown := set(parts) - set(everything):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import data
 import numpy as np
 import peers
-from racing import print_table, race, ratios, require
+from racing import print_table, race, require
 
 Batch = dict[str, Any]
 Epoch = Callable[[], Iterable[Batch]]
@@ -248,7 +248,6 @@ def race_rows(root: Path, names: list[str]) -> None:
             for peer, ways in row.peers.items()
         }
         ratio = min(map(min, times.values())) / ours
-        ratios[name] |= {peer: min(each) / ours for peer, each in times.items()}
         shown = [f"{peer}: {' / '.join(f'{t:.2f}' for t in each)}" for peer, each in times.items()]
         verdict = f"**{ratio:.2f}x**{require(ratio >= row.must, name)}"
         table.append([name, verdict, f"{row.must} / {row.goal}", f"{ours:.3f}", "; ".join(shown)])

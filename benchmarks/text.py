@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 import peers
-from racing import print_table, race, require
+from racing import example, print_table, race, require
 
 # A run is long, since each side works a few batches ahead while the others have their turns.
 ROW, LENGTH, BATCH, LANES, STEPS = "text", 4096, 32, 8, 96
@@ -69,18 +69,10 @@ def lines_of(folder: Path, name: str) -> list[bytes]:
 
 
 def feedline_batches(folder: Path, workers: int) -> Iterator[np.ndarray]:
-    import feedline as fl
-
-    def lane(index: int) -> fl.Dataset:
-        def corpus(name: str) -> fl.Dataset:
-            lines = fl.TextLineDataset(folder / f"{name}-*").part(LANES, index, seed=0).repeat()
-            return lines.shuffle(200, seed=0).map(tokenize)
-
-        return fl.Dataset.mix({name: corpus(name) for name in WEIGHTS}, WEIGHTS, len).pack(LENGTH)
-
     executor = "process" if workers else "thread"
-    batches = fl.Dataset.from_lanes(lane, LANES, BATCH, 0, 1, executor=executor)
-    return (batch["tokens"] for batch in batches.prefetch(fl.AUTOTUNE))
+    pipeline = example("pretrain").pipeline
+    batches = pipeline(folder, WEIGHTS, tokenize, LENGTH, BATCH, executor=executor)
+    return (batch["tokens"] for batch in batches)
 
 
 def named_tokens(line: bytes) -> dict[str, np.ndarray]:

@@ -281,11 +281,12 @@ ROWS = {
     "csv": Row(ReaderWorkload("csv", typed_csv), 3, alternative=ReaderWorkload("csv", decoded_csv)),
     "csv-inferred": Row(ReaderWorkload("csv", inferred_csv), 3, peer="csv"),
     "recommender": Row(
-        FileWorkload(
-            "recommender", recommender.features, 10_000, recommender.BATCH, recommender.from_records
-        ),
+        ReaderWorkload("recommender", recommender.from_records),
         4,
         8,
+        alternative=ReaderWorkload(
+            "recommender", partial(recommender.from_records, parallel_reads=data.SHARDS)
+        ),
         checksum=recommender.checksum,
     ),
     "recommender-tsv": Row(
