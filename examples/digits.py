@@ -1,6 +1,6 @@
 """Trains on scikit-learn's digits, is killed in mid-epoch, resumes, and ends on the same weights.
 
-Run it with `make demo`. `train` is the part to copy.
+Run it with `python examples/digits.py`. `train` is the part to copy.
 """
 
 import json

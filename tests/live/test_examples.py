@@ -1,5 +1,9 @@
 import ast
+import json
 import os
+import re
+import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,18 +15,21 @@ from common import examples_in
 
 import feedline as fl
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SAYS = {
     "digits.py": ["resumed after step 200", "identical"],
     "torch_ddp.py": ["2 ranks: steps 1 to 33", "3 ranks: steps 31 to 60", "All 60 global batches"],
     "jax_sharded.py": ["on 4 devices", "over 100 records", "identical"],
     "lightning_resume.py": ["crashed at step 33", "identical"],
     "huggingface_resume.py": ["resume from step 12", "identical"],
+    "robots.py": ["'images': 'uint8[256, 2, 64, 64, 3]'", "resumed at the next batch: True"],
+    "pretrain.py": ["'tokens': 'int64[32, 1024]'", "rank 1 of 2 goes on with 16 rows"],
 }
 
 
 @pytest.mark.parametrize("name", SAYS)
 def test_an_example_resumes_exactly(name):
-    script = Path(__file__).parents[2] / "examples" / name
+    script = EXAMPLES / name
     output = subprocess.check_output([sys.executable, script], text=True)
     assert [text for text in SAYS[name] if text not in output] == []
 
@@ -39,18 +46,70 @@ def test_the_examples_for_trainers_run_and_run_again_from_their_checkpoints(tmp_
     )
 
 
-def test_the_example_on_images_learns_and_draws_its_sheet(tmp_path):
-    script = Path(__file__).parents[2] / "examples" / "images.py"
-    output = subprocess.check_output([sys.executable, script], text=True, cwd=tmp_path)
-    assert int(output.split()[-1].rstrip("%")) >= 90
-    sheet = fl.decode_png((tmp_path / "sheet.png").read_bytes())
-    assert sheet.shape == (6 * 64, 12 * 64, 3)
-    assert sheet.std() > 30
+def last_figure(output, label):
+    return float(re.findall(rf"{label} ([\d.]+)", output)[-1])
+
+
+def test_the_example_on_images_learns_and_resumes():
+    output = subprocess.check_output([sys.executable, EXAMPLES / "images.py"], text=True)
+    assert "resumed after step 25" in output
+    assert last_figure(output, "test accuracy") >= 90
+
+
+def test_the_recommender_learns():
+    output = subprocess.check_output([sys.executable, EXAMPLES / "recommender.py"], text=True)
+    assert last_figure(output, "loss") < 0.3
+
+
+@pytest.mark.parametrize("job", ["images", "robots", "pretrain", "recommender"])
+def test_a_job_is_under_80_lines(job):
+    assert len((EXAMPLES / f"{job}.py").read_text().splitlines()) < 80
+
+
+@pytest.mark.skipif("FEEDLINE_CORPUS" not in os.environ, reason="FEEDLINE_CORPUS is not set")
+def test_the_robot_frames_of_real_episodes_are_tensorflows(tmp_path):
+    import tensorflow as tf
+
+    # The corpus has only the first four episodes of each shard.
+    source = Path(os.environ["FEEDLINE_CORPUS"]) / "octo-bridge" / "bridge_dataset" / "1.0.0"
+    folder = shutil.copytree(source, tmp_path / "bridge", copy_function=shutil.copyfile)
+    info = json.loads((folder / "dataset_info.json").read_text())
+    for split in info["splits"]:
+        split["shardLengths"] = ["4"]
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+
+    episodes = []
+    for record in tf.data.TFRecordDataset(str(next(folder.glob("*-train.*")))):
+        stored = tf.train.Example.FromString(record.numpy()).features.feature
+        files = stored["steps/observation/image_0"].bytes_list.value
+        images = [tf.io.decode_jpeg(each, 3, dct_method="INTEGER_ACCURATE") for each in files]
+        episodes.append((images, np.reshape(stored["steps/action"].float_list.value, (-1, 7))))
+    everything = np.concatenate([actions for _, actions in episodes])
+    expected = []
+    for images, actions in episodes:
+        actions = (actions - everything.mean(0)) / (everything.std(0) + 1e-8)
+        last = len(images) - 1
+        for now in range(len(images)):
+            frame = {"images": [images[max(now - 1, 0)], images[now]], "goal": images[last]}
+            frame["actions"] = [actions[min(now + ahead, last)] for ahead in range(4)]
+            frame["action_mask"] = [now + ahead <= last for ahead in range(4)]
+            expected.append(frame | {"image_mask": [now > 0, True]})
+
+    pipeline = runpy.run_path(EXAMPLES / "robots.py")["pipeline"]
+    count = len(expected)
+    halves = [pipeline({folder: 1}, tmp_path / "cache", count, rank, 2) for rank in (0, 1)]
+    found = [row for half in halves for row in fl.Dataset.from_tensor_slices(next(iter(half)))]
+    order = list(fl.Dataset.range(count).global_shuffle(0).repeat().take(count))
+    assert (count, sorted(order)) == (40, list(range(40)))
+    for frame, index in zip(found, order, strict=True):
+        assert frame.keys() == expected[index].keys()
+        for key, value in expected[index].items():
+            np.testing.assert_allclose(frame[key], np.array(value), atol=1e-4, err_msg=key)
 
 
 def test_pretraining_goes_on_alone_and_with_other_weights_after_two_ranks(tmp_path):
     def run(launcher, *arguments):
-        script = Path(__file__).parents[2] / "examples" / "pretrain.py"
+        script = EXAMPLES / "pretrain_ddp.py"
         output = subprocess.check_output(
             [sys.executable, *launcher, script, *arguments],
             env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},

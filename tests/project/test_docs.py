@@ -26,6 +26,7 @@ def without_frameworks(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if without_frameworks(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)  # for the examples' sample data
     names = {"fl": fl, "np": np}
     exec("\n".join(without_frameworks(page)), names)
     names.clear()  # its functions keep its iterators in a cycle
