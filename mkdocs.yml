@@ -8,8 +8,14 @@ validation:
   omitted_files: warn
 
 theme:
-  name: readthedocs
-  highlightjs: false
+  name: material
+  font: false  # so that a page loads nothing from elsewhere
+  features: [navigation.sections, navigation.footer, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
 
 hooks: [scripts/docs_hooks.py]
 
@@ -30,28 +36,38 @@ plugins:
             show_source: false
 
 nav:
-  - Start: index.md
-  - Reading files: files.md
-  - CSV: csv.md
-  - TFDS and RLDS: tfds.md
-  - Parquet, WebDataset and ArrayRecord: other-formats.md
-  - Your own sources: extending.md
-  - Disks and stores: storage.md
-  - Guide: guide.md
-  - Images: images.md
-  - Operators: operators.md
-  - Coming from tf.data: from-tf-data.md
-  - Resuming: resume.md
-  - PyTorch, JAX and the GPU: frameworks.md
-  - Lightning and Hugging Face: trainers.md
-  - Distributed training: distributed.md
-  - Mixtures: mixtures.md
-  - Saving: saving.md
-  - Checkpoints: checkpoints.md
-  - Command line: cli.md
-  - Finding the bottleneck: tuning.md
-  - Performance: performance.md
-  - Formats: formats.md
-  - API reference: api.md
-  - Architecture: architecture.md
-  - Contributing: contributing.md
+  - feedline: index.md
+  - Tutorial: tutorial.md
+  - Jobs:
+      - job-images.md
+      - job-robots.md
+      - job-pretraining.md
+      - job-recommender.md
+  - Reading:
+      - TFRecords and text: files.md
+      - CSV: csv.md
+      - TFDS and RLDS: tfds.md
+      - Parquet, WebDataset, ArrayRecord: other-formats.md
+      - Your own sources: extending.md
+      - Disks and stores: storage.md
+  - Pipelines:
+      - Elements, parsing and errors: guide.md
+      - Images: images.md
+      - Mixtures: mixtures.md
+      - Saving and caching: saving.md
+      - Finding the bottleneck: tuning.md
+  - Training:
+      - Resuming: resume.md
+      - PyTorch, JAX and the GPU: frameworks.md
+      - Lightning and Hugging Face: trainers.md
+      - Many ranks: distributed.md
+      - TensorFlow's checkpoints: checkpoints.md
+  - Reference:
+      - Operators: operators.md
+      - Coming from tf.data: from-tf-data.md
+      - Command line: cli.md
+      - API: api.md
+      - Performance: performance.md
+      - Stored formats: formats.md
+      - Architecture: architecture.md
+      - Contributing: contributing.md

@@ -29,4 +29,6 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
             raise FileNotFoundError(f"the docs link to {path}, which does not exist")
         return f"`{path}`" if text == path else f"{text} (`{path}`)"
 
+    for source, page in FROM_THE_ROOT.items():
+        markdown = markdown.replace(f"](../{source}", f"]({page}")
     return re.sub(r"\[([^\]]+)\]\(\.\./([^)]+)\)", as_path, markdown)

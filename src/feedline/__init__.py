@@ -100,7 +100,7 @@ else:  # on first use, since a pipeline needs none of its modules
 _moved.find_moved_modules()
 _redact_logs()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AUTOTUNE",

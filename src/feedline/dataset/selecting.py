@@ -59,8 +59,10 @@ class Selecting(DatasetBase):
         The input must have its elements by index, as arrays, ranges, sequences, ArrayRecord files,
         and uncompressed TFRecord, fixed-length and indexed tar files do. It may have gone through
         `map`, `parse_example`, `take`, `skip`, `shard`, `part`, `zip`, `concatenate`, `batch` and
-        `repeat`. TFRecords' offsets come from their index (`write_index`); without one, they are
-        found on first use and kept in the user's cache folder. The arguments are `shuffle`'s.
+        `repeat`. Any input will do after `cache`, which is then filled first.
+
+        TFRecords' offsets come from their index (`write_index`); without one, they are found on
+        first use and kept in the user's cache folder. The arguments are `shuffle`'s.
 
         Raises:
             ValueError: The input can only be read in order; the message says why.

@@ -114,7 +114,8 @@ class Storing(DatasetBase):
         """Keeps the elements of the first whole pass, and gives later passes from those.
 
         They are the input's at epoch 0, so shuffle afterwards. A pass that stops early, skips or
-        meets an error keeps nothing.
+        meets an error keeps nothing. A later `global_shuffle` or `part` fills the cache first, and
+        then reads it by index.
 
         Args:
             path: A folder to keep them in, as `save` does, for later processes too. If another

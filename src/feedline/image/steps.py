@@ -32,7 +32,9 @@ _FLOATS = ("float32", "float16", "bfloat16")
 @stored("image.Decode")
 @dataclass(frozen=True)
 class Decode(ImageStep):
-    """Decodes a JPEG, PNG, GIF, BMP, WebP, TIFF or PPM file to uint8. It must be the first step.
+    """Decodes a JPEG, PNG, GIF, BMP, WebP, TIFF or PPM file to uint8.
+
+    It must be the first step, or follow `Fetch`.
 
     Of an animation it gives the first frame. EXIF's orientation is not applied. A cut file fails.
 
