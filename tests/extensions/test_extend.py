@@ -417,3 +417,17 @@ def test_from_sequence_uses_getitems():
     ]
     assert found[0] == found[1] == found[2] and found[0][2][0] == "ZeroDivisionError"
     assert json.dumps(items.requests[0]) == "[0, 1, 2, 3]" and not single.requests
+
+
+@pytest.mark.parametrize(
+    ("base", "make", "bad"), [(Lines, lines, "x"), (Packed, packed, -1)], ids=["lines", "counted"]
+)
+def test_a_state_resumes_at_a_row_at_which_the_reader_cannot_open(tmp_path, base, make, bad):
+    class Peeking(base):
+        def __init__(self, file, position):
+            base(file, position).read(1)
+            super().__init__(file, position)
+
+    path = make(tmp_path / "a", [0, 1, 2, bad, 4])
+    assert values(FileDataset(Peeking, path))[:3] == [0, 1, 2]
+    check_every_break(lambda: FileDataset(Peeking, path))

@@ -172,3 +172,17 @@ def test_an_indexed_part_fetches_little_else(tmp_path, server):
         server.requests.clear()
         assert sorted(map(int, keys(part))) == list(range(10, 20))
         assert sum(end - start for start, end in server.requests) < 1.15 * os.path.getsize(path) / 4
+
+
+def test_a_damaged_header_where_an_index_points_is_a_data_loss(tmp_path):
+    sound = tar_of([(f"{n}.a", b"x") for n in range(8)], tarfile.USTAR_FORMAT)
+    fl.write_index(path := write(tmp_path / "f", sound))
+    before = os.stat(path)
+    write(tmp_path / "f", flip(sound, 4 * 1024 + 2))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    shuffled = fl.WebDataset(path).global_shuffle(seed=1)
+    assert keys(shuffled).count(fl.DataLossError) == 2  # the sample before it has no known end
+    assert sorted(map(int, keys(shuffled.ignore_errors()))) == [0, 1, 2, 5, 6, 7]
+    assert keys(fl.WebDataset(path).part(2, 1)) == [fl.DataLossError]
+    check_every_break(lambda: fl.WebDataset(path).global_shuffle(seed=1))
+    check_every_break(lambda: fl.WebDataset(path).part(2, 1))

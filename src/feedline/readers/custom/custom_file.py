@@ -113,17 +113,16 @@ class CustomFile(OpenRecords):
         self._careful_until = self._lost_until = 0
         self._loss: Exception | None = None
         try:
-            self._open()
-            if writes(format.reader, "count"):
-                self.total = as_count(self._reader.count(), "count")
-            if format.spec is not None:
-                self._check_spec()
+            self._open_and_count()
         except Exception as error:
-            self.early_end = self._located(self._as_element(error), None)
+            row = None if self.position is None else self.row
+            self.early_end = self._located(self._as_element(error), row)
             self._drop_reader()
         while self.row < start and not self.ended:
             self.scan_all(start - self.row, NO_POSITIONS, 0)
-        if start and (self.ended or self.early_end):
+        # Damage at the row `start` is that row's error. But a file that has lost its count would
+        # fill fewer positions than it did.
+        if self.row < start or (start and self.early_end and writes(format.reader, "count")):
             cause = str(self.early_end or "it has fewer rows").rstrip(".")
             raise StateError(
                 f"cannot resume at row {start} of {self.path!r}, so the file has changed "
@@ -224,6 +223,26 @@ class CustomFile(OpenRecords):
     def _takes_as_it_reads(self) -> bool:
         """Whether `take` may stand in for `read`. With cuts, damage could cost `read` more rows."""
         return writes(self._format.reader, "count", "take") and self.cuts() is None
+
+    def _open_and_count(self) -> None:
+        has_count = writes(self._format.reader, "count")
+        position, failed = self.position, False
+        try:
+            self._open()
+        except Exception as error:
+            if position is None or not has_count:
+                raise
+            # Perhaps only the row at the position is damaged, which `_step` will then find.
+            self._as_element(error)
+            self.position, failed = None, True
+            self._open()
+            self.position = position
+        if has_count:
+            self.total = as_count(self._reader.count(), "count")
+        if self._format.spec is not None:
+            self._check_spec()
+        if failed:
+            self._drop_reader()
 
     def _open(self) -> None:
         reader, arguments, _ = self._format
