@@ -431,3 +431,18 @@ def test_a_state_resumes_at_a_row_at_which_the_reader_cannot_open(tmp_path, base
     path = make(tmp_path / "a", [0, 1, 2, bad, 4])
     assert values(FileDataset(Peeking, path))[:3] == [0, 1, 2]
     check_every_break(lambda: FileDataset(Peeking, path))
+
+
+def test_a_resume_checks_the_size_of_a_file_opened_beside(tmp_path):
+    class Beside(Lines):
+        def __init__(self, file, position):
+            super().__init__(file.open_beside("data"), position)
+
+    lines(tmp_path / "data", range(5))
+    dataset = FileDataset(Beside, lines(tmp_path / "a", [0]))
+    check_every_break(lambda: dataset)
+    next(iterator := iter(dataset))
+    state = iterator.state_dict()
+    lines(tmp_path / "data", range(6))
+    with pytest.raises(fl.StateError, match=r"'data' beside it had 10 bytes .* now has 12"):
+        iter(dataset).load_state_dict(state)

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ from feedline.spec.specs import to_spec
 _BYTES_WORTH_A_SKIP = 64 << 10
 # A reader that has no count may need time for each row that it skips.
 _LONGEST_SKIP = 4096
+# A place has the sizes of so many files that were opened beside, so that it stays small.
+_MOST_BESIDE = 16
 
 
 class Format(NamedTuple):
@@ -112,6 +115,7 @@ class CustomFile(OpenRecords):
         self._limit, self._row_bytes = ByteLimit(), _BYTES_WORTH_A_SKIP
         self._careful_until = self._lost_until = 0
         self._loss: Exception | None = None
+        self._check_beside(place.get("beside", ()))
         try:
             self._open_and_count()
         except Exception as error:
@@ -152,6 +156,8 @@ class CustomFile(OpenRecords):
             place["at"] = self.window.at
         if self._end_of_piece is not None:
             place["end"] = self._end_of_piece
+        if sizes := self.contents.sizes_beside():
+            place["beside"] = [list(each) for each in islice(sizes.items(), _MOST_BESIDE)]
         return (
             place | {"plain": True}
             if self.contents.file.is_remote and not self.compression
@@ -223,6 +229,15 @@ class CustomFile(OpenRecords):
     def _takes_as_it_reads(self) -> bool:
         """Whether `take` may stand in for `read`. With cuts, damage could cost `read` more rows."""
         return writes(self._format.reader, "count", "take") and self.cuts() is None
+
+    def _check_beside(self, saved: Sequence[tuple[str, int]]) -> None:
+        for name, size in saved:
+            if (now := self._file.open_beside(name).raw.file.size) != size:
+                raise StateError(
+                    f"cannot resume in {self.path!r}: the file {name!r} beside it had {size} bytes "
+                    f"when the state was saved, but now has {now}. Restore that file, or start "
+                    "without the state."
+                )
 
     def _open_and_count(self) -> None:
         has_count = writes(self._format.reader, "count")

@@ -98,7 +98,10 @@ class InputFile(io.BufferedReader):
         return found
 
     def open_beside(self, name: str) -> InputFile:
-        """Another file of the same folder, such as this one's index. It is not decompressed."""
+        """Another file of the same folder, such as this one's index. It is not decompressed.
+
+        A state that is saved while this file is being read holds the other's size, and checks it.
+        """
         if "/" in name or "::" in name or name in ("", ".", ".."):
             raise ValueError(f"open_beside takes the name of a file in the same folder: {name!r}")
         return self.raw.guarded(self.raw.beside, name)
@@ -227,6 +230,13 @@ class Contents(io.RawIOBase):
         other.seek(0)
         other.raw.threads = self.threads
         return other
+
+    def sizes_beside(self) -> dict[str, int]:
+        """The size of each file that has been opened beside this one, by its name."""
+        sizes: dict[str, int] = {}
+        for name, other in self._others.items():
+            sizes |= {name: other.raw.file.size, **other.raw.sizes_beside()}
+        return sizes
 
     def on_disk(self, tail: int | None) -> str:
         if not (self.file.is_remote or self._inflated):
