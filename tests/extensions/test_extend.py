@@ -1,8 +1,11 @@
 """`feedline.extend`, with readers as users write them, and `check_source`."""
 
+import dataclasses
+import enum
 import gzip
 import json
 import struct
+import types
 
 import numpy as np
 import pytest
@@ -446,3 +449,57 @@ def test_a_resume_checks_the_size_of_a_file_opened_beside(tmp_path):
     lines(tmp_path / "data", range(6))
     with pytest.raises(fl.StateError, match=r"'data' beside it had 10 bytes .* now has 12"):
         iter(dataset).load_state_dict(state)
+
+
+@dataclasses.dataclass
+class Settings:
+    n: int
+
+
+class Opaque:
+    def __init__(self, n):
+        self.n = n
+
+    def __repr__(self):
+        return "Opaque"
+
+
+Size = enum.Enum("Size", {"SMALL": 2, "LARGE": 5})
+# How to put a number into an argument, and how to get it out.
+HOLDERS = {
+    "long array": (lambda n: np.eye(1, 2000, 1000, int)[0] * n, np.sum),
+    "dataclass": (Settings, lambda held: held.n),
+    "enum": (Size, lambda held: held.value),
+    "namespace": (lambda n: [types.SimpleNamespace(n={n})], lambda held: min(held[0].n)),
+    "object": (Opaque, lambda held: held.n),
+    "closure": (lambda n: {"f": lambda: n}, lambda held: held["f"]()),
+}
+
+
+@pytest.mark.parametrize("kind", HOLDERS)
+def test_other_arguments_share_no_counts_indexes_or_states(tmp_path, kind):
+    hold, number_in = HOLDERS[kind]
+
+    class First(Packed):
+        def __init__(self, file, position, held):
+            super().__init__(file, position)
+            self.total = number_in(held)
+
+    class InBase(Lines):
+        def __init__(self, file, position, held):
+            super().__init__(file, position, number_in(held))
+
+    path = packed(tmp_path / "a", range(9))
+    assert [len(FileDataset(First, path, {"held": hold(n)})) for n in (2, 5)] == [2, 5]
+    assert len(values(FileDataset(First, path, {"held": hold(5)}).part(1, 0, seed=0))) == 5
+    path = lines(tmp_path / "b", [10])
+    first, same, other = (FileDataset(InBase, path, {"held": hold(n)}) for n in (2, 2, 5))
+    iter(same).load_state_dict(iter(first).state_dict())
+    if kind in ("object", "closure"):
+        with pytest.raises(ValueError, match="one value of its argument 'held' from another"):
+            fl.write_index(first)
+        return
+    assert fl.write_index(first) == len(same) == 1
+    assert other.cardinality() == fl.UNKNOWN_CARDINALITY
+    with pytest.raises(fl.StateError, match="another value of held"):
+        iter(other).load_state_dict(iter(first).state_dict())

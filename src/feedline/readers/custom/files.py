@@ -18,7 +18,6 @@ from feedline.engine.data.spans import Spans
 from feedline.engine.plan.capabilities import LeavesSpans, Rows
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.plan.node import Plan, node
-from feedline.engine.state.codec import encode
 from feedline.engine.state.marks import START, Mark
 from feedline.errors import DataLossError, FeedlineError
 from feedline.formats.container import checksum_of
@@ -28,6 +27,7 @@ from feedline.io.passes import PassStorage, in_current_pass, once_for_all
 from feedline.io.storage import Storage, threads_for
 from feedline.readers.by_index import IndexedFiles, rows_across_files
 from feedline.readers.custom.api import FileReader, name_of, writes
+from feedline.readers.custom.arguments import Digests
 from feedline.readers.custom.custom_file import CustomFile, Format
 from feedline.readers.custom.known import reader_of
 from feedline.readers.custom.taking import OpenReaders, RowsAtOffsets
@@ -121,7 +121,7 @@ class CustomFiles(LeavesSpans, IndexedFiles):
         return self.signature
 
     def framing(self) -> dict[str, Any]:
-        return {"arguments": self._digests}
+        return {"arguments": self._digests.checksums}
 
     def explain_change(self, saved: Mapping[str, Any], current: Mapping[str, Any]) -> str | None:
         then, now = saved.get("arguments", {}), current.get("arguments", {})
@@ -178,6 +178,12 @@ class CustomFiles(LeavesSpans, IndexedFiles):
     def write_index(self, on_file: Callable[[], object] = lambda: None) -> list[int]:
         """Indexes the files if the reader has no count of its own, and returns their counts."""
         if self.may_have_index():
+            if opaque := self._digests.opaque:
+                raise ValueError(
+                    f"{self.label} cannot have an index, since that could not tell one value of "
+                    f"its argument {opaque[0]!r} from another. Pass the settings as plain data, "
+                    "arrays or dataclasses, and build other objects in the reader"
+                )
 
             def open_file(path: str, options: ReadOptions) -> CustomFile:
                 options = replace(options, compression=self.options.compression)
@@ -230,25 +236,17 @@ class CustomFiles(LeavesSpans, IndexedFiles):
     @cached_property
     def _identity(self) -> Hashable:
         """A value that is equal for the nodes of this process that read a file alike."""
-        return self.reader, repr((self.arguments, self.signature, self.options.compression))
+        return self.reader, self._digests.identity, repr(self.signature), self.options.compression
 
     @cached_property
-    def _digests(self) -> dict[str, int]:
-        """A checksum of each argument. Of an object that is no data, it covers only the class."""
-
-        def digest(value: Any) -> int:
-            try:
-                return checksum_of(encode(value))
-            except TypeError:
-                return checksum_of(type(value).__name__)
-
-        return {name: digest(value) for name, value in sorted(self.arguments.items())}
+    def _digests(self) -> Digests:
+        return Digests(self.arguments)
 
     @property
     def _index_name(self) -> str:
         """The folder of the index, since other readers or arguments may find other rows."""
         name = "".join(letter for letter in self.op if letter.isalnum())
-        return f"{name}-{checksum_of(self._digests):08x}" if self._digests else name
+        return f"{name}-{checksum_of(self._digests.checksums):08x}" if self.arguments else name
 
     def _index(self, options: ReadOptions) -> Index:
         return Index(in_current_pass(options.storage), self._index_name)
@@ -258,8 +256,9 @@ class CustomFiles(LeavesSpans, IndexedFiles):
         versions = options.storage.versions(self.paths)
 
         def count(number: int) -> _Counted:
-            format = self.format_of(number)
-            identity = self._identity, repr(format.arguments), repr(self.storage.options)
+            arguments = self.format_of(number).arguments
+            own = None if arguments is self.arguments else Digests(arguments).identity
+            identity = self._identity, own, repr(self.storage.options)
             if found := _counted.get(key := (identity, self.paths[number], versions[number])):
                 return found
             with contextlib.closing(self.open_file(number, options, START)) as file:
