@@ -18,8 +18,9 @@ from feedline.formats.records.fixed_reader import FixedLayout
 from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.io.compression import check_compression
 from feedline.io.heads import heads_of
+from feedline.io.names import base_name
 from feedline.io.paths import find_files
-from feedline.io.signatures import identify
+from feedline.io.signatures import TFRECORD, format_by_name, identify
 from feedline.io.storage import Storage
 from feedline.readers.custom.files import files_in, files_of
 from feedline.readers.custom.known import READERS
@@ -254,10 +255,19 @@ def write_index(filenames: Any, *, storage_options: Mapping[str, Any] | None = N
             return sum(files.write_index())
         storage = Storage(storage_options)
         paths = find_files(filenames, storage)
-        format = identify(heads_of(paths[0], storage).contents).name if paths else None
-        if format in READERS:
+        if (format := _format_among(paths, storage)) in READERS:
             return sum(files_in(format, paths, storage).write_index())
     return sum(record_index.write_index(paths, storage))
+
+
+def _format_among(paths: Sequence[str], storage: Storage) -> str:
+    """The format of the first file whose contents, or else whose name, tell one."""
+    for path in paths:
+        if (found := identify(heads_of(path, storage).contents).name) in (TFRECORD, *READERS):
+            return found
+        if named := format_by_name(base_name(path)):
+            return named
+    return TFRECORD
 
 
 def files_in_order(

@@ -88,6 +88,12 @@ _ANY_START = re.compile(
 # These two have no signature, and are known by a checksum and by inflating them.
 _TFRECORD, _ZLIB = Format(TFRECORD, b"", "a TFRecord file"), Format(ZLIB, b"", "zlib data")
 UNKNOWN = Format("", b"", "")
+# An empty tar and one in the V7 format have no signature, and neither has a damaged start.
+_ENDINGS = {
+    PARQUET: r"\.parquet$",
+    TAR: r"\.(tar(\.\w+)?|tgz)$",
+    ARRAY_RECORD: r"\.array_?record\b",
+}
 
 
 def identify(head: bytes) -> Format:
@@ -98,6 +104,11 @@ def identify(head: bytes) -> Format:
     if found := _ANY_START.match(head):
         return _FORMATS[int(str(found.lastgroup)[1:])]
     return _ZLIB if _is_zlib(head) else UNKNOWN
+
+
+def format_by_name(name: str) -> str | None:
+    """The format that a file's name suggests, for a file whose start does not tell."""
+    return next((format for format, ending in _ENDINGS.items() if re.search(ending, name)), None)
 
 
 def describe_contents(head: bytes) -> str | None:
