@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from command_line import COMMANDS, damage, examples, run
+from pyarrow import parquet
 from shard_writers import FORMATS, write_array_record, write_numbered, write_parquet, write_tar
 from tfds_by_hand import numbered
 
@@ -126,3 +127,65 @@ def test_a_tar_beside_a_tfds_dataset_does_not_hide_it():
     numbered(Path("all/toy/1.0.0"))
     write_tar("all/download.tar", [("0.a", b"")])
     assert run("count", "all").out == "12\n"
+
+
+@pytest.mark.parametrize(
+    ("column", "name"),
+    [
+        ([[1, None], [4], None], "c"),
+        ([[[1], None], [[2]], None], "c"),
+        ([[{"a": "x", "b": None}], [], None], "c/b"),
+        (pa.array([[1, None], [3, 4], None], pa.list_(pa.int8(), 2)), "c"),
+    ],
+)
+def test_a_null_item_is_never_dropped_silently(column, name):
+    path = write_parquet("f", {"c": column})
+    error = run("convert", path, "out", status=1).err
+    assert f"row 0 of 'f': the list {name!r} holds a null" in error
+    assert "wrote 2 " in run("convert", path, "out", "--skip-damaged").out
+    assert run("head", path).out.count("a list that holds a null") == 1
+    assert "holds a null" in run("head", path, "--json").out
+    assert "nulls in" in run("inspect", path).out
+    run("verify", path)
+
+
+def test_two_fields_of_one_name_are_refused():
+    path = write_parquet("f", {"a/b": [1], "a": [{"b": 7}]})
+    assert "both become the feature 'a/b'" in run("convert", path, "out", status=1).err
+    assert "several fields have the path 'a/b'" in run("inspect", path).out
+
+
+def test_sparks_extra_files_are_no_data():
+    os.makedirs("data/y=1")
+    for name in ("_metadata", "_common_metadata"):
+        parquet.write_metadata(pa.schema([("x", pa.int64())]), f"data/{name}")
+    Path("data/_SUCCESS").touch()
+    write_parquet("data/y=1/a.parquet", {"x": [1]})
+    assert "Parquet" in run("count", "data", status=2).err
+    assert run("count", "data/**").out == "1\n"
+    write_parquet("data/b.parquet", {"x": [1]})
+    assert [each["path"] for each in run("verify", "data", "--json").json["files"]] == [
+        "data/b.parquet"
+    ]
+
+
+@pytest.mark.parametrize("command", ["verify", "inspect"])
+def test_files_that_differ_are_noted(command):
+    paths = write_parquet("a", {"x": [1]}), write_parquet("b", {"x": ["s"], "y": [2]})
+    shown = run(command, *paths).out
+    assert "'x' is int64 in 'a' but string in 'b'" in shown
+    assert "'y' is int64 in 'b' but missing in 'a'" in shown and "nulls" not in shown
+
+
+@pytest.mark.parametrize("first", ["empty.tar", "empty"])
+def test_write_index_looks_past_an_empty_tar(first):
+    paths = [write_tar(first, []), write_tar("full", [("0.a", b"")])]
+    assert fl.write_index(paths) == len(fl.WebDataset(paths)) == 1
+
+
+def test_write_index_knows_a_v7_tar_by_its_name():
+    data = bytearray(Path(write_tar("old.tar", [("0.a", b"")])).read_bytes())
+    data[257:265], data[148:156] = bytes(8), b" " * 8
+    data[148:155] = b"%06o\0" % sum(data[:512])
+    Path("old.tar").write_bytes(data)
+    assert fl.write_index("old.tar") == 1

@@ -125,7 +125,12 @@ def _of_table(table: Table, sampled: int | None, damage: DamageReport) -> Report
         count = sum(counts)
         damage.merge(DamageReport() if fields.damage else found)
     damage.merge(fields.damage)
-    lacking = [name for name in fields.specs if fields.present[name] < fields.sampled]
+    if table.kind == PARQUET:
+        lacking = [name for name in fields.specs if name in fields.with_nulls]
+    else:
+        lacking = [name for name in fields.specs if fields.present[name] < fields.sampled]
+    notes = [_LACKING[table.kind].format(", ".join(map(repr, lacking)))] * bool(lacking)
+    notes += [f"several fields have the path {name!r}" for name in sorted(fields.ambiguous)]
     reader = "ParquetDataset" if table.kind == PARQUET else "WebDataset"
     paths = [part.path for part in present]
     return facts | {
@@ -136,7 +141,7 @@ def _of_table(table: Table, sampled: int | None, damage: DamageReport) -> Report
             _leaf(name, spec.dtype, spec.shape, spec) | {"present": fields.present[name]}
             for name, spec in fields.specs.items()
         ],
-        "notes": [_LACKING[table.kind].format(", ".join(map(repr, lacking)))] * bool(lacking),
+        "notes": notes + table.differences(fields.parts),
         "code": f"dataset = fl.{reader}({paths[0]!r})" if len(paths) == 1 else None,
     }
 

@@ -10,6 +10,7 @@ from feedline.cli.render import output
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.detection import detect
 from feedline.cli.targets.record_counts import count_records
+from feedline.cli.targets.tables import Table
 from feedline.cli.targets.target import (
     JSONL,
     PARQUET,
@@ -77,6 +78,8 @@ def _check_records(records: Records, verdict: _Verdict) -> None:
     if empty := [path for path in empty if path not in verdict.damage.by_file]:
         more = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         verdict.notes.append(f"there is no record in {empty[0]!r}{more}")
+    if isinstance(records, Table):
+        verdict.notes += records.differences(records.parts)
     if records.kind in _UNCHECKED:
         verdict.notes.append(_UNCHECKED[records.kind])
     if isinstance(records, Tfds):

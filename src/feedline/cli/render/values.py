@@ -24,6 +24,13 @@ _WIDTH = 100
 _MOST_EMPTY_LISTS = 1 << 16
 
 
+class ListWithNulls:
+    """Stands for a Parquet list with a null among its items, which no array can hold."""
+
+    def __repr__(self) -> str:
+        return "a list that holds a null"
+
+
 def named_leaves(element: Any, steps: tuple[str, ...] = ()) -> list[tuple[str, Any]]:
     """Lists the leaves, each named by the keys, fields and positions above it, joined by `/`."""
     if isinstance(element, dict):
@@ -56,6 +63,8 @@ def summarize(leaf: Any) -> tuple[str, str]:
         array = np.asarray(leaf)
         kind = dtype_name(array.dtype) + (spell_shape(array.shape) if array.ndim else "")
         return kind, first_values(array, array.size) if array.ndim else _spell(array[()])
+    if isinstance(leaf, ListWithNulls):
+        return "", repr(leaf)
     return ("", "no value") if leaf is None else (type(leaf).__name__, _cut(repr(leaf)))
 
 

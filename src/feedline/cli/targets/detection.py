@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -38,6 +37,7 @@ from feedline.io.errors import NoFilesError
 from feedline.io.names import base_name, is_url, path_in
 from feedline.io.paths import find_files, status_unless_refused
 from feedline.io.shard_set import ShardSet
+from feedline.io.signatures import format_by_name
 from feedline.io.storage import threads_for
 from feedline.runtime.background import concurrently
 
@@ -49,12 +49,9 @@ _READABLE = (
     "TFRecords, Examples in JSON Lines, Parquet, WebDataset and ArrayRecord files, saved datasets, "
     "TFDS folders, checkpoints"
 )
-# Only its name can tell what a file should be whose start is lost.
-_ENDINGS = {
-    PARQUET: r"\.parquet$",
-    TAR: r"\.(tar(\.\w+)?|tgz)$",
-    ARRAY_RECORD: r"\.array_?record\b",
-}
+# What Spark and Dask write beside Parquet files. None of them holds rows.
+_PARQUET_EXTRAS = ("_metadata", "_common_metadata", "_SUCCESS")
+_KNOWN_BY_NAME = (PARQUET, TAR, ARRAY_RECORD)
 
 
 def detect(invocation: Invocation, expects_damage: bool = False) -> Target:
@@ -178,8 +175,9 @@ class _Detector:
         if ITERATOR in kinds:
             raise Misuse(f"{folder!r} holds iterator files; name one")
         raise Misuse(
-            f"the folder {folder!r} holds no TFRecords, dataset or checkpoint. For the files in "
-            f"its folders, name those, or a glob of only them, as in {path_in(folder, '**')!r}"
+            f"the folder {folder!r} holds no TFRecords, Parquet, tar or ArrayRecord files, dataset "
+            "or checkpoint. For the files in its folders, name those, or a glob of only them, as "
+            f"in {path_in(folder, '**')!r}"
         )
 
     def _files_in(self, folder: str, sniffed: list[Sniffed]) -> Target | None:
@@ -204,6 +202,7 @@ class _Detector:
 
     def _records_in(self, folder: str, sniffed: list[Sniffed], quietly: bool) -> list[Sniffed]:
         """Returns the files that hold records, and the files whose names say that they should."""
+        sniffed = _without_parquet_extras(sniffed)
         kind = _kind_among(sniffed)
         names = Kin([each.path for each in sniffed if each.kind == kind])
         kept = [
@@ -234,6 +233,7 @@ class _Detector:
         return Checkpoint(paths, self._storage) if paths else None
 
     def _named_files(self, sniffed: list[Sniffed]) -> Target:
+        sniffed = _without_parquet_extras(sniffed) or sniffed
         kinds = {each.kind for each in sniffed}
         if ITERATOR in kinds:
             if len(sniffed) > 1:
@@ -269,14 +269,20 @@ class _Detector:
 def _kind_among(sniffed: list[Sniffed]) -> str:
     """Returns the kind of records that these files hold, or else that their names suggest."""
     kinds = {each.kind for each in sniffed}
-    named = (kind for kind in _ENDINGS if any(_is_named_as(kind, each) for each in sniffed))
+    named = (kind for kind in _KNOWN_BY_NAME if any(_is_named_as(kind, each) for each in sniffed))
     return next((kind for kind in RECORD_KINDS if kind in kinds), None) or next(named, TFRECORD)
 
 
+def _without_parquet_extras(sniffed: list[Sniffed]) -> list[Sniffed]:
+    if _kind_among(sniffed) != PARQUET:
+        return sniffed
+    return [each for each in sniffed if base_name(each.path) not in _PARQUET_EXTRAS]
+
+
 def _is_named_as(kind: str, file: Sniffed) -> bool:
-    if kind not in _ENDINGS:
+    if kind not in _KNOWN_BY_NAME:
         return is_named_as_records(file)
-    return file.kind in (UNKNOWN, EMPTY) and bool(re.search(_ENDINGS[kind], base_name(file.path)))
+    return file.kind in (UNKNOWN, EMPTY) and format_by_name(base_name(file.path)) == kind
 
 
 def _lack_of(absent: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 
 from feedline._kernels import ByteStrings
 from feedline.cli.render import output
-from feedline.cli.render.values import named_leaves
+from feedline.cli.render.values import ListWithNulls, named_leaves, spell_shape
 from feedline.cli.targets.damage_report import DamageReport
 from feedline.cli.targets.target import PARQUET, Part, Records, errors_of
 from feedline.errors import ParseError
@@ -23,18 +23,28 @@ from feedline.formats.example.serializer import serialize_example
 from feedline.formats.records.record_file import ScanResult
 from feedline.formats.tfds.features import FLAT_VALUES, ROW_LENGTHS
 from feedline.io.paths import spread
-from feedline.io.storage import Storage
+from feedline.io.storage import Storage, threads_for
 from feedline.readers.custom.custom_file import CustomFile, Format
 from feedline.readers.custom.known import reader_of
+from feedline.runtime.background import concurrently
+from feedline.spec.dtypes import dtype_name
 from feedline.spec.specs import TensorSpec
 from feedline.spec.values import RaggedTensor, rows_of
 
 _SAMPLED_FILES = 8
 _SAMPLED_BYTES = 64 << 20
+_MOST_DIFFERENCES = 10
+_IF_FILES_DIFFER = (
+    "fl.ParquetDataset refuses files that differ; give it columns= that they share, and defaults= "
+    "for a column that some lack"
+)
 
 
 class NullsAsNone(ParquetReader):
-    """A null is no damage. So in place of failing its row, this gives None for its field."""
+    """A null is no damage. So in place of failing its row, this gives None for its field.
+
+    A list that is not null itself, but holds a null, becomes a `ListWithNulls`.
+    """
 
     def with_faults(self, columns: dict[str, Any], faults: Sequence[Any]) -> Any:
         others = []
@@ -45,18 +55,23 @@ class NullsAsNone(ParquetReader):
             holder = columns
             for name in fault.path[:-1]:
                 holder = holder[name]
-            _put_none(holder, fault.path[-1], fault.rows.tolist())
+            _put_nulls(holder, fault.path[-1], fault)
         return super().with_faults(columns, others)
 
 
-def _put_none(holder: dict[str, Any], name: str, rows: list[int]) -> None:
+def _put_nulls(holder: dict[str, Any], name: str, fault: Any) -> None:
     if isinstance(column := holder[name], dict):
         for inner in column:
-            _put_none(column, inner, rows)
+            _put_nulls(column, inner, fault)
         return
+    # A null list has no items, unless its size is fixed. Then only the cure tells it from an item.
+    is_fixed_list = isinstance(column, np.ndarray) and column.ndim == 2 and ": []}" in fault.problem
     holder[name] = values = rows_of(column) if isinstance(column, RaggedTensor) else list(column)
-    for row in rows:
-        values[row] = None
+    for row in fault.rows.tolist():
+        if isinstance(value := values[row], np.ndarray | RaggedTensor):
+            values[row] = ListWithNulls() if len(value) and not is_fixed_list else None
+        elif not isinstance(value, ListWithNulls):
+            values[row] = None
 
 
 class Table(Records):
@@ -72,6 +87,34 @@ class Table(Records):
             return [None] * len(scan.records)
         rows = scan.records.block.elements()
         return [None if at in scan.errors else row for at, row in enumerate(rows)]
+
+    def differences(self, parts: Sequence[Part]) -> list[str]:
+        """Notes on the fields that not all of these Parquet files have, or not with one type."""
+        if self.kind != PARQUET or len(parts) < 2:
+            return []
+        paths = [part.path for part in parts]
+        found = zip(paths, concurrently(self._types_in, parts, threads_for(paths)), strict=True)
+        files = [(path, types) for path, types in found if types]
+        notes = []
+        for name in dict.fromkeys(name for _, types in files for name in types):
+            first_with = {types.get(name): path for path, types in reversed(files)}
+            if len(first_with) > 1:
+                ways = (f"{kind or 'missing'} in {path!r}" for kind, path in first_with.items())
+                notes.append(f"the files differ: {name!r} is {' but '.join(sorted(ways))}")
+        return notes and [*notes[:_MOST_DIFFERENCES], _IF_FILES_DIFFER]
+
+    def _types_in(self, part: Part) -> dict[str, str]:
+        """Each field's dtype and shape; nothing for a file that is missing or damaged."""
+        try:
+            file = self.open(part, briefly=True)
+        except FileNotFoundError:
+            return {}
+        with contextlib.closing(file):
+            assert isinstance(file, CustomFile)
+            return {
+                name: dtype_name(spec.dtype) + (spell_shape(spec.shape) if spec.shape else "")
+                for name, spec in (named_leaves(file.reader.spec()) if file.reader else ())
+            }
 
 
 def open_table(kind: str, paths: Sequence[str], storage: Storage, absent: list[str]) -> Table:
@@ -103,11 +146,16 @@ class AsExamples(Records):
 
     def _features(self, row: dict[str, Any]) -> dict[str, Any]:
         """A row's leaves by their paths. Lists of lists are laid out as TFDS does."""
-        features = {}
+        features = []
         for name, value in named_leaves(row):
+            if isinstance(value, ListWithNulls):
+                raise ValueError(
+                    f"the list {name!r} holds a null, which an Example cannot. Fill it with "
+                    "fl.ParquetDataset's defaults=, or drop such rows with --skip-damaged"
+                )
             if isinstance(value, RaggedTensor):
                 for level, splits in enumerate(value.nested_row_splits):
-                    features[f"{name}{ROW_LENGTHS}{level}"] = np.diff(splits)
+                    features.append((f"{name}{ROW_LENGTHS}{level}", np.diff(splits)))
                 name, value = name + FLAT_VALUES, value.flat_values
             if (dtype := getattr(value, "dtype", None)) is not None and dtype.kind in "mM":
                 value = value.astype(np.int64)
@@ -116,9 +164,16 @@ class AsExamples(Records):
                 output.warn(
                     f"an Example's floats are float32, so {name!r} and the like are rounded"
                 )
-            if value is not None:
-                features[name] = value
-        return features
+            features.append((name, value))
+        if len(by_name := dict(features)) < len(features):
+            name = _repeated(features)[0]
+            raise ValueError(f"two fields would both become the feature {name!r}. Rename one first")
+        return {name: value for name, value in by_name.items() if value is not None}
+
+
+def _repeated(leaves: list[tuple[str, Any]]) -> list[str]:
+    """The names that several leaves have, as a column `a/b` and a struct's field do."""
+    return [name for name, count in Counter(name for name, _ in leaves).items() if count > 1]
 
 
 class SampledFields:
@@ -127,13 +182,18 @@ class SampledFields:
     Attributes:
         specs: Each field's spec, by its path.
         present: In how many of the `sampled` rows each field has a value.
+        with_nulls: The fields that are null, or hold a null, in a sampled row.
+        ambiguous: The paths that stand for more than one field.
+        parts: The files that were sampled.
     """
 
     def __init__(self, table: Table, parts: Sequence[Part], most: int | None) -> None:
         self.specs: dict[str, Any] = {}
         self.present: Counter[str] = Counter()
         self.sampled, self.damage = 0, DamageReport()
-        some = parts if most is None else spread(parts, _SAMPLED_FILES)
+        self.with_nulls: set[str] = set()
+        self.ambiguous: set[str] = set()
+        self.parts = some = parts if most is None else spread(parts, _SAMPLED_FILES)
         for at, part in enumerate(some):
             share = most and -(-(most - self.sampled) // (len(some) - at))
             if share is None or share > 0:
@@ -143,14 +203,18 @@ class SampledFields:
         with contextlib.closing(table.open(part, briefly=True)) as file:
             assert isinstance(file, CustomFile)
             if table.kind == PARQUET and file.reader:
-                self.specs = dict(named_leaves(file.reader.spec())) | self.specs
+                specs = named_leaves(file.reader.spec())
+                self.specs = dict(specs) | self.specs
+                self.ambiguous.update(_repeated(specs))
             while not file.ended and (most is None or (most > 0 and room > 0)):
                 scan = file.scan(most or 1024, None, room)
                 self.damage.add(errors_of(scan))
                 for row in filter(None, table.rows_in(scan)):
                     self.sampled += 1
-                    self.present.update(
-                        name for name, leaf in named_leaves(row) if leaf is not None
+                    leaves = named_leaves(row)
+                    self.present.update({name: 1 for name, leaf in leaves if leaf is not None})
+                    self.with_nulls.update(
+                        name for name, leaf in leaves if isinstance(leaf, ListWithNulls | None)
                     )
                 most, room = most and most - scan.passed, room - scan.records.nbytes
         for name in self.present:
