@@ -1,5 +1,7 @@
 """`from_sequence` and `IndexedDataset`: transforms from indices to what a source has there."""
 
+import logging
+import weakref
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +29,9 @@ from feedline.tags import stored
 
 # The size of a first request, while it is not known how large the rows are.
 _FEWEST_AT_FIRST, _MOST_AT_FIRST = 16, 1024
+
+# The classes of sequences whose failing `__getitems__` has been logged.
+_reported: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 @node("SequenceIndices", op="from_sequence")
@@ -92,23 +97,38 @@ class _ItemBatches(_Fetching):
     signature: Any
 
     def fetch(self, indices: Indices, scope: Scope) -> Block:
+        failure = None
         try:
             items = self.sequence.__getitems__(indices.tolist())
         except Exception as error:
             if is_machine_fault(error):
                 raise
-            items = None
+            items, failure = None, repr(error)
         # Single calls find which item fails. They also serve if the batch has come collated.
         if type(items) is not list or len(items) != len(indices):
             single = _Items(
                 self.source, None, _ItemAt(self.sequence), self.signature, name=self.name
             )
-            return apply_to_all(single.apply, Block.of_columns(Dense(indices), len(indices)), scope)
+            rows = apply_to_all(single.apply, Block.of_columns(Dense(indices), len(indices)), scope)
+            if failure and not rows.failures:
+                self._warn_once(failure)
+            return rows
         fetched, items = Block.of(items.copy()), None
         return Block.of(*call_on_each(self._fit, fetched, scope, self.label, True, unpack=False))
 
     def spec(self, of: SpecOf) -> Any:
         return super().spec(of) if self.signature is None else self.signature
+
+    def _warn_once(self, failure: str) -> None:
+        if (kind := type(self.sequence)) not in _reported:
+            _reported.add(kind)
+            logging.getLogger("feedline").warning(
+                "%s: %s.__getitems__ raised %s, though each of the items can be fetched alone. "
+                "They are fetched one by one whenever it raises, which may be slow",
+                self.label,
+                kind.__name__,
+                failure,
+            )
 
     def _fit(self, item: Any) -> Any:
         return item if self.signature is None else conform(self.signature, item)

@@ -31,7 +31,7 @@ def stack(elements: list[Any], path: Path = ()) -> Any:
         require_same(elements, _kind_of, "kind", path)
     kind = _kind_of(first)
     if kind == "dict":
-        require_same(elements, frozenset, "keys", path)
+        _require_same_keys(elements, path)
         return rebuild(first, [_stack_item(elements, key, path) for key in first])
     if kind == "tuple":
         require_same(elements, len, "length", path)
@@ -118,10 +118,18 @@ def require_same(
     for index, value in enumerate(values):
         if (found := aspect(value)) != expected:
             raise ValueError(
-                f"cannot stack {describe_path(path)}: its {what} is {_show(expected)} in the "
-                f"batch's element 0 but {_show(found)} in element {index}. {cure}"
+                f"cannot stack {describe_path(path)}: its {what} is {expected} in the "
+                f"batch's element 0 but {found} in element {index}. {cure}"
             )
 
 
-def _show(aspect: Hashable) -> str:
-    return str(sorted(aspect, key=str) if isinstance(aspect, frozenset) else aspect)
+def _require_same_keys(dicts: list[Any], path: Path) -> None:
+    for index, each in enumerate(dicts):
+        if differing := each.keys() ^ dicts[0].keys():
+            key = min(differing, key=str)
+            has, lacks = (index, 0) if key in each else (0, index)
+            raise ValueError(
+                f"cannot stack {describe_path(path)}: the keys differ. The batch's element {has} "
+                f"has {key!r}, but element {lacks} lacks it. Fill it in with map(), or filter() "
+                "first"
+            )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -67,19 +68,27 @@ def check_source(source: Dataset | IndexedSource) -> None:
         check_resume(lambda: dataset.take(_ROWS))
 
 
+class _Finding(AssertionError):
+    """A broken rule that the check itself has found, so that a traceback would add nothing."""
+
+
 @contextlib.contextmanager
 def _rule(rule: str, where: str = "") -> Iterator[None]:
     try:
         yield
-    except (AssertionError, BrokenRule) as error:
+    except (_Finding, BrokenRule) as error:
         raise AssertionError(f"check_source: {rule}. {where}{error}") from None
     except Exception as error:
-        raise AssertionError(f"check_source: {rule}. {where}it raised {error!r}") from error
+        # An assertion may be the source's own, whose traceback its author needs.
+        said = str(error) if isinstance(error, AssertionError) else ""
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        problem = said or f"it raised {error!r} in {last.name}, at {last.filename}:{last.lineno}"
+        raise AssertionError(f"check_source: {rule}. {where}{problem}") from error
 
 
 def _require(condition: object, otherwise: str) -> None:
     if not condition:
-        raise AssertionError(otherwise)
+        raise _Finding(otherwise)
 
 
 def _outcomes_in(block: Block) -> list[Any]:
@@ -90,7 +99,10 @@ def _outcomes_in(block: Block) -> list[Any]:
 def _compare(found: list[Any], expected: list[Any], numbers: Any, how: str) -> None:
     for row, other, number in zip(found, expected, numbers, strict=False):
         if difference := find_difference(row, other, "the row"):
-            raise AssertionError(f"{how}, at row {number}, {difference} in plain reading")
+            raise _Finding(
+                f"{how}, it gave {row!s:.100} as row {number}, but plain reading gives "
+                f"{other!s:.100} ({difference})"
+            )
     _require(len(found) == len(expected), f"{how}, it gave {len(found)} rows, not {len(expected)}")
 
 
