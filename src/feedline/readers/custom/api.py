@@ -95,7 +95,22 @@ class FileReader(ABC):
         raise NotImplementedError
 
     def spec(self) -> Any:
-        """The element spec. The first file's is the dataset's, and the others' must fit that."""
+        """The element spec. The first file with rows sets the dataset's; the others must fit it."""
+        raise NotImplementedError
+
+    def adopt_spec(self, known: Any) -> Any:
+        """Takes from other files the types that this one leaves open, as in a column of nulls.
+
+        It is called after `__init__`, and `spec` and the rows must then have the adopted types.
+
+        Args:
+            known: The spec that the other files give. While the dataset is being built, it is None
+                or has None for the dicts' values that are still open.
+
+        Returns:
+            This file's spec, with None for each value that is still open. For those, `spec` gives
+            a guess, which holds if no other file decides.
+        """
         raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027

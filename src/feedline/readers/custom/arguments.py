@@ -96,7 +96,7 @@ def _contents_of(value: Any) -> Any:
         return dict(value)
     if isinstance(value, bytearray):
         return bytes(value)
-    kinds = (list, tuple, str, bytes, int, float)
+    kinds: tuple[Any, ...] = (list, tuple, str, bytes, int, float)
     return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
 
 

@@ -254,15 +254,17 @@ class CustomFile(OpenRecords):
             self.position = position
         if has_count:
             self.total = as_count(self._reader.count(), "count")
-        if self._format.spec is not None:
+        if self._format.spec is not None and self.total != 0:
             self._check_spec()
         if failed:
             self._drop_reader()
 
     def _open(self) -> None:
-        reader, arguments, _ = self._format
+        reader, arguments, spec = self._format
         self._file.seek(0)
         self.reader = reader(self._file, through_json(self.position), **arguments)
+        if spec is not None and writes(reader, "adopt_spec"):
+            self.reader.adopt_spec(spec)
 
     def _drop_reader(self) -> None:
         reader, self.reader = self.reader, None

@@ -19,7 +19,7 @@ from feedline.engine.plan.capabilities import LeavesSpans, Rows
 from feedline.engine.plan.context import Loss, OpenContext
 from feedline.engine.plan.node import Plan, node
 from feedline.engine.state.marks import START, Mark
-from feedline.errors import DataLossError, FeedlineError
+from feedline.errors import FeedlineError
 from feedline.formats.container import checksum_of
 from feedline.formats.records.record_file import OpenRecords, ReadOptions, ScanResult
 from feedline.formats.records.record_index import Index, stale_index, write_index
@@ -29,18 +29,17 @@ from feedline.readers.by_index import IndexedFiles, rows_across_files
 from feedline.readers.custom.api import FileReader, name_of, writes
 from feedline.readers.custom.arguments import Digests
 from feedline.readers.custom.custom_file import CustomFile, Format
+from feedline.readers.custom.finding_spec import find_spec
 from feedline.readers.custom.known import reader_of
 from feedline.readers.custom.taking import OpenReaders, RowsAtOffsets
 from feedline.readers.files import Dealable
 from feedline.runtime.background import concurrently
 from feedline.spec import nest
 from feedline.spec.dtypes import Indices
-from feedline.spec.specs import NeedsData, to_spec
+from feedline.spec.specs import NeedsData
 from feedline.spec.values import splits_of
 
 _MOST_REMEMBERED = 1 << 16
-# So many files are tried for a spec, since the first may be damaged.
-_FILES_TRIED = 8
 
 
 class _Counted(NamedTuple):
@@ -68,20 +67,14 @@ class CustomFiles(LeavesSpans, IndexedFiles):
         return name_of(self.reader)
 
     def with_spec_of(self, find_paths: Callable[[], Sequence[str]]) -> CustomFiles:
-        """This node with the first sound file's spec. It raises if that refuses `arguments`."""
+        """This node with the spec of its first files. It raises if they refuse `arguments`."""
         if not writes(self.reader, "spec"):
             return self
-        paths = tuple(find_paths()[:_FILES_TRIED])
+        paths = tuple(find_paths())
 
         def find() -> list[Any]:
             options = self.for_a_look(in_current_pass(self.storage))
-            for path in paths:
-                with contextlib.closing(CustomFile(path, options, START, self._format)) as file:
-                    if file.reader:
-                        return [to_spec(file.reader.spec())]
-                    if file.early_end and not isinstance(file.early_end, DataLossError):
-                        raise file.early_end
-            return [None]
+            return [find_spec(paths, lambda path: CustomFile(path, options, START, self._format))]
 
         key = "spec", self._identity, paths
         return replace(self, signature=once_for_all(key, self.storage, find)[0])
