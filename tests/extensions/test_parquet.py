@@ -185,6 +185,125 @@ def test_files_that_differ(tmp_path):
     assert values(filled.map(lambda row: row["b"])) == [2, 4, -1]
 
 
+def files(tmp_path, *tables):
+    return [write_parquet(tmp_path / f"f{at}", table) for at, table in enumerate(tables)]
+
+
+# A column, a default, and the value of a row that lacks the column.
+LACKING = {
+    "float32": (np.float32([1.5]), 0.0, np.float32(0)),
+    "float64": ([1.5], 0, np.float64(0)),
+    "int32": (np.int32([1]), -1, np.int32(-1)),
+    "timestamp": (pa.array([1], pa.timestamp("ms")), 0, np.datetime64(0, "ms")),
+    "no time": (
+        pa.array([1], pa.timestamp("ms")),
+        np.datetime64("NaT"),
+        np.datetime64("NaT", "ms"),
+    ),
+    "date": ([NOON.date()], "2020-01-01", np.datetime64("2020-01-01")),
+    "string": (["a"], "", b""),
+    "list": (pa.array([[1]], pa.list_(pa.int8())), [], np.int8([])),
+    "filled list": (pa.array([[1]], pa.list_(pa.int8())), [7], np.int8([7])),
+    "items": ([[1]], 0, np.int64([])),
+    "fixed list": (pa.array([[1, 2]], pa.list_(pa.int8(), 2)), 7, np.int8([7, 7])),
+    "struct": ([{"a": 1.5}], {"a": 0}, {"a": np.float64(0)}),
+    "list of structs": ([[{"a": 1.5}]], [], {"a": np.float64([])}),
+}
+
+
+@pytest.mark.parametrize("name", LACKING)
+def test_a_default_takes_its_columns_type_whichever_file_is_first(tmp_path, name):
+    column, default, expected = LACKING[name]
+    typed, *others = files(tmp_path, {"x": column}, {"other": [0]}, {"x": [None]})
+    spec = fl.ParquetDataset(typed).element_spec
+    for paths in ([typed, *others], [*others, typed]):
+        dataset = fl.ParquetDataset(paths, ["x"], defaults={"x": default})
+        assert dataset.element_spec == spec
+        filled = [row["x"] for path, row in zip(paths, dataset, strict=True) if path != typed]
+        assert_same(filled, [expected] * 2)
+    fl.testing.check_source(dataset)
+
+
+def test_columns_of_nulls_fit_any_type(tmp_path):
+    first = {"f": [None], "l": [[]], "m": [[]], "n": [[1]]}
+    second = {"f": np.float32([2]), "l": [[3]], "m": [[{"a": True}]], "n": [[]]}
+    assert_same(
+        fl.ParquetDataset(files(tmp_path, first, second)).batch(2).get_single_element(),
+        {
+            "f": np.float32([np.nan, 2]),
+            "l": ragged(np.int64([3]), [0, 0, 1]),
+            "m": {"a": ragged(np.array([True]), [0, 0, 1])},
+            "n": ragged(np.int64([1]), [0, 1, 1]),
+        },
+    )
+
+
+@pytest.mark.parametrize("columns", [None, ["x"]])
+def test_a_file_with_no_rows_neither_sets_nor_fails_the_spec(tmp_path, columns):
+    full, *empty = files(tmp_path, {"x": [1]}, {}, {"x": pa.nulls(0)}, {"x": np.float32([])})
+    dataset = fl.ParquetDataset([*empty * 3, full, *empty], columns)
+    assert len(dataset) == 1 and values(dataset) == [{"x": 1}]
+    assert fl.ParquetDataset(empty[2]).element_spec == {"x": fl.TensorSpec((), "float32")}
+
+
+def test_a_field_that_a_file_lacks(tmp_path):
+    both = {"x": 1, "y": 2.5}
+    paths = files(
+        tmp_path, {"s": [both], "m": [[both]]}, {"s": [{"x": 3}], "m": [[{"x": 3}] * 2]}, {"n": [0]}
+    )
+    with pytest.raises(fl.ParseError, match=r"pass defaults=\{'s': \{'y': \.\.\.\}\}"):
+        list(fl.ParquetDataset(paths, ["s.x", "s.y"]))
+    defaults = {"s": {"x": 0, "y": -1}, "m": {"y": -1}}
+    expected = {
+        "s": {"x": np.int64([1, 3, 0]), "y": np.float64([2.5, -1, -1])},
+        "m": {"y": ragged(np.float64([2.5, -1, -1]), [0, 1, 3, 3])},
+    }
+    dataset = fl.ParquetDataset(paths, ["s.x", "s.y", "m.y"], defaults=defaults)
+    assert_same(dataset.batch(3).get_single_element(), expected)
+    backwards = fl.ParquetDataset(paths[::-1], ["s.x", "s.y", "m.y"], defaults=defaults)
+    assert_same(list(backwards), list(dataset)[::-1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": ["user"]}, "no column 'user'"),
+        ({"columns": ["s.z"]}, r"no column 's.z', only \['s.x'\]"),
+        ({"defaults": {"s": {"z": 0}}}, "defaults names 's.z'"),
+        ({"defaults": {"t": 1.5}}, "'t' must be a value of datetime64"),
+        ({"defaults": {"t": NOON.replace(microsecond=1)}}, "'t' must be a value of datetime64"),
+    ],
+)
+def test_wrong_fields_and_inexact_times_are_refused_at_once(tmp_path, options, message):
+    table = {"user.id": [1], "s": [{"x": 1}], "t": pa.array([1], pa.timestamp("ms"))}
+    with pytest.raises(fl.ParseError, match=message):
+        fl.ParquetDataset(files(tmp_path, table), **options)
+
+
+def test_long_defaults_that_differ_in_the_middle(tmp_path):
+    for default in (np.zeros(2000, int), np.eye(1, 2000, 1000, int)[0]):
+        _, row = read(tmp_path, pa.array([[1], None]), defaults={"x": default})
+        assert_same(row["x"], default)
+
+
+def test_hugging_faces_arrays_are_dense(tmp_path):
+    def field(name, shape):
+        metadata = {
+            "ARROW:extension:name": "datasets.features.features.Array2DExtensionType",
+            "ARROW:extension:metadata": f'[{shape}, "int64"]',
+        }
+        return pa.field(name, pa.list_(pa.list_(pa.int64())), metadata=metadata)
+
+    rows = np.arange(12).reshape(2, 2, 3)
+    schema = pa.schema([field("x", "[2, 3]"), field("y", "[null, 3]")])
+    column = [*rows.tolist(), None]
+    paths = files(tmp_path, pa.table([column, column], schema=schema))
+    assert_same(
+        fl.ParquetDataset(paths).ignore_errors().batch(3).get_single_element(),
+        {"x": rows, "y": ragged(rows.reshape(4, 3), [0, 2, 4])},
+    )
+
+
 def test_other_columns_do_not_resume(tmp_path):
     path = write_parquet(tmp_path / "f", {"a": [1], "b": [2]})
     with pytest.raises(fl.StateError, match="another value of columns"):

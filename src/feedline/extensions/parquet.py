@@ -8,10 +8,12 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import feedline as fl
 from feedline.extend import FileDataset, FileReader, InputFile, WithErrors
+from feedline.extensions.column_names import select
 
 # A row group is decoded in whole steps of about this size. A step follows from the file alone, so
 # damage always costs the same rows.
@@ -41,10 +43,11 @@ class ParquetDataset(FileDataset):
     other null makes its row a `ParseError`.
 
     Args:
-        columns: The names of the columns to read, or all. `"a.b"` is the field b of the struct a.
+        columns: The names of the columns to read, or all. `"a.b"` is the field b of the struct a,
+            or of the structs in the list a.
         defaults: For some columns, the value of a null: a dict for a struct, and for a list either
             a list, or the value of a null item, with which a null list is empty. It also fills a
-            column that `columns` names and a file lacks.
+            column or a field that `columns` names and a file lacks.
         keyed: Whether an element is `(b"<path>:<row number from 0>", row)`.
 
     The other arguments are those of `TFRecordDataset`.
@@ -98,7 +101,7 @@ class ParquetReader(FileReader):
         columns: Sequence[str] | None = None,
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        from feedline.extensions.arrow_columns import converter_for, pa, parquet
+        from feedline.extensions.arrow_columns import converter_for, leaves_of, pa, parquet
 
         self._file = file
         self._source: Any
@@ -112,18 +115,20 @@ class ParquetReader(FileReader):
             self._metadata = metadata = whole.metadata
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             self._starts = [0, *itertools.accumulate(max(group.num_rows, 0) for group in groups)]
-            paths = [metadata.schema.column(at).path for at in range(metadata.num_columns)]
-            self._selected = columns and [c for c in columns if any(_within(p, c) for p in paths)]
-            schema = whole.read_row_groups([], self._selected, use_threads=False).schema
-        self._leaves = [
-            at
-            for at, path in enumerate(paths)
-            if columns is None or any(_within(path, name) for name in columns)
-        ]
-        absent = [name for name in columns or () if name not in (self._selected or ())]
-        names = whole.schema_arrow.names
-        self._converter = converter_for(schema, absent, defaults or {}, names, columns)
+            stored = [path for path, _ in leaves_of(whole.schema_arrow)]
         self._group: _RowGroup | None = None
+        self._converter: Any = None
+        try:
+            selection = select(stored, columns, defaults or {})
+            self._leaves = selection.leaves
+            with _explained("its footer is damaged"):
+                self._selected = columns and [metadata.schema.column(n).path for n in self._leaves]
+                schema = whole.read_row_groups([], self._selected, use_threads=False).schema
+            self._converter_for = partial(converter_for, schema, selection, defaults or {})
+            self._converter = self._converter_for(None)
+        except fl.ParseError:
+            if self.count():  # a file with no rows often has no columns, or no types
+                raise
 
     def read(self, count: int) -> Any:
         if (row := self._row) >= self.count():
@@ -161,7 +166,14 @@ class ParquetReader(FileReader):
         return self._starts[:-1]
 
     def spec(self) -> Any:
-        return self._converter.spec
+        return self._converter.spec if self._converter else {}
+
+    def adopt_spec(self, known: Any) -> Any:
+        if not self.count():
+            return known
+        if self._converter.has_untyped:
+            self._converter = self._converter_for(known)
+        return self._converter.decided
 
     def close(self) -> None:
         self._source.close()
@@ -294,10 +306,6 @@ def _explained(problem: str) -> Iterator[None]:
         if getattr(error, "errno", None):
             raise
         raise fl.DataLossError(f"{problem} ({' '.join(str(error).split()).rstrip('.')})") from None
-
-
-def _within(path: str, name: str) -> bool:
-    return path == name or path.startswith(f"{name}.")
 
 
 def _start_of(chunk: Any) -> int:
