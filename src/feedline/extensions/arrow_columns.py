@@ -208,6 +208,8 @@ def _from_scalars(array: pa.Array, path: Path, faults: list[Fault]) -> NDArray[A
         if indices is None or len(array.dictionary) > len(array):
             return _from_scalars(array.dictionary_decode(), path, faults)
         values = _from_scalars(array.dictionary, path, faults).take(indices)
+    elif types.is_fixed_size_binary(kind):  # pyarrow 16 crashes on a cast of these
+        values = array.to_numpy(zero_copy_only=False)
     elif _is_string(kind):
         values = array.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     elif types.is_null(kind):
