@@ -151,6 +151,16 @@ def test_hugging_faces_iterable_dataset_adopts_the_epoch_and_then_starts_anew():
     assert values(resumed) == expected
 
 
+def test_the_spec_of_hugging_faces_iterable_dataset_leaves_its_state_alone():
+    rows = fl.Dataset.from_generator(iterable_dataset()).map(lambda row: row["n"])
+    with iter(rows) as iterator:
+        values(iterator, 2)
+        assert rows.element_spec.shape == ()
+        next(iterator)
+        iterator.load_state_dict(iterator.state_dict())
+        assert values(iterator) == list(range(3, 9))
+
+
 def test_getitems_of_torch_and_hugging_face():
     rows = datasets.Dataset.from_dict({"n": range(9), "ids": [[n] * 2 for n in range(9)]})
     for sequence in (rows, torch.utils.data.Subset(rows, [7, 2, 5])):

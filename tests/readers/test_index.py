@@ -161,7 +161,7 @@ def test_the_command(folder, tmp_path):
     write(folder / "t-1", frame(b"cut short")[:-1])
     assert "record 0 of" in run("index", folder, status=1).err
     lines = write(tmp_path / "a.jsonl", b'{"features": {"feature": {}}}\n')
-    assert "only TFRecords have an index" in run("index", lines, status=2).err
+    assert "only TFRecords and tars have an index" in run("index", lines, status=2).err
 
 
 def test_the_command_indexes_tfds_folders_and_saved_datasets(tmp_path, cache_folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from feedline.engine.cursors.cursor import Cursor
 from feedline.engine.data.block import BLOCK_BYTES, Block
 from feedline.engine.execute.calls import BlockFull, call_on_each
 from feedline.engine.plan.capabilities import OutsideSource, TakesPurpose
-from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.context import OpenContext, Run
 from feedline.engine.plan.node import Source, SpecOf, node
 from feedline.engine.plan.traits import Trait, Work
 from feedline.engine.state.marks import (
@@ -30,7 +31,8 @@ from feedline.engine.state.marks import (
 from feedline.errors import StateError
 from feedline.faults import is_network_fault
 from feedline.io.errors import is_own_failure
-from feedline.sources.stateful import SourceIterator, has_state
+from feedline.sources.source_use import TakenOver, use_of
+from feedline.sources.stateful import SourceIterator, has_state, stand_in_for_probe
 from feedline.spec.conform import conform
 from feedline.spec.copies import copy_element
 from feedline.tags import stored
@@ -53,15 +55,23 @@ class Starter:
         self._has_states = False if self.makes_generators else None
         self._put_back: tuple[Any, _Outcomes] = None, deque()
 
-    def start(self, replays: bool = False) -> tuple[Iterator[Any], _Outcomes]:
+    def start(
+        self, run: Run, replays: bool = False, probes: bool = False
+    ) -> tuple[Iterator[Any], _Outcomes]:
         """Calls the generator. Returns its iterator, and the items that were put back for it.
 
         With `replays`, an iterable's own state is not used, since a replay is always exact.
         """
         iterable = self._generator(*copy_element(self._args))
-        iterator: Iterator[Any] = iter(iterable)
-        if has_state(iterable) and not (has_state(iterator) or replays):
-            iterator = SourceIterator(iterable, iterator)
+        iterator: Iterator[Any]
+        if replays or not has_state(iterable) or isinstance(iterable, Iterator):
+            iterator = iter(iterable)
+        else:
+            iterable = stand_in_for_probe(iterable) if probes else iterable
+            with use_of(iterable).turn(run):
+                iterator = iter(iterable)
+            if not has_state(iterator):
+                iterator = SourceIterator(iterable, iterator, run)
         self._has_states = has_state(iterator)
         if self._put_back[0] is not iterator:
             self._put_back = None, deque()
@@ -74,7 +84,7 @@ class Starter:
         """Whether the iterators have states; None if the generator fails, as a read will report."""
         if self._has_states is None:
             with contextlib.suppress(Exception):
-                self.start()
+                self.start(Run(sys.maxsize))
         return self._has_states
 
 
@@ -98,7 +108,7 @@ class Generated(Source, OutsideSource, TakesPurpose):
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
         kind = _ProbingCursor if self.purpose.is_probe else _GeneratorCursor
-        cursor = kind(self, context, ended=mark.get("ended", False))
+        cursor = kind(self, context, context.status.run, ended=mark.get("ended", False))
         for state in [recall(mark["state"])] if "state" in mark else recall(mark.get("start", [])):
             cursor.load(state)
         return cursor
@@ -127,10 +137,10 @@ class Generated(Source, OutsideSource, TakesPurpose):
         except Exception as error:
             return unsaveable(self.label, f"its state_dict() raised {error!r}")
 
-    def starting_state(self, settled: dict[str, Deferred]) -> list[Any]:
+    def starting_state(self, settled: dict[str, Deferred], run: Run) -> list[Any]:
         """The state that a cursor starts from, if any. The first call stores it in `settled`."""
         if not settled and self.starter.has_states():
-            settled.setdefault("start", self.state_of(self.starter.start()[0]))
+            settled.setdefault("start", self.state_of(self.starter.start(run)[0]))
         return [state.get() for state in settled.values()]
 
 
@@ -138,6 +148,7 @@ class Generated(Source, OutsideSource, TakesPurpose):
 class _GeneratorCursor(Cursor):
     plan: Generated
     context: OpenContext
+    run: Run
     ended: bool
     iterator: Any = None
     put_back: _Outcomes = field(default_factory=deque)
@@ -151,7 +162,7 @@ class _GeneratorCursor(Cursor):
     def load(self, state: Any) -> None:
         try:
             if self.iterator is None:
-                self.iterator, _ = self.plan.starter.start(self.plan.replayable)
+                self.iterator, _ = self.plan.starter.start(self.run, self.plan.replayable)
             self.iterator.load_state_dict(state)
         except Exception as error:
             raise StateError(
@@ -172,7 +183,9 @@ class _GeneratorCursor(Cursor):
         if self.ended:
             return ENDED
         if self.iterator is None and plan.has_own_start():
-            return {"start": Deferred(plan.label, partial(plan.starting_state, self.settled))}
+            return {
+                "start": Deferred(plan.label, partial(plan.starting_state, self.settled, self.run))
+            }
         if not has_state(self.iterator):
             return advanced(START, self.count)
         if not self.last_mark or self.last_mark[0] != self.count:
@@ -185,7 +198,9 @@ class _GeneratorCursor(Cursor):
 
     def _start(self) -> None:
         self.ended = True  # after one failure, if it cannot even start
-        self.iterator, self.put_back = self.plan.starter.start(self.plan.replayable)
+        self.iterator, self.put_back = self.plan.starter.start(
+            self.run, self.plan.replayable, self.plan.purpose.is_probe
+        )
         self.ended = False
         self.context.status.unsaveable = (
             self.context.status.unsaveable or self.plan.why_unsaveable()
@@ -228,7 +243,7 @@ class _GeneratorCursor(Cursor):
                 self.ended = item is _END
                 return item
         except Exception as failure:
-            if is_network_fault(failure) or is_own_failure(failure):
+            if is_network_fault(failure) or is_own_failure(failure) or type(failure) is TakenOver:
                 self.outage, self.ended = failure, True
             raise
         item, error = self.put_back.popleft()
@@ -253,7 +268,9 @@ class _ProbingCursor(_GeneratorCursor):
     taken: _Outcomes = field(default_factory=deque)
 
     def close(self) -> None:
-        if self.iterator is not None and not self.plan.starter.makes_generators:
+        if isinstance(self.iterator, SourceIterator):
+            self.iterator.undo()
+        elif self.iterator is not None and not self.plan.starter.makes_generators:
             try:
                 self.load(recall(self.settled["start"]))
             except (KeyError, StateError):

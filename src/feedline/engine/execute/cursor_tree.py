@@ -1,6 +1,7 @@
 """An open tree of cursors, from a plan's root."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -13,7 +14,7 @@ from feedline.engine.execute.tracking import is_tracked, tracked
 from feedline.engine.lower import lower
 from feedline.engine.plan.addresses import addressed
 from feedline.engine.plan.capabilities import HasLanes
-from feedline.engine.plan.context import OpenContext, PassBegun, Status
+from feedline.engine.plan.context import OpenContext, PassBegun, Run, Status
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.options import Options
 from feedline.engine.plan.purpose import ITERATING, Purpose
@@ -23,6 +24,8 @@ from feedline.engine.state.past import Eras
 from feedline.engine.state.progress import Closed
 from feedline.engine.state.seeds import FreshSeed, SeedAndEpoch
 from feedline.runtime.scope import Scope
+
+_run_numbers = itertools.count(1)
 
 
 def draw_seeds(plan: Plan, epoch: int | None) -> list[SeedAndEpoch]:
@@ -86,6 +89,7 @@ class CursorTree:
     ) -> None:
         self.sizer = BlockSizer()
         self.has_overrun = False
+        status.run = Run(next(_run_numbers), bool(mark) or status.run.goes_back)
         self._context = root_context(plan, draws, status, purpose)
         self.scope = self._context.scope
         self._plan, self._mark = lower(plan, purpose), mark

@@ -19,7 +19,7 @@ from feedline.engine.execute.cursor_tree import CursorTree, draw_seeds
 from feedline.engine.execute.epochs import Pass
 from feedline.engine.execute.states import SavedState, encode_state
 from feedline.engine.execute.tracking import is_tracked
-from feedline.engine.plan.context import Status
+from feedline.engine.plan.context import Run, Status
 from feedline.engine.plan.fingerprint import Change, Fingerprint
 from feedline.engine.plan.node import Plan
 from feedline.engine.plan.purpose import ITERATING, Purpose
@@ -223,7 +223,7 @@ class Iteration:
         """Starts the same epoch again, or the next epoch of another plan."""
         plan = other or self.plan
         allow_recursion(plan)
-        status = Status(errors_ignored=self.status.errors_ignored)
+        status = Status(errors_ignored=self.status.errors_ignored, run=Run(goes_back=not other))
         fingerprint = _take_fingerprint(plan, status)
         draws = draw_seeds(other, None) if other else self._draws
         with self._lock:

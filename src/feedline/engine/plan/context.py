@@ -56,12 +56,20 @@ class Upcoming(NamedTuple):
     inputs: Sequence[Plan]
 
 
+class Run(NamedTuple):
+    """One tree of cursors. `CursorTree` sets it, and a source that outlives a tree reads it."""
+
+    number: int = 0  # a later tree has a higher one
+    goes_back: bool = False  # whether it follows a restore, a retry or a reset
+
+
 @dataclass
 class Status:
     """What all the cursors of one iterator share."""
 
     # While a mark is being opened, nothing reads ahead and nothing is reported a second time.
     restoring: bool = False
+    run: Run = field(default_factory=Run)
     # While a state is carried over to a changed pipeline, this opens every cursor. All marks must
     # then be taken anew, so a node opens all its inputs at once, and keeps no mark as it was given.
     watcher: Callable[[OpenContext, Plan, Mark], Cursor] | None = None

@@ -28,8 +28,8 @@ from feedline.engine.plan.node import (
 )
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.plan.tree import cardinality_of, has, seeds_of, summary_of
-from feedline.engine.state.marks import START, Mark
+from feedline.engine.plan.tree import cardinality_of, has, has_own_start, seeds_of, summary_of
+from feedline.engine.state.marks import START, Mark, advanced, dicts_in
 from feedline.engine.state.seeds import Seed
 from feedline.sources.memory import OneElement
 from feedline.spec.compare import common_spec
@@ -61,7 +61,8 @@ class _Chain(Plan):
         return purpose.in_fixed_order(purpose.awaited)
 
     def open(self, context: OpenContext, mark: Mark) -> Cursor:
-        return _ChainCursor(self, context, mark)
+        keeps_source = has_own_start(self) and not context.status.watcher
+        return (_SourceKeepingCursor if keeps_source else _ChainCursor)(self, context, mark)
 
 
 @node("Repeat", op="repeat")
@@ -272,3 +273,52 @@ class _ChainCursor(UnaryCursor):
             self._pass += 1
             self._yielded = False
             self.source = self._open(START)
+
+
+class _SourceKeepingCursor(_ChainCursor):
+    """For a generator with a state, since the next pass may go on where this one leaves it."""
+
+    def _open(self, mark: Mark) -> Cursor:
+        cursor = super()._open(mark)
+        return cursor if cursor is NO_INPUT else _Pass(cursor, mark or cursor.mark())
+
+
+class _Pass(Cursor):
+    """A pass whose last mark still holds its generator's state.
+
+    An operator that has ended forgets its input. So in place of such a mark, this gives the latest
+    that held a state, plus the elements since. A restore replays those, and the source follows.
+    """
+
+    def __init__(self, source: Cursor, mark: Mark) -> None:
+        self._source = source
+        self._kept, self._since = mark if _holds_state(mark) else None, 0
+
+    def read(self, n: int) -> Block | None:
+        block = self._source.read(n)
+        self._since += len(block or ())
+        return block
+
+    def skip(self, n: int) -> int:
+        self._since += (passed := self._source.skip(n))
+        return passed
+
+    def pick(self, positions: Indices) -> Picked:
+        _, passed = picked = self._source.pick(positions)
+        self._since += passed
+        return picked
+
+    def mark(self) -> Mark:
+        if _holds_state(mark := self._source.mark()):
+            self._kept, self._since = mark, 0
+        elif self._kept and any(part.get("ended") for part in dicts_in(mark)):
+            return advanced(self._kept, self._since)
+        return mark
+
+    def close(self) -> None:
+        self._source.close()
+
+
+def _holds_state(mark: Mark) -> bool:
+    """Whether a generator's own mark, which has just one of these keys, is in it."""
+    return any(part.keys() - {"skip"} in ({"state"}, {"start"}) for part in dicts_in(mark))

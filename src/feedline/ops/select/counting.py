@@ -16,6 +16,7 @@ from feedline.engine.plan.context import OpenContext
 from feedline.engine.plan.node import INFINITE_CARDINALITY, CountOf, Plan, Unary, node
 from feedline.engine.plan.purpose import Purpose
 from feedline.engine.plan.traits import Drains, Selects, Trait
+from feedline.engine.plan.tree import has_own_start
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.spec.dtypes import Indices
 
@@ -42,6 +43,9 @@ class Take(_Counted, ChangeableCount):
             return context.open(self.source, mark)
         left, is_watched = mark.get("left", self.count), bool(context.status.watcher)
         if not (left or is_watched):
+            if "source" in mark and has_own_start(self.source):
+                # A generator learns its state from this, and a later pass may go on from there.
+                context.open(self.source, mark["source"]).close()
             return _TakeCursor(NO_INPUT, 0, last=mark.get("source"))
         # In a state of version 1, a `take` that has given all its elements has no input mark.
         source = context.open(self.source, mark.get("source", advanced(START, self.count - left)))
