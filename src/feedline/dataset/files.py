@@ -19,6 +19,7 @@ from feedline.formats.records.record_file import MAX_RECORD_BYTES, ReadOptions
 from feedline.io.compression import check_compression
 from feedline.io.heads import heads_of
 from feedline.io.names import base_name
+from feedline.io.passes import PassStorage
 from feedline.io.paths import find_files
 from feedline.io.signatures import TFRECORD, format_by_name, identify
 from feedline.io.storage import Storage
@@ -262,6 +263,8 @@ def write_index(filenames: Any, *, storage_options: Mapping[str, Any] | None = N
 
 def _format_among(paths: Sequence[str], storage: Storage) -> str:
     """The format of the first file whose contents, or else whose name, tell one."""
+    if paths and record_index.Index(PassStorage(storage)).is_current(paths[0]):
+        return TFRECORD  # an unchanged file is not read again
     for path in paths:
         if (found := identify(heads_of(path, storage).contents).name) in (TFRECORD, *READERS):
             return found

@@ -108,6 +108,12 @@ class Index:
         )
         return None
 
+    def is_current(self, path: str) -> bool:
+        """Whether the file surely has not changed since it was indexed. It reads no file's data."""
+        if not (entry := self._listed(path)) or not (status := self._storage.statuses([path])[0]):
+            return False
+        return _stamp_of(status.version) == entry.stamp
+
     def offsets(self, path: str) -> Indices | None:
         """Each record's offset, and last the file's size; None if the index does not have them."""
         if not (entry := self.entry(path)) or entry.compression:
