@@ -120,7 +120,11 @@ NULLS = {
 @pytest.mark.parametrize("name", NULLS)
 def test_a_null_fails_its_row_unless_it_has_a_default(tmp_path, name):
     array, default, expected = NULLS[name]
-    first, error, last = outcomes(read(tmp_path, array), convert=lambda row: row)
+    try:
+        dataset = read(tmp_path, array)
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this pyarrow cannot write a null list of a fixed size")
+    first, error, last = outcomes(dataset, convert=lambda row: row)
     assert isinstance(error, fl.ParseError)
     assert (error.feature[0], error.path, error.record) == ("x", str(tmp_path / "f"), 1)
     assert "holds a null. Fill it with defaults={'x': " in str(error)

@@ -115,15 +115,19 @@ class ParquetReader(FileReader):
             self._metadata = metadata = whole.metadata
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             self._starts = [0, *itertools.accumulate(max(group.num_rows, 0) for group in groups)]
-            stored = [path for path, _ in leaves_of(whole.schema_arrow)]
+            schema = whole.schema_arrow
+            stored = [path for path, _ in leaves_of(schema)]
         self._group: _RowGroup | None = None
         self._converter: Any = None
         try:
             selection = select(stored, columns, defaults or {})
             self._leaves = selection.leaves
-            with _explained("its footer is damaged"):
-                self._selected = columns and [metadata.schema.column(n).path for n in self._leaves]
-                schema = whole.read_row_groups([], self._selected, use_threads=False).schema
+            self._selected = None
+            if columns:
+                with _explained("its footer is damaged"):
+                    self._selected = [metadata.schema.column(at).path for at in self._leaves]
+                names = {stored[at][0] for at in self._leaves}
+                schema = pa.schema([field for field in schema if field.name in names])
             self._converter_for = partial(converter_for, schema, selection, defaults or {})
             self._converter = self._converter_for(None)
         except fl.ParseError:
