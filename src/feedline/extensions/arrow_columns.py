@@ -45,6 +45,7 @@ class Fault(NamedTuple):
     rows: NDArray[np.intp]
     problem: str
     is_null: bool = True
+    is_list: bool = False  # whether the null stands for a whole list
 
 
 class _Wanted(NamedTuple):
@@ -208,8 +209,6 @@ def _from_scalars(array: pa.Array, path: Path, faults: list[Fault]) -> NDArray[A
         if indices is None or len(array.dictionary) > len(array):
             return _from_scalars(array.dictionary_decode(), path, faults)
         values = _from_scalars(array.dictionary, path, faults).take(indices)
-    elif types.is_fixed_size_binary(kind):  # pyarrow 16 crashes on a cast of these
-        values = array.to_numpy(zero_copy_only=False)
     elif _is_string(kind):
         values = array.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     elif types.is_null(kind):
@@ -274,7 +273,7 @@ def _from_lists(array: pa.Array, wanted: _Wanted, faults: list[Fault]) -> Any:
     if wanted.sizes and wanted.sizes[0] is not None:
         array = array.cast(kind := pa.list_(kind.value_field, wanted.sizes[0]))
     if array.null_count and default is None:
-        faults.append(_null(path, _null_rows(array), "[]"))
+        faults.append(_null(path, _null_rows(array), "[]")._replace(is_list=True))
     rows = len(array)
     if is_fixed := pa.types.is_fixed_size_list(kind):
         size = kind.list_size

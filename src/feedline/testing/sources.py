@@ -172,6 +172,8 @@ class _FileCheck:
         files = self._files
         with open_input(files.paths[self._number], files.options) as file:
             reader = self._kind(file, through_json(position), **files.arguments)
+            if files.signature is not None and writes(self._kind, "adopt_spec"):
+                reader.adopt_spec(files.signature)
             yield reader
             reader.close()
 

@@ -64,8 +64,8 @@ def _put_nulls(holder: dict[str, Any], name: str, fault: Any) -> None:
         for inner in column:
             _put_nulls(column, inner, fault)
         return
-    # A null list has no items, unless its size is fixed. Then only the cure tells it from an item.
-    is_fixed_list = isinstance(column, np.ndarray) and column.ndim == 2 and ": []}" in fault.problem
+    # A null list has no items, unless its size is fixed.
+    is_fixed_list = isinstance(column, np.ndarray) and column.ndim == 2 and fault.is_list
     holder[name] = values = rows_of(column) if isinstance(column, RaggedTensor) else list(column)
     for row in fault.rows.tolist():
         if isinstance(value := values[row], np.ndarray | RaggedTensor):
