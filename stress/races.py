@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tfds_by_hand import node, prepare, tensor
 
 import feedline as fl
 
@@ -130,6 +131,24 @@ def test_iterators_share_cached_records(paths):
 def test_records_are_gathered_by_index(paths):
     parsed = fl.TFRecordDataset(paths[:1]).global_shuffle(0).batch(500).parse_example(FEATURES, 2)
     assert together(lambda _: sorted_ids(parsed)) == [IDS[::FILES]] * THREADS
+
+
+def test_images_are_fetched_through_a_cache_by_index(tmp_path):
+    """The threads race to fill the cache, and then share its table and Fetch's open shards."""
+    pixels = np.random.default_rng(0).integers(0, 256, (64, 96, 96, 3), np.uint8)
+    rows = [{"id": id, "image": fl.encode_png(image)} for id, image in enumerate(pixels)]
+    features = {"id": tensor("int64"), "image": node("Image", shape=[96, 96, 3], dtype="uint8")}
+    folder = prepare(tmp_path / "toy", features, {"train": [rows[:32], rows[32:]]})
+    cached = fl.load_tfds(folder, decode_images="reference").repeat(8).cache(tmp_path / "c")
+    steps = {"image": [fl.Fetch(folder), fl.image.Decode()]}
+    dataset = cached.global_shuffle(0).batch(64).map_fields(steps, num_parallel_calls=2)
+
+    def work(_):
+        batches = list(dataset)
+        assert all(np.array_equal(batch["image"], pixels[batch["id"]]) for batch in batches)
+        return sorted_ids(batches)
+
+    assert together(work) == [sorted([*range(64)] * 8)] * THREADS
 
 
 def test_parsed_columns_are_shuffled_and_batched(paths):
