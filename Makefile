@@ -9,13 +9,17 @@ TSAN_CXX ?= g++
 TSAN_TESTS ?= stress/races.py $(patsubst %,tests/%.py,checkpoint/test_checkpoints \
 	engine/test_lifecycle image/test_image_pipelines formats/test_writing ops/test_interleave \
 	lanes/test_shares readers/test_reading_ahead runtime/test_threads)
+# Between them, these use every required dependency.
+LOWEST_TESTS ?= $(patsubst %,tests/%.py,checkpoint/test_checkpoints cli/test_cli \
+	executors/test_executors formats/test_json io/test_codecs io/test_names \
+	ops/test_cache_by_index readers/test_remote serialization/test_iterator_files spec/test_specs)
 
 SOURCES := $(shell find src -type f -not -name '*.pyc' -not -name '*.so') CMakeLists.txt pyproject.toml
 CPP_FILES := $(shell find src/kernels fuzz -name '*.cpp' -o -name '*.h')
 KERNELS := $(filter-out src/kernels/python%,$(wildcard src/kernels/*/*.cpp))
 FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 
-.PHONY: test test-all lint format docs demo bench fuzz fixtures check-wheel check-git clean
+.PHONY: test test-all test-lowest lint format docs demo bench fuzz fixtures check-wheel check-git clean
 .SECONDARY:
 
 test: .venvs/test/installed
@@ -23,6 +27,9 @@ test: .venvs/test/installed
 
 test-all: .venvs/all/installed
 	.venvs/all/bin/python -m pytest $(ARGS)
+
+test-lowest: .venvs/lowest/installed
+	.venvs/lowest/bin/python -m pytest -n auto --maxprocesses 8 $(LOWEST_TESTS) $(ARGS)
 
 lint: .venvs/lint/ready
 	.venvs/lint/bin/ruff check .
@@ -93,6 +100,15 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(@D)/bin/python -m pip install --quiet --no-compile --group $*
+	touch $@
+
+# The test group, around the lowest versions of the required dependencies. Both go to pip at once, so
+# that it picks releases of s3fs and gcsfs that accept the old fsspec.
+.venvs/lowest/ready: pyproject.toml scripts/lowest_versions.py
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python scripts/lowest_versions.py > $(@D)/pins.txt
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet --no-compile -r $(@D)/pins.txt --group test
 	touch $@
 
 .venvs/%/installed: .venvs/%/ready build/wheel/built
