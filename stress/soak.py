@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from gauges import LEEWAY, read_gauges
-from pipelines import Pipeline, write_files
+from pipelines import SOURCES, Pipeline, write_files
 from trials import Trial
 
 import feedline as fl
@@ -38,7 +38,8 @@ def warm_up() -> None:
     gc.freeze()  # so that the collection after each round passes over the modules
 
 
-def play_round(pipeline: Pipeline, tally: Counter) -> None:
+def play_round(pipeline: Pipeline, tally: Counter) -> int:
+    """Returns the length of the pipeline."""
     faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True)
     try:
         trial = Trial(pipeline, tally)
@@ -52,6 +53,7 @@ def play_round(pipeline: Pipeline, tally: Counter) -> None:
     finally:
         faulthandler.cancel_dump_traceback_later()
     tally["rounds"] += 1
+    return trial.length
 
 
 def report_growth(readings: dict[str, array]) -> list[str]:
@@ -81,17 +83,24 @@ def main() -> None:
     logging.getLogger("feedline").setLevel(logging.ERROR)  # the damaged files are meant
     warm_up()
     deadline, tally = time.monotonic() + args.seconds, Counter()
+    rounds, elements = Counter(), Counter()  # by source
     readings = {name: array("d") for name in LEEWAY}  # objects would look like a leak
     with tempfile.TemporaryDirectory(prefix="feedline-soak-") as folder:
         write_files(Path(folder))
         for seed in itertools.islice(itertools.count(args.seed), args.rounds):
-            play_round(Pipeline(Path(folder), seed), tally)
+            pipeline = Pipeline(Path(folder), seed)
+            elements[pipeline.source] += play_round(pipeline, tally)
+            rounds[pipeline.source] += 1
             gauges = read_gauges()
+            pipeline.remove_caches()  # after the collection, which ends the abandoned iterators
             for name, values in readings.items():
                 values.append(gauges[name])
             if time.monotonic() > deadline:
                 break
     print(", ".join(f"{count} {what}" for what, count in tally.most_common()))
+    print("\n| source | rounds | elements |\n|---|--:|--:|")
+    for name in dict.fromkeys(source.__name__ for source in SOURCES):
+        print(f"| {name} | {rounds[name]} | {elements[name]} |")
     if grown := report_growth(readings):
         sys.exit(f"These did not stay flat: {'; '.join(grown)}")
 

@@ -9,11 +9,13 @@ from collections import Counter
 
 import consumer
 from common import PATIENCE, summarize, through_json
-from pipelines import Pipeline
+from pipelines import MOST_ELEMENTS, Pipeline
 
 import feedline as fl
 
 CONSUMER = [sys.executable, consumer.__file__]
+# Only an error that every `next()` raises again can make a run this long.
+ENDLESS = 5 * MOST_ELEMENTS
 
 
 class Failure(Exception):
@@ -29,12 +31,17 @@ class Trial:
         self._rng = random.Random(f"trial {pipeline.seed}")
         iterator = iter(pipeline.build(self._tuning()))
         self._start = through_json(iterator.state_dict())  # holds the seeds that were drawn
-        self._expected = summarize(iterator)
+        self._expected = summarize(iterator, ENDLESS)
         self.length = len(self._expected)
+        if self.length == ENDLESS:
+            raise Failure(
+                f"the uninterrupted run does not end; it goes on with {self._expected[-1]}"
+            )
         tally["elements"] += self.length
 
     def restore(self) -> None:
         """Goes on from states, in new iterators and in running ones that have gone past them."""
+        self._maybe_remove_caches()
         iterator, position = self._resumed(self._start), 0
         for stop in sorted(self._rng.choices(range(self.length + 1), k=3)):
             self._read(iterator, position, stop - position)
@@ -61,6 +68,7 @@ class Trial:
         """Kills a consumer once or twice, and then lets one run to the end."""
         checkpoint = self._pipeline.folder / "checkpoint.json"
         consumer.save(checkpoint, 0, self._start)
+        self._maybe_remove_caches()
         for is_last in [*[False] * self._rng.randint(1, 2), True]:
             position = consumer.load(checkpoint)[0]
             left = self.length - position
@@ -93,6 +101,11 @@ class Trial:
         iterator = iter(self._pipeline.build(self._tuning()))
         iterator.load_state_dict(state)
         return iterator
+
+    def _maybe_remove_caches(self) -> None:
+        """A job may go on where no cache has been filled, as on another machine."""
+        if self._rng.random() < 0.5:
+            self._pipeline.remove_caches()
 
     def _tuning(self) -> int:
         return self._rng.getrandbits(32)
