@@ -1,5 +1,6 @@
 """`global_shuffle` and `part` after `cache`."""
 
+import gc
 import io
 import sys
 import threading
@@ -11,6 +12,7 @@ from common import PATIENCE, flip, outcomes, run_python
 import feedline as fl
 from feedline.formats.records import record_table
 from feedline.io.locks import in_turn
+from feedline.readers import tfrecord
 from feedline.sinks import progress
 from feedline.testing import check_resume
 
@@ -88,6 +90,14 @@ def test_lanes_share_one_filling_and_one_table(tmp_path, monkeypatch):
     assert [n for n in calls if n] == list(range(1, 20))
 
 
+def test_a_table_of_offsets_is_freed_with_its_iterator(tmp_path):
+    gc.collect()
+    before = len(tfrecord._tables)
+    list(frames().cache(tmp_path).global_shuffle(0))
+    gc.collect()
+    assert len(tfrecord._tables) <= before
+
+
 def test_a_filled_cache_is_not_searched_for_its_offsets(tmp_path, monkeypatch):
     expected = numbers(frames().cache(tmp_path).global_shuffle(0))
     monkeypatch.setattr(record_table, "record_offsets", None)
@@ -155,8 +165,9 @@ def test_a_process_waits_for_the_one_that_is_filling(tmp_path, caplog):
 
 def test_of_several_processes_only_one_fills(tmp_path):
     code = f"""if True:
-        import os
+        import logging, os
         import feedline as fl
+        logging.disable()  # a process that has to wait says so
         def noted(n):
             with open({str(tmp_path / "calls")!r}, "a") as file:
                 file.write("x")

@@ -39,6 +39,7 @@ from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
 from feedline.errors import add_label
 from feedline.io.errors import own_failure
+from feedline.io.passes import PassFiles
 from feedline.ops.scheduling import WithOptions
 from feedline.spec.dtypes import Indices
 
@@ -129,7 +130,8 @@ class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
                 return Rows(0, lambda _: Block.of([]))
             plan = lower(contents.plan, self.purpose.in_fixed_order())
             assert isinstance(plan, RandomAccess)
-            rows = plan.rows(context)
+            # A table keeps its view of the files, so the view that shares it would never be freed.
+            rows = plan.rows(context._replace(files=PassFiles()))
             return rows._replace(make=lambda at: _labelled(rows.make(at), contents))
 
         # Once for all the lanes and passes of an iteration, which then share one table of offsets.
