@@ -19,6 +19,8 @@ from pathlib import Path
 
 import numpy as np
 from common import flip, frame, outcomes, to_plain, write
+from shard_writers import FORMATS, write_numbered
+from tfds_by_hand import node, prepare
 
 import feedline as fl
 
@@ -27,6 +29,10 @@ RECORD = fl.serialize_example({"n": 3, "k": [1], "x": [4, 5], "at": [0, 2], "s":
 
 
 def write_files():
+    picture = {"image": fl.encode_png(np.ones((1, 2, 3), np.uint8))}
+    prepare(Path("pictures"), {"image": node("Image")}, {"train": [[picture]]})
+    for name in FORMATS:
+        write_numbered(name, Path(), [3])
     write(Path("a.tfrecord"), frame(RECORD, RECORD))
     write(Path("damaged.tfrecord"), flip(frame(RECORD), 13))
     write(Path("a.txt"), b"1\n2\n3\n")
@@ -181,6 +187,18 @@ CASES = {
     "names in spec": names_case("feedline.spec"),
     "names in testing": names_case("feedline.testing"),
     "names in checkpoint": names_case("feedline.checkpoint"),
+    "names in extend": names_case("feedline.extend"),
+    "steps": (
+        lambda: [fl.Fetch("pictures"), fl.image.Decode()],
+        lambda found: outcomes(
+            fl.load_tfds("pictures", decode_images="reference").map_fields({"image": found})
+        ),
+    ),
+    "TFDS info": (lambda: fl.tfds_info("pictures"), lambda found: [repr(found)]),
+    "other formats": (
+        lambda: [read(f"part-0.{name}") for name, (_, read, _) in FORMATS.items()],
+        lambda found: [[type(dataset).__name__, outcomes(dataset)] for dataset in found],
+    ),
     "bound methods": (
         lambda: [D.range(4).batch, D.range(4).take, fl.TextLineDataset("a.txt").skip],
         lambda found: [outcomes(method(2)) for method in found],

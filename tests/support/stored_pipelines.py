@@ -17,7 +17,8 @@ from pathlib import Path
 import numpy as np
 from common import outcomes, write
 from saved_samples import COMPRESSIONS, Pair, our_samples
-from tfds_by_hand import node, numbered, prepare, tensor
+from shard_writers import FORMATS, write_array_record, write_numbered
+from tfds_by_hand import describe, node, numbered, prepare, tensor
 
 import feedline as fl
 
@@ -157,6 +158,75 @@ def without_code():
     } | {f"samples-{each}": D.load(f"samples-{each}") for each in COMPRESSIONS}
 
 
+def other_formats():
+    os.mkdir("formats")
+    files = {name: write_numbered(name, Path("formats")) for name in FORMATS}
+    fl.write_index(files["tar"])
+    os.mkdir("packed")
+    records = [fl.serialize_example({"n": n}) for n in range(5)]
+    write_array_record("packed/toy-train.array_record-00000-of-00001", records)
+    splits = [{"name": "train", "shardLengths": ["5"]}]
+    info = {"name": "toy", "splits": splits, "fileFormat": "array_record"}
+    Path("packed/dataset_info.json").write_text(json.dumps(info))
+    Path("packed/features.json").write_text(json.dumps(describe({"n": tensor("int64")}, "current")))
+    return {
+        "Parquet": fl.ParquetDataset(files["parquet"], ["n"], defaults={"n": 0}).part(2, 1, seed=1),
+        "tar in order": fl.WebDataset(files["tar"], num_parallel_reads=2),
+        "tar by index": fl.WebDataset(files["tar"]).global_shuffle(1),
+        "ArrayRecord": fl.ArrayRecordDataset(files["array_record"]).shuffle(4, 0),
+        "TFDS in ArrayRecords": fl.load_tfds("packed", "train[1:]"),
+        "batches by index": D.range(9).batch(2).repeat(2).global_shuffle(1),
+    }
+
+
+def references():
+    """Their values are outputs and lie in a saved dataset, so the archives fix their format."""
+    pixels = np.arange(72, dtype=np.uint8).reshape(6, 2, 2, 3)
+    shards = [[{"image": fl.encode_png(each)} for each in half] for half in np.split(pixels, 2)]
+    folder = prepare(Path("pictures"), {"image": node("Image")}, {"train": shards})
+    referring = fl.load_tfds(folder, decode_images="reference")
+    referring.save("references")
+    steps = {"image": [fl.Fetch(folder), fl.image.Decode()]}
+    return {
+        "references": referring,
+        "saved references": D.load("references").map_fields(steps),
+        "cache by index": D.zip(D.range(9).unique(), D.range(9))
+        .cache("by index")
+        .global_shuffle(1),
+    }
+
+
+class Squares(fl.extend.IndexedSource):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return index * index
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+    def take(self, indices):
+        return indices * indices
+
+
+class Counting:
+    """An iterable that keeps its own state."""
+
+    given = 0
+
+    def __iter__(self):
+        start, self.start = vars(self).get("start", 0), 0
+        for self.given in range(start + 1, 6):
+            yield self.given
+
+    def state_dict(self):
+        return {"given": self.given}
+
+    def load_state_dict(self, state):
+        self.start = self.given = state["given"]
+
+
 def with_code():
     numbers, rows = D.range(1, 9), D.from_elements([[1], [2, 3], [4], [5, 6, 7]])
     on_device = {"on a device": numbers.map_on_gpu(operator.neg, "cpu")} if HAS_TORCH else {}
@@ -164,6 +234,9 @@ def with_code():
         "functions": numbers.map(operator.neg).filter(bool).take_while(bool).scan(99, divmod),
         "random_map": numbers.random_map(operator.is_),
         "generator": D.from_generator(range, args=[5], replayable=True),
+        "stateful iterable": D.from_generator(Counting()),
+        "items in batches": D.from_sequence(Squares()),
+        "indexed source": fl.extend.IndexedDataset(Squares()).global_shuffle(1),
         "mix by size": D.mix({"a": numbers, "b": numbers.map(operator.neg)}, {"a": 2, "b": 1}, abs),
         "buckets": rows.bucket_by_sequence_length(len, [2], [2, 2]),
         "groups": numbers.group_by_window(ODD, D.zip, 2).take(0).concatenate(numbers),
@@ -185,7 +258,10 @@ def plain(iterable):
 def store():
     """Writes iterator files and what they read here, and says what each has left to give."""
     cases = {}
-    for allow_code, pipelines in ((False, without_code()), (True, with_code())):
+    for allow_code, pipelines in (
+        (False, without_code() | other_formats() | references()),
+        (True, with_code()),
+    ):
         for name, dataset in pipelines.items():
             with iter(dataset) as iterator:
                 first = plain([next(iterator)])
@@ -203,5 +279,5 @@ if __name__ == "__main__":
         sys.exit(f"{archive} exists, and stored data is never written again")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        store()
+        importlib.import_module("stored_pipelines").store()  # whose classes are pickled by name
         shutil.make_archive(archive.removesuffix(".tar.xz"), "xztar", owner="root", group="root")
