@@ -53,7 +53,8 @@ def tensorflow_frames(episodes: Any, mean: Any, deviation: Any) -> Any:
     def to_frames(record: Any) -> dict[str, Any]:
         episode = tf.io.parse_single_example(record, features)
         files, actions = (episode[key] for key in features)
-        now = tf.range(steps := tf.shape(actions)[0])[:, None]
+        steps = tf.shape(actions)[0]
+        now = tf.range(steps)[:, None]
         past, future = now + tf.range(-1, 1), now + tf.range(4)
         return {
             "images": tf.gather(files, tf.maximum(past, 0)),
