@@ -1,5 +1,6 @@
 // Any bytes scan without a fault. Reading and skipping, from a file or a stream, pass the same
 // records, as does reading ahead in stretches, and the records survive a shuffle buffer's slots.
+// Gathering by offset finds the same records, or none.
 #include "records/tfrecord.h"
 
 #include <fuzzer/FuzzedDataProvider.h>
@@ -11,6 +12,7 @@
 #include "check.h"
 #include "memory_source.h"
 #include "records/read_ahead.h"
+#include "records/record_gather.h"
 #include "shuffle/string_slots.h"
 
 using namespace feedline;
@@ -78,6 +80,18 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       CHECK(reader.record() == offsets.size() && reader.offset() == end);
       CHECK(reader.fatal_damage().has_value() == (end < file.size()));
     }
+  }
+
+  // The whole file as one place: gathering accepts it only as exactly its records.
+  static const std::string no_path;
+  std::vector<size_t> missed;
+  std::vector<uint64_t> stamps;
+  const RecordPlace whole{Origin(&no_path), 0, file.size(), file.data()};
+  const ByteStrings gathered = gather_records({whole}, request, missed, stamps);
+  CHECK(gathered.size() == request);
+  if (missed.empty()) {
+    CHECK(offsets.size() == request && end == file.size());
+    check_in_file(gathered, file, offsets);
   }
 
   static FILE* const stored = std::tmpfile();
