@@ -3,6 +3,8 @@
 PYTHON ?= python3
 FUZZ_SECONDS ?= 60
 CLANG ?= clang++
+FUZZ_FLAGS := -std=c++17 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -DFEEDLINE_LIBJPEG_TURBO -ffp-contract=off
 SOAK_SECONDS ?= 600
 # GCC, because Python must preload the runtime, and that of clang 14 crashes if it is preloaded.
 TSAN_CXX ?= g++
@@ -42,7 +44,8 @@ format: .venvs/lint/ready
 	.venvs/lint/bin/clang-format -i $(CPP_FILES)
 
 docs: .venvs/docs/ready
-	.venvs/docs/bin/mkdocs build
+	.venvs/docs/bin/python scripts/stage_docs.py
+	.venvs/docs/bin/zensical build --strict --clean
 
 check-wheel: build/wheel/built
 	$(PYTHON) scripts/check_install.py build/wheel/*.whl
@@ -51,7 +54,7 @@ check-git:
 	$(PYTHON) scripts/check_install.py git+file://$(CURDIR)
 
 demo: .venvs/demo/installed
-	.venvs/demo/bin/python examples/digits.py
+	.venvs/demo/bin/python examples/images.py
 
 bench: .venvs/bench/installed
 	.venvs/bench/bin/python benchmarks/run.py $(ARGS)
@@ -66,12 +69,13 @@ fuzz-%: build/fuzz/%
 	$< -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=10 -malloc_limit_mb=256 \
 		-artifact_prefix=$<- $<-corpus tests/fixtures
 
-build/fuzz/%: fuzz/%.cpp $(CPP_FILES)
+build/fuzz/%: build/fuzz/fuzz/%.o $(KERNELS:%.cpp=build/fuzz/%.o)
+	$(CLANG) $(FUZZ_FLAGS) $^ -ljpeg -o $@
+
+build/fuzz/%.o: %.cpp $(filter %.h,$(CPP_FILES))
 	@command -v $(CLANG) >/dev/null || { echo "needs clang; on Debian: apt install clang libclang-rt-14-dev libjpeg-dev"; exit 1; }
-	mkdir -p build/fuzz
-	$(CLANG) -std=c++17 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-		-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -DFEEDLINE_LIBJPEG_TURBO -ffp-contract=off \
-		-Isrc/kernels $< $(KERNELS) -ljpeg -o $@
+	mkdir -p $(@D)
+	$(CLANG) $(FUZZ_FLAGS) -Isrc/kernels -c $< -o $@
 
 .PHONY: soak scale tsan
 

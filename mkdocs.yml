@@ -1,23 +1,21 @@
 site_name: feedline
 site_description: tf.data's input pipelines and TensorFlow's files, without TensorFlow
+docs_dir: build/docs  # scripts/stage_docs.py fills it
 site_dir: build/site
-strict: true
 use_directory_urls: false
 validation:
   anchors: warn
-  omitted_files: warn
 
 theme:
-  name: material
   font: false  # so that a page loads nothing from elsewhere
   features: [navigation.sections, navigation.footer, content.code.copy]
+
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true }
-
-hooks: [scripts/docs_hooks.py]
 
 plugins:
   - search

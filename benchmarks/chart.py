@@ -19,7 +19,8 @@ def draw(ratios: dict[str, dict[str, float]], path: Path) -> None:
         middles.append(place + (len(by_peer) - 1) / 2)
         for peer, ratio in by_peer.items():
             axes.barh(place, ratio, 0.85, color=COLOURS[peer])
-            axes.text(max(ratio, 1), place, f"  {ratio:.1f}x {peer}", va="center", size=9)
+            label = f"{ratio:.{2 if ratio < 1 else 1}f}x {peer}"
+            axes.text(max(ratio, 1) + 0.08, place, label, va="center", size=9)
             place += 1
         place += 0.5
     most = max(ratio for by_peer in ratios.values() for ratio in by_peer.values())
