@@ -37,8 +37,8 @@ def write_missing(root: Path) -> None:
 
 
 def feedline_frames(folder: Path, rank: int = 0, world_size: int = 1) -> Any:
-    weights = {folder / name: weight for name, (_, weight) in DATASETS.items()}
-    return example("robots").pipeline(weights, folder / "cache", BATCH, rank, world_size)
+    datasets = {name: (folder / name, weight) for name, (_, weight) in DATASETS.items()}
+    return example("robots").pipeline(datasets, folder / "cache", BATCH, rank, world_size)
 
 
 def tensorflow_frames(episodes: Any, mean: Any, deviation: Any) -> Any:

@@ -40,18 +40,17 @@ def to_frames(statistics: np.ndarray, episode: dict) -> dict:
     }
 
 
-def pipeline(weights: dict[Path, float], cache: Path, batch=256, rank=0, world_size=1):
-    """This rank's share of each batch. `weights` has a weight for each dataset's folder."""
+def pipeline(datasets: dict, cache: Path, batch=256, rank=0, world_size=1) -> fl.Dataset:
+    """This rank's share of each batch. `datasets` has a folder and a weight for each name."""
     sources, shares = {}, {}
-    for folder, weight in weights.items():
-        name = fl.tfds_info(folder).name
+    for name, (folder, weight) in datasets.items():
         transform = partial(to_frames, action_statistics(folder, cache / f"{name}-statistics"))
         episodes = fl.load_tfds(
             folder, decode_images="reference", steps="arrays", features=[IMAGE, ACTION]
         )
         frames = episodes.map(transform).unbatch().cache(cache / name)
         sources[name], shares[name] = frames.global_shuffle(seed=0).repeat(), weight
-    decode = [fl.Fetch(list(weights)), fl.image.Decode()]
+    decode = [fl.Fetch([folder for folder, _ in datasets.values()]), fl.image.Decode()]
     decoded = fl.Dataset.mix(sources, shares).map_fields({"images": decode, "goal": decode})
     return decoded.sharded_batch(batch, rank, world_size).prefetch(fl.AUTOTUNE)
 
@@ -62,14 +61,14 @@ def main(scratch: Path, folders: list[Path]) -> None:
 
         for folder in (folders := [scratch / name for name in ("kitchen", "desk", "shelf")]):
             samples.write_episodes(folder, 200)
-    weights = dict.fromkeys(folders, 1.0)
-    batches = iter(pipeline(weights, scratch / "cache"))
+    datasets = {f"{at}-{folder.name}": (folder, 1.0) for at, folder in enumerate(folders)}
+    batches = iter(pipeline(datasets, scratch / "cache"))
     for _ in range(50):
         batch = next(batches)
     print({key: f"{value.dtype}{list(value.shape)}" for key, value in batch.items()})
     print(batches.stats())
 
-    restarted = iter(pipeline(weights, scratch / "cache"))
+    restarted = iter(pipeline(datasets, scratch / "cache"))
     restarted.load_state_dict(batches.state_dict())
     print("resumed at the next batch:", (next(restarted)["goal"] == next(batches)["goal"]).all())
 

@@ -97,7 +97,9 @@ def test_the_robot_frames_of_real_episodes_are_tensorflows(tmp_path):
 
     pipeline = runpy.run_path(EXAMPLES / "robots.py")["pipeline"]
     count = len(expected)
-    halves = [pipeline({folder: 1}, tmp_path / "cache", count, rank, 2) for rank in (0, 1)]
+    halves = [
+        pipeline({"bridge": (folder, 1)}, tmp_path / "cache", count, rank, 2) for rank in (0, 1)
+    ]
     found = [row for half in halves for row in fl.Dataset.from_tensor_slices(next(iter(half)))]
     order = list(fl.Dataset.range(count).global_shuffle(0).repeat().take(count))
     assert (count, sorted(order)) == (40, list(range(40)))

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import sys
 import threading
 
@@ -115,6 +116,57 @@ def test_a_stale_cache_is_filled_again(tmp_path, caplog):
     assert len(numbers(frames(4).cache(tmp_path).global_shuffle(0))) == 12
     assert len(numbers(frames(5).cache(tmp_path).global_shuffle(0))) == 15
     assert caplog.text.count("another pipeline made it") == 1
+
+
+@pytest.mark.parametrize("steps", [1, 7, 40])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda cached: cached.global_shuffle(0),
+        lambda cached: cached.part(1, 0, seed=0).map(dict, 2).prefetch(2),
+        lambda cached: fl.Dataset.mix({"a": cached.global_shuffle(0).repeat()}, {"a": 1}).batch(2),
+    ],
+)
+def test_a_state_is_refused_if_the_cache_now_has_another_length(tmp_path, use, steps):
+    def make(count):
+        return use(frames().filter(lambda row: row["n"] < count).cache(tmp_path / str(count)))
+
+    iterator = iter(make(50))
+    for _ in range(steps):
+        next(iterator)
+    with pytest.raises(fl.StateError, match=r"had 50 elements .* now gives it 51"):
+        (restored := iter(make(51))).load_state_dict(iterator.state_dict())
+        next(restored)
+
+
+def test_a_failed_filling_is_not_tried_again_on_what_is_left_of_a_generator(tmp_path):
+    numbers = iter(range(9))
+    inverses = fl.Dataset.from_generator(lambda: numbers).map(lambda n: 1 // int(n - 3))
+    iterator = iter(inverses.cache(tmp_path).global_shuffle(0))
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            next(iterator)
+
+
+def test_two_pipelines_at_one_path_are_told_so(tmp_path):
+    def shuffled(dataset):
+        return dataset.cache(tmp_path).global_shuffle(0)
+
+    with pytest.raises(ValueError, match="Give each a path of its own"):
+        shuffled(shuffled(R(5)))
+    with pytest.raises(ValueError, match="Give each a path of its own"):
+        list(fl.Dataset.zip(shuffled(R(5)), shuffled(R(6))))
+    next(running := iter(shuffled(R(5)).repeat()))
+    list(shuffled(R(6)))
+    with pytest.raises(FileNotFoundError, match="filled again from another pipeline"):
+        list(itertools.islice(running, 100_000))
+
+
+def test_stray_bytes_after_a_saved_shard_cost_no_element(tmp_path):
+    frames().save(tmp_path)
+    [path] = tmp_path.glob("*/*/*.snapshot")
+    path.write_bytes(path.read_bytes() + b"xx")
+    assert sorted(numbers(fl.Dataset.load(tmp_path).global_shuffle(0))) == list(range(60))
 
 
 def test_an_empty_input_gives_nothing(place):

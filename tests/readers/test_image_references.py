@@ -12,7 +12,7 @@ from tfds_by_hand import node, prepare, sequence, tensor
 
 import feedline as fl
 from feedline import _kernels
-from feedline.formats.tfds import references
+from feedline.formats.images import references
 from feedline.testing import check_resume
 
 IMAGE = node("Image", shape=[4, 6, 3], dtype="uint8")
@@ -148,6 +148,15 @@ def test_datasets_of_one_name_are_told_apart_and_found_under_a_parent(tmp_path):
     for given in (folders, folders[::-1], tmp_path):
         fetched = both.map_fields({"cover": fl.Fetch(given)})
         assert [element["cover"] for element in fetched] == [png(n) for n in range(24)]
+
+
+def test_a_parent_may_hold_folders_of_any_name_and_of_other_formats(tmp_path):
+    folder = robot(tmp_path / "kitchen")
+    robot(tmp_path / "tables" / "1.0.0", fileFormat="parquet")
+    fetched = covers(folder).map_fields({"cover": fl.Fetch(tmp_path)})
+    assert list(fetched) == list(covers(folder, False))
+    with pytest.raises(fl.ParseError, match="put Fetch before Decode"):
+        list(covers(folder).map_fields({"cover": fl.image.Decode()}))
 
 
 def test_references_work_on_a_url(folder):

@@ -355,7 +355,7 @@ def test_a_mark_is_small_and_holds_where_the_files_lie_elsewhere(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda text: text.shuffle(3).part(2, 0), "Put part before it, or use shard"),
+        (lambda text: text.shuffle(3).part(2, 0), "Put part before it, or a cache.*, or use shard"),
         (
             lambda text: text.skip(1).part(2, 0),
             "between the files and part, but skip does",

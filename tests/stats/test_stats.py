@@ -319,3 +319,11 @@ def test_the_stages_that_fill_a_cache_are_said_to_run_once():
     stats = stats_after(R(30).map(wait_for_a_server).cache().global_shuffle(0))
     assert [name for name, _ in table(stats)][:4] == ["range", "map", "cache", "global_shuffle"]
     assert stats.advice.startswith("It runs only until the cache after it is full.")
+
+
+def test_requests_at_random_places_are_not_taken_for_work(tmp_path):
+    waiting = Load(Work.IMAGES, None, 2, seconds=1.0, cpu_seconds=0.05, span_seconds=0.5)
+    assert "waits for the storage" in advice.advice_for(waiting, 0.0, True)
+    list(iterator := iter(fl.TFRecordDataset(write(tmp_path / "a", frame(b"1"))).global_shuffle()))
+    reading = blamed_stages(iterator._iteration.meter, 1.0)[0].load
+    assert "from a random place" in advice.advice_for(reading, 0.0, True)

@@ -150,10 +150,12 @@ class SavedShard(_Saved, TFRecordFiles):
         rows = super().rows(context)
         # A part may have the one file several times, or not at all.
         saved = None if self._length is None else self._length * len(self.paths)
-        if saved not in (None, rows.length) and not self.purpose.is_probe:
-            whole = rows.length - len(self._table_for(context).cut_short)
+        if saved in (None, rows.length) or self.purpose.is_probe:
+            return rows
+        whole = rows.length - len(self._table_for(context).cut_short)
+        if whole != saved or len(self.paths) > 1:
             raise self.label_error(miscount(self.paths[0], whole, saved or 0))
-        return rows
+        return rows._replace(length=whole)  # stray bytes after the last element cost nothing
 
     @property
     def _length(self) -> int | None:

@@ -10,9 +10,9 @@ import numpy as np
 from feedline import _kernels
 from feedline._kernels import SpanArray
 from feedline.formats.example.parse_errors import origin_of
+from feedline.formats.images import references
 from feedline.formats.records.tfrecord_reader import HEADER_BYTES
 from feedline.formats.serialized import Records
-from feedline.formats.tfds import references
 from feedline.spec.dtypes import Array, Indices
 
 

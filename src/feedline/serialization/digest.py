@@ -25,7 +25,7 @@ from feedline.spec.nest_types import place_of
 # These change no element. A saved dataset's path is checked with its files.
 _INCIDENTAL = {
     *("name", "workers", "executor", "parallelism", "buffer_size", "storage", "memory"),
-    *("drawn", "next_epoch", "path"),
+    *("drawn", "next_epoch", "path", "storage_options"),
 }
 # Their objects are values, which `repr` spells in full.
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "uuid"}

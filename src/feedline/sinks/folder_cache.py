@@ -20,7 +20,7 @@ from feedline.engine.execute.specs import NoElementError
 from feedline.engine.plan.capabilities import Files, FixesSeeds
 from feedline.engine.plan.context import FilesOpened, OpenContext
 from feedline.engine.plan.node import node
-from feedline.engine.plan.tree import cardinality_of, files_of, seeds_of
+from feedline.engine.plan.tree import cardinality_of, files_of, nodes_of, seeds_of
 from feedline.engine.state.seeds import FreshSeed, Seed, derive_key
 from feedline.errors import DataLossError, add_label
 from feedline.formats.container import checksum_of
@@ -70,7 +70,14 @@ class FolderCache(Cache, FixesSeeds):
     def store_key(self) -> Hashable:
         return self.path, self.pipeline, self.version
 
+    def why_not_indexed(self) -> str | None:
+        if any(each.path == self.path for each in nodes_of(self.source, FolderCache)):
+            return self._shared_path
+        return super().why_not_indexed()
+
     def filled(self, context: OpenContext) -> Contents | None:
+        if context.status.files.share((self.op, self.path), self.store_key) != self.store_key():
+            raise ValueError(f"{self.label}: {self._shared_path}")
         if not (contents := self.find(context, warns=False)):
             with self._turn_to_write(context):
                 if not (contents := self.find(context, warns=False)):
@@ -149,6 +156,10 @@ class FolderCache(Cache, FixesSeeds):
             if stamp != then["opened"][path]:
                 return f"{path!r} has changed"
         return folder.find_changed_shard()
+
+    @property
+    def _shared_path(self) -> str:
+        return f"two caches of different inputs use {self.path!r}. Give each a path of its own"
 
     @property
     def _cure(self) -> str:

@@ -71,6 +71,8 @@ def _advice_for_stage(load: Load) -> str:
     more = "more cores help too" if load.workers else "and leave num_parallel_calls at AUTOTUNE"
     if load.work is Work.PARSING:
         return f"It is busy parsing. Ask only for the features that you use; {more}."
+    if load.work is Work.IMAGES and load.cores < WAITING_CORES:
+        return "It waits for the storage of the images that it fetches. Copy them to a local disk."
     if load.work is Work.IMAGES:
         return f"It is busy with images. Store them at about the size that the model takes; {more}."
     if load.work is Work.STRINGS:
@@ -102,6 +104,11 @@ def _advice_for_lanes(load: Load) -> str:
 
 
 def _advice_for_files(load: Load) -> str:
+    if load.is_by_index:
+        return (
+            "It reads each record from a random place. Copy the files to a fast local disk, or "
+            "use shuffle, which reads them in order."
+        )
     if load.cores < WAITING_CORES:
         more = "more" if load.is_interleaved else "several"
         return f"It waits for the storage. Read {more} files at once, with num_parallel_reads."

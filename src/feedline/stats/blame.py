@@ -33,6 +33,7 @@ class Load(NamedTuple):
     has_lanes: bool = False  # whether it is, or is inside, lanes that run side by side
     follows_decoding: bool = False  # whether a parser, a step or a function makes its inputs
     fills_cache: bool = False  # whether a cache after it keeps its results
+    is_by_index: bool = False  # whether a `global_shuffle` after it chooses what it reads
 
     @staticmethod
     def of(meter: Meter, is_interleaved: bool) -> Load:
@@ -109,6 +110,8 @@ def _stages(meter: Meter, depth: int, weight: float, is_interleaved: bool) -> It
         for own in (*before, last):
             if own.load.work in _DECODING:
                 stage.load = stage.load._replace(follows_decoding=True)
+            if meter.op == "global_shuffle" and not own.load.fills_cache:
+                own.load = own.load._replace(is_by_index=True)
             if meter.work is Work.CACHING:
                 own.load = own.load._replace(fills_cache=True)
         if is_source := each.work is Work.ONE_SOURCE:

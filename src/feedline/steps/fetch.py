@@ -18,9 +18,10 @@ from feedline.engine.data.columns import Column, Dense, Objects
 from feedline.engine.data.spans import SpanBatch, SpanBatches, Spans, placeholders
 from feedline.errors import DataLossError
 from feedline.formats.example.parse_errors import origin_of
-from feedline.formats.tfds import references
+from feedline.formats.images import references
 from feedline.io.names import Path, as_path
 from feedline.io.storage import Storage
+from feedline.redaction import redact_path
 from feedline.spec.arguments import checking
 from feedline.spec.dtypes import STRING, dtype_name
 from feedline.spec.specs import TensorSpec
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @stored("Fetch")
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Fetch(Step):
     """A step of `map_fields` that turns `load_tfds`' references into the images' bytes.
 
@@ -49,9 +50,7 @@ class Fetch(Step):
 
     folders: Path | Sequence[Path]
     _: KW_ONLY
-    storage_options: Mapping[str, Any] | Storage | None = field(
-        default=None, repr=False, compare=False
-    )
+    storage_options: Mapping[str, Any] | Storage | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         given, options = self.folders, self.storage_options
@@ -59,9 +58,11 @@ class Fetch(Step):
             is_one = isinstance(given, str | bytes | os.PathLike) or not hasattr(given, "__iter__")
             if not (folders := tuple(map(as_path, [given] if is_one else given))):  # type: ignore[arg-type]
                 raise ValueError("folders is empty; name the folders that load_tfds read")
-            # A `Storage` keeps credentials out of stored pipelines.
             storage = options if isinstance(options, Storage) else Storage(options)
         vars(self).update(folders=folders, storage_options=storage)
+
+    def __repr__(self) -> str:
+        return f"Fetch({list(map(redact_path, vars(self)['folders']))})"
 
     @staticmethod
     def _chain_type() -> type[Chain]:

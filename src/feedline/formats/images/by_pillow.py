@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.errors import ParseError
 from feedline.faults import is_machine_fault
+from feedline.formats.images import references
 from feedline.formats.images.claims import check_claim
 from feedline.formats.images.samples import UINT16
 from feedline.io.errors import as_own_failure
@@ -105,6 +106,8 @@ def _why(error: Exception, encoded: bytes) -> str:
 
 
 def _why_unknown(encoded: bytes) -> str:
+    if references.decode([encoded]):
+        return "it is only a reference to an image, so put Fetch before Decode"
     found = describe_contents(encoded[:HEAD_BYTES])
     known = ", ".join(("PNG", "GIF", *_FORMATS))
     reason = f"its {len(encoded)} bytes do not start as a sound {known} file does"

@@ -5,15 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from feedline import _kernels
 from feedline._kernels import ByteStrings
 from feedline.errors import DataLossError
+from feedline.formats.images.references import Places, shard_id
 from feedline.formats.tfds.folder import Folder, versions_under
-from feedline.formats.tfds.references import Places, shard_id
 from feedline.formats.tfds.shards import SplitShards
 from feedline.io.errors import FileChangedError, as_own_failure, own_failure
 from feedline.io.file import File
@@ -37,7 +37,7 @@ class ImageStore:
         # Datasets of one name and version have shards of one id. The checksum tells them apart.
         by_id: defaultdict[int, dict[str, None]] = defaultdict(dict)
         for directory in directories:
-            for folder in (Folder(path, storage) for path in versions_under(directory, storage)):
+            for folder in _folders_under(directory, storage):
                 for path in _shards_in(folder):
                     by_id[shard_id(folder.full_name, path)][path] = None
         self._ids = np.array(sorted(by_id), np.int64)
@@ -120,6 +120,15 @@ class ImageStore:
                 "dataset that load_tfds read, in the same version"
             )
         )
+
+
+def _folders_under(directory: str, storage: Storage) -> Iterator[Folder]:
+    paths = versions_under(directory, storage)
+    # Among several, one that `load_tfds` cannot read has given no references.
+    skipped = (ValueError, DataLossError) if len(paths) > 1 else ()
+    for path in paths:
+        with contextlib.suppress(*skipped):
+            yield Folder(path, storage)
 
 
 def _shards_in(folder: Folder) -> list[str]:

@@ -21,6 +21,7 @@ INFO = "dataset_info.json"
 TFRECORD, ARRAY_RECORD = "tfrecord", "array_record"
 _LARGEST_METADATA = 256 << 20
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
+_ANY_NAME = re.compile(".*")
 
 
 class Folder:
@@ -104,13 +105,13 @@ def json_field(message: dict[str, Any], snake_name: str) -> Any:
 
 
 def versions_under(directory: str, storage: Storage) -> list[str]:
-    """The folder itself, or else the folders of all the datasets' versions under it."""
-    return list(itertools.chain.from_iterable(_versions_by_depth(directory, storage)))
+    """The folder itself, or else all the prepared folders under it, whatever their names."""
+    return list(itertools.chain.from_iterable(_versions_by_depth(directory, storage, _ANY_NAME)))
 
 
 def _find_version(directory: str, storage: Storage) -> str:
     """The folder itself, or the latest version of the one dataset under it."""
-    versions = next(_versions_by_depth(directory, storage))
+    versions = next(_versions_by_depth(directory, storage, _VERSION))
     if len(versions) == 1:
         return versions[0]
     if len(set(map(posixpath.dirname, versions))) > 1:
@@ -120,7 +121,9 @@ def _find_version(directory: str, storage: Storage) -> str:
     return max(versions, key=lambda path: [*map(int, posixpath.basename(path).split("."))])
 
 
-def _versions_by_depth(directory: str, storage: Storage) -> Iterator[list[str]]:
+def _versions_by_depth(
+    directory: str, storage: Storage, names: re.Pattern[str]
+) -> Iterator[list[str]]:
     """The prepared folders at each depth that has any. Raises if there is none at all."""
     directory, is_empty = directory.rstrip("/") or directory, True
     if posixpath.basename(directory) == INFO:
@@ -132,7 +135,7 @@ def _versions_by_depth(directory: str, storage: Storage) -> Iterator[list[str]]:
     for depth in (1, 2, 3):  # name, config and version
         matches = storage.glob(path_in(glob.escape(directory), "*/" * depth + INFO), folders=False)
         found = [path.replace(f"/{INFO}", "") for path in matches]
-        if versions := [path for path in found if _VERSION.fullmatch(posixpath.basename(path))]:
+        if versions := [path for path in found if names.fullmatch(posixpath.basename(path))]:
             is_empty = False
             yield versions
     if is_empty:

@@ -18,6 +18,7 @@ from feedline.engine.execute.cursor_tree import blocks_of
 from feedline.engine.lower import lower
 from feedline.engine.plan.capabilities import (
     KeepsElements,
+    OutsideSource,
     Probeable,
     RandomAccess,
     Rows,
@@ -34,13 +35,14 @@ from feedline.engine.plan.node import (
     set_by_lowering,
 )
 from feedline.engine.plan.traits import Drains, Selects, Trait, Work
-from feedline.engine.plan.tree import cardinality_of, own_seed, seeds_of, walk
+from feedline.engine.plan.tree import cardinality_of, nodes_of, own_seed, seeds_of, walk
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
-from feedline.errors import add_label
+from feedline.errors import DataLossError, add_label, explanation_of
 from feedline.io.errors import own_failure
 from feedline.io.passes import PassFiles
 from feedline.ops.scheduling import WithOptions
+from feedline.runtime.threads import Stopped
 from feedline.spec.dtypes import Indices
 
 
@@ -125,17 +127,46 @@ class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
         return contents
 
     def rows(self, context: OpenContext) -> Rows:
-        def of_contents() -> Rows:
-            if not (contents := self.filled(context)) or not cardinality_of(contents.plan):
-                return Rows(0, lambda _: Block.of([]))
-            plan = lower(contents.plan, self.purpose.in_fixed_order())
-            assert isinstance(plan, RandomAccess)
-            # A table keeps its view of the files, so the view that shares it would never be freed.
-            rows = plan.rows(context._replace(files=PassFiles()))
-            return rows._replace(make=lambda at: _labelled(rows.make(at), contents))
+        def rows_or_failure() -> Rows | Exception:
+            try:
+                contents = self.filled(context)
+            except Exception as error:
+                if not list(nodes_of(self.source, OutsideSource)) or isinstance(error, Stopped):
+                    raise
+                return error  # for good, since a retry could find the source partly used up
+            return self._rows_of(contents, context)
 
         # Once for all the lanes and passes of an iteration, which then share one table of offsets.
-        return context.status.files.share((self.op, self.store_key()), of_contents)
+        found = context.status.files.share((self.op, self.store_key()), rows_or_failure)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def _rows_of(self, contents: Contents | None, context: OpenContext) -> Rows:
+        if not contents or not cardinality_of(contents.plan):
+            return Rows(0, lambda _: Block.of([]))
+        plan = lower(contents.plan, self.purpose.in_fixed_order())
+        assert isinstance(plan, RandomAccess)
+        try:
+            # A table keeps its view of the files, so the view that shares it would never be freed.
+            rows = plan.rows(context._replace(files=PassFiles()))
+        except DataLossError as error:
+            problem = explanation_of(error).problem  # without its advice to ignore errors
+            raise DataLossError(f"{contents.cure}: {problem}.", error.path) from None
+
+        def make(indices: Indices) -> Block:
+            try:
+                return _labelled(rows.make(indices), contents)
+            except FileNotFoundError as error:
+                raise own_failure(
+                    FileNotFoundError(
+                        f"{self.label}: {error.filename!r} is gone, so the cache was removed, or "
+                        "filled again from another pipeline or other files. Give each of those a "
+                        "path of its own. To go on, load this iterator's state into a new one"
+                    )
+                ) from None
+
+        return rows._replace(make=make)
 
     def keeps_other_order(self) -> bool:
         """Whether contents that were filled with other seeds stay, unused by this pass."""

@@ -25,9 +25,10 @@ from feedline.engine.plan.node import (
     set_by_lowering,
 )
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.plan.tree import cardinality_of, has, walk
+from feedline.engine.plan.tree import cardinality_of, has, nodes_of, walk
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
+from feedline.errors import StateError
 from feedline.runtime.scope import Scope
 from feedline.spec.dtypes import Indices
 
@@ -85,7 +86,15 @@ def open_rows(plan: RandomAccess, context: OpenContext, mark: Mark, reads_ahead:
     """A cursor over the rows of a node that asks its input for indices."""
     context = context.in_new_scope()
     rows = plan.rows(context)
-    cursor = _PermutedCursor(rows, context.scope, mark, has(plan, Trait.CALLS_USER))
+    if (saved := mark.get("length", rows.length)) != rows.length:
+        raise StateError(
+            f"cannot resume: {plan.label} had {saved} elements when the state was saved, but its "
+            f"cache has been filled again and now gives it {rows.length}, so the order would "
+            "differ. Restore the cache, or start without the state."
+        )
+    # A state identifies files and arrays, but not what a cache was filled with.
+    notes = {"length": rows.length} if list(nodes_of(plan, KeepsElements)) else {}
+    cursor = _PermutedCursor(rows, context.scope, mark, has(plan, Trait.CALLS_USER), notes)
     reads_ahead = reads_ahead and rows.least_request > 1
     return PeekingCursor(cursor, rows.least_request) if reads_ahead else cursor
 
@@ -93,15 +102,18 @@ def open_rows(plan: RandomAccess, context: OpenContext, mark: Mark, reads_ahead:
 def _why_not_indexed(plan: Plan, op: str) -> str | None:
     if isinstance(plan, ExplainsIndex):
         return plan.why_not_indexed()
-    return f"{plan.label} can only give its elements in order. Put {op} before it"
+    cure = f"Put {op} before it, or a cache(path) after it"
+    return f"{plan.label} can only give its elements in order. {cure}"
 
 
 class _PermutedCursor(IndexedCursor):
     """Reads the permuted rows. It stops their work on `close`, since they have no cursors."""
 
-    def __init__(self, rows: Rows, scope: Scope, mark: Mark, is_size_unknown: bool) -> None:
+    def __init__(
+        self, rows: Rows, scope: Scope, mark: Mark, is_size_unknown: bool, notes: Mark
+    ) -> None:
         super().__init__(rows, mark)
-        self._scope = scope
+        self._scope, self._notes = scope, notes
         self._limit = ByteLimit() if is_size_unknown else None
 
     def read(self, n: int) -> Block | None:
@@ -117,6 +129,9 @@ class _PermutedCursor(IndexedCursor):
         block, passed = super().pick(positions[: max(self._limit.most, _FEWEST_ROWS)])
         self._limit.record(block)
         return block, passed
+
+    def mark(self) -> Mark:
+        return super().mark() | self._notes
 
     def close(self) -> None:
         self._scope.stop()

@@ -43,7 +43,8 @@ def part_of(source: Plan, count: int, index: int, seed: Seed | None, name: str |
         if in_order:
             raise ValueError(
                 "only one-to-one operators such as map may come between the files and part, but "
-                f"{leaf.label} does. Put part before it, or use shard()"
+                f"{leaf.label} does. Put part before it, or a cache(path) after it, or use "
+                "shard()"
             )
         return IndexedPart(source, count, index, seed, name=name)
     part = FilePart(source, count, index, seed, name=name)
