@@ -43,6 +43,7 @@ def test_the_soak_notices_each_kind_of_leak():
             threading.Thread(target=threading.Event().wait, daemon=True).start()
             kept.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE))
             kept.append((b"x" * 40_000_000, [[] for _ in range(5000)], mmap.mmap(-1, 1)))
+            return 0
         soak.play_round = leak
     """
     status, output = run("soak", "--rounds 5", sabotage)
