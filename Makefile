@@ -25,7 +25,7 @@ FUZZERS := $(patsubst fuzz/%.cpp,%,$(wildcard fuzz/*.cpp))
 .SECONDARY:
 
 test: .venvs/test/installed
-	.venvs/test/bin/python -m pytest -n auto --maxprocesses 8 --ignore tests/live $(ARGS)
+	.venvs/test/bin/python -m pytest -n auto --maxprocesses 8 --ignore tests/live -m "not slow" $(ARGS)
 
 test-all: .venvs/all/installed
 	.venvs/all/bin/python -m pytest $(ARGS)

@@ -310,6 +310,7 @@ CHANGES = {
 PAIRS = [(None, "v2"), *itertools.product(CHANGES, repeat=2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("earlier", "later"), PAIRS)
 def test_a_save_is_killed_at_each_step(tmp_path, earlier, later):
     code = f"""

@@ -39,6 +39,7 @@ def test_there_is_an_archive():
     assert ARCHIVES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("archive", "name", "expected"), [case for archive in ARCHIVES for case in cases_in(archive)]
 )

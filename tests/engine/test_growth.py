@@ -12,6 +12,7 @@ from feedline.engine.plan.tree import MAX_DEPTH
 D = fl.Dataset
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(
     "pipeline",

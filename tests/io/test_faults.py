@@ -234,6 +234,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @on_stores("driver")
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_writer_with_each_fault_at_each_request(store, no_pauses, name):

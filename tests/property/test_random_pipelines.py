@@ -129,6 +129,7 @@ def random_operator(rng, model):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(250))
 def test_a_random_pipeline(seed, tmp_path):
     rng = random.Random(seed)

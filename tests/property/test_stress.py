@@ -11,7 +11,7 @@ from common import PATIENCE
 
 TESTS = Path(__file__).parents[1]
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 
 def run(program, arguments, sabotage=""):

@@ -63,6 +63,7 @@ def found_in(folder):
     return values(D.load(folder))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", [None, "the same spec", "another spec", "TensorFlow's"])
 def test_a_save_is_killed_at_each_step(tmp_path, theirs, earlier):
     code = f"""
