@@ -164,3 +164,17 @@ def test_a_shuffle_buffer_pins_little_more_than_its_strings(tmp_path):
             assert slots.exchange(rng.integers(0, size, 4000), records).nbytes == 4_000_000
         most = max(most, slots.pinned_bytes)
     assert size * 1000 < most < 1.3 * size * 1000 + (17 << 20)
+
+
+def test_later_files_start_with_the_block_size_that_the_first_reached(tmp_path, monkeypatch):
+    paths = D.range(40_000).map(lambda n: b"%d" % n).write_tfrecords(tmp_path / "t", 8, "GZIP")
+    monkeypatch.setattr("feedline.engine.cursors.sizing.clock", lambda: 0.0)  # each read is quick
+    first_requests, read = {}, record_cursors.RecordCursor.read
+
+    def noting(cursor, n):
+        first_requests.setdefault(cursor.number, n)
+        return read(cursor, n)
+
+    monkeypatch.setattr(record_cursors.RecordCursor, "read", noting)
+    assert len(values(fl.TFRecordDataset(paths))) == 40_000
+    assert min(first_requests[number] for number in range(3, 8)) >= 1024

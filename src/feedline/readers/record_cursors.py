@@ -35,6 +35,8 @@ _LEAST_BUSY_SHARE = 0.15
 # which cost more than the threads save.
 _BLOCKS_AHEAD = 3
 _MOST_FILES_AHEAD = 8
+# A block that is read ahead may have so many rows, since each column costs Python for each block.
+_MOST_ROWS = 1 << 14
 _MOST_URLS_AHEAD = 16
 # A request for so many records, as a shuffle makes, is no peek: fetching ahead begins at once.
 _STEADY_COUNT = 4096
@@ -240,17 +242,22 @@ class FilesAheadCursor(Cursor):
     def _files_ahead(self) -> int:
         return min(self._cores, _MOST_FILES_AHEAD)
 
+    @property
+    def _bytes_for_a_file(self) -> int:
+        """Each file gets the default buffer, but a buffer that the user chose is for them all."""
+        context = self._context
+        return context.buffer_bytes // (self._files_ahead if context.options.buffer_bytes else 1)
+
+    @cached_property
+    def _sizer(self) -> BlockSizer:
+        """The files share one sizer, or each would start again with blocks of one element."""
+        return BlockSizer.for_buffer(self._bytes_for_a_file, is_native=True, largest=_MOST_ROWS)
+
     def _add(self, cursor: RecordCursor) -> None:
         cursor.stop = cursor.number + 1
-        context = self._context
-        # Each file gets the default buffer, but a buffer that the user chose is for them all.
-        max_bytes = context.buffer_bytes // (
-            self._files_ahead if context.options.buffer_bytes else 1
-        )
-        sizer = BlockSizer.for_buffer(max_bytes, is_native=True)
-        timed = self._watch.watch(cursor)
+        timed, max_bytes = self._watch.watch(cursor), self._bytes_for_a_file
         prefetcher = Prefetcher(
-            lambda _: timed, context, sys.maxsize, max_bytes, self._queue, sizer
+            lambda _: timed, self._context, sys.maxsize, max_bytes, self._queue, self._sizer
         )
         self._ahead.append(prefetcher)
         prefetcher.start()

@@ -67,20 +67,26 @@ class BlockSizer:
     """Chooses how many elements to request: one at first, then doubling while reads are cheap."""
 
     def __init__(
-        self, max_bytes: int = LARGEST_REQUEST_BYTES, quick_seconds: float = _QUICK_SECONDS
+        self,
+        max_bytes: int = LARGEST_REQUEST_BYTES,
+        quick_seconds: float = _QUICK_SECONDS,
+        largest: int = _LARGEST_REQUEST,
     ) -> None:
         self.size = 1
+        self._largest = largest
         self._quick_seconds = quick_seconds
         self._max_bytes = max_bytes
 
     @staticmethod
-    def for_buffer(buffer_bytes: int, is_native: bool = False) -> "BlockSizer":
+    def for_buffer(
+        buffer_bytes: int, is_native: bool = False, largest: int = _LARGEST_REQUEST
+    ) -> "BlockSizer":
         """A sizer whose blocks fit such a buffer several times.
 
         If kernels do all the work, blocks take longer, since each call ends by waiting for the GIL.
         """
         seconds = _QUICK_NATIVE_SECONDS if is_native else _QUICK_SECONDS
-        return BlockSizer(min(LARGEST_REQUEST_BYTES, buffer_bytes // 4), seconds)
+        return BlockSizer(min(LARGEST_REQUEST_BYTES, buffer_bytes // 4), seconds, largest)
 
     def read(self, read: Callable[[int], Block | None], limit: int) -> tuple[Block | None, int]:
         """Calls `read` for up to `limit` elements. Returns the block and its bytes."""
@@ -104,7 +110,7 @@ class BlockSizer:
         elif (
             request >= self.size and seconds < self._quick_seconds and 2 * nbytes <= self._max_bytes
         ):
-            self.size = min(2 * self.size, _LARGEST_REQUEST)
+            self.size = min(2 * self.size, self._largest)
 
 
 class ByteLimit:
