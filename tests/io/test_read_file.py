@@ -3,10 +3,13 @@
 import errno
 import functools
 import os
+import sys
 
+import fsspec
 import numpy as np
 import pytest
 from common import write
+from fsspec.asyn import AsyncFileSystem
 
 import feedline as fl
 from feedline import _kernels
@@ -61,6 +64,24 @@ def test_an_outage_is_never_ignored_and_loses_nothing(tmp_path, server):
         next(iterator)
     server.answer = answer
     assert list(iterator) == [b"a"]
+
+
+@pytest.mark.parametrize("base", [fsspec.AbstractFileSystem, AsyncFileSystem])
+def test_a_driver_that_refuses_its_settings_is_never_ignored(monkeypatch, base):
+    class Unconfigured(base):
+        def __init__(self, **options):
+            raise ValueError("needs an account")
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "unconfigured", Unconfigured)
+    iterator = iter(D.from_tensors("unconfigured://a/b").map(fl.read_file).ignore_errors())
+    for _ in range(2):
+        with pytest.raises((OSError, ValueError), match="needs an account"):
+            next(iterator)
+
+
+def test_a_misspelt_url_fails_only_its_element(tmp_path):
+    paths = D.from_tensor_slices(["nosuch://a", write(tmp_path / "a", b"a")])
+    assert list(paths.map(fl.read_file).ignore_errors()) == [b"a"]
 
 
 @pytest.mark.parametrize(("code", "is_dropped"), [(errno.EACCES, True), (errno.EIO, False)])

@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 import fsspec
 import fsspec.asyn
 
+from feedline.faults import mark_as_machine_fault
 from feedline.io.errors import FileChangedError, own_failure
 from feedline.io.names import hidden_beside, split_archive
 from feedline.io.stores.retries import Attempt, Patience, retry
@@ -83,8 +84,12 @@ class RemoteStore(Store):
         self._system: Any = None
         if self._turn:
             self._request("open", url, lambda _: None)
-        else:
+            return
+        try:
             self._system = self._connect()
+        except Exception as error:
+            mark_as_machine_fault(error)  # a driver that refuses its settings refuses every file
+            raise
 
     def own_path(self, path: str) -> str:
         return str(self._system._strip_protocol(split_archive(path)[0]))
