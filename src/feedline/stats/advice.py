@@ -91,15 +91,18 @@ def _advice_for_lanes(load: Load) -> str:
             'keeps them busy, look again with executor="thread".'
         )
     if load.cores < WAITING_CORES:
-        return "It mostly waits, and so holds up its lane. Put a small prefetch after it."
+        return (
+            "It mostly waits, and so holds up its lane. Put a small prefetch after it. If it waits "
+            'only for a busy machine or the GIL, give from_lanes executor="process".'
+        )
     if load.work is Work.FUNCTION and load.cores > max(GIL_CORES, _BUSY_SHARE * usable_cores()):
         return (
             f"Its function keeps {load.cores:.1f} of {usable_cores()} cores busy. Only a cheaper "
             "function or more cores help, or storing its results ahead of the run."
         )
     return (
-        "The lanes run side by side on threads, which take turns at the GIL. If cores are free, "
-        'give from_lanes executor="process".'
+        "The lanes' threads keep few cores busy, so they take turns at the GIL, or other work has "
+        'the cores. If cores are free, give from_lanes executor="process".'
     )
 
 
