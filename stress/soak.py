@@ -22,10 +22,13 @@ from pipelines import SOURCES, Pipeline, write_files
 from trials import Trial
 
 import feedline as fl
+from feedline.memo import Memo
 
 # A consumer is slow to start, so only some of the longer runs have kills.
 KILL_EVERY, SHORTEST_KILLED = 6, 30
 HUNG_SECONDS = 300
+# Bounded caches are kept between most rounds, since a stale entry would be a bug too.
+EMPTY_CACHES_EVERY = 10
 
 
 def warm_up() -> None:
@@ -36,6 +39,16 @@ def warm_up() -> None:
         rows = fl.Dataset.from_tensor_slices(np.ones((1, size), np.uint8))
         list(rows.repeat(48_000_000 // size).batch(1))
     gc.freeze()  # so that the collection after each round passes over the modules
+
+
+def empty_bounded_caches() -> None:
+    """Some caches take hours to reach their bounds, and until then would look like a leak."""
+    sys._clear_type_cache()  # which keeps the names of attributes alive
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "feedline":
+            for value in list(vars(module).values()):
+                if isinstance(value, Memo):
+                    value.clear()
 
 
 def play_round(pipeline: Pipeline, tally: Counter) -> int:
@@ -59,8 +72,8 @@ def play_round(pipeline: Pipeline, tally: Counter) -> int:
 def report_growth(readings: dict[str, array]) -> list[str]:
     """Prints each gauge's floor in the second fifth of the run, and in the last.
 
-    A leak raises the floor, which a thread that is about to end does not. The first fifth fills
-    the pools and caches.
+    A leak raises the floor, which a thread that is about to end or a bounded cache does not. The
+    first fifth fills the pools.
     """
     print("\n| | start | end | most | may rise by |\n|---|--:|--:|--:|--:|")
     grown = []
@@ -91,6 +104,8 @@ def main() -> None:
             pipeline = Pipeline(Path(folder), seed)
             elements[pipeline.source] += play_round(pipeline, tally)
             rounds[pipeline.source] += 1
+            if seed % EMPTY_CACHES_EVERY == 0:
+                empty_bounded_caches()
             gauges = read_gauges()
             pipeline.remove_caches()  # after the collection, which ends the abandoned iterators
             for name, values in readings.items():

@@ -29,6 +29,7 @@ from feedline.formats.saved.folder import SavedFolder
 from feedline.formats.saved.manifest import METADATA
 from feedline.formats.saved.shard_file import ShardFile, miscount
 from feedline.io.storage import threads_for
+from feedline.memo import Memo
 from feedline.ops.combine.interleave import Interleave
 from feedline.ops.select.counting import AssertCardinality
 from feedline.readers.files import Dealable, Dealt
@@ -53,7 +54,7 @@ _SNAPSHOT_ELEMENT_BYTES = 1 << 10
 _COUNTED_AT_ONCE = 1 << 16
 
 # The counts that `part` has found by reading, so that a new epoch need not read the files again.
-_counted: dict[Hashable, list[tuple[int, bool]]] = {}
+_counted: Memo[Hashable, list[tuple[int, bool]]] = Memo(1024)
 
 
 def elements_of(folder: SavedFolder) -> Plan:

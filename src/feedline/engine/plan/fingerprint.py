@@ -12,12 +12,12 @@ from feedline.engine.plan.tree import has, walk_to_mixtures
 from feedline.engine.state.marks import without
 from feedline.errors import StateError
 from feedline.formats.container import checksum_of
+from feedline.memo import Memo
 
 # A state lists this many stages at most, and has one checksum for those in the middle.
 _MOST_STAGES = 48
-_MOST_DIGESTS = 1024
 
-_digests: dict[str, int] = {}
+_digests: Memo[str, int] = Memo(1024)
 
 
 class Change(NamedTuple):
@@ -73,8 +73,6 @@ class Fingerprint:
         # The children of an interleave are often alike, and JSON is slow to write.
         text = repr(self.stages)
         if (digest := _digests.get(text)) is None:
-            if len(_digests) >= _MOST_DIGESTS:
-                _digests.clear()
             digest = _digests[text] = checksum_of(self.stages)
         return digest
 

@@ -18,6 +18,7 @@ from feedline.formats.example.partitions import (
     ValueRowIds,
 )
 from feedline.formats.example.serializer import to_feature_values
+from feedline.memo import Memo
 from feedline.spec.arguments import flag, integer, tensorflow_classes
 from feedline.spec.arrays import is_foreign_array, to_array
 from feedline.spec.dtypes import STRING, DType, as_dtype, dtype_name
@@ -242,7 +243,7 @@ _BY_NAME: dict[str, Any] = {
 }
 # By the id of one of TensorFlow's descriptions: itself, which keeps the id in use, and ours.
 # Equality would not do, since its `RowSplits("a")` equals its `RowLengths("a")`.
-_converted: dict[int, tuple[Any, Any]] = {}
+_converted: Memo[int, tuple[Any, Any]] = Memo(4096)
 
 
 def as_own(description: Any) -> Any:
@@ -255,8 +256,6 @@ def as_own(description: Any) -> Any:
         return description
     # A tensor as a default would make stored pipelines need TensorFlow.
     own = kind(*[to_array(each) if is_foreign_array(each) else each for each in description])
-    if len(_converted) >= 4096:
-        _converted.clear()
     _converted[id(description)] = description, own
     return own
 

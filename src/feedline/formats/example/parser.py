@@ -34,6 +34,7 @@ from feedline.formats.example.parse_errors import (
     explain_kind,
 )
 from feedline.formats.serialized import Records, as_batch, as_record
+from feedline.memo import Memo
 from feedline.spec.dtypes import DType, dtype_name
 from feedline.spec.lists import DenseStyle, ListStyle, RaggedStyle, SparseStyle
 from feedline.spec.specs import ArraySpec, RaggedTensorSpec, SparseTensorSpec, TensorSpec
@@ -282,7 +283,7 @@ def in_result_order(features: Features) -> dict[str, Feature]:
 
 
 # By the id of a dict of features: its keys and values when it was last seen, and its parser.
-_recent: dict[int, tuple[tuple[Any, ...], ExampleParser]] = {}
+_recent: Memo[int, tuple[tuple[Any, ...], ExampleParser]] = Memo(64)
 
 
 def parser_for(features: Features) -> ExampleParser:
@@ -295,8 +296,6 @@ def parser_for(features: Features) -> ExampleParser:
     except (TypeError, ValueError, AttributeError):
         parser = None
     parser = parser or ExampleParser(features)  # raises, and says what is wrong
-    if len(_recent) >= 64:
-        _recent.clear()
     _recent[id(features)] = tuple(itertools.chain.from_iterable(features.items())), parser
     return parser
 

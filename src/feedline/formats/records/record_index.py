@@ -37,6 +37,7 @@ from feedline.io.passes import PassStorage
 from feedline.io.storage import Storage, threads_for
 from feedline.io.stores.retries import has_outlasted_retries
 from feedline.io.stores.store import FileVersion, never_stop
+from feedline.memo import Memo
 from feedline.redaction import redact_path
 from feedline.runtime.background import concurrently
 from feedline.runtime.cores import usable_cores
@@ -50,11 +51,10 @@ _SAMPLE_BYTES = 4 << 10
 _FEW_RECORDS = 4096
 # Each remote file that is being indexed holds two ranges in memory.
 _REMOTE_FILES_AT_ONCE = 8
-_MOST_REMEMBERED = 1 << 16
 _CURE = "Run `feedline index` on the files again"
 
 # The samples' checksums of copied files, by path and version, so that each is read once.
-_samples: dict[tuple[str, FileVersion], int] = {}
+_samples: Memo[tuple[str, FileVersion], int] = Memo(1 << 16)
 
 
 class Entry(NamedTuple):
@@ -256,8 +256,6 @@ def _sample_of(file: File) -> int:
     if (sample := _samples.get(key := (file.path, file.version))) is None:
         size = min(file.size, _SAMPLE_BYTES)
         sample = _kernels.crc32c(b"".join(file.fetch(at, size) for at in (0, file.size - size)))
-        if len(_samples) >= _MOST_REMEMBERED:
-            _samples.clear()
         _samples[key] = sample
     return sample
 

@@ -25,6 +25,7 @@ from feedline.formats.records.record_file import OpenRecords, ReadOptions, ScanR
 from feedline.formats.records.record_index import Index, stale_index, write_index
 from feedline.io.passes import PassStorage, in_current_pass, once_for_all
 from feedline.io.storage import Storage, threads_for
+from feedline.memo import Memo
 from feedline.readers.by_index import IndexedFiles, rows_across_files
 from feedline.readers.custom.api import FileReader, name_of, writes
 from feedline.readers.custom.arguments import Digests
@@ -39,8 +40,6 @@ from feedline.spec.dtypes import Indices
 from feedline.spec.specs import NeedsData
 from feedline.spec.values import splits_of
 
-_MOST_REMEMBERED = 1 << 16
-
 
 class _Counted(NamedTuple):
     """What a reader says of a file. One that cannot be opened has one position, for its error."""
@@ -51,7 +50,7 @@ class _Counted(NamedTuple):
 
 
 # By the format, the path and the version, so that a new epoch need not open each file again.
-_counted: dict[Hashable, _Counted] = {}
+_counted: Memo[Hashable, _Counted] = Memo(1 << 16)
 
 
 @node("CustomFiles")
@@ -257,8 +256,6 @@ class CustomFiles(LeavesSpans, IndexedFiles):
             with contextlib.closing(self.open_file(number, options, START)) as file:
                 is_refused = file.early_end is not None
                 found = _Counted(1 if is_refused else file.total or 0, file.cuts(), is_refused)
-            if len(_counted) >= _MOST_REMEMBERED:
-                _counted.clear()
             _counted[key] = found
             return found
 

@@ -12,6 +12,7 @@ from feedline.formats.records.record_file import NO_POSITIONS, ReadOptions
 from feedline.formats.records.text_reader import PlainText, is_named_as_packed
 from feedline.io.passes import PassStorage
 from feedline.io.storage import threads_for
+from feedline.memo import Memo
 from feedline.ops.ranks.deals import (
     BalancedDeal,
     CountedDeal,
@@ -29,10 +30,9 @@ from feedline.runtime.background import concurrently
 # The largest size of a compressed file with no record, and of such a file with a header.
 _EMPTY_BYTES = 128
 _EMPTY_BYTES_WITH_HEADER = 1 << 20
-_MOST_REMEMBERED = 32
 
 # The deals of the latest files, so that a new epoch need not look into them again.
-_deals: dict[Hashable, Deal] = {}
+_deals: Memo[Hashable, Deal] = Memo(32)
 
 
 def deal_for(files: RecordFiles, storage: PassStorage, count: int) -> Deal:
@@ -57,8 +57,6 @@ def deal_for(files: RecordFiles, storage: PassStorage, count: int) -> Deal:
         deal = (None if may_have_index else by_counts()) or _Survey(files, options, sizes).deal(
             count
         )
-        if len(_deals) >= _MOST_REMEMBERED:
-            _deals.clear()
         _deals[key] = deal
     return deal
 
