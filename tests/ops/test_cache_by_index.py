@@ -125,6 +125,10 @@ def test_a_stale_cache_is_filled_again(tmp_path, caplog):
         lambda cached: cached.global_shuffle(0),
         lambda cached: cached.part(1, 0, seed=0).map(dict, 2).prefetch(2),
         lambda cached: fl.Dataset.mix({"a": cached.global_shuffle(0).repeat()}, {"a": 1}).batch(2),
+        # These have as many elements with either cache.
+        lambda cached: cached.part(2, 1, seed=0).repeat(),
+        lambda cached: cached.batch(20).global_shuffle(0).unbatch(),
+        lambda cached: cached.repeat(2).take(60).global_shuffle(0),
     ],
 )
 def test_a_state_is_refused_if_the_cache_now_has_another_length(tmp_path, use, steps):
@@ -134,7 +138,7 @@ def test_a_state_is_refused_if_the_cache_now_has_another_length(tmp_path, use, s
     iterator = iter(make(50))
     for _ in range(steps):
         next(iterator)
-    with pytest.raises(fl.StateError, match=r"had 50 elements .* now gives it 51"):
+    with pytest.raises(fl.StateError, match=r"had 50 elements .* now has 51"):
         (restored := iter(make(51))).load_state_dict(iterator.state_dict())
         next(restored)
 
@@ -146,6 +150,45 @@ def test_a_failed_filling_is_not_tried_again_on_what_is_left_of_a_generator(tmp_
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             next(iterator)
+
+
+class GoesOn:
+    """Each iteration goes on where the last one stopped."""
+
+    at = 0
+
+    def __iter__(self):
+        while self.at < 100:
+            self.at += 1
+            yield self.at - 1
+        self.at = 0
+
+    def state_dict(self):
+        return {"at": self.at}
+
+    def load_state_dict(self, state):
+        self.at = state["at"]
+
+
+@pytest.mark.parametrize("again", ["reset", "new iterator"])
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ValueError])
+def test_a_filling_that_stopped_midway_never_leaves_a_short_cache(tmp_path, failure, again):
+    failures = [failure()]
+
+    def fail_once(n):
+        if n == 50 and failures:
+            raise failures.pop()
+        return n
+
+    dataset = fl.Dataset.from_generator(GoesOn()).map(fail_once).cache(tmp_path).global_shuffle(0)
+    iterator = iter(dataset)
+    with pytest.raises(failure):
+        next(iterator)
+    with pytest.raises(fl.StateError if failure is KeyboardInterrupt else failure):
+        next(iterator)
+    if again == "reset":
+        iterator.reset()
+    assert sorted(iterator if again == "reset" else dataset) == list(range(100))
 
 
 def test_two_pipelines_at_one_path_are_told_so(tmp_path):

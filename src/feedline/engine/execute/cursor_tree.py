@@ -115,9 +115,15 @@ class CursorTree:
         self._context.close(self._cursor)
 
 
-def blocks_of(plan: Plan, draws: list[SeedAndEpoch] | None = None) -> Generator[Block, None, None]:
-    """An epoch as the cursors give it, for a consumer that needs no states; by default the next."""
-    tree = CursorTree(plan, draws or draw_seeds(plan, None), Status(), START, keeps_count=False)
+def blocks_of(
+    plan: Plan, draws: list[SeedAndEpoch] | None = None, goes_back: bool = False
+) -> Generator[Block, None, None]:
+    """An epoch as the cursors give it, for a consumer that needs no states; by default the next.
+
+    With `goes_back`, a source that was left in mid-pass is treated as after a `reset`.
+    """
+    status = Status(run=Run(goes_back=goes_back))
+    tree = CursorTree(plan, draws or draw_seeds(plan, None), status, START, keeps_count=False)
     with contextlib.closing(tree):
         while block := tree.sizer.read(tree.cursor().read, sys.maxsize)[0]:
             yield block

@@ -38,6 +38,12 @@ class FilesOpened(NamedTuple):
     files: Files
 
 
+class CacheIndexed(NamedTuple):
+    """The event of a cache giving its elements by index, with their number."""
+
+    length: int
+
+
 class PutOff(NamedTuple):
     """The event of putting work off, during a restore, until all skipping is over."""
 

@@ -7,6 +7,7 @@ elements by index, a cache is filled first.
 from __future__ import annotations
 
 import contextlib
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from feedline.engine.plan.capabilities import (
     Rows,
     TakesPurpose,
 )
-from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.context import CacheIndexed, OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     NOT_STORED,
@@ -38,12 +39,14 @@ from feedline.engine.plan.traits import Drains, Selects, Trait, Work
 from feedline.engine.plan.tree import cardinality_of, nodes_of, own_seed, seeds_of, walk
 from feedline.engine.state.marks import START, Mark, advanced
 from feedline.engine.state.seeds import Seed, SeedAndEpoch
-from feedline.errors import DataLossError, add_label, explanation_of
+from feedline.errors import DataLossError, StateError, add_label, explanation_of
 from feedline.io.errors import own_failure
 from feedline.io.passes import PassFiles
 from feedline.ops.scheduling import WithOptions
-from feedline.runtime.threads import Stopped
 from feedline.spec.dtypes import Indices
+
+# The logical caches whose latest `fill` did not finish, and so may have left a source in mid-pass.
+_unfinished: weakref.WeakSet[Plan] = weakref.WeakSet()
 
 
 class Contents(NamedTuple):
@@ -108,7 +111,9 @@ class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
         """Reads the whole input, and tells `count` of each block. None if it had no element."""
         plan, is_empty = _Filler(self.logical, context.options), True
         draws = [SeedAndEpoch(seed.given or 0, 0) for seed in seeds_of(plan)]
-        with contextlib.closing(blocks_of(plan, draws)) as blocks:
+        goes_back = self.logical in _unfinished
+        _unfinished.add(self.logical)
+        with contextlib.closing(blocks_of(plan, draws, goes_back)) as blocks:
             for block in blocks:
                 if block.failures:
                     error = block.failures[min(block.failures)]
@@ -120,6 +125,7 @@ class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
                 context.scope.check()
                 count(len(block))
                 is_empty = False
+        _unfinished.discard(self.logical)
         if not (contents := self.find(context)) and not is_empty:
             raise own_failure(
                 OSError(f"{self.label}: its input's files changed while it was filled; try again")
@@ -127,19 +133,29 @@ class Cache(Unary, TakesPurpose, Probeable, KeepsElements):
         return contents
 
     def rows(self, context: OpenContext) -> Rows:
+        interruptions: list[BaseException] = []
+
         def rows_or_failure() -> Rows | Exception:
             try:
                 contents = self.filled(context)
-            except Exception as error:
-                if not list(nodes_of(self.source, OutsideSource)) or isinstance(error, Stopped):
+            except BaseException as error:
+                if not list(nodes_of(self.source, OutsideSource)):
                     raise
-                return error  # for good, since a retry could find the source partly used up
+                # The failure is for good, since a retry could find the source partly used up.
+                if isinstance(error, Exception):
+                    return error
+                interruptions.append(error)
+                return StateError(
+                    f"{self.label} was interrupted while it was being filled, so its source may be "
+                    "partly used up. Call reset() to fill it from the start"
+                )
             return self._rows_of(contents, context)
 
         # Once for all the lanes and passes of an iteration, which then share one table of offsets.
         found = context.status.files.share((self.op, self.store_key()), rows_or_failure)
         if isinstance(found, Exception):
-            raise found
+            raise interruptions.pop() if interruptions else found
+        context.report(CacheIndexed(found.length))
         return found
 
     def _rows_of(self, contents: Contents | None, context: OpenContext) -> Rows:

@@ -15,7 +15,7 @@ from feedline.engine.plan.capabilities import (
     RandomAccess,
     Rows,
 )
-from feedline.engine.plan.context import OpenContext
+from feedline.engine.plan.context import CacheIndexed, OpenContext
 from feedline.engine.plan.node import (
     INFINITE_CARDINALITY,
     CountOf,
@@ -25,7 +25,7 @@ from feedline.engine.plan.node import (
     set_by_lowering,
 )
 from feedline.engine.plan.traits import Drains, Selects, Trait
-from feedline.engine.plan.tree import cardinality_of, has, nodes_of, walk
+from feedline.engine.plan.tree import cardinality_of, has, walk
 from feedline.engine.state.marks import Mark
 from feedline.engine.state.seeds import Seed
 from feedline.errors import StateError
@@ -85,15 +85,18 @@ def require_index(plan: Plan, op: str, need: str, other_way: str) -> None:
 def open_rows(plan: RandomAccess, context: OpenContext, mark: Mark, reads_ahead: bool) -> Cursor:
     """A cursor over the rows of a node that asks its input for indices."""
     context = context.in_new_scope()
-    rows = plan.rows(context)
-    if (saved := mark.get("length", rows.length)) != rows.length:
-        raise StateError(
-            f"cannot resume: {plan.label} had {saved} elements when the state was saved, but its "
-            f"cache has been filled again and now gives it {rows.length}, so the order would "
-            "differ. Restore the cache, or start without the state."
-        )
     # A state identifies files and arrays, but not what a cache was filled with.
-    notes = {"length": rows.length} if list(nodes_of(plan, KeepsElements)) else {}
+    caches: dict[CacheIndexed, None] = {}
+    rows = plan.rows(context.listening(CacheIndexed, caches.setdefault))
+    lengths = [cache.length for cache in caches]
+    if (saved := mark.get("cached", lengths)) != lengths:
+        then, now = (" and ".join(map(str, each)) for each in (saved, lengths))
+        raise StateError(
+            f"cannot resume: the cache before {plan.label} had {then} elements when the state was "
+            f"saved, but has been filled again and now has {now}, so the order would differ. "
+            "Restore the cache, or start without the state."
+        )
+    notes = {"cached": lengths} if lengths else {}
     cursor = _PermutedCursor(rows, context.scope, mark, has(plan, Trait.CALLS_USER), notes)
     reads_ahead = reads_ahead and rows.least_request > 1
     return PeekingCursor(cursor, rows.least_request) if reads_ahead else cursor
