@@ -7,7 +7,7 @@ _Value = TypeVar("_Value")
 
 
 class Memo(dict[_Key, _Value]):
-    """A dict that empties itself when it is full. It has no lock that a fork could leave held."""
+    """A dict that `memo[key] = value` empties when it is full. No fork can leave it locked."""
 
     def __init__(self, most: int) -> None:
         self._most = most

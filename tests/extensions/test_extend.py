@@ -1,5 +1,6 @@
 """`feedline.extend`, with readers as users write them, and `check_source`."""
 
+import collections
 import dataclasses
 import enum
 import gzip
@@ -456,6 +457,19 @@ class Settings:
     n: int
 
 
+@dataclasses.dataclass
+class Derived:
+    given: dataclasses.InitVar[int]
+
+    def __post_init__(self, given):
+        self.n = given
+
+
+class Tagged(list):
+    def __init__(self, n):
+        self.n = n
+
+
 class Opaque:
     def __init__(self, n):
         self.n = n
@@ -473,6 +487,9 @@ HOLDERS = {
     "namespace": (lambda n: [types.SimpleNamespace(n={n})], lambda held: min(held[0].n)),
     "object": (Opaque, lambda held: held.n),
     "closure": (lambda n: {"f": lambda: n}, lambda held: held["f"]()),
+    "more than fields": (Derived, lambda held: held.n),
+    "more than items": (Tagged, lambda held: held.n),
+    "factory": (lambda n: collections.defaultdict(lambda: n), lambda held: held.default_factory()),
 }
 
 
@@ -495,7 +512,7 @@ def test_other_arguments_share_no_counts_indexes_or_states(tmp_path, kind):
     path = lines(tmp_path / "b", [10])
     first, same, other = (FileDataset(InBase, path, {"held": hold(n)}) for n in (2, 2, 5))
     iter(same).load_state_dict(iter(first).state_dict())
-    if kind in ("object", "closure"):
+    if kind in ("object", "closure", "more than fields", "more than items", "factory"):
         with pytest.raises(ValueError, match="one value of its argument 'held' from another"):
             fl.write_index(first)
         return

@@ -25,6 +25,7 @@ from feedline.spec.values import RaggedTensor, SparseTensor
 _VALUE_MODULES = {"datetime", "decimal", "fractions", "uuid"}
 # `encode` spells these itself.
 _ENCODED = (bytes, dict, tuple, RaggedTensor, SparseTensor)
+_CONTAINERS = (Mapping, list, tuple, str, bytes, int, float)
 
 
 class Digests:
@@ -32,7 +33,7 @@ class Digests:
 
     Attributes:
         checksums: A number for each argument, which is the same in every process.
-        opaque: The names of the arguments that hold an object of which only the class is known.
+        opaque: The names of the arguments that hold an object whose contents are not all known.
         identity: A value that is equal in this process only if the arguments are.
     """
 
@@ -53,7 +54,7 @@ class Digests:
             if _is_known_by_name(value):
                 self._code.append(value)
                 return {"code": value.__qualname__}
-            if (contents := _contents_of(value)) is None:
+            if (contents := _contents_of(value)) is None or _has_other_attributes(value):
                 self.opaque.append(name)
             return {"object": [type(value).__name__, encode(contents, special)]}
 
@@ -98,6 +99,16 @@ def _contents_of(value: Any) -> Any:
         return bytes(value)
     kinds: tuple[Any, ...] = (list, tuple, str, bytes, int, float)
     return next((kind(value) for kind in kinds if isinstance(value, kind)), None)
+
+
+def _has_other_attributes(value: Any) -> bool:
+    """Whether a dataclass holds more than its fields, or a container more than its items."""
+    if isinstance(value, enum.Enum | type):
+        return False
+    names = set(getattr(value, "__dict__", ()))
+    if dataclasses.is_dataclass(value):
+        return not names <= {each.name for each in dataclasses.fields(value)}
+    return isinstance(value, _CONTAINERS) and bool(names or getattr(value, "default_factory", None))
 
 
 def _contents_of_array(value: Any) -> Any:
