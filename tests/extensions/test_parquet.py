@@ -284,6 +284,50 @@ def test_wrong_fields_and_inexact_times_are_refused_at_once(tmp_path, options, m
         fl.ParquetDataset(files(tmp_path, table), **options)
 
 
+@pytest.mark.parametrize(
+    ("kind", "default"),
+    [
+        (pa.timestamp("ns"), datetime.datetime(9999, 1, 1)),
+        (pa.timestamp("ns"), datetime.datetime.min),
+        (pa.timestamp("ns"), "9999-01-01"),
+        (pa.duration("ns"), datetime.timedelta(days=200_000)),
+        (pa.float32(), 1e300),
+        (pa.int64(), decimal.Decimal("0.5")),
+        (pa.list_(pa.int32()), ["1"]),
+        (pa.list_(pa.bool_()), [-1]),
+    ],
+)
+def test_a_default_that_would_become_another_value_is_refused(tmp_path, kind, default):
+    with pytest.raises(fl.ParseError, match="the default for 'x' must be"):
+        read(tmp_path, pa.nulls(1, kind), defaults={"x": default})
+
+
+class WithNanoseconds(datetime.datetime):
+    """pandas' Timestamp is such a datetime."""
+
+    asm8 = np.datetime64("2024-01-02T00:00:00.000000123")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("kind", "default", "expected"),
+    [
+        (pa.timestamp("ns"), WithNanoseconds(2024, 1, 2), WithNanoseconds.asm8),
+        (
+            pa.timestamp("us", "UTC"),
+            datetime.datetime.fromisoformat("2024-01-02T13:00+01:00"),
+            np.datetime64(NOON),
+        ),
+        (pa.time32("ms"), datetime.time(0, 1), np.timedelta64(60_000, "ms")),
+        (pa.decimal128(5, 2), decimal.Decimal("0.5"), np.float64(0.5)),
+        (pa.decimal128(18, 0), decimal.Decimal(2**53 + 1), np.int64(2**53 + 1)),
+        (pa.float32(), float("inf"), np.float32("inf")),
+    ],
+)
+def test_a_default_may_have_the_python_type_of_its_column(tmp_path, kind, default, expected):
+    assert_same(list(read(tmp_path, pa.nulls(1, kind), defaults={"x": default})), [{"x": expected}])
+
+
 def test_long_defaults_that_differ_in_the_middle(tmp_path):
     for default in (np.zeros(2000, int), np.eye(1, 2000, 1000, int)[0]):
         _, row = read(tmp_path, pa.array([[1], None]), defaults={"x": default})

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import feedline as fl
 from feedline.extensions.column_names import Path, Selection, spell_default
+from feedline.extensions.defaults import as_value, unfit
 
 try:
     import pyarrow as pa
@@ -190,7 +191,7 @@ def _convert(array: pa.Array, wanted: _Wanted, faults: list[Fault]) -> Any:
     if types.is_null(kind) and not types.is_null(kind := _type_for(wanted)):
         return _convert(pa.nulls(len(array), kind), wanted, faults)
     values = _from_scalars(array, path, faults)
-    filler = None if default is None else _as_value(default, values.dtype, path)
+    filler = None if default is None else as_value(default, values.dtype, path)
     if array.null_count and (filler is not None or values.dtype.kind != "f"):
         rows = _null_rows(array)
         values = values.copy()
@@ -251,7 +252,7 @@ def _from_struct(array: pa.Array, wanted: _Wanted, faults: list[Fault]) -> dict[
     stored = {field.name: field for field in array.type}
     names = wanted.names(stored)
     if not isinstance(wanted.default, Mapping | None):
-        raise _unfit(wanted.default, wanted.path, f"a dict for its fields {names}")
+        raise unfit(wanted.default, wanted.path, f"a dict for its fields {names}")
     if set(names) <= set(_FILE_FIELDS):
         wanted = wanted._replace(default={"path": b"", **(wanted.default or {})})
     # `flatten` makes each field of a null struct null.
@@ -266,9 +267,9 @@ def _from_lists(array: pa.Array, wanted: _Wanted, faults: list[Fault]) -> Any:
         try:
             if len(default) and pa.types.is_null(kind.value_type):
                 array = array.cast(kind := _type_for(wanted))
-            filler = pa.scalar(list(default)).cast(kind)
+            filler = _as_list(default, kind)
         except (pa.ArrowException, TypeError, OverflowError):
-            raise _unfit(default, path, f"a {kind}") from None
+            raise unfit(default, path, f"a {kind}") from None
         array, default = array.fill_null(filler) if array.null_count else array, None
     if wanted.sizes and wanted.sizes[0] is not None:
         array = array.cast(kind := pa.list_(kind.value_field, wanted.sizes[0]))
@@ -297,28 +298,16 @@ def _from_lists(array: pa.Array, wanted: _Wanted, faults: list[Fault]) -> Any:
     return _each_leaf(as_rows, values)
 
 
-def _as_value(default: Any, dtype: np.dtype[Any], path: Path) -> Any:
-    """The default as a value of the dtype. Only a float may be rounded."""
-    if dtype.hasobject:
-        if isinstance(default, str | bytes):
-            return default.encode() if isinstance(default, str) else bytes(default)
-        raise _unfit(default, path, "a string")
-    try:
-        given = np.asarray(default)
-        if dtype.kind in "mM" and given.dtype.kind in "OSU":
-            given = np.asarray(dtype.type(default))
-        with np.errstate(invalid="ignore"):
-            value = given.astype(dtype)
-        if given.dtype.kind in "mM":
-            fits = given.dtype.kind == dtype.kind and (value == given or np.isnat(given))
-        else:
-            number = value.astype(np.int64) if dtype.kind in "mM" else value
-            fits = given.dtype.kind in "biuf" and (dtype.kind == "f" or number == given)
-        if fits and not given.ndim:
-            return value
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise _unfit(default, path, f"a value of {dtype}")
+def _as_list(default: Any, kind: pa.DataType) -> pa.Scalar:
+    """The default as a list of the type. Arrow's cast alone would parse text, and make -1 True."""
+    given = pa.scalar(list(default))
+    found = dict(leaves_of([pa.field("", given.type)]))
+    for path, wanted in leaves_of([pa.field("", kind)]):
+        own = found.get(path, wanted)
+        is_number = wanted.id in _NUMBERS
+        if (is_number and _is_string(own)) or (wanted == pa.bool_() and own.id in _NUMBERS):
+            raise TypeError(f"{own} is no {wanted}")
+    return given.cast(kind)
 
 
 def _type_for(wanted: _Wanted) -> pa.DataType:
@@ -344,7 +333,7 @@ def _type_for(wanted: _Wanted) -> pa.DataType:
     except OverflowError:
         return pa.uint64()
     except (pa.ArrowException, TypeError):
-        raise _unfit(default, wanted.path, "a number, a string, a time or a list") from None
+        raise unfit(default, wanted.path, "a number, a string, a time or a list") from None
 
 
 def _sizes_of(field: pa.Field | None) -> tuple[int | None, ...]:
@@ -367,11 +356,6 @@ def _null(path: Path, rows: NDArray[np.intp], value: str = "...") -> Fault:
         "columns, or drop such rows with ignore_errors()"
     )
     return Fault(path, rows, problem)
-
-
-def _unfit(default: Any, path: Path, wanted: str) -> fl.ParseError:
-    name = ".".join(path)
-    return fl.ParseError(f"the default for {name!r} must be {wanted}, not {default!r}", name)
 
 
 def _null_rows(array: pa.Array) -> NDArray[np.intp]:
