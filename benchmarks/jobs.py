@@ -18,6 +18,7 @@ class Job(NamedTuple):
     unit: str
     # For each library, the arguments of each way to run it. The fastest way counts.
     ways: dict[str, list[list[Any]]]
+    repeats: int = 3
 
 
 def _with_workers(side: str) -> list[list[Any]]:
@@ -38,6 +39,7 @@ JOBS = {
         text.STEPS * text.BATCH * text.LENGTH,
         "tokens",
         {"feedline": _with_workers("feedline"), "Grain": _with_workers("grain")},
+        repeats=9,  # the sides are close, and a machine's speed drifts within each long run
     ),
     "Recommender": Job(
         "recommender",
@@ -61,7 +63,7 @@ def race_rows(root: Path) -> None:
             for library, ways in job.ways.items()
             for number, way in enumerate(ways)
         }
-        results = race(root, sides, repeats=3)
+        results = race(root, sides, job.repeats)
         ours, *theirs = (
             min((results[f"{library} {at}"] for at in range(len(ways))), key=lambda r: r["seconds"])
             for library, ways in job.ways.items()
