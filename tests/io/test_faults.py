@@ -143,11 +143,13 @@ def check_reader(store, folder, prepare, read):
 
 @on_stores("driver")
 @pytest.mark.parametrize("name", READERS)
+@pytest.mark.slow
 def test_each_reader_with_each_fault_at_each_request(store, no_pauses, tmp_path, name):
     check_reader(store, tmp_path, *READERS[name])
 
 
 @on_stores("http", "s3", "gs", "hf", "az")
+@pytest.mark.slow
 def test_each_store_with_each_fault_at_each_request(store, no_pauses, tmp_path):
     def read(url, **options):
         return list(fl.TextLineDataset(f"{url}/*-00000-*", None, RANGE, **options).ignore_errors())

@@ -115,6 +115,7 @@ def test_a_next_file_that_is_missing_is_raised_at_its_place(tmp_path):
 
 @pytest.mark.parametrize("keyed", [False, True])
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, lambda text: gzip.compress(text)[:-99]])
+@pytest.mark.slow
 def test_csv_rows_are_parsed_in_parallel_to_the_same_values(tmp_path, compress, keyed):
     lines = [f"{n},{'x' if n % 997 == 5 else n / 4},city {n % 7},{n:040}" for n in range(6000)]
     paths = [write(tmp_path / name, compress("\n".join(lines).encode())) for name in "ab"]

@@ -128,6 +128,7 @@ def test_a_file_inside_an_archive(tmp_path):
 
 
 @pytest.mark.parametrize("member", ["a", "*"])
+@pytest.mark.slow
 def test_many_archives_need_few_descriptors(tmp_path, member):
     for number in range(200):
         with zipfile.ZipFile(tmp_path / f"{number}.zip", "w") as archive:
@@ -204,6 +205,7 @@ def test_a_url_that_is_signed_again_resumes(site, tmp_path, cycle):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.slow
 def test_s3_files_are_read_and_resumed(s3, name):
     data, reader = FORMATS[name]
     files = {f"data/{name} [1]/a": data, f"data/{name} [1]/\u00e9": gzip.compress(data)}

@@ -263,6 +263,7 @@ def test_a_dataset_that_appears_during_a_save_is_not_replaced(tmp_path):
     assert values(D.load(tmp_path)) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_ten_thousand_shards_need_few_descriptors(tmp_path):
     code = """
         import os, resource, sys, feedline as fl
@@ -313,6 +314,7 @@ def test_a_failed_write_leaves_the_earlier_tfrecords(tmp_path, caplog):
 
 @pytest.mark.parametrize("call", ["save(sys.argv[1]", "map(str).write_tfrecords(sys.argv[1]"])
 @pytest.mark.parametrize(("quiet", "progress"), [(0, True), (0, False), (999, True)])
+@pytest.mark.slow
 def test_only_a_long_write_on_a_terminal_shows_progress(tmp_path, call, quiet, progress):
     code = (
         "import sys, feedline as fl, feedline.sinks.progress as progress\n"
